@@ -1,0 +1,1 @@
+"""The typed run config, how Hydra composes it, and its error messages."""

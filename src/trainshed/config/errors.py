@@ -1,0 +1,23 @@
+"""The errors that users are meant to read."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """Bad config or input. Printed without a traceback; the command exits 2."""
+
+
+class RunError(Exception):
+    """A run that failed for a known cause. Printed without a traceback; the command exits 1."""
+
+
+def suggest(word: str, choices: Iterable[str], most: int = 12) -> str:
+    """Name the choice nearest to `word`, and list the choices when they are few."""
+    options = sorted(set(choices))
+    folded = {option.lower(): option for option in options}
+    nearest = difflib.get_close_matches(word.lower(), folded, n=1, cutoff=0.5)
+    sentences = [f"Did you mean {folded[nearest[0]]}?"] if nearest else []
+    if 0 < len(options) <= most:
+        sentences.append(f"Choices: {', '.join(options)}.")
+    return " ".join(sentences)

@@ -1,0 +1,39 @@
+"""What the classes that a YAML names by `_target_` have in common.
+
+Such a class has a `Config` attribute, a `Settings` subclass that validates the YAML's other keys.
+"""
+
+from pathlib import Path
+from typing import Any, Protocol
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Settings(BaseModel):
+    """Base of every typed config: immutable, and unknown keys are refused."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+
+class Prepared(Protocol):
+    """Data that is ready to train on."""
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of the content. It does not depend on where the files lie."""
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """A few flat facts for people; a refused resume shows those that changed."""
+
+    @property
+    def warnings(self) -> list[str]: ...
+
+
+class Source(Protocol):
+    """What a data YAML names. It is built from its `Config` alone."""
+
+    def prepare(self, cache: Path, *, write: bool = True) -> Prepared:
+        """Read and prepare the data, or find it under `cache`; `write=False` creates no file."""

@@ -1,0 +1,1 @@
+"""Training: the one update, checkpoints and exact resume. It knows no workload."""

@@ -1,0 +1,1 @@
+"""What a machine has, and what a profile makes of it."""

@@ -1,0 +1,1 @@
+"""Plans for starting a worker, and the supervisor that carries them out."""

@@ -1,0 +1,1 @@
+"""Tensor maths that several networks share."""

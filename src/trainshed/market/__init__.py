@@ -1,0 +1,1 @@
+"""Bars, futures, features and splits."""

@@ -1,0 +1,1 @@
+"""Quantile forecasts from windows of a time series."""

@@ -1,0 +1,29 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.needs import require
+
+# Before torch loads: one thread is the fastest for tiny models, and its bits are repeatable.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(autouse=True)
+def outputs(tmp_path, monkeypatch):
+    """Every test has its own runs, caches and MLflow store."""
+    folder = tmp_path / "outputs"
+    monkeypatch.setenv("TRAINSHED_OUTPUTS", str(folder))
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of third-party data, which is not part of the repository."""
+    folder = Path(os.environ.get("TRAINSHED_TEST_DATA", ROOT.parent / "shared" / "data"))
+    require(folder.is_dir(), "no real data: set TRAINSHED_TEST_DATA to its folder")
+    return folder
