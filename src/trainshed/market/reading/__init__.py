@@ -1,0 +1,6 @@
+"""From a vendor's files to clean, adjusted bars."""
+
+from trainshed.market.reading.load import Bars, bars_from_frame, load_bars, read_bars
+from trainshed.market.reading.options import ReadOptions
+
+__all__ = ["Bars", "ReadOptions", "bars_from_frame", "load_bars", "read_bars"]
