@@ -1,0 +1,233 @@
+"""The steps from columns to a panel that bars and tables share."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from trainshed.config.errors import UserError, suggest
+from trainshed.config.parts import Settings
+from trainshed.market.calendar import Calendar
+from trainshed.market.fitting import Fit
+from trainshed.market.panel import Contents, Panel
+from trainshed.market.splits import SPLITS, Boundaries, Cuts, Split, cut, rows_needed
+from trainshed.market.targets import is_size
+from trainshed.market.timeline import Floats, Timeline, iso, timeline_of
+
+
+class WindowOptions(Settings):
+    path: str | None = None
+    context: int = Field(32, ge=1)
+    horizon: int = Field(5, ge=1)
+    split: Split = (0.7, 0.15, 0.15)
+    folds: int = Field(1, ge=1)
+    fold: int | None = Field(None, ge=0)
+
+    @model_validator(mode="after")
+    def _fold_exists(self) -> Self:
+        if self.fold is not None and self.fold >= self.folds:
+            raise ValueError(f"fold counts from 0, so it must be below folds ({self.folds})")
+        return self
+
+    def saved(self) -> dict[str, Any]:
+        """The path stays out: it is not part of a model, and a URL may hold a secret."""
+        return self.model_dump(mode="json", by_alias=True, exclude={"path"})
+
+    def cached_by(self) -> dict[str, Any]:
+        unused = {"context", "horizon"} | ({"folds"} if self.fold is None else set())
+        return {key: value for key, value in self.saved().items() if key not in unused}
+
+
+@dataclass
+class Assembly:
+    """A panel's contents, filled in step by step."""
+
+    timeline: Timeline
+    fit: Fit
+    cuts: Cuts
+    fingerprint: str
+    warnings: list[str] = field(default_factory=list)
+    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+    observed: dict[str, Floats] = field(default_factory=dict)  # for each row
+    known: dict[str, Floats] = field(default_factory=dict)  # for each row
+    by_slot: dict[str, Floats] = field(default_factory=dict)  # known, for each slot
+    categories: dict[str, tuple[int, list[int]]] = field(default_factory=dict)  # size and codes
+    static: dict[str, Floats] = field(default_factory=dict)  # for each series
+
+    @classmethod
+    def for_training(cls, frame: pl.DataFrame, options: WindowOptions) -> Self:
+        timeline = timeline_of(frame)
+        cuts = cut(timeline, options.split, options.folds, options.fold)
+        train = timeline.time < cuts.boundaries.val
+        if train.sum() < 2:
+            raise UserError(_too_short(timeline, options, "train"))
+        return cls(timeline, Fit(train), cuts, _fingerprint(frame, timeline))
+
+    @classmethod
+    def for_new_data(cls, frame: pl.DataFrame, saved: dict[str, Any]) -> Self:
+        """`frame` has been through `in_training_order`. All of it counts as test data."""
+        names = frame["symbol"].unique().cast(pl.String).to_list()
+        timeline = timeline_of(frame, names if len(saved["symbols"]) == 1 else saved["symbols"])
+        start, end = int(timeline.time.min()), int(timeline.time.max()) + 1
+        cuts = Cuts(Boundaries(start, start, end), end)
+        return cls(timeline, Fit(None, saved["learnt"]), cuts, _fingerprint(frame, timeline))
+
+    def level_target(self, name: str, values: Floats, *, size: bool = False) -> Floats:
+        """Forecast the values themselves. Returns each row's distance from the trailing mean."""
+        timeline, fit = self.timeline, self.fit
+        mean, deviation = fit.moments(f"target/{name}", values, timeline)
+        if not deviation.all():
+            raise UserError(
+                f"The target {name} is constant or missing throughout the training split. "
+                "Choose another data.target."
+            )
+        scaling = fit.learn(
+            "scaling",
+            lambda train: "ratios" if size or is_size(values, timeline, train) else "levels",
+        )
+        if not (present := np.isfinite(values)).all():
+            self.arrays["unlabelled"] = ~present
+            self.warnings.append(
+                f"{name} is missing in {(~present).sum():,} rows; none of them is used as a label."
+            )
+            values = timeline.carried(values)
+            values = np.where(np.isfinite(values), values, mean[timeline.symbol])
+        least = 1e-3 * np.abs(mean) + 1e-300 if scaling == "ratios" else 0.1 * deviation
+        self.arrays |= {"values": values, "least": least}
+        self.observed[name] = np.zeros(len(values), np.float32)  # each window fills in its own
+        trend = timeline.trailing(values, 64)
+        if scaling == "ratios":
+            return np.log(np.maximum(values, 0) / (np.abs(trend) + least[timeline.symbol]) + 0.05)
+        return (values - trend) / deviation[timeline.symbol]
+
+    def add_typical(self, name: str, table: Floats, calendar: Calendar) -> None:
+        """Add a table over slots as a known input, with variance 1 over the training rows."""
+        mean, deviation = self.fit.moments(name, table[calendar.slot], None)
+        self.by_slot[name] = ((table - mean) / np.maximum(deviation, 0.1)).clip(-8, 8)
+
+    def finish(self, target: str, calendar: Calendar) -> Contents:
+        timeline, series = self.timeline, len(self.timeline.symbols)
+        categories = {"symbol": (series, list(range(series)))} | self.categories
+        facts = {
+            "target": target,
+            "fingerprint": self.fingerprint,
+            "warnings": self.warnings,
+            "symbols": timeline.symbols,
+            "time_zone": timeline.zone,
+            "observed_names": list(self.observed),
+            "known_names": [*self.by_slot, *self.known],
+            "static_names": [*categories, *self.static],
+            "categories": [size for size, _ in categories.values()],
+            "boundaries": list(self.cuts.boundaries),
+            "limit": self.cuts.limit,
+            "learnt": self.fit.learnt,
+        }
+        arrays = self.arrays | {
+            "symbol": timeline.symbol,
+            "time": timeline.time,
+            "slot": calendar.slot,
+            "elapsed": calendar.elapsed(),
+            "calendar": _matrix(self.by_slot, calendar.is_open.size),
+            "categories": np.column_stack([codes for _, codes in categories.values()]),
+            "static_reals": _matrix(self.static, series),
+            "observed": _matrix(self.observed, len(timeline.time)),
+        }
+        if self.known:
+            arrays["known_columns"] = _matrix(self.known, len(timeline.time))
+        return Contents(arrays, facts)
+
+
+def _matrix(columns: dict[str, Floats], rows: int) -> NDArray[np.float32]:
+    matrix = np.empty((rows, len(columns)), np.float32)
+    for start in range(0, rows, block := 8192):  # by blocks, which stay in the processor's cache
+        for index, values in enumerate(columns.values()):
+            matrix[start : start + block, index] = values[start : start + block]
+    return matrix
+
+
+def _fingerprint(frame: pl.DataFrame, timeline: Timeline) -> str:
+    digest = hashlib.sha256(repr((timeline.symbols, timeline.zone, frame.columns)).encode())
+    digest.update(timeline.edges.astype(np.int64).data)
+    digest.update(np.ascontiguousarray(timeline.time).data)
+    for column in frame.drop("symbol", "time"):
+        if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+            numbers = column.cast(pl.Float64).fill_nan(None).fill_null(np.inf)
+            digest.update(np.ascontiguousarray(numbers.to_numpy()).data)
+        else:
+            runs = column.rle().struct.unnest().cast({"value": pl.String})
+            digest.update(runs.write_csv().encode())
+    return digest.hexdigest()[:16]
+
+
+def in_training_order(frame: pl.DataFrame, saved: dict[str, Any]) -> pl.DataFrame:
+    """New data with its series in the order, and its times in the zone, of the training data."""
+    trained, zone = saved["symbols"], saved["time_zone"]
+    found = frame["symbol"].unique(maintain_order=True).cast(pl.String).to_list()
+    assert isinstance(dtype := frame["time"].dtype, pl.Datetime)
+    if bool(zone) != bool(dtype.time_zone):
+        raise UserError(
+            f"The model was trained on times {f'in {zone}' if zone else 'without a zone'}, but these "
+            f"times {'have no zone' if zone else 'have one'}. State them as the training data did."
+        )
+    if zone:
+        frame = frame.with_columns(pl.col("time").dt.convert_time_zone(zone))
+    if len(trained) == len(found) == 1:  # a lone series is often named after its file
+        return frame
+    if strangers := [name for name in found if name not in trained]:
+        raise UserError(
+            f"The model was not trained on the series {strangers[0]}. Leave it out, or give the "
+            f"data a column that names its series. {suggest(strangers[0], trained)}".strip()
+        )
+    return frame.sort(pl.col("symbol").cast(pl.String).cast(pl.Enum(trained)), "time")
+
+
+def training_panel(contents: Contents, options: WindowOptions) -> Panel:
+    """Refuses data that leaves a split without a window."""
+    panel = Panel(contents, options.saved())
+    timeline = Timeline(panel.symbols, panel.symbol, panel.time, panel.time_zone)
+    for split in SPLITS:
+        if not panel.summary[f"{split}_windows"]:
+            raise UserError(_too_short(timeline, options, split))
+    trained = np.bincount(panel.symbol[panel.rows("train")], minlength=len(panel.symbols))
+    if late := [name for name, count in zip(panel.symbols, trained, strict=True) if not count]:
+        names = ", ".join(late[:5]) + (f" and {len(late) - 5} more" if len(late) > 5 else "")
+        panel.warnings.append(f"No training window for {names}: too few rows before validation.")
+    return panel
+
+
+def live_panel(contents: Contents, saved: dict[str, Any]) -> Panel:
+    """Refuses new data that has no window."""
+    panel = Panel(contents, saved["config"])
+    longest = int(np.bincount(panel.symbol).max())
+    if not len(panel.rows("live")):
+        ahead = "known_columns" in contents.arrays
+        raise UserError(
+            f"A forecast needs {panel.context} rows of a series"
+            + (f", then {panel.horizon} more that give the known columns" if ahead else "")
+            + f"; the longest series has {longest}."
+        )
+    if longest < panel.history:
+        panel.warnings.append(
+            f"The longest series has {longest} rows. Forecasts match those made from the whole "
+            f"history only from {panel.history} rows on."
+        )
+    return panel
+
+
+def _too_short(timeline: Timeline, options: WindowOptions, split: str) -> str:
+    context, horizon = options.context, options.horizon
+    name = {"train": "training", "val": "validation", "test": "test"}[split]
+    needed = f"{context + horizon if split == 'train' else horizon} rows of one series in it"
+    if isinstance(options.split[0], float):
+        total = rows_needed(tuple(map(float, options.split)), context, horizon)
+        needed += f", about {total} rows in all"
+    first, last = (iso(int(t), timeline.zone) for t in (timeline.time.min(), timeline.time.max()))
+    return (
+        f"The {name} split has no window. With data.context={context} and data.horizon={horizon} "
+        f"it needs {needed}; the longest series has {np.diff(timeline.edges).max()}, and the data "
+        f"runs from {first} to {last}. Give more data, a shorter window or another data.split."
+    )

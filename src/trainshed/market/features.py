@@ -1,0 +1,93 @@
+"""The built-in features of bars. Each is causal, and none depends on the level of prices."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from trainshed.market.calendar import Calendar
+from trainshed.market.fitting import Fit
+from trainshed.market.timeline import Floats, Mask, Timeline
+
+# Half-lives, in bars.
+FAST, MEDIUM, SLOW = 3, 16, 128
+
+
+class BarFeatures:
+    """Volatility is split in two: what is `typical` of the slot, times a trailing `volatility`."""
+
+    def __init__(self, frame: pl.DataFrame, timeline: Timeline, fit: Fit) -> None:
+        self._frame, self._timeline = frame, timeline
+        self.returns = self._move_to("close")
+        activity = self._activity()
+        self.calendar = Calendar(timeline, fit, activity)
+        self.typical = np.maximum(self.calendar.typical("volatility", activity), 0.1)
+        self._usual = self.typical.astype(np.float32)[self.calendar.slot]
+        # Keeps the scale away from zero while a price stands still.
+        self._floor = fit.learn("least_volatility", self._least_volatility)
+        self.volatility = np.sqrt(0.85 * self._variance(MEDIUM) + 0.15 * self._variance(SLOW))
+
+    def scaled_returns(self) -> Floats:
+        return self._in_units(self.returns)
+
+    def columns(self) -> Iterator[tuple[str, Floats]]:
+        """Made one at a time, to keep memory low."""
+        yield "gap", self._in_units(self._move_to("open"))
+        yield from self._ranges()
+        for name, half_life in (("fast", FAST), ("slow", SLOW)):
+            yield f"volatility_{name}", np.log(np.sqrt(self._variance(half_life)) / self.volatility)
+        yield "volatility_level", np.log(self.volatility)
+        yield "trend", self._timeline.trailing(self.returns, MEDIUM) / self.volatility
+        yield "relative_volume", self._relative_volume()
+        yield "time_since_last_bar", np.log(self.calendar.elapsed())
+        yield "missing_bars", np.log1p(self.calendar.missing())
+
+    def bar_volatility(self) -> Floats:
+        """Each bar's own volatility: its opening gap with Parkinson's estimate from its range."""
+        inside = np.log(self._price("high") / self._price("low")) ** 2 / (4 * np.log(2))
+        return np.sqrt(self._move_to("open") ** 2 + inside)
+
+    def _ranges(self) -> Iterator[tuple[str, Floats]]:
+        top, bottom = np.maximum(self._move_to("high"), 0), np.minimum(self._move_to("low"), 0)
+        true_range = top - bottom
+        place = (self.returns - bottom + 1e-9) / (true_range + 2e-9)
+        del top, bottom
+        yield "close_in_range", place
+        yield "range", np.log(self._in_units(true_range) + 0.1)
+        true_range /= self._usual
+        for name, half_life in (("fast", FAST), ("medium", MEDIUM)):
+            mean = self._timeline.trailing(true_range, half_life)
+            yield f"range_{name}", np.log(mean / self.volatility + 0.1)
+
+    def _relative_volume(self) -> Floats:
+        volume = self._frame["volume"].cast(pl.Float64).to_numpy()
+        present = np.isfinite(volume) & (volume >= 0)
+        mean = self._timeline.trailing(np.where(present, volume, 0), MEDIUM)
+        ratio = np.divide(
+            volume, mean, out=np.full(len(mean), np.nan), where=present & (mean > 1e-12)
+        )
+        return np.log(ratio + 0.05)
+
+    def _activity(self) -> Floats:
+        """The size of each return, against that of the returns before it."""
+        size = np.abs(self.returns)
+        return np.minimum(size / np.maximum(self._timeline.trailing(size, SLOW), 1e-12), 20)
+
+    def _least_volatility(self, train: Mask) -> float:
+        moves = np.abs(self.returns[train])
+        return 0.02 * float(np.median(moves[moves > 0])) if moves.any() else 1e-6
+
+    def _variance(self, half_life: float) -> Floats:
+        variance = self._timeline.trailing((self.returns / self._usual) ** 2, half_life)
+        return np.maximum(variance, self._floor**2, out=variance)
+
+    def _in_units(self, move: Floats) -> Floats:
+        return np.clip(move / self.volatility / self._usual, -10, 10)
+
+    def _move_to(self, name: str) -> Floats:
+        """The log return from the close before to this bar's price; a first bar has its open."""
+        before = self._timeline.previous(self._price("close"), first=self._price("open"))
+        return np.log(self._price(name) / before)
+
+    def _price(self, name: str) -> Floats:
+        return self._frame[name].cast(pl.Float64).to_numpy()

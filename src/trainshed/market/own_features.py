@@ -1,0 +1,153 @@
+"""The user's features: extra columns, and functions that are checked for look-ahead."""
+
+import hashlib
+import inspect
+import json
+from collections.abc import Callable, Iterator, Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel, ConfigDict, Field
+
+from trainshed.config.errors import UserError
+from trainshed.market.timeline import Floats, Timeline
+
+_CHECKED_SERIES = 4
+_EVEN_CUTS, _NEAR_CUTS = 12, 12
+
+
+class Function(BaseModel):
+    """`function(bars, **the other keys)`, called with the polars frame of one symbol at a time."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+    target: str = Field(alias="_target_")
+
+    def locate(self) -> Callable[..., Any]:
+        module, _, name = self.target.rpartition(".")
+        try:
+            function: Callable[..., Any] = getattr(import_module(module), name)
+        except Exception as error:  # importing runs the user's code
+            raise UserError(
+                f"data.features: cannot load {self.target} ({type(error).__name__}: {error}). "
+                "Name it as module.function, with the module's folder on PYTHONPATH."
+            ) from None
+        return function
+
+    def version(self) -> str:
+        """A digest of the function's whole file, which takes in the helpers beside it."""
+        module = inspect.getmodule(inspect.unwrap(self.locate()))
+        named = import_module(self.target.rpartition(".")[0])
+        files = sorted({file for m in (module, named) if (file := getattr(m, "__file__", None))})
+        return hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()[:16]
+
+    def compute(self, bars: pl.DataFrame) -> dict[str, Floats]:
+        function = self.locate()
+        try:
+            result = function(bars.clone(), **(self.model_extra or {}))
+            columns = _as_frame(result, bars, self._label()).cast(pl.Float64)
+        except Exception as error:
+            raise UserError(
+                f"data.features: {self.target} failed on {len(bars)} bars "
+                f"({type(error).__name__}: {error}). It gets one symbol's bars as a polars frame, "
+                "and returns numbers for each bar: an expression, array, dict or frame."
+            ) from error
+        if len(columns) != len(bars):
+            raise UserError(
+                f"data.features: {self.target} returned {len(columns)} rows for {len(bars)} bars. "
+                "Return one for each bar, null where there is no value yet."
+            )
+        return {column.name: column.to_numpy() for column in columns}
+
+    def _label(self) -> str:
+        arguments = ",".join(
+            f"{k}={json.dumps(v)}" for k, v in sorted((self.model_extra or {}).items())
+        )
+        return self.target.rpartition(".")[2] + (f"({arguments})" if arguments else "")
+
+
+def _as_frame(result: Any, bars: pl.DataFrame, label: str) -> pl.DataFrame:
+    if isinstance(result, Mapping) or hasattr(result, "columns"):
+        names = result if isinstance(result, Mapping) else result.columns
+        return pl.DataFrame([_as_series(result[name], bars).alias(str(name)) for name in names])
+    return _as_series(result, bars).alias(label).to_frame()
+
+
+def _as_series(result: Any, bars: pl.DataFrame) -> pl.Series:
+    if isinstance(result, pl.Expr):
+        (result,) = bars.select(result).get_columns()
+    return result if isinstance(result, pl.Series) else pl.Series(np.asarray(result, np.float64))
+
+
+def own_columns(
+    features: tuple[str | Function, ...], frame: pl.DataFrame, timeline: Timeline, *, check: bool
+) -> Iterator[tuple[str, Floats]]:
+    """Each feature's values, with gaps filled from the past."""
+    for feature in features:
+        if isinstance(feature, str):
+            columns = {feature: numbers(frame[feature], "data.features")}
+        else:
+            columns = _computed(feature, frame, timeline, check)
+        for name, values in columns.items():
+            yield name, timeline.carried(values)
+
+
+def numbers(column: pl.Series, option: str) -> Floats:
+    """A column as floats, NaN where it has no finite value."""
+    if not (column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null)):
+        raise UserError(
+            f"{option} needs numbers, but the column {column.name} holds {column.dtype}."
+        )
+    values = column.cast(pl.Float64).to_numpy()
+    return values if np.isfinite(values).all() else np.where(np.isfinite(values), values, np.nan)
+
+
+def _computed(
+    function: Function, frame: pl.DataFrame, timeline: Timeline, check: bool
+) -> dict[str, Floats]:
+    series = [_rebased(frame[rows]) for _, rows in timeline.spans()]
+    parts = [function.compute(bars) for bars in series]
+    if any(list(part) != list(parts[0]) for part in parts):
+        raise UserError(
+            f"data.features: {function.target} must name the same columns for every symbol."
+        )
+    longest = sorted(range(len(series)), key=lambda index: -len(series[index]))
+    for index in longest[:_CHECKED_SERIES] if check else ():
+        _refuse_look_ahead(function, series[index], parts[index])
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _rebased(bars: pl.DataFrame) -> pl.DataFrame:
+    """Prices that are adjusted backwards give away later rolls and splits, so adjust forwards."""
+    factor = bars["raw_close"][0] / bars["close"][0]
+    return bars.with_columns(pl.col("open", "high", "low", "close") * (factor if factor > 0 else 1))
+
+
+def _refuse_look_ahead(function: Function, bars: pl.DataFrame, whole: dict[str, Floats]) -> None:
+    for length in _cuts(len(bars), whole):
+        early = function.compute(bars.head(length))
+        for name, values in whole.items():
+            finite = np.abs(values[np.isfinite(values)])
+            slack = 1e-9 * np.median(finite) if len(finite) else 0
+            same = np.isclose(early.get(name, np.nan), values[:length], 1e-6, slack, equal_nan=True)
+            if not same.all():
+                raise UserError(
+                    f"data.features: {function.target} looks ahead. Its value of {name} for "
+                    f"{bars['symbol'][0]} at {bars['time'][int(same.argmin())]} changes when the "
+                    f"bars after {bars['time'][length - 1]} are removed. Use only each bar and those "
+                    "before it: no negative shift, centred window, backward fill or whole-column mean."
+                )
+
+
+def _cuts(length: int, whole: dict[str, Floats]) -> list[int]:
+    """Lengths spread over the series, and some that end on a rare value, such as a marked peak."""
+    least = length // 4 + 1
+    cuts = set(np.linspace(least, length - 1, _EVEN_CUTS).astype(int).tolist())
+    for values in whole.values():
+        changes = (
+            np.flatnonzero(np.diff(np.nan_to_num(values[least:], posinf=0, neginf=0))) + least + 2
+        )
+        cuts |= set(changes[: _NEAR_CUTS // 2].tolist())
+    return sorted(cut for cut in cuts if 0 < cut < length)[: _EVEN_CUTS + 4 * _NEAR_CUTS]

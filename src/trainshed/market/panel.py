@@ -1,0 +1,170 @@
+"""Prepared series, and the windows that are gathered from them on demand."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from trainshed.market.calendar import slots_ahead
+from trainshed.market.splits import SPLITS, Boundaries, Cuts, origins
+from trainshed.market.targets import Levels, Ratios, Returns, Runs, Target
+from trainshed.market.timeline import MEMORY, Floats, Ints, Timeline, iso, stamps
+
+
+class Windows(NamedTuple):
+    """A batch: the networks' inputs, then the labels."""
+
+    observed: NDArray[np.float32]  # [batch, context, observed]; column 0 is the target's history
+    known: NDArray[np.float32]  # [batch, context + horizon, known]
+    categories: NDArray[np.int64]  # [batch, categories]
+    static_reals: NDArray[np.float32]  # [batch, static reals]
+    elapsed: NDArray[np.float32]  # [batch, context]
+    target: NDArray[np.float32]  # [batch, horizon], scaled
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that the cache holds. It does not depend on the context or the horizon."""
+
+    arrays: dict[str, NDArray[Any]]
+    facts: dict[str, Any]  # fit for JSON
+
+
+class Panel:
+    """Series laid end to end. A window is named by its origin: the last row that it sees."""
+
+    def __init__(self, contents: Contents, config: dict[str, Any]) -> None:
+        self._arrays, self._facts, self._config = contents.arrays, contents.facts, config
+        arrays, facts = self._arrays, self._facts
+        self.context: int = config["context"]
+        self.horizon: int = config["horizon"]
+        self.target: str = facts["target"]
+        self.fingerprint: str = facts["fingerprint"]
+        self.warnings: list[str] = list(facts["warnings"])
+        self.symbols: list[str] = facts["symbols"]
+        self.time_zone: str | None = facts["time_zone"]
+        self.observed_names: list[str] = facts["observed_names"]
+        self.known_names: list[str] = facts["known_names"]
+        self.static_names: list[str] = facts["static_names"]
+        self.categories: tuple[int, ...] = tuple(facts["categories"])
+        self.static_reals: int = arrays["static_reals"].shape[1]
+        self.symbol: Ints = arrays["symbol"]
+        self.time: Ints = arrays["time"]
+        self.values: Floats = arrays["values"]  # finite; a first bar's return is from its open
+        self.close: Floats | None = arrays.get("close")  # as the file states it
+        self.boundaries = Boundaries(*facts["boundaries"])
+        self._timeline = Timeline(self.symbols, self.symbol, self.time, self.time_zone)
+
+    @property
+    def history(self) -> int:
+        """With this many rows of a series, a forecast is the same as with its whole past."""
+        return self.context + (MEMORY if self.close is not None else 1)
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """What the source's `restore` needs to treat new data as the training data was."""
+        kept = ("symbols", "time_zone", "observed_names", "known_names", "static_names", "learnt")
+        return {"format": 1, "config": self._config} | {key: self._facts[key] for key in kept}
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        times = {
+            "first_time": self.time.min(),
+            "last_time": self.time.max(),
+            "val_start": self.boundaries.val,
+            "test_start": self.boundaries.test,
+        }
+        return (
+            {"rows": len(self.time), "series": len(self.symbols), "target": self.target}
+            | {name: iso(int(time), self.time_zone) for name, time in times.items()}
+            | {f"{split}_windows": len(self.rows(split)) for split in SPLITS}
+        )
+
+    def rows(self, split: str) -> NDArray[np.int64]:
+        """The origins of `train`, `val`, `test`, `all` (those with labels) or `live` (any)."""
+        cuts = Cuts(self.boundaries, self._facts["limit"])
+        if split == "live":
+            ahead = self.horizon if "known_columns" in self._arrays else 0
+            found = origins(self._timeline, cuts, "all", self.context, ahead)
+        else:
+            found = origins(self._timeline, cuts, split, self.context, self.horizon)
+        if "unlabelled" in self._arrays:
+            found = found[self._usable(found, 0 if split == "live" else self.horizon)]
+        return found.astype(np.int64, copy=False)
+
+    def windows(self, rows: Ints) -> Windows:
+        """Fresh arrays. Labels mean nothing where a series ends within the horizon."""
+        first, series = rows - (self.context - 1), self.symbol[rows]
+        history, labels = self._target.scaled(rows)
+        observed = self._runs["observed"][first]
+        if history is not None:
+            observed[..., 0] = history
+        return Windows(
+            observed,
+            self._known(rows, first),
+            self._arrays["categories"][series],
+            self._arrays["static_reals"][series],
+            self._runs["elapsed"][first],
+            labels.astype(np.float32),
+        )
+
+    def actual(self, rows: Ints) -> Floats:
+        """[rows, horizon] in the target's own units; NaN where the data has no value."""
+        actual = self._target.actual(rows)
+        later = rows[:, None] + np.arange(1, self.horizon + 1)
+        actual[later >= self._timeline.edges[self.symbol[rows] + 1, None]] = np.nan
+        if "unlabelled" in self._arrays:
+            actual[self._arrays["unlabelled"].take(later, mode="clip")] = np.nan
+        return actual
+
+    def unscale(self, rows: Ints, scaled: Floats) -> Floats:
+        """[rows, horizon, quantiles] from the scale of the labels to the target's own units."""
+        return self._target.unscale(rows, np.asarray(scaled, np.float64))
+
+    def stamps(self, rows: Ints) -> pl.Series:
+        return stamps(self.time[rows], self.time_zone)
+
+    def _usable(self, rows: Ints, horizon: int) -> NDArray[np.bool_]:
+        """Whether the target has a value at the origin and at each of the next rows."""
+        gaps = np.concatenate([[0], np.cumsum(self._arrays["unlabelled"])])
+        return gaps[rows + horizon + 1] == gaps[rows]
+
+    def _known(self, rows: Ints, first: Ints) -> NDArray[np.float32]:
+        past = self._runs["slot"][first]
+        slots = np.concatenate([past, self._ahead[past[:, -1]]], axis=1)
+        known = self._arrays["calendar"].take(slots, axis=0)
+        if "known_columns" in self._runs:
+            return np.concatenate([known, self._runs["known_columns"][first]], axis=2)
+        return known
+
+    @cached_property
+    def _ahead(self) -> Ints:
+        return slots_ahead(self._facts["learnt"], self.horizon)
+
+    @cached_property
+    def _runs(self) -> dict[str, NDArray[Any]]:
+        """Views whose entry `i` is the run of rows that starts at `i`: one block to copy."""
+        lengths = dict.fromkeys(("observed", "slot", "elapsed"), self.context)
+        lengths["known_columns"] = self.context + self.horizon
+        return {
+            name: np.moveaxis(sliding_window_view(self._arrays[name], length, axis=0), -1, 1)
+            for name, length in lengths.items()
+            if name in self._arrays
+        }
+
+    @cached_property
+    def _target(self) -> Target:
+        arrays, scaling = self._arrays, self._facts["learnt"]["scaling"]
+        runs = Runs(self.values, self.context, self.horizon)
+        if scaling == "returns":
+            growth = np.sqrt(np.cumsum(arrays["typical"][self._ahead] ** 2, axis=1))
+            return Returns(runs, arrays["volatility"], arrays["slot"], growth)
+        return (Ratios if scaling == "ratios" else Levels)(runs, self.symbol, arrays["least"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of the views would hold every window."""
+        return {k: v for k, v in vars(self).items() if k not in ("_runs", "_target")}

@@ -1,0 +1,144 @@
+"""`data=bars`: market bars, from a file to a panel."""
+
+import logging
+import os
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from trainshed.config.errors import UserError
+from trainshed.market.assembly import (
+    Assembly,
+    WindowOptions,
+    in_training_order,
+    live_panel,
+    training_panel,
+)
+from trainshed.market.cache import cached
+from trainshed.market.features import BarFeatures
+from trainshed.market.own_features import Function, numbers, own_columns
+from trainshed.market.panel import Contents, Panel
+from trainshed.market.reading import Bars, ReadOptions, bars_from_frame, load_bars
+from trainshed.market.sample import sample_files, sample_frame
+from trainshed.tables import content_key
+
+log = logging.getLogger(__name__)
+_ALWAYS_THERE = ("return", "volatility", "open", "high", "low", "close", "volume", "raw_close")
+
+
+class BarsSource:
+    class Config(WindowOptions, ReadOptions):
+        target: str = "return"
+        features: tuple[str | Function, ...] = ()
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    def prepare(self, cache: Path, *, write: bool = True) -> Panel:
+        config = self.config
+        paths = [config.path] if config.path else [str(file) for file in sample_files().values()]
+        # The name counts too, since a file without a symbol column is named after it.
+        files = [(PurePath(path).name, content_key(path)) for path in paths]
+        key = ["bars", files, config.cached_by(), self._versions()]
+        return training_panel(cached(cache, key, self._build, write=write), config)
+
+    @classmethod
+    def restore(cls, preprocessing: dict[str, Any], data: Any) -> Panel:
+        """Windows for new bars (a path, or a polars or pandas frame), made as in training."""
+        source = cls(cls.Config.model_validate(preprocessing["config"] | {"symbols": None}))
+        bars = source._read(data)
+        frame = _selected(bars.frame, preprocessing)
+        assembly = Assembly.for_new_data(frame, preprocessing)
+        assembly.warnings += _reader_warnings(bars) + source._changes(frame, preprocessing)
+        return live_panel(source._contents(frame, assembly), preprocessing)
+
+    def _build(self) -> Contents:
+        bars = self._read(self.config.path or sample_frame())
+        assembly = Assembly.for_training(bars.frame, self.config)
+        assembly.warnings += _reader_warnings(bars)
+        assembly.fit.learnt["functions"] = self._versions()
+        return self._contents(bars.frame, assembly)
+
+    def _read(self, data: Any) -> Bars:
+        config = self.config
+        named = [config.target, *(name for name in config.features if isinstance(name, str))]
+        extra = tuple(dict.fromkeys(name for name in named if name not in _ALWAYS_THERE))
+        options = ReadOptions(**{key: getattr(config, key) for key in ReadOptions.model_fields})
+        if isinstance(data, str | os.PathLike):
+            return load_bars(os.fspath(data), options, extra)
+        return bars_from_frame(as_polars(data), options, extra)
+
+    def _contents(self, frame: pl.DataFrame, assembly: Assembly) -> Contents:
+        fit, target = assembly.fit, self.config.target
+        features = BarFeatures(frame, assembly.timeline, fit)
+        calendar = features.calendar
+        assembly.add_typical("typical_volatility", np.log(features.typical), calendar)
+        if target == "return":
+            fit.learn("scaling", lambda _: "returns")
+            assembly.arrays |= {
+                "values": features.returns,
+                "volatility": features.volatility.astype(np.float32),
+                "typical": features.typical,
+            }
+        else:
+            own = target == "volatility"
+            values = features.bar_volatility() if own else numbers(frame[target], "data.target")
+            distance = assembly.level_target(target, values, size=own or target == "volume")
+            assembly.add_typical("typical_target", calendar.typical("target", distance), calendar)
+        assembly.by_slot |= calendar.tables(yearly=target != "return")
+        assembly.observed["return"] = features.scaled_returns().astype(np.float32)
+        assembly.observed |= fit.standardized(features.columns())
+        del features
+        self._add_own_features(frame, assembly)
+        assembly.arrays["close"] = frame["raw_close"].cast(pl.Float64).to_numpy()
+        return assembly.finish(target, calendar)
+
+    def _add_own_features(self, frame: pl.DataFrame, assembly: Assembly) -> None:
+        training = assembly.fit.train is not None
+        for name, values in own_columns(
+            self.config.features, frame, assembly.timeline, check=training
+        ):
+            label = f"features/{name}"
+            if label in assembly.observed:
+                raise UserError(f"data.features gives {name} twice. Remove or rename one.")
+            assembly.observed |= assembly.fit.standardized([(label, values)])
+            if training and label not in assembly.observed:
+                assembly.warnings.append(f"The feature {name} never varies in training; left out.")
+
+    def _versions(self) -> dict[str, str]:
+        functions = [entry for entry in self.config.features if isinstance(entry, Function)]
+        return {function.target: function.version() for function in functions}
+
+    def _changes(self, frame: pl.DataFrame, saved: dict[str, Any]) -> list[str]:
+        """How the new data, or the code of a feature, differs from what the model learnt on."""
+        changes = [
+            f"The file that defines {name} has changed since training."
+            for name, version in self._versions().items()
+            if version != saved["learnt"]["functions"][name]
+        ]
+        if "relative_volume" in saved["observed_names"] and frame["volume"].is_null().all():
+            changes.append("The model was trained with volume, and these bars have none.")
+        return changes
+
+
+def as_polars(data: Any) -> pl.DataFrame:
+    """A polars or pandas frame; a pandas index other than the row numbers becomes columns."""
+    if isinstance(data, pl.DataFrame | pl.LazyFrame):
+        return data.lazy().collect()
+    if not hasattr(data, "reset_index"):
+        raise UserError(f"Expected a path, or a polars or pandas frame, not {type(data).__name__}.")
+    plain = data.index.names == [None] and data.index.dtype.kind in "iu"
+    return pl.from_pandas(data.reset_index(drop=plain))
+
+
+def _selected(frame: pl.DataFrame, saved: dict[str, Any]) -> pl.DataFrame:
+    """If training chose symbols, new data may hold the others too."""
+    chosen = frame.filter(pl.col("symbol").cast(pl.String).is_in(saved["symbols"]))
+    return in_training_order(chosen if saved["config"]["symbols"] and len(chosen) else frame, saved)
+
+
+def _reader_warnings(bars: Bars) -> list[str]:
+    counts = [f"{count:,} {why.replace('_', ' ')}" for why, count in bars.dropped.items() if count]
+    return [*bars.warnings, *([f"Rows dropped: {', '.join(counts)}."] if counts else [])]

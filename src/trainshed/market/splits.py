@@ -1,0 +1,137 @@
+"""Splits in time: the same dates for every series, and no label across a boundary."""
+
+from datetime import date, datetime
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from pydantic import BeforeValidator
+
+from trainshed.config.errors import UserError
+from trainshed.market.timeline import Ints, Timeline, iso
+
+SPLITS = ("train", "val", "test")
+_HOW = (
+    "give three fractions that add up to 1, such as [0.7,0.15,0.15], or the dates on which "
+    "validation and test start, such as [2022-01-01,2023-01-01] (a third date ends the test)"
+)
+
+
+def _checked(split: Any) -> tuple[float, ...] | tuple[str, ...]:
+    if not isinstance(split, list | tuple) or len(split) not in (2, 3):
+        raise ValueError(_HOW)
+    if all(isinstance(part, int | float) for part in split):
+        if len(split) != 3 or not min(split) > 0 or not abs(sum(split) - 1) < 1e-6:
+            raise ValueError(_HOW)
+        return tuple(float(part) for part in split)
+    texts = tuple(part.isoformat() if isinstance(part, date) else part for part in split)
+    try:
+        for text in texts:
+            datetime.fromisoformat(text)
+    except (TypeError, ValueError):
+        raise ValueError(_HOW) from None
+    return texts
+
+
+Split = Annotated[tuple[float, ...] | tuple[str, ...], BeforeValidator(_checked)]
+
+
+class Boundaries(NamedTuple):
+    """Times in nanoseconds. A split runs from its own boundary up to, not including, the next."""
+
+    val: int
+    test: int
+    end: int
+
+
+class Cuts(NamedTuple):
+    boundaries: Boundaries
+    # Test labels stay before this time. It lies past `end` in all folds but the last, so that
+    # the folds' test blocks together hold every window of the test split.
+    limit: int
+
+
+def cut(timeline: Timeline, split: Split, folds: int = 1, fold: int | None = None) -> Cuts:
+    """Where the splits start; with `fold`, those of that step of a walk forward."""
+    times = _distinct(timeline.time)
+    if isinstance(split[0], float):
+        shares = np.cumsum(np.array(split[:2]))
+        marks = [_time_at(times, int(share * len(times) + 1e-6)) for share in shares]
+    else:
+        marks = _dates([str(text) for text in split], timeline)
+    whole = Boundaries(*marks) if len(marks) == 3 else Boundaries(*marks[:2], int(times[-1]) + 1)
+    return Cuts(whole if fold is None else _fold(times, whole, folds, fold), whole.end)
+
+
+def _fold(times: Ints, whole: Boundaries, folds: int, fold: int) -> Boundaries:
+    val, test, end = np.searchsorted(times, whole).tolist()
+    if end - test < folds:
+        raise UserError(
+            f"data.folds={folds}, but the test split has only {end - test} times. "
+            "Use fewer folds, or a longer test split (data.split)."
+        )
+    start, stop = (test + (end - test) * index // folds for index in (fold, fold + 1))
+    return Boundaries(*(_time_at(times, index) for index in (start - (test - val), start, stop)))
+
+
+def _distinct(time: Ints) -> Ints:
+    ordered = np.sort(time)
+    return ordered[np.concatenate([[True], ordered[1:] != ordered[:-1]])]
+
+
+def _time_at(times: Ints, index: int) -> int:
+    return int(times[index]) if index < len(times) else int(times[-1]) + 1
+
+
+def _dates(texts: list[str], timeline: Timeline) -> list[int]:
+    marks = [_nanoseconds(text, timeline.zone) for text in texts]
+    if marks != sorted(set(marks)):
+        raise UserError(f"The dates in data.split must increase: {', '.join(texts)}.")
+    first, last = int(timeline.time.min()), int(timeline.time.max())
+    for text, mark in zip(texts[:2], marks, strict=False):
+        if not first < mark <= last:
+            raise UserError(
+                f"data.split names {text}, but the data runs from {iso(first, timeline.zone)} "
+                f"to {iso(last, timeline.zone)}. Choose dates inside that range."
+            )
+    return marks
+
+
+def _nanoseconds(text: str, zone: str | None) -> int:
+    """A date without an offset is read on the data's own clock."""
+    moment = datetime.fromisoformat(text)
+    if moment.tzinfo and not zone:
+        raise UserError(
+            f"data.split names {text}, but the data's times have no zone. "
+            "Leave the offset out, or set data.timezone."
+        )
+    stamp = pl.Series([moment])
+    if zone and not moment.tzinfo:
+        stamp = stamp.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+    if stamp[0] is None:
+        raise UserError(f"data.split names {text}, which the clocks skipped in {zone}.")
+    return min(int(stamp.dt.epoch("us")[0]) * 1000, np.iinfo(np.int64).max)
+
+
+def origins(timeline: Timeline, cuts: Cuts, split: str, context: int, horizon: int) -> Ints:
+    """The rows that have a full context and whose next `horizon` rows all lie in the split."""
+    val, test, end = cuts.boundaries
+    always, never = np.iinfo(np.int64).min, np.iinfo(np.int64).max
+    marks = {
+        "train": (always, val, val),
+        "val": (val, test, test),
+        "test": (test, end, cuts.limit),
+        "all": (always, never, never),
+    }[split]
+    found = [np.empty(0, np.int64)]
+    for _, rows in timeline.spans():
+        start, stop, limit = np.searchsorted(timeline.time[rows], marks)
+        after = min(stop - min(horizon, 1), limit - horizon)
+        found.append(rows.start + np.arange(max(start, context) - 1, after))
+    return np.concatenate(found)
+
+
+def rows_needed(fractions: tuple[float, ...], context: int, horizon: int) -> int:
+    """A length of series from which on every split has a window."""
+    train, val, test = fractions
+    return int(np.ceil(max((context + horizon) / train, horizon / val, horizon / test) - 1e-6))
