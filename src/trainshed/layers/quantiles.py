@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from trainshed.layers.precision import full_precision
+
 
 class QuantileHead(nn.Module):
     """A median and positive gaps on either side of it, so that quantiles cannot cross.
@@ -28,7 +30,7 @@ class QuantileHead(nn.Module):
         """[batch, horizon, width] and [batch, context] to [batch, horizon, quantiles]."""
         dtype = self.output.weight.dtype
         # Half precision would round a forecast to two or three digits.
-        with torch.autocast(features.device.type, enabled=False):
+        with full_precision(features):
             raw = self.output(features.to(dtype))
             median, gaps = raw[..., :1], F.softplus(raw[..., 1:])
             if self.linear_path is not None:

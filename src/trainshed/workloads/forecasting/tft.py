@@ -1,4 +1,16 @@
-"""Temporal Fusion Transformer (Lim, Arik, Loeff and Pfister, 2021; arXiv:1912.09363)."""
+"""Temporal Fusion Transformer (Lim, Arik, Loeff and Pfister, 2021; arXiv:1912.09363).
+
+Departures from the paper:
+- The GRN of a time-varying variable is a function of one number, so it is computed at KNOTS
+  fixed values and interpolated, not at every position of every window. Its dropout is therefore
+  drawn for each knot.
+- Time-varying inputs are real numbers; only static inputs may be categories.
+- The output is a median and positive gaps, so quantiles cannot cross.
+- `linear_path` adds a linear map of the target's history to the forecast.
+
+Two rearrangements change no result: embeddings are folded into the layers that weigh the
+variables, and attention and all that follows it are computed for the horizon only.
+"""
 
 from typing import Self
 
@@ -8,9 +20,13 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from trainshed.config.parts import Settings
+from trainshed.layers import tabulated
 from trainshed.layers.dropout import Dropout
+from trainshed.layers.precision import full_precision
 from trainshed.layers.quantiles import QuantileHead
 from trainshed.workloads.forecasting.network import Forecaster, Inputs, Sizes
+
+KNOTS = 129  # odd, so that zero is one of them
 
 
 class GateAddNorm(nn.Module):
@@ -43,23 +59,114 @@ class GRN(nn.Module):
         return self.finish(self.first(x), self.skip(x), context)
 
     def finish(self, hidden: Tensor, skip: Tensor, context: Tensor | None = None) -> Tensor:
+        """All that follows the two linear maps of the input."""
         if self.context is not None:
             hidden = hidden + self.context(context).unsqueeze(1)
         return self.merge(self.second(F.elu(hidden)), skip)
 
 
-class VariableSelection(nn.Module):
-    """Weighs the variables, each transformed by its own GRN (equations 6 to 8)."""
+class VariableLinear(nn.Module):
+    """One linear layer for each variable: [variables, n, inputs] to [variables, n, outputs]."""
 
-    def __init__(self, variables: int, width: int, dropout: float, *, context: bool) -> None:
+    def __init__(self, variables: int, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.select = GRN(variables * width, width, variables, dropout, context=context)
-        self.transforms = nn.ModuleList(GRN(width, width, width, dropout) for _ in range(variables))
+        bound = inputs**-0.5  # as in nn.Linear
+        self.weight = nn.Parameter(torch.empty(variables, inputs, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(variables, 1, outputs).uniform_(-bound, bound))
 
-    def forward(self, embedded: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        weights = self.select(embedded.flatten(-2), context).softmax(-1)
-        parts = zip(self.transforms, embedded.unbind(-2), weights.split(1, -1), strict=True)
-        return sum(weight * grn(x) for grn, x, weight in parts), weights  # type: ignore[return-value]
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, x, self.weight)
+
+
+class VariableGRNs(nn.Module):
+    """One GRN for each variable (equation 7), on [variables, n, width]."""
+
+    def __init__(self, variables: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.first = VariableLinear(variables, width, width)
+        self.second = VariableLinear(variables, width, width)
+        self.dropout = Dropout(dropout)
+        self.gate = VariableLinear(variables, width, 2 * width)
+        self.gain = nn.Parameter(torch.ones(variables, 1, width))
+        self.bias = nn.Parameter(torch.zeros(variables, 1, width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        gated = F.glu(self.gate(self.dropout(self.second(F.elu(self.first(x))))))
+        return torch.addcmul(self.bias, self.gain, F.layer_norm(x + gated, x.shape[-1:]))
+
+
+class RealEmbedding(nn.Module):
+    """A line through the model's width for each real variable: slope * x + offset."""
+
+    def __init__(self, variables: int, width: int) -> None:
+        super().__init__()
+        self.slope = nn.Parameter(torch.empty(variables, width).uniform_(-1, 1))
+        self.offset = nn.Parameter(torch.empty(variables, width).uniform_(-1, 1))
+
+
+class StaticSelection(nn.Module):
+    """Embeds the static variables and selects among them (equations 6 to 8)."""
+
+    def __init__(self, categories: tuple[int, ...], reals: int, width: int, dropout: float) -> None:
+        super().__init__()
+        variables = len(categories) + reals
+        self.categories = nn.ModuleList(nn.Embedding(count, width) for count in categories)
+        self.reals = RealEmbedding(reals, width) if reals else None
+        self.weigh = GRN(variables * width, width, variables, dropout)
+        self.transform = VariableGRNs(variables, width, dropout)
+
+    def forward(self, categories: Tensor, reals: Tensor) -> tuple[Tensor, Tensor]:
+        """The selection [batch, width] and its weights [batch, variables]."""
+        parts = [embed(categories[:, i, None]) for i, embed in enumerate(self.categories)]
+        if self.reals is not None:
+            parts.append(reals.unsqueeze(-1) * self.reals.slope + self.reals.offset)
+        embedded = torch.cat(parts, 1)
+        weights = self.weigh(embedded.flatten(1)).softmax(-1)
+        transformed = self.transform(embedded.transpose(0, 1)).transpose(0, 1)
+        return (weights.unsqueeze(-1) * transformed).sum(1), weights
+
+
+class TemporalSelection(nn.Module):
+    """Selects among real variables at each time (equations 6 to 8), without embedding them all."""
+
+    def __init__(self, variables: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.weigh = GRN(variables * width, width, variables, dropout, context=True)
+        self.transform = VariableGRNs(variables, width, dropout)
+
+    def forward(
+        self, x: Tensor, slope: Tensor, offset: Tensor, context: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """From x [batch, time, variables], the selection [batch, time, width] and its weights."""
+
+        def of_embedding(layer: nn.Linear) -> Tensor:
+            weight = (layer.weight.unflatten(1, slope.shape) * slope).sum(-1)
+            return F.linear(x, weight, layer(offset.flatten()))
+
+        assert isinstance(self.weigh.skip, nn.Linear)
+        hidden, skip = of_embedding(self.weigh.first), of_embedding(self.weigh.skip)
+        weights = self.weigh.finish(hidden, skip, context).softmax(-1)
+        with full_precision(x):
+            knots = tabulated.knots(KNOTS, like=slope).unsqueeze(-1)
+            tables = self.transform(torch.addcmul(offset[:, None], knots, slope[:, None]))
+            return tabulated.weighted_sum(tables, x.to(slope), weights.to(slope)), weights
+
+
+class SequenceToSequence(nn.Module):
+    """The LSTM encoder and decoder, started from static contexts (section 4.5.1)."""
+
+    def __init__(self, width: int, layers: int, dropout: float) -> None:
+        super().__init__()
+        self.encoder = nn.LSTM(width, width, layers, batch_first=True)
+        self.decoder = nn.LSTM(width, width, layers, batch_first=True)
+        self.merge = GateAddNorm(width, width, dropout)
+
+    def forward(self, past: Tensor, future: Tensor, hidden: Tensor, cell: Tensor) -> Tensor:
+        with full_precision(past):  # many CPUs have no half-precision LSTM
+            start = [x.to(past).repeat(self.encoder.num_layers, 1, 1) for x in (hidden, cell)]
+            encoded, state = self.encoder(past, tuple(start))
+            decoded, _ = self.decoder(future, state)
+        return self.merge(torch.cat([encoded, decoded], 1), torch.cat([past, future], 1))
 
 
 class InterpretableAttention(nn.Module):
@@ -74,6 +181,7 @@ class InterpretableAttention(nn.Module):
         self.output = nn.Linear(width // heads, width, bias=False)
 
     def forward(self, x: Tensor, horizon: int) -> tuple[Tensor, Tensor]:
+        """The last `horizon` positions' output, and their weights [batch, horizon, time]."""
         length = x.shape[1]
         query = self.query(x[:, -horizon:]).unflatten(-1, (self.heads, -1)).transpose(1, 2)
         key = self.key(x).unflatten(-1, (self.heads, -1)).permute(0, 2, 3, 1)
@@ -83,6 +191,8 @@ class InterpretableAttention(nn.Module):
 
 
 class TFT(Forecaster):
+    """Selects variables, reads them with an LSTM, and attends over the result (figure 2)."""
+
     class Config(Settings):
         width: int = Field(32, ge=2)
         heads: PositiveInt = 4
@@ -103,20 +213,13 @@ class TFT(Forecaster):
         super().__init__()
         self.sizes = sizes
         width, dropout = config.width, config.dropout
-        statics = len(sizes.categories) + sizes.static_reals
-        reals = sizes.static_reals + sizes.observed + sizes.known
-        self.categories = nn.ModuleList(nn.Embedding(n, width) for n in sizes.categories)
-        self.slope = nn.Parameter(torch.empty(reals, width).uniform_(-1, 1))
-        self.offset = nn.Parameter(torch.empty(reals, width).uniform_(-1, 1))
-        self.select_static = VariableSelection(statics, width, dropout, context=False)
-        self.select_past = VariableSelection(
-            sizes.observed + sizes.known, width, dropout, context=True
-        )
-        self.select_future = VariableSelection(sizes.known, width, dropout, context=True)
-        self.contexts = nn.ModuleList(GRN(width, width, width, dropout) for _ in range(4))
-        self.encoder = nn.LSTM(width, width, config.lstm_layers, batch_first=True)
-        self.decoder = nn.LSTM(width, width, config.lstm_layers, batch_first=True)
-        self.after_lstm = GateAddNorm(width, width, dropout)
+        self.observed = RealEmbedding(sizes.observed, width)
+        self.known = RealEmbedding(sizes.known, width)
+        self.select_static = StaticSelection(sizes.categories, sizes.static_reals, width, dropout)
+        self.contexts = VariableGRNs(4, width, dropout)
+        self.select_past = TemporalSelection(sizes.observed + sizes.known, width, dropout)
+        self.select_future = TemporalSelection(sizes.known, width, dropout)
+        self.sequence = SequenceToSequence(width, config.lstm_layers, dropout)
         self.enrich = GRN(width, width, width, dropout, context=True)
         self.attention = InterpretableAttention(width, config.heads)
         self.after_attention = GateAddNorm(width, width, dropout)
@@ -127,42 +230,36 @@ class TFT(Forecaster):
         )
 
     def forward(self, inputs: Inputs) -> Tensor:
-        return self.fuse(inputs)[0]
+        features, _ = self.fuse(inputs)
+        return self.head(features, inputs.observed[..., 0])
 
     def explain(self, inputs: Inputs) -> dict[str, Tensor]:
-        return {name: weights.mean(1) for name, weights in self.fuse(inputs)[1].items()}
+        """Weights that sum to 1 for each window, averaged over time where they vary with it.
+
+        `static` is over the categories and then the reals, `past` over the observed and then the
+        known inputs, `future` over the known inputs, and `attention` over context + horizon.
+        """
+        _, weights = self.fuse(inputs)
+        return {name: w if name == "static" else w.mean(1) for name, w in weights.items()}
 
     def fuse(self, inputs: Inputs) -> tuple[Tensor, dict[str, Tensor]]:
-        context, horizon = self.sizes.context, self.sizes.horizon
-        n, k = self.sizes.static_reals, self.sizes.known
-        codes = zip(self.categories, inputs.categories.split(1, -1), strict=True)
-        reals = inputs.static_reals[..., None] * self.slope[:n] + self.offset[:n]
-        static, static_weights = self.select_static(
-            torch.cat([*(e(c) for e, c in codes), reals], 1)
-        )
-        selection, enrichment, hidden, cell = (grn(static) for grn in self.contexts)
+        """Features [batch, horizon, width], and the weights that chose them."""
+        context, weights = self.sizes.context, {}
+        static, weights["static"] = self.select_static(inputs.categories, inputs.static_reals)
+        selection, enrichment, hidden, cell = self.contexts(static.expand(4, -1, -1)).unbind()
 
-        past = torch.cat([inputs.observed, inputs.known[:, :context]], -1)
-        past, past_weights = self.select_past(
-            past[..., None] * self.slope[n:] + self.offset[n:], selection
+        past, weights["past"] = self.select_past(
+            torch.cat([inputs.observed, inputs.known[:, :context]], -1),
+            torch.cat([self.observed.slope, self.known.slope]),
+            torch.cat([self.observed.offset, self.known.offset]),
+            selection,
         )
-        future, future_weights = self.select_future(
-            inputs.known[:, context:, :, None] * self.slope[-k:] + self.offset[-k:], selection
+        future, weights["future"] = self.select_future(
+            inputs.known[:, context:], self.known.slope, self.known.offset, selection
         )
-        layers = self.encoder.num_layers
-        encoded, state = self.encoder(
-            past, (hidden.repeat(layers, 1, 1), cell.repeat(layers, 1, 1))
-        )
-        decoded, _ = self.decoder(future, state)
-        local = self.after_lstm(torch.cat([encoded, decoded], 1), torch.cat([past, future], 1))
+        local = self.sequence(past, future, hidden, cell)
 
         enriched = self.enrich(local, enrichment)
-        attended, attention = self.attention(enriched, horizon)
+        attended, weights["attention"] = self.attention(enriched, self.sizes.horizon)
         x = self.feed_forward(self.after_attention(attended, enriched[:, context:]))
-        x = self.after_block(x, local[:, context:])
-        return self.head(x, inputs.observed[..., 0]), {
-            "static": static_weights[:, None],
-            "past": past_weights,
-            "future": future_weights,
-            "attention": attention,
-        }
+        return self.after_block(x, local[:, context:]), weights
