@@ -1,0 +1,17 @@
+# @package _global_
+# Closed-form continuous-time network: quantile forecasts that use the real time between rows.
+defaults:
+  - override /data: bars
+
+lr: 1.0e-3
+
+model:
+  _target_: trainshed.workloads.forecasting.cfc.CfC
+  name: cfc
+  accepts: [bars, table]
+  batch_sizes: {cpu: 64, low: 32, medium: 128, high: 256, max: 512}
+  width: 32  # size of the state
+  backbone: 64  # size of the hidden layer inside the cell
+  form: default  # default, no_gate or mixed_memory
+  dropout: 0.1  # 0 turns it off
+  linear_path: false  # add a linear map of the target's history; helps on seasonal series
