@@ -5,7 +5,7 @@ import torch.nn.functional as F
 
 
 def gate_add_norm(layer, x, skip):
-    value, gate = layer.gate(x).chunk(2, -1)
+    value, gate = layer.value(x), layer.gate(x)
     return layer.norm(skip + value * gate.sigmoid())
 
 
@@ -21,7 +21,7 @@ def variable_grn(grns, i, x):
         return x @ layer.weight[i] + layer.bias[i, 0]
 
     eta = linear(grns.second, F.elu(linear(grns.first, x)))
-    value, gate = linear(grns.gate, eta).chunk(2, -1)
+    value, gate = linear(grns.value, eta), linear(grns.gate, eta)
     return F.layer_norm(x + value * gate.sigmoid(), x.shape[-1:], grns.gain[i, 0], grns.bias[i, 0])
 
 

@@ -36,8 +36,8 @@ class HorizonDecoder(nn.Module):
         self.known = nn.Linear(known, width, bias=False)
         self.step = nn.Parameter(0.02 * torch.randn(horizon, width))
         self.dropout = Dropout(dropout)
-        self.hidden = nn.Linear(2 * width, 2 * width)
-        self.output = nn.Linear(2 * width, width)
+        self.hidden = nn.Linear(2 * width, width)
+        self.output = nn.Linear(width, width)
 
     def forward(self, summary: Tensor, static: Tensor, known: Tensor) -> Tensor:
         """Two [batch, width] and [batch, horizon, known] to [batch, horizon, width]."""

@@ -54,13 +54,13 @@ def as_transformers(net):
         layer = {
             "norm.weight": block.norm.weight,
             "mixer.in_proj.weight": torch.cat([p.weight for p in projections]),
-            "mixer.conv1d.weight": torch.cat([c.weight.squeeze(2) for c in convolutions]),
+            "mixer.conv1d.weight": torch.cat([c.weight.squeeze(3) for c in convolutions]),
             "mixer.conv1d.bias": torch.cat([c.bias for c in convolutions]),
             "mixer.dt_bias": block.dt.bias,
             "mixer.A_log": block.A_log,
             "mixer.D": block.D,
-            "mixer.norm.weight": block.gated_norm.weight,
-            "mixer.out_proj.weight": block.output.weight,
+            "mixer.norm.weight": block.output.gain,
+            "mixer.out_proj.weight": block.output.linear.weight,
         }
         weights |= {f"layers.{i}.{name}": weight for name, weight in layer.items()}
     return weights

@@ -36,6 +36,7 @@ class Recurrence(nn.Module):
         state = (1 - gate) * tanh(g(z)) + gate * tanh(h(z))
 
     `no_gate` drops the factor (1 - gate). `mixed_memory` passes the state through an LSTM first.
+    Since tanh(x) = 2 sigmoid(2x) - 1, the loop carries u = (state + 1) / 2 and takes sigmoids only.
     """
 
     def __init__(self, inputs: int, width: int, backbone: int, form: Form) -> None:
@@ -51,39 +52,33 @@ class Recurrence(nn.Module):
 
     def forward(self, x: Tensor, time: Tensor, state: Tensor) -> Tensor:
         """[batch, length, inputs], [batch, length] and the first state to the last state."""
-        from_input, from_state, bias, heads, heads_bias = self.for_sigmoids()
-        x, time = x.transpose(0, 1), time.T.unsqueeze(-1)
-        drives = F.linear(x.contiguous(), from_input, bias)
-        cell, minus_one = torch.zeros_like(state), state.new_tensor(-1.0)
+        x, time = x.transpose(0, 1).contiguous(), time.T.unsqueeze(-1)
+        weight, bias = 2 * SLOPE * self.backbone.weight, 2 * SLOPE * self.backbone.bias
+        recurrent, bias = reading_sigmoids(weight[:, self.inputs :], bias)
+        drives = F.linear(x, weight[:, : self.inputs], bias)
+        heads, heads_bias = self.heads_for_sigmoids()
+
+        u, cell = (state + 1) / 2, torch.zeros_like(state)
         for x_t, drive, time_t in zip(x.unbind(), drives.unbind(), time.unbind(), strict=True):
             if self.memory is not None:
-                state, cell = self.memory(x_t, (state, cell))
-            z = torch.addmm(drive, state, from_state).sigmoid()
-            gh, a, b = torch.addmm(heads_bias, z, heads).split(self.head_widths, -1)
-            g, h = torch.add(minus_one, gh.sigmoid(), alpha=2).chunk(2, -1)
-            gate = torch.addcmul(b, a, time_t).sigmoid()
-            state = torch.lerp(g, h, gate) if self.gated else torch.addcmul(g, h, gate)
-        return state
+                state, cell = self.memory(x_t, (2 * u - 1, cell))
+                u = (state + 1) / 2
+            z = torch.addmm(drive, u, recurrent).sigmoid()
+            g, h, a, b = torch.addmm(heads_bias, z, heads).chunk(4, -1)
+            g, h, gate = g.sigmoid(), h.sigmoid(), torch.addcmul(b, a, time_t).sigmoid()
+            u = torch.lerp(g, h, gate) if self.gated else torch.addcmul(g, h - 0.5, gate)
+        return 2 * u - 1
 
-    @property
-    def head_widths(self):
-        return [2 * self.width, self.width, self.width]
+    def heads_for_sigmoids(self) -> tuple[Tensor, Tensor]:
+        """The heads with the backbone's gain folded in, and with g and h doubled."""
+        ones = torch.ones_like(self.heads.bias[: 2 * self.width])
+        scale = torch.cat([2 * ones, ones])
+        return reading_sigmoids(GAIN * scale[:, None] * self.heads.weight, scale * self.heads.bias)
 
-    def for_sigmoids(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-        """The weights with the constants of tanh(x) = 2 sigmoid(2x) - 1 folded in."""
-        from_input, from_state = (2 * SLOPE * self.backbone.weight).split(
-            [self.inputs, self.width], 1
-        )
-        scale = F.pad(from_state.new_full((2 * self.width,), 2.0), (0, 2 * self.width), value=1.0)
-        heads = GAIN * scale * self.heads.weight.T
-        heads_bias = scale * self.heads.bias - heads.sum(0)
-        return (
-            from_input,
-            from_state.T.contiguous(),
-            2 * SLOPE * self.backbone.bias,
-            (2 * heads).contiguous(),
-            heads_bias,
-        )
+
+def reading_sigmoids(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """Turn a linear layer on 2s - 1 into one on s, with its weight laid out for addmm."""
+    return (2 * weight).T.contiguous(), bias - weight.sum(1)
 
 
 class CfC(Forecaster):

@@ -28,11 +28,12 @@ from trainshed.workloads.forecasting.network import Forecaster, Inputs, Sizes
 CHUNK = 16  # changes the speed, not the result
 CONVOLUTION = 4
 EXPAND = 2
+EPSILON = 1e-5
 
 
 def decay(log: Tensor) -> Tensor:
     """exp(log), kept clear of slow denormals, and of overflow where a mask will discard it."""
-    return F.hardtanh(log, -50.0, 1.0).exp()
+    return F.hardtanh(log, -50.0, 20.0).exp()
 
 
 def ssd(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, chunk: int = CHUNK) -> Tensor:
@@ -42,17 +43,19 @@ def ssd(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, chunk: int = CHU
     and C are [batch, time, state].
     """
     length = x.shape[1]
-    x, log, B, C = (in_chunks(t, chunk) for t in (x * dt.unsqueeze(-1), dt * A, B, C))
-    log = log.cumsum(2)  # the decay since the chunk's start: [batch, chunks, chunk, heads]
+    x, dt, B, C = (in_chunks(t, chunk) for t in (x, dt, B, C))
+    log = (dt * A).cumsum(2)  # the decay since the chunk's start: [batch, chunks, chunk, heads]
+    # Input j reaches position i with the factor exp(log[i] - origin[j]), which includes its dt.
+    origin = log - dt.clamp(min=1e-30).log()
 
     # Within a chunk the model is masked attention, whose scores all heads share.
-    by_head = log.transpose(2, 3).contiguous()
-    scores = (C @ B.mT).tril().unsqueeze(2) * decay(by_head.unsqueeze(-1) - by_head.unsqueeze(-2))
+    factors = decay(log.mT.contiguous().unsqueeze(-1) - origin.mT.contiguous().unsqueeze(-2))
+    scores = (C @ B.mT).tril().unsqueeze(2) * factors
     within = (scores @ x.transpose(2, 3)).transpose(2, 3)
 
     # Between chunks it is a recurrence, with one step for each chunk.
     total = log[:, :, -1:]
-    added = B.mT @ (x * decay(total - log).unsqueeze(-1)).flatten(3)
+    added = B.mT @ (x * decay(total - origin).unsqueeze(-1)).flatten(3)
     entering = carry(added.unflatten(3, x.shape[3:]), decay(total).unsqueeze(-1))
     carried = (C @ entering.flatten(3)).unflatten(3, x.shape[3:]) * decay(log).unsqueeze(-1)
 
@@ -81,7 +84,9 @@ def ssd_last(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor) -> Tensor:
     log = dt * A
     later = log.flip(1).cumsum(1).flip(1) - log  # summed from the end, where precision matters
     weights = (B @ C[:, -1:].mT) * dt * decay(later)
-    return (weights.unsqueeze(-1) * x).sum(1, keepdim=True)
+    # Every head's weights on every head's x is more arithmetic, but one product and no copy.
+    pairs = (weights.mT @ x.flatten(2)).unflatten(2, x.shape[2:])
+    return (pairs * torch.eye(len(A), device=x.device).unsqueeze(-1)).sum(1, keepdim=True)
 
 
 class ConvolvedProjection(nn.Module):
@@ -90,24 +95,26 @@ class ConvolvedProjection(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.linear = nn.Linear(inputs, outputs, bias=False)
-        self.convolution = nn.Conv2d(outputs, outputs, (1, CONVOLUTION), groups=outputs)
+        self.convolution = nn.Conv2d(outputs, outputs, (CONVOLUTION, 1), groups=outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.linear(F.pad(x, (0, 0, CONVOLUTION - 1, 0)))
-        # Seen as an image of height 1, x is already channels-last, so nothing is copied.
-        image = x.unsqueeze(1).permute(0, 3, 1, 2)
-        return F.silu(self.convolution(image).permute(0, 2, 3, 1).squeeze(1))
+        # Seen as an image of width 1, x is already channels-last, so nothing is copied.
+        image = x.unsqueeze(2).permute(0, 3, 1, 2)
+        return F.silu(self.convolution(image).permute(0, 2, 3, 1).squeeze(2))
 
 
-class RMSNorm(nn.Module):
-    """nn.RMSNorm in fewer passes over memory, and in full precision."""
+class NormedLinear(nn.Module):
+    """RMSNorm and then a linear layer, with the norm's factors moved to the narrower side."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.ones(width))
+        self.gain = nn.Parameter(torch.ones(inputs))
+        self.linear = nn.Linear(inputs, outputs, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.rms_norm(x.to(self.weight), self.weight.shape, self.weight, 1e-5)
+        mean_square = (x * x).sum(-1, keepdim=True) / x.shape[-1]
+        return F.linear(x, self.linear.weight * self.gain) * (mean_square + EPSILON).rsqrt()
 
 
 class Block(nn.Module):
@@ -117,15 +124,14 @@ class Block(nn.Module):
         super().__init__()
         inner = EXPAND * width
         heads = inner // head_width
-        self.norm = RMSNorm(width)
+        self.norm = nn.RMSNorm(width, EPSILON)
         self.z = nn.Linear(width, inner, bias=False)
         self.x = ConvolvedProjection(width, inner)
         self.BC = ConvolvedProjection(width, 2 * state)
         self.dt = nn.Linear(width, heads)
         self.A_log = nn.Parameter(torch.empty(heads).uniform_(1, 16).log())
         self.D = nn.Parameter(torch.ones(heads))
-        self.gated_norm = RMSNorm(inner)
-        self.output = nn.Linear(inner, width, bias=False)
+        self.output = NormedLinear(inner, width)
         self.dropout = Dropout(dropout)
         with torch.no_grad():  # steps start log-uniform from 0.001 to 0.1, after softplus
             self.dt.bias.uniform_(math.log(1e-3), math.log(0.1)).exp_().expm1_().log_()
@@ -140,7 +146,7 @@ class Block(nn.Module):
         if last_only:
             residual, u, x = residual[:, -1:], u[:, -1:], x[:, -1:]
         y = torch.addcmul(y, x, self.D.unsqueeze(-1)).flatten(2)
-        return residual + self.dropout(self.output(self.gated_norm(y * F.silu(self.z(u)))))
+        return residual + self.dropout(self.output(y * F.silu(self.z(u))))
 
 
 class Mamba2(Forecaster):
@@ -174,7 +180,7 @@ class Mamba2(Forecaster):
             Block(width, config.state, config.head_width, config.dropout)
             for _ in range(config.layers)
         )
-        self.norm = RMSNorm(width)
+        self.norm = nn.RMSNorm(width, EPSILON)
         self.decoder = HorizonDecoder(width, sizes.known, sizes.horizon, config.dropout)
         self.head = QuantileHead(
             width, sizes.quantiles, sizes.context, sizes.horizon, linear_path=config.linear_path

@@ -35,11 +35,14 @@ class GateAddNorm(nn.Module):
     def __init__(self, width: int, outputs: int, dropout: float) -> None:
         super().__init__()
         self.dropout = Dropout(dropout)
-        self.gate = nn.Linear(width, 2 * outputs)
+        # Two layers, since the gradient of F.glu, which halves one, is slow on a CPU.
+        self.value = nn.Linear(width, outputs)
+        self.gate = nn.Linear(width, outputs)
         self.norm = nn.LayerNorm(outputs)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        return self.norm(skip + F.glu(self.gate(self.dropout(x))))
+        x = self.dropout(x)
+        return self.norm(skip + self.value(x) * self.gate(x).sigmoid())
 
 
 class GRN(nn.Module):
@@ -86,12 +89,14 @@ class VariableGRNs(nn.Module):
         self.first = VariableLinear(variables, width, width)
         self.second = VariableLinear(variables, width, width)
         self.dropout = Dropout(dropout)
-        self.gate = VariableLinear(variables, width, 2 * width)
+        self.value = VariableLinear(variables, width, width)
+        self.gate = VariableLinear(variables, width, width)
         self.gain = nn.Parameter(torch.ones(variables, 1, width))
         self.bias = nn.Parameter(torch.zeros(variables, 1, width))
 
     def forward(self, x: Tensor) -> Tensor:
-        gated = F.glu(self.gate(self.dropout(self.second(F.elu(self.first(x))))))
+        hidden = self.dropout(self.second(F.elu(self.first(x))))
+        gated = self.value(hidden) * self.gate(hidden).sigmoid()
         return torch.addcmul(self.bias, self.gain, F.layer_norm(x + gated, x.shape[-1:]))
 
 
