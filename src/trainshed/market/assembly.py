@@ -16,7 +16,7 @@ from trainshed.market.fitting import Fit
 from trainshed.market.panel import Contents, Panel
 from trainshed.market.splits import SPLITS, Boundaries, Cuts, Split, cut, rows_needed
 from trainshed.market.targets import is_size
-from trainshed.market.timeline import Floats, Timeline, iso, timeline_of
+from trainshed.market.timeline import Floats, Timeline, iso, timeline_of, zone_of
 
 
 class WindowOptions(Settings):
@@ -38,8 +38,8 @@ class WindowOptions(Settings):
         return self.model_dump(mode="json", by_alias=True, exclude={"path"})
 
     def cached_by(self) -> dict[str, Any]:
-        unused = {"context", "horizon"} | ({"folds"} if self.fold is None else set())
-        return {key: value for key, value in self.saved().items() if key not in unused}
+        """Sweeps over the window share one cache entry."""
+        return self.saved() | {"context": None, "horizon": None}
 
 
 @dataclass
@@ -79,7 +79,7 @@ class Assembly:
     def level_target(self, name: str, values: Floats, *, size: bool = False) -> Floats:
         """Forecast the values themselves. Returns each row's distance from the trailing mean."""
         timeline, fit = self.timeline, self.fit
-        mean, deviation = fit.moments(f"target/{name}", values, timeline)
+        mean, deviation = fit.moments("target", values, timeline)
         if not deviation.all():
             raise UserError(
                 f"The target {name} is constant or missing throughout the training split. "
@@ -89,20 +89,23 @@ class Assembly:
             "scaling",
             lambda train: "ratios" if size or is_size(values, timeline, train) else "levels",
         )
-        if not (present := np.isfinite(values)).all():
-            self.arrays["unlabelled"] = ~present
-            self.warnings.append(
-                f"{name} is missing in {(~present).sum():,} rows; none of them is used as a label."
-            )
-            values = timeline.carried(values)
-            values = np.where(np.isfinite(values), values, mean[timeline.symbol])
-        least = 1e-3 * np.abs(mean) + 1e-300 if scaling == "ratios" else 0.1 * deviation
-        self.arrays |= {"values": values, "least": least}
+        self.arrays["values"] = values = self._without_gaps(name, values, mean)
         self.observed[name] = np.zeros(len(values), np.float32)  # each window fills in its own
         trend = timeline.trailing(values, 64)
         if scaling == "ratios":
+            self.arrays["least"] = least = 1e-3 * (np.abs(mean) + 1e-3 * deviation)
             return np.log(np.maximum(values, 0) / (np.abs(trend) + least[timeline.symbol]) + 0.05)
-        return (values - trend) / deviation[timeline.symbol]
+        spread = fit.moments("target_about_trend", values - trend, timeline)[1] + 1e-6 * deviation
+        self.arrays["least"] = 0.2 * spread
+        return (values - trend) / spread[timeline.symbol]
+
+    def _without_gaps(self, name: str, values: Floats, mean: Floats) -> Floats:
+        if not (missing := np.isnan(values)).any():
+            return values
+        self.arrays["unlabelled"] = missing
+        self.warnings.append(f"{name} is missing in {missing.sum():,} rows; they are not labels.")
+        values = self.timeline.carried(values)
+        return np.where(np.isnan(values), mean[self.timeline.symbol], values)
 
     def add_typical(self, name: str, table: Floats, calendar: Calendar) -> None:
         """Add a table over slots as a known input, with variance 1 over the training rows."""
@@ -167,11 +170,11 @@ def in_training_order(frame: pl.DataFrame, saved: dict[str, Any]) -> pl.DataFram
     """New data with its series in the order, and its times in the zone, of the training data."""
     trained, zone = saved["symbols"], saved["time_zone"]
     found = frame["symbol"].unique(maintain_order=True).cast(pl.String).to_list()
-    assert isinstance(dtype := frame["time"].dtype, pl.Datetime)
-    if bool(zone) != bool(dtype.time_zone):
+    if bool(zone) != bool(zone_of(frame["time"])):
+        then, now = (f"in {zone}", "have no zone") if zone else ("without a zone", "have one")
         raise UserError(
-            f"The model was trained on times {f'in {zone}' if zone else 'without a zone'}, but these "
-            f"times {'have no zone' if zone else 'have one'}. State them as the training data did."
+            f"The model was trained on times {then}, but these times {now}. "
+            "State them as the training data did."
         )
     if zone:
         frame = frame.with_columns(pl.col("time").dt.convert_time_zone(zone))

@@ -38,21 +38,18 @@ class Calendar:
         steps = (time - self._timeline.previous(time)) / self.cycle.interval
         return np.where(steps > 0, steps, 1).astype(np.float32)
 
+    def next_slot(self) -> Ints:
+        """The slot in which each row's successor is expected."""
+        return slots_ahead(self._fit.learnt, 1)[self.slot, 0]
+
     def missing(self) -> Floats:
         """How many rows the schedule expected since the row before, that did not come."""
+        size, pace = self.cycle.size, self.cycle.interval / self.cycle.width
         opens = np.cumsum(self.is_open, axis=1, dtype=np.int32)
-        per_cycle = opens[:, -1].repeat(self.cycle.size)[self.slot]
-        rank = opens.ravel()[self.slot]
-        slots = self.elapsed() * np.float32(self.cycle.interval / self.cycle.width)
-        if self.cycle.interval < self.cycle.width:
-            expected = np.where(
-                slots > 1, (rank - self._timeline.previous(rank)) % per_cycle, slots
-            )
-        else:
-            expected = (rank - self._timeline.previous(rank)) % per_cycle
-        expected = expected + slots // self.cycle.size * per_cycle
-        rows = expected.astype(np.float32) * np.float32(self.cycle.width / self.cycle.interval)
-        return np.maximum(np.rint(rows) - 1, 0)
+        rank, per_cycle = opens.ravel()[self.slot], opens[:, -1].repeat(size)[self.slot]
+        slots = self.elapsed() * np.float32(pace)
+        opened = (rank - self._timeline.previous(rank)) % per_cycle + slots // size * per_cycle
+        return np.maximum(np.rint(np.minimum(opened, slots) / pace) - 1, 0)
 
     def typical(self, name: str, values: Floats) -> Floats:
         """A table of what `values` usually are in each slot, in training."""

@@ -7,7 +7,7 @@ import polars as pl
 
 from trainshed.market.calendar import Calendar
 from trainshed.market.fitting import Fit
-from trainshed.market.timeline import Floats, Mask, Timeline
+from trainshed.market.timeline import MEMORY, Floats, Mask, Timeline
 
 # Half-lives, in bars.
 FAST, MEDIUM, SLOW = 3, 16, 128
@@ -38,6 +38,8 @@ class BarFeatures:
             yield f"volatility_{name}", np.log(np.sqrt(self._variance(half_life)) / self.volatility)
         yield "volatility_level", np.log(self.volatility)
         yield "trend", self._timeline.trailing(self.returns, MEDIUM) / self.volatility
+        if 1 < self.calendar.cycle.per_day <= MEMORY // 5:
+            yield "next_slot_lately", self._next_slot_lately()
         yield "relative_volume", self._relative_volume()
         yield "time_since_last_bar", np.log(self.calendar.elapsed())
         yield "missing_bars", np.log1p(self.calendar.missing())
@@ -60,13 +62,25 @@ class BarFeatures:
             yield f"range_{name}", np.log(mean / self.volatility + 0.1)
 
     def _relative_volume(self) -> Floats:
+        """Volume against its trailing mean, less what is typical of the slot."""
         volume = self._frame["volume"].cast(pl.Float64).to_numpy()
         present = np.isfinite(volume) & (volume >= 0)
-        mean = self._timeline.trailing(np.where(present, volume, 0), MEDIUM)
-        ratio = np.divide(
-            volume, mean, out=np.full(len(mean), np.nan), where=present & (mean > 1e-12)
-        )
-        return np.log(ratio + 0.05)
+        volume = np.where(present, volume, 0)
+        mean = self._timeline.trailing(volume, SLOW // 2)
+        present &= mean > 1e-12
+        ratio = np.log(np.divide(volume, mean, out=np.ones(len(mean)), where=present) + 0.05)
+        ratio -= self.calendar.typical("volume", ratio)[self.calendar.slot]
+        ratio[~present] = np.nan
+        return ratio
+
+    def _next_slot_lately(self) -> Floats:
+        """How large returns have lately been at the next bar's time of day: habits drift."""
+        size = np.abs(self.returns) / self._usual
+        mean = self._timeline.trailing(size, SLOW) + self._floor
+        per_day = self.calendar.cycle.per_day
+        own, coming = self.calendar.slot % per_day, self.calendar.next_slot() % per_day
+        total, count = self._timeline.lately(size, own, coming)
+        return np.log((total / mean + 3) / (count + 3))
 
     def _activity(self) -> Floats:
         """The size of each return, against that of the returns before it."""

@@ -16,7 +16,7 @@ from trainshed.config.errors import UserError
 from trainshed.market.timeline import Floats, Timeline
 
 _CHECKED_SERIES = 4
-_EVEN_CUTS, _NEAR_CUTS = 12, 12
+_CUTS = 12
 
 
 class Function(BaseModel):
@@ -135,19 +135,21 @@ def _refuse_look_ahead(function: Function, bars: pl.DataFrame, whole: dict[str, 
             if not same.all():
                 raise UserError(
                     f"data.features: {function.target} looks ahead. Its value of {name} for "
-                    f"{bars['symbol'][0]} at {bars['time'][int(same.argmin())]} changes when the "
-                    f"bars after {bars['time'][length - 1]} are removed. Use only each bar and those "
-                    "before it: no negative shift, centred window, backward fill or whole-column mean."
+                    f"{bars['symbol'][0]} at {bars['time'][int(same.argmin())]} changes when "
+                    f"the bars after {bars['time'][length - 1]} are removed. Use only each bar "
+                    "and those before it: no negative shift, centred window, backward fill or "
+                    "statistic of the whole column."
                 )
 
 
 def _cuts(length: int, whole: dict[str, Floats]) -> list[int]:
-    """Lengths spread over the series, and some that end on a rare value, such as a marked peak."""
+    """Lengths spread over the series, and some that end just where a value changes.
+
+    The latter catch what looks ahead only now and then, such as a mark on each peak.
+    """
     least = length // 4 + 1
-    cuts = set(np.linspace(least, length - 1, _EVEN_CUTS).astype(int).tolist())
+    cuts = np.linspace(least, length - 1, _CUTS).astype(int).tolist()
     for values in whole.values():
-        changes = (
-            np.flatnonzero(np.diff(np.nan_to_num(values[least:], posinf=0, neginf=0))) + least + 2
-        )
-        cuts |= set(changes[: _NEAR_CUTS // 2].tolist())
-    return sorted(cut for cut in cuts if 0 < cut < length)[: _EVEN_CUTS + 4 * _NEAR_CUTS]
+        changes = np.flatnonzero(np.diff(np.nan_to_num(values[least:], posinf=0, neginf=0)))
+        cuts += (changes[: _CUTS // 2] + least + 2).tolist()
+    return sorted(cut for cut in set(cuts[: 5 * _CUTS]) if 0 < cut < length)

@@ -62,7 +62,7 @@ class Panel:
     @property
     def history(self) -> int:
         """With this many rows of a series, a forecast is the same as with its whole past."""
-        return self.context + (MEMORY if self.close is not None else 1)
+        return self.context + MEMORY
 
     @property
     def preprocessing(self) -> dict[str, Any]:

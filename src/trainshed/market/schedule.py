@@ -54,12 +54,10 @@ class Cycle:
     def hops(self, horizon: int) -> Ints:
         """How many open slots ahead each of the next rows lies."""
         pace = self.interval / self.width
+        months = self.interval / (_YEAR / 12 * DAY)
         if abs(pace - 1) < 0.05:
             pace = 1
-        elif (
-            not self.intraday
-            and abs((months := pace * 12 / _YEAR) / max(round(months), 1) - 1) < 0.09
-        ):
+        elif abs(months - max(round(months), 1)) < 0.1:
             pace = round(months) * _YEAR / 12
         return np.rint(pace * np.arange(1, horizon + 1)).astype(np.int64)
 
@@ -141,9 +139,9 @@ def profile(cycle: Cycle, slots: Ints, values: Floats) -> Floats:
     for group in cycle.groupings():
         count = np.bincount(group, rows)
         excess = np.bincount(group, totals - rows * typical) / np.maximum(count, 1)
-        between = count @ excess**2
-        within = (squares - 2 * typical * totals + rows * typical**2).sum() - between
-        groups = np.count_nonzero(count)
+        between = float(count @ excess**2)
+        within = float((squares - 2 * typical * totals + rows * typical**2).sum()) - between
+        groups = int(np.count_nonzero(count))
         if groups == len(values):
             continue
         noise = max(within, 0) / (len(values) - groups)

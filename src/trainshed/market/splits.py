@@ -59,8 +59,11 @@ def cut(timeline: Timeline, split: Split, folds: int = 1, fold: int | None = Non
         marks = [_time_at(times, int(share * len(times) + 1e-6)) for share in shares]
     else:
         marks = _dates([str(text) for text in split], timeline)
-    whole = Boundaries(*marks) if len(marks) == 3 else Boundaries(*marks[:2], int(times[-1]) + 1)
-    return Cuts(whole if fold is None else _fold(times, whole, folds, fold), whole.end)
+    whole = Boundaries(*[*marks, int(times[-1]) + 1][:3])
+    if folds > 1:  # also without `fold`, to refuse too many before any is trained
+        step = _fold(times, whole, folds, fold or 0)
+        return Cuts(whole if fold is None else step, whole.end)
+    return Cuts(whole, whole.end)
 
 
 def _fold(times: Ints, whole: Boundaries, folds: int, fold: int) -> Boundaries:

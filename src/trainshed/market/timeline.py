@@ -57,6 +57,17 @@ class Timeline:
             means[rows] = _trailing(values[rows], 0.5 ** (1 / half_life))
         return means
 
+    def lately(self, values: Floats, label: Ints, wanted: Ints) -> tuple[Floats, Ints]:
+        """For each row, the sum and count of the recent rows that have the label it wants."""
+        size, rows = len(values), np.arange(len(values))
+        order = np.argsort(label, kind="stable")
+        keys, base = label[order].astype(np.int64) * size + order, wanted.astype(np.int64) * size
+        oldest = np.maximum(rows - MEMORY + 1, self.edges[self.symbol])
+        start, stop = np.searchsorted(keys, base + oldest), np.searchsorted(keys, base + rows + 1)
+        # Sums of integers are exact, so not even a rounding error comes from a later row.
+        sums = np.concatenate([[0], np.cumsum(np.rint(values[order] * 2**40).astype(np.int64))])
+        return (sums[stop] - sums[start]) / 2**40, stop - start
+
     def carried(self, values: Floats) -> Floats:
         """Gaps filled with the last value of the series. Those before its first value stay NaN."""
         present = np.isfinite(values)
@@ -84,8 +95,12 @@ def timeline_of(frame: pl.DataFrame, symbols: list[str] | None = None) -> Timeli
     code = {name: index for index, name in enumerate(symbols)}
     codes = np.array([code[name] for name in found], np.int32).repeat(runs["len"].to_numpy())
     time = frame["time"].dt.cast_time_unit("ns")
+    return Timeline(symbols, codes, time.to_physical().to_numpy(), zone_of(time))
+
+
+def zone_of(time: pl.Series) -> str | None:
     assert isinstance(time.dtype, pl.Datetime)
-    return Timeline(symbols, codes, time.to_physical().to_numpy(), time.dtype.time_zone)
+    return time.dtype.time_zone
 
 
 def stamps(time: Ints, zone: str | None) -> pl.Series:

@@ -1,0 +1,107 @@
+import errno
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from trainshed.market.cache import cached
+from trainshed.market.panel import Contents
+
+
+class Builder:
+    def __init__(self):
+        self.calls = 0
+
+    def __call__(self):
+        self.calls += 1
+        return Contents({"a": np.arange(5000.0), "none": np.empty((2, 0))}, {"fact": 1})
+
+
+def assert_whole(contents):
+    np.testing.assert_array_equal(contents.arrays["a"], np.arange(5000.0))
+    assert contents.facts == {"fact": 1}
+
+
+def test_an_entry_is_built_once_for_each_key_and_mapped(tmp_path):
+    build = Builder()
+    first, second, _ = (cached(tmp_path, key, build, write=True) for key in ("a", "a", "b"))
+    assert build.calls == 2
+    for contents in (first, second):
+        assert_whole(contents)
+        assert isinstance(contents.arrays["a"].base, np.memmap)
+
+
+def test_without_writing_no_file_is_made_but_an_entry_is_used(tmp_path):
+    build, folder = Builder(), tmp_path / "cache"
+    assert_whole(cached(folder, "a", build, write=False))
+    assert not folder.exists()
+    cached(folder, "a", build, write=True)
+    cached(folder, "a", build, write=False)
+    assert build.calls == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("a.npy", lambda data: data[:-8]),
+        ("a.npy", lambda data: b""),
+        ("a.npy", lambda data: data[:9000] + b"\x01" + data[9001:]),
+        ("a.npy", lambda data: data.replace(b"<f8", b"<i8")),
+        ("a.npy", lambda data: data.replace(b"'<f8'", b"'|O' ")),
+        ("manifest.json", lambda data: data[:20]),
+        ("manifest.json", lambda data: data.replace(b'"fact": 1', b'"fact": 2')),
+    ],
+)
+def test_a_damaged_entry_is_rebuilt(tmp_path, caplog, name, damage):
+    build = Builder()
+    cached(tmp_path, "a", build, write=True)
+    (file,) = tmp_path.glob(f"*/{name}")
+    file.write_bytes(damage(file.read_bytes()))
+    for _ in range(2):
+        assert_whole(cached(tmp_path, "a", build, write=True))
+    assert build.calls == 2
+    assert "damaged" in caplog.text
+
+
+def test_parallel_trials_build_once(tmp_path):
+    build, ready = Builder(), threading.Barrier(4)
+
+    def trial(_):
+        ready.wait()
+        return cached(tmp_path, "a", build, write=True)
+
+    with ThreadPoolExecutor(4) as pool:
+        for contents in pool.map(trial, range(4)):
+            assert_whole(contents)
+    assert build.calls == 1
+
+
+KILLED_WHILE_WRITING = """
+import os, signal, sys, pathlib, numpy
+from trainshed.market import cache
+cache._checksum = lambda array: os.kill(os.getpid(), signal.SIGKILL)
+contents = cache.Contents({"a": numpy.zeros(9)}, {})
+cache.cached(pathlib.Path(sys.argv[1]), "a", lambda: contents, write=True)
+"""
+
+
+def test_a_kill_while_writing_leaves_neither_an_entry_nor_a_lock(tmp_path):
+    killed = subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING, tmp_path], check=False)
+    assert killed.returncode == -signal.SIGKILL
+    assert list(tmp_path.glob("*.partial/a.npy"))
+    assert_whole(cached(tmp_path, "a", Builder(), write=True))
+    assert not list(tmp_path.glob("*.partial"))
+
+
+def test_a_full_disk_costs_only_the_cache(tmp_path, monkeypatch, caplog):
+    def full(*args, **kwargs):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(np, "save", full)
+    assert_whole(cached(tmp_path, "a", Builder(), write=True))
+    assert "No space left" in caplog.text
+    assert not [path for path in tmp_path.iterdir() if path.is_dir()]
