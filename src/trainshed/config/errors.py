@@ -4,11 +4,11 @@ import difflib
 from collections.abc import Iterable
 
 
-class UserError(Exception):
+class UserError(ValueError):
     """Bad config or input. Printed without a traceback; the command exits 2."""
 
 
-class RunError(Exception):
+class RunError(RuntimeError):
     """A run that failed for a known cause. Printed without a traceback; the command exits 1."""
 
 

@@ -1,0 +1,38 @@
+# The root config: the groups, and the keys that every run has.
+defaults:
+  - _self_
+  - data: bars  # before model, so that a model can name its default data
+  - model: tft
+  - hardware: auto
+  - launcher: auto
+  - experiment: null
+  - debug: null
+
+epochs: 20  # the most passes over the training split
+max_steps: null  # the most updates; whichever limit comes first ends training
+lr: 1.0e-3  # learning rate; each model has its own default
+batch_size: auto  # samples an update, over all devices; auto asks the hardware profile
+micro_batch_size: auto  # samples a device takes at once; changes memory, not the update
+seed: 0  # fixes the first weights, the data order and dropout
+weight_decay: 1.0e-2  # Adam's decoupled decay, on matrices only
+grad_clip: 1.0  # the largest gradient norm; null for none
+init_from: null  # start from the weights of this run or checkpoint
+early_stopping:
+  patience: 5  # stop after this many validations without a new best; null for never
+scheduler:
+  factor: 0.5  # multiplies the learning rate on a plateau
+  patience: 2  # validations without a new best that make a plateau
+checkpoint:
+  every_steps: 1000  # besides each epoch's end and each stop
+  every_minutes: 2  # and at least this often
+trainer: {}  # arguments of Lightning's Trainer: trainer.limit_train_batches=100
+callbacks: {}  # your Lightning callbacks: callbacks.NAME._target_=module.Class
+
+run_dir: null  # the run's folder; one that holds a run is resumed
+run_name: null  # the name in lists and in MLflow
+detach: false  # return at once and train in the background
+dry_run: false  # check everything, print the plan, create nothing
+python_path: []  # more folders to search for your _target_ classes
+mlflow:
+  enabled: true  # mirror the run into MLflow while it trains
+  experiment: trainshed  # the MLflow experiment that holds the run

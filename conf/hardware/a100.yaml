@@ -1,0 +1,7 @@
+# NVIDIA A100, 40 or 80 GB.
+defaults: [auto, _self_]
+
+name: a100
+tier: max
+card: A100
+nccl: default

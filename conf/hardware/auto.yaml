@@ -1,0 +1,9 @@
+# Whatever this machine has.
+name: auto
+tier: auto  # the column of the model's batch sizes: cpu, low, medium, high, max or auto
+card: null  # words in the name of the GPU that the profile is for
+devices: 1  # processes that train together, one for each GPU
+precision: auto  # 32-true, bf16-mixed, 16-mixed, or auto for what suits the device
+nccl: auto  # default, ethernet, consumer, safe, or auto for what suits the card
+threads: auto  # CPU threads for each process
+strict: false  # refuse to train on other hardware than the profile names

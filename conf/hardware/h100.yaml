@@ -1,0 +1,7 @@
+# NVIDIA H100, 80 GB.
+defaults: [auto, _self_]
+
+name: h100
+tier: max
+card: H100
+nccl: default

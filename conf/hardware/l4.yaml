@@ -1,0 +1,7 @@
+# NVIDIA L4, 24 GB.
+defaults: [auto, _self_]
+
+name: l4
+tier: max
+card: L4
+nccl: ethernet

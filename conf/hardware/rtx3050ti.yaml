@@ -1,0 +1,7 @@
+# GeForce RTX 3050 Ti, 4 GB.
+defaults: [auto, _self_]
+
+name: rtx3050ti
+tier: medium
+card: RTX 3050 Ti
+nccl: consumer

@@ -1,0 +1,7 @@
+# GeForce RTX 3070, 8 GB.
+defaults: [auto, _self_]
+
+name: rtx3070
+tier: high
+card: RTX 3070
+nccl: consumer

@@ -1,0 +1,7 @@
+# GeForce RTX 4090, 24 GB.
+defaults: [auto, _self_]
+
+name: rtx4090
+tier: max
+card: RTX 4090
+nccl: consumer

@@ -1,0 +1,7 @@
+# NVIDIA T4, 16 GB.
+defaults: [auto, _self_]
+
+name: t4
+tier: max
+card: T4
+nccl: ethernet

@@ -1,0 +1,2 @@
+# Choose where to train. This machine is the only choice.
+defaults: [local]

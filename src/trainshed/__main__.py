@@ -1,0 +1,3 @@
+from trainshed.cli.main import main
+
+main()

@@ -1,0 +1,37 @@
+"""`trainshed hardware`."""
+
+from trainshed.cli.table import print_table
+
+
+def hardware() -> None:
+    """Show what this machine has, and what each profile would choose on it."""
+    import yaml
+
+    from trainshed.config.catalog import choices
+    from trainshed.hardware.choice import choose
+    from trainshed.hardware.probe import probe
+    from trainshed.hardware.profiles import TIERS, profiles, tier_of
+
+    machine = probe()
+    print(f"CPU: {machine.cores} cores, {machine.memory_mib / 1024:.1f} GiB of memory")
+    for gpu in machine.gpus:
+        print(
+            f"GPU: {gpu.name}, {gpu.total_mib:,} MiB ({gpu.free_mib:,} free), compute capability "
+            f"{gpu.capability[0]}.{gpu.capability[1]}, tier {tier_of(gpu.total_mib)}"
+        )
+    if machine.gpu_note or not machine.gpus:
+        note = f"({machine.gpu_note})" if machine.gpu_note else ""
+        print(f"     {note}" if machine.gpus else f"GPU: none {note}")
+
+    batch_sizes = {
+        name: yaml.safe_load(path.read_text())["model"]["batch_sizes"]
+        for name, path in choices("model").items()
+    }
+    rows = []
+    for profile in profiles():
+        choice = choose(profile, machine, dict.fromkeys(TIERS, 1))
+        batches = [choose(profile, machine, sizes).batch_size for sizes in batch_sizes.values()]
+        fits = "no" if choice.notes else "yes"
+        rows.append([profile.name, fits, choice.actual, choice.precision, choice.nccl, *batches])
+    print("\nThe numbers are each model's batch size.")
+    print_table(["hardware=", "present", "trains on", "precision", "nccl", *batch_sizes], rows)

@@ -1,0 +1,140 @@
+"""The verbs that look after runs."""
+
+import os
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+from trainshed.cli.farewell import say_farewell
+from trainshed.cli.table import print_table
+from trainshed.config.errors import RunError, UserError
+from trainshed.runs.directory import RunDir
+from trainshed.runs.outputs import find_run, known_runs, outputs_folder
+from trainshed.runs.status import Status, now
+
+Run = Annotated[str, typer.Argument(help="A run's folder or name.", show_default=False)]
+
+
+def runs() -> None:
+    """List the runs, the newest last."""
+    statuses = {}
+    for run in known_runs():
+        try:
+            statuses[run] = run.notice_loss()
+        except UserError as error:
+            print(f"Warning: {error}", file=sys.stderr)
+    if not statuses:
+        print(f"No runs under {outputs_folder()} yet. Start one: trainshed train model=tft")
+        return
+    in_order = sorted(statuses.items(), key=lambda item: item[1].created)
+    header = ["run", "name", "model", "state", "step", "objective", "last seen"]
+    print_table(header, [_row(run, status) for run, status in in_order])
+    sys.stdout.flush()
+    _tell_mlflow_of_losses(statuses)
+
+
+def _row(run: RunDir, status: Status) -> list[object]:
+    objective = (run.result() or {}).get("objective")
+    return [
+        run.shown,
+        "" if status.name == run.path.name else status.name,
+        status.model or "",
+        status.state,
+        f"{status.step:,}/{status.total_steps:,}" if status.total_steps else "",
+        "" if objective is None else f"{objective:.5g}",
+        _ago((now() - status.heartbeat).total_seconds()),
+    ]
+
+
+def _ago(seconds: float) -> str:
+    units = (("d", 86400), ("h", 3600), ("min", 60))
+    unit, size = next(((unit, size) for unit, size in units if seconds >= size), ("s", 1))
+    return f"{max(0, seconds) // size:.0f} {unit} ago"
+
+
+def _tell_mlflow_of_losses(statuses: dict[RunDir, Status]) -> None:
+    from trainshed.tracking.cursor import is_behind
+    from trainshed.tracking.mirror import Mirror
+
+    for run, status in statuses.items():
+        if status.state == "lost" and is_behind(run, status):
+            mirror = Mirror(run)
+            if not mirror.finish():
+                print(f"Warning: {mirror.news()[-1]}", file=sys.stderr)
+                return
+
+
+def logs(
+    run: Run,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing until the run ends.")
+    ] = False,
+) -> None:
+    """Print a run's log."""
+    found, shown = find_run(run), 0
+    while True:
+        live = follow and found.is_live()  # asked first, so that the last lines are not missed
+        if found.log.exists():
+            with found.log.open("rb") as log:
+                log.seek(shown)
+                shown += sys.stdout.buffer.write(log.read())
+            sys.stdout.flush()
+        if not live:
+            break
+        time.sleep(0.2)
+    if follow:
+        say_farewell(found)
+
+
+def stop(run: Run) -> None:
+    """Stop a run at its next step, with a checkpoint, and wait for it."""
+    found = find_run(run)
+    if not found.is_live():
+        print(f"{found.shown} is not running; it is {found.notice_loss().state}.")
+        return
+    from trainshed.tracking.mirror import FINISH_SECONDS, START_SECONDS
+
+    deadline = time.monotonic() + found.config().launcher.grace + START_SECONDS + FINISH_SECONDS
+    found.stop_request.touch()
+    while found.is_live():
+        if time.monotonic() > deadline:
+            status = found.status()
+            raise RunError(
+                f"The supervisor, process {status.pid} on {status.host}, does not answer. "
+                "Kill it; the worker ends with it, and the last checkpoint stays."
+            )
+        time.sleep(0.1)
+    say_farewell(found)
+
+
+def resume(
+    run: Run,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(help="Such as epochs=40, hardware=cpu or detach=true.", show_default=False),
+    ] = None,
+) -> None:
+    """Continue a run from its last checkpoint, with its own settings."""
+    from trainshed.cli.train import start
+    from trainshed.config.compose import Composer
+
+    found = find_run(run)
+    config = Composer().amend(found.config(), overrides or [])
+    if config.run_dir is not None:
+        raise UserError("resume takes no run_dir. To move a run, move its folder and resume that.")
+    raise typer.Exit(start(config.model_copy(update={"run_dir": os.fspath(found.path)})))
+
+
+def sync(
+    runs: Annotated[
+        list[str] | None, typer.Argument(help="Default: every run.", show_default=False)
+    ] = None,
+) -> None:
+    """Send MLflow whatever it lacks of the runs."""
+    chosen = [find_run(run) for run in runs or []]
+    from trainshed.tracking.sync_all import sync_all
+
+    for line in sync_all(chosen):
+        print(line)

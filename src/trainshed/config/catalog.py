@@ -1,0 +1,31 @@
+"""The YAML files that ship with the package, read without Hydra."""
+
+import re
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel holds conf/ inside the package; a checkout holds it at the top.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+GROUPS = ("model", "data", "hardware", "launcher", "experiment", "debug")
+
+
+def choices(group: str, folders: tuple[Path, ...] = (CONF,)) -> dict[str, Path]:
+    """Each choice of a group and its file; the first folder that has a name wins."""
+    files = (path for folder in reversed(folders) for path in (folder / group).glob("*.yaml"))
+    return dict(sorted({path.stem: path for path in files}.items()))
+
+
+def purpose(path: Path) -> str:
+    """The comment that a YAML opens with."""
+    found = re.search(r"^# (?!@package)(.*)", path.read_text(), re.MULTILINE)
+    return found[1] if found else ""
+
+
+def commented_keys(path: Path) -> dict[str, str]:
+    """The dotted keys of a YAML that carry a comment, and the comments."""
+    keys, parents = {}, list[str]()
+    for indent, name, rest in re.findall(r"^( *)(\w+):(.*)", path.read_text(), re.MULTILINE):
+        parents[len(indent) // 2 :] = [name]
+        if " # " in rest:
+            keys[".".join(parents)] = rest.split(" # ", 1)[1]
+    return keys

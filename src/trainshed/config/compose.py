@@ -1,0 +1,218 @@
+"""From overrides to a validated config.
+
+Hydra's compose API does the work. `@hydra.main` would exit 1 on a typo, create folders for a dry
+run, and run all the trials of a sweep in one process.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+import yaml
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from trainshed.config import overrides
+from trainshed.config.catalog import CONF, GROUPS, choices
+from trainshed.config.errors import UserError, suggest
+from trainshed.config.identity import flatten
+from trainshed.config.schema import RunConfig
+from trainshed.config.secrets import conceal
+from trainshed.config.validation import refuse, validate
+
+_HYDRA_IN_USE = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Composer:
+    """Where the YAML files are: Hydra's --config-path, --config-name and --config-dir."""
+
+    root: Path = CONF
+    name: str = "config"
+    extra: tuple[Path, ...] = ()
+    trains: bool = True  # False for `trainshed preprocess`
+
+    @property
+    def folders(self) -> tuple[Path, ...]:
+        return tuple(dict.fromkeys((self.root, *self.extra, CONF)))
+
+    def options(self, group: str) -> list[str]:
+        return list(choices(group, self.folders))
+
+    def config(self, words: Sequence[str]) -> RunConfig:
+        tree = resolve(self.compose([*words] if self.trains else ["mlflow.enabled=false", *words]))
+        return self._finish(tree if self.trains else tree | {"model": None})
+
+    def compose(self, words: Sequence[str], *, with_hydra: bool = False) -> DictConfig:
+        """The composed tree, with its interpolations unresolved."""
+        groups, values = self._sort(words)
+        chosen = [str(group.input_line) for group in groups]
+        if values:
+            _check_keys(values, _plain(self._hydra(chosen)))
+        return self._hydra([*chosen, *map(_as_word, values)], with_hydra)
+
+    def amend(self, stored: RunConfig, words: Sequence[str]) -> RunConfig:
+        """A run's stored config with overrides on top."""
+        groups, values = self._sort(words)
+        tree = stored.dump()
+        for group in groups:
+            if (key := group.key_or_group) not in tree:
+                raise UserError(f"{group.input_line} cannot be applied to a run that exists.")
+            tree[key] = resolve(self._hydra([str(group.input_line)]))[key]
+        _check_keys(values, tree)
+        for override in values:
+            *parents, last = override.key_or_group.split(".")
+            node = tree
+            for parent in parents:
+                node[parent] = node.get(parent) or {}
+                node = node[parent]
+            if override.is_delete():
+                node.pop(last, None)
+            else:
+                node[last] = resolve(OmegaConf.create({"value": override.value()}))["value"]
+        return self._finish(tree)
+
+    def _sort(self, words: Sequence[str]) -> tuple[list[Override], list[Override]]:
+        """Parse the words into choices of groups and values of keys."""
+        groups, values, problems = [], [], []
+        for word in words:
+            try:
+                override = overrides.single(word)
+            except UserError as error:
+                problems.append(str(error))
+                continue
+            key, value = override.key_or_group, override.value()
+            options = self.options(key)
+            if not options or isinstance(value, dict):
+                values.append(override)
+            elif value in options or override.is_delete():
+                # `+experiment=...` is a habit from projects whose root config lacks the group.
+                plain = key in GROUPS and override.is_add()
+                groups.append(overrides.parse(word[1:]) if plain else override)
+            else:
+                problems.append(
+                    f"{word}: there is no such {key}. {suggest(str(value), options, 20)}"
+                )
+        if problems:
+            refuse([*problems, *_unknown_keys(values, _plain(self._hydra([])), top_only=True)])
+        return groups, values
+
+    def _hydra(self, words: list[str], with_hydra: bool = False) -> DictConfig:
+        search = overrides.write([f"file://{folder}" for folder in self.folders[1:]])
+        with _own_hydra(self.root), _readable_errors():
+            return hydra.compose(self.name, [*words, f"hydra.searchpath={search}"], with_hydra)
+
+    def _finish(self, tree: dict[str, Any]) -> RunConfig:
+        """Make the config independent of this shell: no relative path, and no secret."""
+        data = tree.get("data")
+        if isinstance(data, dict) and isinstance(data.get("path"), str | int):
+            data["path"] = _absolute(str(data["path"]))
+        config = validate(RunConfig, conceal(tree))
+        folders = [_absolute(folder) for folder in config.python_path]
+        if _names_own_code(tree):
+            folders += [str(folder) for folder in (Path.cwd(), *self.extra)]
+        return config.model_copy(update={"python_path": list(dict.fromkeys(folders))})
+
+
+@contextmanager
+def _own_hydra(root: Path) -> Iterator[None]:
+    """Initialise Hydra, setting aside that of a program which calls us from its own Hydra app."""
+    with _HYDRA_IN_USE:
+        theirs = GlobalHydra.instance().hydra
+        GlobalHydra.instance().clear()
+        try:
+            with hydra.initialize_config_dir(str(root), version_base="1.3"):
+                yield
+        finally:
+            GlobalHydra.instance().hydra = theirs
+
+
+@contextmanager
+def _readable_errors() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        reason = str(error).split("\n\nConfig search path")[0].split("\n    full_key")[0].strip()
+        cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ else ""
+        raise UserError(f"The config cannot be composed: {reason}{cause}") from None
+
+
+def _plain(tree: DictConfig) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(tree))
+
+
+def resolve(tree: DictConfig) -> dict[str, Any]:
+    with _readable_errors():
+        values = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
+    return cast(dict[str, Any], values)
+
+
+def _as_word(override: Override) -> str:
+    """Keys were checked already, so those under an open mapping need no `+`."""
+    word = str(override.input_line)
+    return word if override.is_delete() else "++" + word.lstrip("+")
+
+
+def _check_keys(values: list[Override], tree: dict[str, Any]) -> None:
+    refuse(_unknown_keys(values, tree))
+
+
+def _unknown_keys(
+    values: list[Override], tree: dict[str, Any], *, top_only: bool = False
+) -> Iterator[str]:
+    for override in values:
+        key = override.key_or_group
+        if key.split(".")[0] == "hydra":
+            yield f"{key} has no effect here. run_dir names the folder of a run or a sweep."
+        elif top_only and key.split(".")[0] in GROUPS:
+            continue  # which keys a group has depends on a choice that is in doubt
+        elif not (override.is_add() or override.is_force_add() or _has_place(key, tree)):
+            yield f"{key} is not a key. {_nearest_key(key, tree)}"
+
+
+def _has_place(key: str, tree: Any) -> bool:
+    """Whether the key exists, or lies under a mapping that users fill."""
+    if key.split(".")[0] in ("trainer", "callbacks"):
+        return True
+    for depth, word in enumerate(key.split(".")):
+        if depth and tree in ({}, None):
+            return True
+        if isinstance(tree, list) and word.isdigit() and int(word) < len(tree):
+            tree = tree[int(word)]
+        elif isinstance(tree, dict) and word in tree:
+            tree = tree[word]
+        else:
+            return False
+    return True
+
+
+def _nearest_key(key: str, tree: dict[str, Any]) -> str:
+    keys = [*flatten(tree), *tree, *GROUPS]
+    last = key.rsplit(".", 1)[-1]
+    if last in ("learning_rate", "max_epochs", "num_epochs"):
+        last = "lr" if last == "learning_rate" else "epochs"
+    if elsewhere := [name for name in keys if name.rsplit(".", 1)[-1] == last]:
+        return f"Did you mean {' or '.join(dict.fromkeys(elsewhere))}?"
+    return suggest(key, keys) or "--help lists the keys."
+
+
+def _absolute(path: str) -> str:
+    if not path or "://" in path or path.startswith("${"):
+        return path
+    return str(Path(path).expanduser().absolute())
+
+
+def _names_own_code(node: Any) -> bool:
+    if isinstance(node, list):
+        return any(map(_names_own_code, node))
+    if not isinstance(node, dict):
+        return False
+    own = not str(node.get("_target_", "trainshed.")).startswith("trainshed.")
+    return own or _names_own_code(list(node.values()))

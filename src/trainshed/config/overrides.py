@@ -1,0 +1,92 @@
+"""Hydra's override grammar: parse it, write it, and expand its sweeps."""
+
+import itertools
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from trainshed.config.errors import UserError
+
+PATH_KEYS = ("data.path", "init_from", "run_dir")
+MOST_TRIALS = 1000
+
+
+def write(value: Any) -> str:
+    """A Python value in the override grammar. Text stays text."""
+    if value is None:
+        return "null"
+    if isinstance(value, bool | int | float):
+        return str(value).lower()
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{write(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(write, value)) + "]"
+    return QuotedString(str(value).replace("${", r"\${"), Quote.double).with_quotes()
+
+
+def parse(word: str) -> Override:
+    key, equals, text = word.partition("=")
+    if key in PATH_KEYS and text not in ("", "null") and _exists(text):
+        word = f"{key}={write(text)}"  # a file's own name needs no quoting
+    try:
+        return OverridesParser.create().parse_override(word)
+    except HydraException as error:
+        if not equals:
+            raise UserError(
+                f"{word} is not of the form KEY=VALUE; --help lists the keys."
+            ) from None
+        reason = str(error).splitlines()[0]
+        raise UserError(f"{word} cannot be parsed ({reason}). {_quoting(word)}") from None
+
+
+def _exists(text: str) -> bool:
+    try:
+        return Path(text).expanduser().exists()
+    except (OSError, RuntimeError):
+        return False
+
+
+def _quoting(word: str) -> str:
+    key, _, text = word.partition("=")
+    quoted = shlex.quote(f"{key}={write(text)}")
+    return f"Text with characters such as = , ! or ( needs quotes inside the shell's: {quoted}"
+
+
+def single(word: str) -> Override:
+    """Parse an override of one run."""
+    override = parse(word)
+    if override.is_sweep_override():
+        raise UserError(f"{word} names several values. Add -m to sweep them. {_quoting(word)}")
+    return override
+
+
+def expand(words: Sequence[str], options: Callable[[str], list[str]]) -> list[dict[str, str]]:
+    """The grid of a sweep: for each trial, the swept words and what each becomes."""
+    axes = {}
+    for word in words:
+        if (override := parse(word)).is_sweep_override():
+            key = override.get_key_element()
+            axes[word] = [f"{key}={value}" for value in _values(override, word, options)]
+    grid = list(itertools.islice(itertools.product(*axes.values()), MOST_TRIALS + 1))
+    if len(grid) > MOST_TRIALS:
+        raise UserError(f"A sweep holds at most {MOST_TRIALS:,} trials. Sweep fewer values.")
+    return [dict(zip(axes, trial, strict=True)) for trial in grid]
+
+
+def _values(override: Override, word: str, options: Callable[[str], list[str]]) -> list[str]:
+    if override.is_interval_sweep():
+        raise UserError(f"{word}: a grid cannot cover an interval. List values, or use range().")
+    if override.key_or_group in ("run_dir", "detach", "dry_run"):
+        raise UserError(f"{word}: {override.key_or_group} has one value for the whole sweep.")
+    if hasattr(sweep := override.value(), "filter"):  # glob()
+        values = sweep.filter(options(override.key_or_group))
+    else:
+        values = list(itertools.islice(override.sweep_string_iterator(), MOST_TRIALS + 1))
+    if not values:
+        raise UserError(f"{word} holds no value, so there is nothing to sweep.")
+    return list(dict.fromkeys(values))

@@ -1,0 +1,142 @@
+"""The typed run config. Defaults and the meaning of each key are in conf/config.yaml."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
+
+from trainshed.config.parts import Settings
+
+Tier = Literal["cpu", "low", "medium", "high", "max"]
+Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
+Nccl = Literal["default", "ethernet", "consumer", "safe"]
+
+PRECISION_ALIASES = {
+    "32": "32-true",
+    "fp32": "32-true",
+    "bf16": "bf16-mixed",
+    "16": "16-mixed",
+    "fp16": "16-mixed",
+}
+
+
+def _one_message(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError("must be auto or a whole number of at least 1") from None
+
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+CountOrAuto = Annotated[Count | Literal["auto"], WrapValidator(_one_message)]
+
+
+class Part(Settings):
+    """A class named by `_target_`. The class's own `Config` checks the keys not declared here."""
+
+    model_config = ConfigDict(extra="allow")
+
+    class_path: str = Field(alias="_target_")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class ModelPart(Part):
+    name: str
+    accepts: list[str]
+    batch_sizes: dict[Tier, Count] = Field(min_length=5)
+
+
+class DataPart(Part):
+    kind: str
+
+
+class LauncherPart(Part):
+    grace: float = Field(30, gt=0)
+
+
+class Hardware(Settings):
+    name: str
+    tier: Literal[Tier, "auto"] = "auto"
+    card: str | None = None
+    devices: Count = 1
+    precision: Literal[Precision, "auto"] = "auto"
+    nccl: Literal[Nccl, "auto"] = "auto"
+    threads: CountOrAuto = "auto"
+    strict: bool = False
+
+    @field_validator("precision", mode="before")
+    @classmethod
+    def _accept_short_names(cls, value: object) -> object:
+        return PRECISION_ALIASES.get(str(value), value)
+
+
+class EarlyStopping(Settings):
+    patience: Count | None
+
+
+class Scheduler(Settings):
+    factor: float = Field(gt=0, le=1)
+    patience: int = Field(ge=0)
+
+
+class Checkpointing(Settings):
+    every_steps: Count
+    every_minutes: float = Field(gt=0)
+
+
+class Mlflow(Settings):
+    enabled: bool
+    experiment: str = Field(min_length=1, max_length=250)
+
+
+class RunConfig(Settings):
+    model: ModelPart | None  # None: the run only prepares its data
+    data: DataPart
+    hardware: Hardware
+    launcher: LauncherPart
+
+    epochs: Count
+    max_steps: Count | None
+    lr: float = Field(gt=0)
+    batch_size: CountOrAuto
+    micro_batch_size: CountOrAuto
+    seed: int = Field(ge=0, lt=2**32)
+    weight_decay: float = Field(ge=0)
+    grad_clip: float | None = Field(gt=0)
+    init_from: str | None
+    early_stopping: EarlyStopping
+    scheduler: Scheduler
+    checkpoint: Checkpointing
+    trainer: dict[str, Any]
+    callbacks: dict[str, Part | None]
+
+    run_dir: str | None = Field(min_length=1)
+    run_name: str | None = Field(min_length=1, max_length=250)
+    detach: bool
+    dry_run: bool
+    python_path: list[str]
+    mlflow: Mlflow
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        model, kind = self.model, self.data.kind
+        if model and kind not in model.accepts:
+            raise ValueError(
+                f"model={model.name} cannot train on data={kind}. "
+                f"Use {' or '.join(f'data={name}' for name in model.accepts)}."
+            )
+        return self
+
+    def dump(self) -> dict[str, Any]:
+        """The config as plain values, under the keys that users write."""
+        return self.model_dump(by_alias=True)

@@ -1,0 +1,89 @@
+"""Keep secrets out of logs, run directories and MLflow.
+
+A secret is the value of a key or an environment variable that is named like one, or the
+credentials in a URL. In a config it is replaced by a reference to an environment variable.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from trainshed.config.errors import UserError
+
+_NAME = r"(?:token|secret|password|passwd|api_?key|access_?key|private_?key|credentials|webhook)"
+SECRET_NAME = re.compile(rf"(?:^|_){_NAME}(?:_url|_id)?$|PASSWORD$|SECRET_KEY$", re.IGNORECASE)
+URL_SECRET = re.compile(
+    r"(?<=://)(?:[^/\s:@]*:(?!\d+/)[^\s@]+|[^/\s:@]{20,})(?=@)"  # user:password@, or a token@
+    r"|(?<=[?&])[\w-]*(?:token|sig|signature|key|secret|password|credential)=[^&\s'\"]+",
+    re.IGNORECASE,
+)
+ASSIGNMENT = re.compile(rf"({_NAME}['\"]?\s*[=:]\s*['\"]?)(?!\$\{{)[^\s'\",)]{{6,}}", re.IGNORECASE)
+REFERENCE = re.compile(r"\$\{oc\.env:(\w+)\}")
+SHORTEST = 6  # shorter values, such as "true", would blank out ordinary words
+
+
+def _from_environment() -> dict[str, str]:
+    """Secret values, longest first, and the variables that hold them."""
+    found = {
+        value: name
+        for name, value in os.environ.items()
+        if len(value) >= SHORTEST
+        and (SECRET_NAME.search(name) or name.startswith("TRAINSHED_SECRET_"))
+    }
+    return dict(sorted(found.items(), key=lambda item: -len(item[0])))
+
+
+def scrubber() -> Callable[[str], str]:
+    """A function that blanks out the secrets in a text."""
+    values = list(_from_environment())
+
+    def scrub(text: str) -> str:
+        text = URL_SECRET.sub("***", text)
+        for value in values:
+            text = text.replace(value, "***")
+        return ASSIGNMENT.sub(r"\1***", text)
+
+    return scrub
+
+
+def conceal(tree: dict[str, Any]) -> dict[str, Any]:
+    """Replace each secret by a reference, and put it in the environment for the worker."""
+    known = _from_environment()
+
+    def hide(path: tuple[str, ...], text: str) -> str:
+        named = any(SECRET_NAME.search(key) for key in path[-1:])
+        secret = named or URL_SECRET.search(text) or any(value in text for value in known)
+        if not secret or REFERENCE.fullmatch(text):
+            return text
+        name = known.get(text) or re.sub(r"\W", "_", "_".join(("TRAINSHED_SECRET", *path))).upper()
+        os.environ[name] = text
+        return f"${{oc.env:{name}}}"
+
+    return _map_text(tree, hide)
+
+
+def reveal(tree: dict[str, Any]) -> dict[str, Any]:
+    """Undo `conceal`, from the environment."""
+
+    def show(path: tuple[str, ...], text: str) -> str:
+        if not (reference := REFERENCE.fullmatch(text)):
+            return text
+        if reference[1] not in os.environ:
+            raise UserError(
+                f"{'.'.join(path)} is a secret, so the run did not store it. "
+                f"Give it again, or set {reference[1]}."
+            )
+        return os.environ[reference[1]]
+
+    return _map_text(tree, show)
+
+
+def _map_text(
+    node: Any, change: Callable[[tuple[str, ...], str], str], path: tuple[str, ...] = ()
+) -> Any:
+    if isinstance(node, dict):
+        return {key: _map_text(value, change, (*path, str(key))) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_map_text(value, change, (*path, str(i))) for i, value in enumerate(node)]
+    return change(path, node) if isinstance(node, str) else node

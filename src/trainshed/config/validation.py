@@ -1,0 +1,91 @@
+"""Check values against a typed config, and say what is wrong in the user's own keys."""
+
+import difflib
+import importlib
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from trainshed.config.errors import UserError, suggest
+from trainshed.config.schema import Part
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def refuse(problems: Iterable[str]) -> None:
+    """Raise one error that holds every problem, if there is any."""
+    if lines := list(dict.fromkeys(problems)):
+        raise UserError("\n".join(lines))
+
+
+def validate(config_class: type[Model], values: Mapping[str, Any], under: str = "") -> Model:
+    try:
+        return config_class.model_validate(values)
+    except ValidationError as error:
+        problems = [_describe(problem, config_class, under) for problem in error.errors()]
+        raise UserError("\n".join(problems)) from None
+
+
+def _describe(problem: ErrorDetails, config_class: type[BaseModel], under: str) -> str:
+    key = ".".join(str(word) for word in (under, *problem["loc"]) if word != "")
+    value, context = problem["input"], problem.get("ctx", {})
+    reason = str(context.get("error") or problem["msg"].replace("Input should", "must"))
+    match problem["type"]:
+        case "extra_forbidden":
+            siblings = _keys_at(config_class, problem["loc"][:-1])
+            return f"{key} is not a key. {suggest(str(problem['loc'][-1]), siblings)}".strip()
+        case "missing":
+            return f"{key} needs a value: add {key}=..."
+        case "literal_error":
+            reason = "is not a choice. " + suggest(
+                str(value), re.findall("'(.*?)'", context["expected"])
+            )
+    if isinstance(value, Mapping):  # a rule about several keys
+        return f"{key}: {reason}" if key else reason
+    return f"{key}={'null' if value is None else value}: {reason}"
+
+
+def _keys_at(config_class: Any, path: tuple[int | str, ...]) -> list[str]:
+    for word in path:
+        field = getattr(config_class, "model_fields", {}).get(word)
+        config_class = field.annotation if field else None
+    return list(getattr(config_class, "model_fields", ()))
+
+
+def search_also(folders: Iterable[str]) -> None:
+    """Make users' modules importable. They come last, so that they hide no installed package."""
+    sys.path.extend(folder for folder in folders if folder not in sys.path)
+
+
+def locate(dotted: str, key: str) -> Any:
+    """Import the class or function that `key` names."""
+    module_name, _, name = dotted.rpartition(".")
+    if not module_name or dotted.startswith("."):
+        raise UserError(f"{key}={dotted} must have the form module.Class.")
+    try:
+        module = importlib.import_module(module_name)
+    except ImportError as error:
+        raise UserError(
+            f"{key}={dotted} cannot be imported: {error}. Install what is missing, or name the "
+            "folder of your own module: 'python_path=[FOLDER]'."
+        ) from None
+    if not hasattr(module, name):
+        nearest = difflib.get_close_matches(name, dir(module), n=1)
+        hint = f" Did you mean {nearest[0]}?" if nearest else ""
+        raise UserError(f"{key}={dotted}: {module_name} has no {name}.{hint}")
+    return getattr(module, name)
+
+
+def load_part(part: Part, key: str) -> tuple[Any, Any]:
+    """The class that a group's YAML names, and its validated `Config`."""
+    part_class = locate(part.class_path, f"{key}._target_")
+    if not hasattr(part_class, "Config"):
+        raise UserError(
+            f"{key}._target_={part.class_path} has no Config attribute. "
+            "docs/extending.md shows what such a class needs."
+        )
+    return part_class, validate(part_class.Config, part.settings, under=key)

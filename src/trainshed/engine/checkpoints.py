@@ -1,0 +1,143 @@
+"""The checkpoint files: writing them safely, and finding the newest that is whole."""
+
+import io
+import logging
+import pickle
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from trainshed.config.errors import RunError, UserError
+from trainshed.engine.state import State
+from trainshed.runs.directory import RunDir
+from trainshed.runs.files import write_atomically
+
+logger = logging.getLogger(__name__)
+
+Checkpoint = dict[str, Any]
+LAST, PREVIOUS, BEST = "last.ckpt", "previous.ckpt", "best.ckpt"
+LOG_COLUMNS = ("epoch", "train_loss", "val_loss", "lr")
+
+
+class Damaged(Exception):
+    """A file that is not a whole checkpoint of plain tensors."""
+
+
+def read(path: Path) -> Checkpoint:
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch.load does not verify the checksums
+            if archive.testzip():
+                raise Damaged("a checksum is wrong")
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise Damaged("it holds Python objects, which are never loaded") from None
+    except (zipfile.BadZipFile, OSError, RuntimeError, EOFError, ValueError) as error:
+        raise Damaged(str(error).splitlines()[0]) from None
+    if not isinstance(checkpoint, dict) or "state_dict" not in checkpoint:
+        raise Damaged("it holds no state_dict")
+    return checkpoint
+
+
+def newest(run: RunDir) -> Checkpoint | None:
+    """The checkpoint to continue from; None if training has not begun."""
+    problems = []
+    for path in (run.checkpoints / LAST, run.checkpoints / PREVIOUS):
+        try:
+            checkpoint = read(path)
+            if "trainshed" not in checkpoint:
+                raise Damaged("it holds no training state")
+        except Damaged as damage:
+            problems.append(
+                f"{path.name} is {f'damaged ({damage})' if path.exists() else 'missing'}"
+            )
+            continue
+        if problems:
+            step = checkpoint["trainshed"]["step"]
+            logger.warning("%s. Falling back to %s, from step %d.", problems[0], path.name, step)
+            if (last := run.checkpoints / LAST).exists():  # or it would become the fallback
+                last.replace(last.with_suffix(".damaged"))
+        return checkpoint
+    if not run.has_begun():
+        return None
+    raise UserError(
+        f"This run cannot be resumed: {' and '.join(problems)}. Restore checkpoints/, or start a "
+        "new run; init_from can take the weights of best.ckpt."
+    )
+
+
+def write_last(run: RunDir, checkpoint: Checkpoint) -> None:
+    moments = [s.values() for o in checkpoint["optimizer_states"] for s in o["state"].values()]
+    if not all(map(_is_finite, [checkpoint["state_dict"].values(), *moments])):
+        raise RunError(
+            f"The weights overflowed by step {checkpoint['trainshed']['step']}, so no checkpoint "
+            "was written; the earlier ones are intact. Start a new run with a lower lr."
+        )
+    content = _serialise(checkpoint)
+    write_atomically(run.checkpoints / LAST, content, keep_old_as=run.checkpoints / PREVIOUS)
+
+
+def require_loadable(callback_states: dict[str, Any]) -> None:
+    """Find out at once, and not at a resume, that a callback's state cannot be read back."""
+    for name, state in callback_states.items():
+        try:
+            torch.load(io.BytesIO(_serialise(state)), weights_only=True)
+        except (pickle.PickleError, TypeError, AttributeError):
+            raise RunError(
+                f"The state_dict of the callback {name} holds objects that a checkpoint cannot. "
+                "Return only tensors, numbers, text, and lists and dicts of them."
+            ) from None
+
+
+def write_best(run: RunDir, state: State, lightning_version: str) -> None:
+    checkpoint = {
+        "state_dict": state.best_weights,
+        "epoch": state.best_epoch - 1,
+        "global_step": state.best_step,
+        "val_loss": state.best_loss,
+        "pytorch-lightning_version": lightning_version,
+    }
+    write_atomically(run.checkpoints / BEST, _serialise(checkpoint))
+
+
+def write_training_log(run: RunDir, state: State) -> None:
+    rows = [
+        ["" if row[c] is None else f"{row[c]:.9g}" for c in LOG_COLUMNS] for row in state.history
+    ]
+    write_atomically(run.training_log, "".join(",".join(r) + "\n" for r in [LOG_COLUMNS, *rows]))
+
+
+def warm_start(module: nn.Module, source: Path) -> None:
+    """Take the weights of another run. A few may not fit, such as those of other symbols."""
+    candidates = [source / "checkpoints" / name for name in (BEST, LAST)]
+    path = next((path for path in candidates if path.exists()), source)
+    try:
+        theirs = read(path)["state_dict"]
+    except Damaged as damage:
+        raise UserError(f"init_from={source} is no run or checkpoint to use: {damage}.") from None
+    ours = module.state_dict()
+    fitting = {k: v for k, v in theirs.items() if k in ours and v.shape == ours[k].shape}
+    left = [name for name in ours if name not in fitting]
+    named = ", ".join(left[:3]) + (", ..." if len(left) > 3 else "")
+    if 2 * sum(v.numel() for v in fitting.values()) < sum(v.numel() for v in ours.values()):
+        raise UserError(
+            f"init_from={source} is another network: {len(left)} of {len(ours)} tensors do not "
+            f"fit ({named}). Use that run's model and sizes, which are in its config.yaml."
+        )
+    module.load_state_dict(fitting, strict=False)
+    logger.info("Starting from the weights in %s.", path)
+    if left:
+        logger.warning("%d tensors have other shapes there and start afresh: %s.", len(left), named)
+
+
+def _serialise(value: Any) -> bytes:
+    buffer = io.BytesIO()  # torch.save to a file turns a full disk into an obscure RuntimeError
+    torch.save(value, buffer)
+    return buffer.getvalue()
+
+
+def _is_finite(values: Iterable[Any]) -> bool:
+    return all(value.isfinite().all() for value in values if torch.is_tensor(value))

@@ -1,0 +1,100 @@
+"""The stage that trains a `Task` with Lightning, from wherever its run left off."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from lightning.pytorch.plugins import TorchCheckpointIO
+
+from trainshed.config.errors import UserError
+from trainshed.engine import checkpoints
+from trainshed.engine.checkpointing import Checkpointing
+from trainshed.engine.job import Job, Training
+from trainshed.engine.position import EpochLoop
+from trainshed.engine.randomness import reseed
+from trainshed.engine.reporting import MetricsFile, Reporting
+from trainshed.engine.schedule import Schedule, has_work_left
+from trainshed.engine.state import State
+from trainshed.engine.task import Task
+from trainshed.engine.trainer import DEFAULTS, build_trainer
+
+logger = logging.getLogger(__name__)
+
+SomeTask = TypeVar("SomeTask", bound=Task)
+
+
+class Fit(Generic[SomeTask]):
+    """After `run`, `task` holds the best weights, on the job's device and in eval mode."""
+
+    task: SomeTask
+
+    def __init__(self, build: Callable[[], SomeTask]) -> None:
+        self._build = build
+
+    def run(self, job: Job) -> None:
+        reseed(job.config.seed, "weights")
+        task = self.task = self._build()
+        checkpoint = _hand_out_checkpoint(job)
+        if checkpoint:
+            task.state = State(**checkpoint["trainshed"])
+        elif job.config.init_from:
+            checkpoints.warm_start(task, Path(job.config.init_from))
+        checkpointing = Checkpointing(job, task.state)
+        if checkpoint and job.ranks.is_head:
+            checkpointing.write_derived_files()
+        if has_work_left(task.state, job.config):
+            _fit(task, checkpoint, checkpointing)
+        task.load_state_dict(task.state.best_weights)
+        task.to(job.device).eval()
+
+    @property
+    def training(self) -> Training:
+        state = self.task.state
+        assert state.ended_by is not None
+        return Training(
+            state.step, len(state.history), state.best_step, state.best_epoch, state.ended_by
+        )
+
+
+def _hand_out_checkpoint(job: Job) -> checkpoints.Checkpoint | None:
+    """Only the head reads the files. Every rank learns of a refusal, so that none waits."""
+    checkpoint, refusal = None, None
+    if job.ranks.is_head:
+        try:
+            checkpoint = checkpoints.newest(job.run)
+        except UserError as error:
+            refusal = str(error)
+    checkpoint, refusal = job.ranks.from_head((checkpoint, refusal))
+    if refusal:
+        raise UserError(refusal)
+    return checkpoint
+
+
+class _AlreadyRead(TorchCheckpointIO):
+    def __init__(self, checkpoint: checkpoints.Checkpoint | None) -> None:
+        super().__init__()
+        self.checkpoint = checkpoint
+
+    def load_checkpoint(self, *_: Any, **__: Any) -> Any:
+        return self.checkpoint
+
+
+def _fit(task: Task, checkpoint: checkpoints.Checkpoint | None, saving: Checkpointing) -> None:
+    job, state = task.job, task.state
+    trainer = build_trainer(
+        job.config,
+        job.device,
+        job.ranks.size,
+        _AlreadyRead(checkpoint),
+        logger=MetricsFile(task),
+        default_root_dir=job.run.path,
+    )
+    loop = EpochLoop(trainer, task)
+    log_every = (DEFAULTS | job.config.trainer)["log_every_n_steps"]
+    trainer.callbacks += [Schedule(task, loop), Reporting(task, loop, log_every), saving]  # type: ignore[attr-defined]
+    if state.step:
+        logger.info("Continuing from step %d, in epoch %d.", state.step, state.epoch + 1)
+    else:
+        logger.info("Training %s parameters.", f"{sum(p.numel() for p in task.parameters()):,}")
+    trainer.fit(task, ckpt_path=job.run.checkpoints / checkpoints.LAST if checkpoint else None)

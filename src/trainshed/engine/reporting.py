@@ -1,0 +1,105 @@
+"""Metrics and progress, on their way to metrics.jsonl and the supervisor."""
+
+import logging
+import time
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import Logger
+
+from trainshed.engine.position import EpochLoop
+from trainshed.engine.task import Task
+from trainshed.runs.events import Progress
+
+logger = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_EVENTS = 0.25
+
+
+class MetricsFile(Logger):
+    """Where `self.log` ends up, under the engine's step."""
+
+    name = "trainshed"
+    version = ""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.task = task
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        values = {key: value for key, value in metrics.items() if key != "epoch"}
+        self.task.job.log(self.task.state.step, values)
+
+    def log_hyperparams(self, *_: Any, **__: Any) -> None:
+        """They are in config.yaml."""
+
+
+class Reporting(Callback):
+    def __init__(self, task: Task, loop: EpochLoop, log_every: int) -> None:
+        self.task, self.job, self.state = task, task.job, task.state
+        self.loop, self.log_every = loop, log_every
+
+    def on_train_start(self, *_: Any) -> None:
+        self._began, self._first_step = time.monotonic(), self.state.step
+        self._window_began, self._samples, self._losses = self._began, 0, list[float]()
+        self._throughput = 0.0
+        self._send_progress(self.state.epoch + 1)
+
+    def on_train_batch_end(self, _: Trainer, __: Any, loss: Any, batch: Any, ___: int) -> None:
+        self._samples += len(batch)
+        if outcome := self.task.outcome:
+            self._losses.append(outcome.loss_sum / (outcome.weight or 1))
+        if self.state.step % self.log_every == 0 or self.state.step == self._first_step + 1:
+            self._log_window()
+        if time.monotonic() - self._sent_at >= SECONDS_BETWEEN_EVENTS:
+            self._send_progress(self.state.epoch + 1)
+
+    def on_validation_start(self, trainer: Trainer, *_: Any) -> None:
+        if not trainer.sanity_checking:
+            self._log_window()
+
+    def on_validation_end(self, *_: Any) -> None:
+        self._window_began = time.monotonic()
+
+    def on_train_epoch_end(self, *_: Any) -> None:
+        self._log_window()
+        row = {key: value for key, value in self.state.history[-1].items() if value is not None}
+        epoch = int(row["epoch"])
+        self.job.log(
+            self.state.step,
+            {"epoch": epoch, "train/epoch_loss": row["train_loss"], "lr": row["lr"]},
+        )
+        self._send_progress(epoch)
+        words = [f"epoch {epoch:>{len(str(self.job.config.epochs))}}/{self.job.config.epochs}"]
+        words += [f"{key} {row[key]:.5f}" for key in ("train_loss", "val_loss") if key in row]
+        words += [f"lr {row['lr']:.1e}", f"{self._throughput:,.0f} samples/s"]
+        if not self.state.ended_by and (left := self._seconds_left()) is not None:
+            words.append(f"ETA {timedelta(seconds=round(left))}")
+        logger.info("  ".join(words + ["best"] * (self.state.best_epoch == epoch)))
+
+    def _log_window(self) -> None:
+        """The mean loss and the speed since the last row."""
+        if not self._samples:
+            return
+        now = time.monotonic()
+        self._throughput = self._samples / (now - self._window_began)
+        values = {"throughput/samples_per_second": self._throughput}
+        if self._losses:
+            values["train/loss"] = sum(self._losses) / len(self._losses)
+        if self.task.outcome:
+            values["train/grad_norm"] = self.task.outcome.grad_norm
+        self.job.log(self.state.step, values)
+        self._window_began, self._samples, self._losses = now, 0, []
+
+    def _seconds_left(self) -> float | None:
+        if not (done := self.state.step - self._first_step):
+            return None
+        return (time.monotonic() - self._began) / done * (self.loop.total_steps - self.state.step)
+
+    def _send_progress(self, epoch: int) -> None:
+        self._sent_at, state = time.monotonic(), self.state
+        loss = state.loss_sum / state.loss_count if state.loss_count else None
+        total, epochs = self.loop.total_steps, self.job.config.epochs
+        self.job.emit(Progress(state.step, total, epoch, epochs, loss, self._seconds_left()))

@@ -1,0 +1,37 @@
+"""Everything about a fit that is neither weights nor optimiser. It is stored in each checkpoint."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from torch import Tensor
+
+
+@dataclass
+class State:
+    step: int = 0
+    epoch: int = 0  # whole epochs done
+    batch: int = 0  # batches done in the current epoch
+    loss_sum: float = 0.0  # over the current epoch
+    loss_count: float = 0.0
+
+    validated_step: int = 0
+    val_loss: float | None = None  # the current epoch's latest
+    plateau_loss: float | None = None  # the best of the scheduled validations
+    bad_validations: int = 0
+
+    # The best weights are held here, so that best.ckpt can never disagree with last.ckpt.
+    best_loss: float | None = None
+    best_step: int = 0
+    best_epoch: int = 0
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+
+    skipped_in_a_row: int = 0
+    loss_scale: float = 2.0**16  # used with 16-mixed only
+    steps_at_scale: int = 0
+
+    history: list[dict[str, float | None]] = field(default_factory=list)  # training_log.csv
+    ended_by: str | None = None
+    budget: tuple[int, int | None] = (0, None)  # epochs and max_steps when it ended
+
+    def dump(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}

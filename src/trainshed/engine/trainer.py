@@ -1,0 +1,129 @@
+"""Assemble Lightning's Trainer from the config and the user's own arguments and callbacks."""
+
+import inspect
+import logging
+import warnings
+from typing import Any
+
+import torch
+from lightning.fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.plugins import CheckpointIO
+from lightning.pytorch.strategies import DDPStrategy
+
+from trainshed.config.errors import UserError, suggest
+from trainshed.config.schema import RunConfig
+from trainshed.config.validation import locate, refuse
+
+# Trainer arguments whose job the engine does, and the keys that steer it.
+REPLACED = {
+    "accelerator": "hardware",
+    "accumulate_grad_batches": "batch_size and micro_batch_size",
+    "barebones": "mlflow.enabled=false",
+    "callbacks": "callbacks.NAME._target_",
+    "default_root_dir": "run_dir",
+    "devices": "hardware.devices",
+    "enable_checkpointing": "checkpoint.every_steps",
+    "fast_dev_run": "debug=fast",
+    "gradient_clip_algorithm": "grad_clip",
+    "gradient_clip_val": "grad_clip",
+    "logger": "mlflow.enabled",
+    "max_epochs": "epochs",
+    "max_steps": "max_steps",
+    "min_epochs": "early_stopping.patience",
+    "min_steps": "early_stopping.patience",
+    "num_nodes": "launcher",
+    "plugins": "hardware",
+    "precision": "hardware.precision",
+    "reload_dataloaders_every_n_epochs": "seed",
+    "strategy": "hardware.devices",
+}
+DEFAULTS = {
+    "enable_model_summary": False,
+    "enable_progress_bar": False,  # the supervisor draws it
+    "num_sanity_val_steps": 0,
+    "log_every_n_steps": 20,
+    "use_distributed_sampler": False,
+}
+NOISE = (
+    ".*is smaller than the logging interval",
+    ".*available but not used",
+    ".*It is recommended to use `self.log",  # val/loss is summed over the ranks already
+    ".*The `srun` command is available",
+    ".*`isinstance.treespec, LeafSpec.` is deprecated",
+)
+
+
+class SummedGradients(DDPStrategy):
+    """Lightning's view of the ranks, without the wrapper: update.py sums the gradients."""
+
+    def configure_ddp(self) -> None:
+        assert self.model is not None
+        for tensor in self.model.state_dict().values():
+            torch.distributed.broadcast(tensor, src=0)
+
+
+def build_trainer(
+    config: RunConfig,
+    device: torch.device,
+    ranks: int = 1,
+    checkpoint_io: CheckpointIO | None = None,
+    **more: Any,
+) -> Trainer:
+    """Also the check of `trainer.*` and `callbacks.*`: it raises `UserError`."""
+    _quieten()
+    refuse(_unusable_arguments(config.trainer))
+    callbacks = [_callback(name, config) for name, part in config.callbacks.items() if part]
+    # Named, because Lightning would take a Slurm or MPI job around us for its own.
+    environment = TorchElasticEnvironment() if ranks > 1 else LightningEnvironment()
+    arguments = DEFAULTS | {k: v for k, v in config.trainer.items() if k != "overfit_batches"}
+    try:
+        return Trainer(
+            **(arguments | {"logger": False} | more),
+            accelerator=device.type,
+            devices=ranks,
+            strategy=SummedGradients() if ranks > 1 else "auto",
+            plugins=[environment, checkpoint_io] if checkpoint_io else [environment],
+            max_epochs=-1,  # schedule.py ends the fit
+            callbacks=callbacks,
+            enable_checkpointing=any(hasattr(each, "dirpath") for each in callbacks),
+        )
+    except (MisconfigurationException, TypeError, ValueError) as error:
+        raise UserError(f"Lightning refuses the trainer.* keys: {error}") from None
+
+
+def _unusable_arguments(arguments: dict[str, Any]) -> list[str]:
+    known = set(inspect.signature(Trainer.__init__).parameters) - {"self"}
+    problems = []
+    for name, value in arguments.items():
+        if name in REPLACED:
+            problems.append(f"trainer.{name} is set by trainshed. Use {REPLACED[name]} instead.")
+        elif name not in known:
+            hint = suggest(name, known - set(REPLACED))
+            problems.append(f"trainer.{name} is not an argument of Lightning's Trainer. {hint}")
+        elif name in ("limit_train_batches", "limit_val_batches", "log_every_n_steps"):
+            if value is not None and not (isinstance(value, int | float) and value > 0):
+                problems.append(f"trainer.{name}={value}: must be a number above 0.")
+        elif name == "overfit_batches" and not (isinstance(value, int | float) and value >= 0):
+            problems.append(f"trainer.{name}={value}: must be a number of batches.")
+    return problems
+
+
+def _callback(name: str, config: RunConfig) -> Callback:
+    part = config.callbacks[name]
+    assert part is not None
+    callback_class = locate(part.class_path, f"callbacks.{name}._target_")
+    if not (isinstance(callback_class, type) and issubclass(callback_class, Callback)):
+        raise UserError(f"callbacks.{name}._target_={part.class_path} is no Lightning Callback.")
+    try:
+        return callback_class(**part.settings)
+    except (MisconfigurationException, TypeError, ValueError) as error:
+        raise UserError(f"callbacks.{name} cannot be built: {error}") from None
+
+
+def _quieten() -> None:
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    for message in NOISE:
+        warnings.filterwarnings("ignore", message)

@@ -1,0 +1,148 @@
+"""A profile meets a machine: devices, batch sizes, precision and threads."""
+
+import math
+import os
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from trainshed.config.errors import UserError
+from trainshed.config.schema import Hardware, Nccl, Precision, Tier
+from trainshed.hardware.nccl import loopback, nccl_environment
+from trainshed.hardware.probe import Gpu, Machine
+from trainshed.hardware.profiles import meets, nccl_for, tier_of
+
+MOST_THREADS = 8  # beyond this, small networks spend more on waking threads than they gain
+# glibc hands large blocks back to the kernel at once, so each step would fault them in again.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+
+
+class Choice(BaseModel, frozen=True):
+    """What one attempt of a run trains on, and how."""
+
+    requested: str
+    gpus: tuple[Gpu, ...]  # none: the CPU
+    devices: int
+    threads: int
+    precision: Precision
+    batch_size: int
+    micro_batch_size: int
+    nccl: Nccl
+    notes: tuple[str, ...] = ()  # where the machine fell short of the request
+
+    @property
+    def actual(self) -> str:
+        return " + ".join(gpu.name for gpu in self.gpus) or "cpu"
+
+    def record(self) -> dict[str, Any]:
+        """As provenance.json holds it."""
+        return {"requested": self.requested, "actual": self.actual} | self.model_dump(mode="json")
+
+    def environment(self) -> dict[str, str]:
+        """What the worker's environment gets. A variable that the user has set keeps its value."""
+        env = nccl_environment(self.nccl) | ALLOCATOR
+        if self.devices > 1 and not self.gpus:
+            env["GLOO_SOCKET_IFNAME"] = loopback()
+        env = {name: os.environ.get(name, value) for name, value in env.items()}
+        env["OMP_NUM_THREADS"] = str(self.threads)
+        if self.gpus:  # by id, because CUDA and NVML may number the cards differently
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in self.gpus)
+        return env
+
+
+def choose(
+    profile: Hardware,
+    machine: Machine,
+    batch_sizes: Mapping[Tier, int],
+    batch_size: int | Literal["auto"] = "auto",
+    micro_batch_size: int | Literal["auto"] = "auto",
+    before: Choice | None = None,
+) -> Choice:
+    """`before` is a resumed run's last choice, which is kept where it can be: it fixes the bits."""
+    notes: list[str] = []
+    gpus = _pick_gpus(profile, machine, notes, resuming=before is not None)
+    devices = len(gpus) or profile.devices
+    found: Tier = tier_of(min(gpu.total_mib for gpu in gpus)) if gpus else "cpu"
+    tier = found if profile.tier == "auto" else profile.tier
+    batch = batch_sizes[tier] if batch_size == "auto" else batch_size
+    if before and [gpu.name for gpu in before.gpus] != [gpu.name for gpu in gpus]:
+        before = None
+
+    if micro_batch_size != "auto":
+        micro = micro_batch_size
+    elif before:
+        micro = before.micro_batch_size
+    else:
+        room = [tier_of(gpu.free_mib) for gpu in gpus]
+        micro = min(batch_sizes[each] for each in (tier, *room))
+    return Choice(
+        requested=profile.name,
+        gpus=gpus,
+        devices=devices,
+        threads=_threads(profile, max(1, machine.cores // devices), before),
+        precision=_precision(profile, gpus, notes),
+        batch_size=batch,
+        micro_batch_size=min(micro, math.ceil(batch / devices)),
+        nccl=_nccl(profile, gpus),
+        notes=tuple(notes),
+    )
+
+
+def _pick_gpus(
+    profile: Hardware, machine: Machine, notes: list[str], *, resuming: bool
+) -> tuple[Gpu, ...]:
+    if profile.tier == "cpu":
+        return ()
+    # The named card first, then the roomiest; whole GB, so that the order of equals is kept.
+    ranked = sorted(machine.gpus, key=lambda gpu: (not meets(gpu, profile), -(gpu.free_mib >> 10)))
+    gpus = tuple(ranked[: profile.devices])
+    if 0 < len(gpus) < profile.devices:
+        problem = f"hardware.devices={profile.devices}, but {len(gpus)} GPU(s) are visible"
+        if not resuming:
+            raise UserError(f"{problem}. Use hardware.devices={len(gpus)}, or hardware=cpu.")
+        notes.append(f"{problem}; continuing on those.")
+    if profile.tier != "auto" and not (gpus and all(meets(gpu, profile) for gpu in gpus)):
+        notes.append(_shortfall(profile, machine, gpus))
+    return gpus
+
+
+def _shortfall(profile: Hardware, machine: Machine, gpus: tuple[Gpu, ...]) -> str:
+    has = " and ".join(f"{gpu.name} ({gpu.total_mib:,} MiB)" for gpu in gpus) or "no GPU"
+    why = f" ({machine.gpu_note})" if machine.gpu_note else ""
+    problem = f"hardware={profile.name} was asked for, but this machine has {has}{why}"
+    if profile.strict:
+        raise UserError(f"{problem}. Use hardware=auto, or drop hardware.strict=true.")
+    return f"{problem}. Training on {'that' if gpus else 'the CPU'}, with the same batch size."
+
+
+def _precision(profile: Hardware, gpus: tuple[Gpu, ...], notes: list[str]) -> Precision:
+    capability = min((gpu.capability for gpu in gpus), default=(0, 0))
+    fast: list[Precision] = ["bf16-mixed"] if capability >= (8, 0) else []
+    if capability >= (7, 0):
+        fast.append("16-mixed")
+    suited: Precision = fast[0] if fast else "32-true"
+    if profile.precision == "auto":
+        return suited
+    if profile.precision in ("32-true", *(fast if gpus else ["bf16-mixed"])):
+        return profile.precision
+    problem = f"{gpus[0].name if gpus else 'The CPU'} has no native {profile.precision}"
+    if profile.strict:
+        raise UserError(f"{problem}. Use hardware.precision={suited}.")
+    notes.append(f"{problem}; training in {suited}.")
+    return suited
+
+
+def _threads(profile: Hardware, cores: int, before: Choice | None) -> int:
+    if profile.threads != "auto":
+        return profile.threads
+    if before and before.threads <= cores:
+        return before.threads
+    from_user = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, int(from_user)) if from_user.isdigit() else min(cores, MOST_THREADS)
+
+
+def _nccl(profile: Hardware, gpus: tuple[Gpu, ...]) -> Nccl:
+    if profile.nccl != "auto":
+        return profile.nccl
+    return nccl_for(gpus[0]) if gpus else "default"

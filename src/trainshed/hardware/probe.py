@@ -1,0 +1,113 @@
+"""What this machine has, asked of NVML and the operating system."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+import pynvml
+
+
+@dataclass(frozen=True)
+class Gpu:
+    uuid: str
+    name: str
+    total_mib: int
+    free_mib: int
+    capability: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Machine:
+    cores: int
+    memory_mib: int
+    gpus: tuple[Gpu, ...] = ()
+    gpu_note: str = ""  # why a GPU that one might expect is not listed
+
+
+def probe() -> Machine:
+    gpus, note = _gpus()
+    return Machine(_cores(), psutil.virtual_memory().total >> 20, gpus, note)
+
+
+def _cores() -> int:
+    """Physical cores that this process may use; a container may see far more than its quota."""
+    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        limits.append(max(1, quota // period))
+    return min(limits)
+
+
+def _gpus() -> tuple[tuple[Gpu, ...], str]:
+    try:
+        pynvml.nvmlInit()
+    except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
+        return (), "no NVIDIA driver"
+    except pynvml.NVMLError as error:
+        return (), f"the NVIDIA driver does not answer: {error}"
+    try:
+        return _visible_gpus()
+    except pynvml.NVMLError as error:
+        return (), f"the NVIDIA driver does not answer: {error}"
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def _visible_gpus() -> tuple[tuple[Gpu, ...], str]:
+    found: list[Gpu | None] = []
+    notes = []
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        try:
+            found.append(_describe(pynvml.nvmlDeviceGetHandleByIndex(index)))
+        except pynvml.NVMLError as error:
+            found.append(None)  # keeps the later GPUs at their index
+            notes.append(f"GPU {index} does not answer: {error}")
+    gpus = [gpu for gpu in found if gpu]
+    if (wanted := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        gpus = _select(found, wanted)
+        if len(gpus) < len(found):
+            notes.append(f"CUDA_VISIBLE_DEVICES={wanted} shows {len(gpus)} of {len(found)} GPUs")
+    return tuple(gpus), "; ".join(notes)
+
+
+def _select(found: list[Gpu | None], wanted: str) -> list[Gpu]:
+    """NVML ignores CUDA_VISIBLE_DEVICES. As in CUDA, the first invalid entry ends the list."""
+    gpus: list[Gpu] = []
+    for word in map(str.strip, wanted.split(",")):
+        if word.startswith("MIG-"):
+            matches = [_slice(word)]
+        elif word.startswith("GPU-"):
+            matches = [gpu for gpu in found if gpu and gpu.uuid.startswith(word)]
+        else:
+            matches = [gpu for index, gpu in enumerate(found) if word == str(index)]
+        if len(matches) != 1 or matches[0] is None or matches[0] in gpus:
+            break
+        gpus.append(matches[0])
+    return gpus
+
+
+def _slice(uuid: str) -> Gpu | None:
+    try:
+        handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        return _describe(handle, pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle))
+    except pynvml.NVMLError:
+        return None
+
+
+def _describe(handle: Any, card: Any = None) -> Gpu:
+    try:
+        memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+    except pynvml.NVMLError_NotSupported:  # a GPU that shares the machine's memory
+        memory = psutil.virtual_memory()
+    return Gpu(
+        uuid=pynvml.nvmlDeviceGetUUID(handle),
+        name=pynvml.nvmlDeviceGetName(handle),
+        total_mib=memory.total >> 20,
+        free_mib=memory.free >> 20,
+        capability=pynvml.nvmlDeviceGetCudaComputeCapability(card or handle),
+    )

@@ -1,0 +1,91 @@
+"""Starting is resuming: decide what a config means for the folder that it names."""
+
+import math
+import os
+from pathlib import Path
+
+from trainshed.config.errors import UserError
+from trainshed.config.identity import differences, identity
+from trainshed.config.schema import RunConfig
+from trainshed.runs.directory import RunDir
+from trainshed.runs.outputs import find_run, new_folder
+
+
+def folder_for(config: RunConfig) -> RunDir:
+    if config.run_dir is None:
+        name = config.run_name or (config.model.name if config.model else "preprocess")
+        return RunDir(new_folder("runs", name))
+    run = RunDir(Path(os.path.normpath(Path(config.run_dir).expanduser().absolute())))
+    if file := next((p for p in (run.path, *run.path.parents) if p.is_file()), None):
+        raise UserError(f"run_dir={config.run_dir}: {file} is a file. Name a folder.")
+    return run
+
+
+def refuse_if_live(run: RunDir) -> None:
+    if run.is_live():
+        raise in_use(run)
+
+
+def in_use(run: RunDir) -> UserError:
+    status = run.status() if run.exists() else None
+    where = f" (process {status.pid} on {status.host})" if status and status.pid else ""
+    return UserError(
+        f"{run.shown} is already running{where}. Follow it with `{run.command('logs -f')}`, "
+        f"or end it with `{run.command('stop')}`."
+    )
+
+
+def admit(config: RunConfig, run: RunDir) -> RunConfig:
+    """The config to run with. A run that has begun keeps its settings, or is refused."""
+    if not run.exists() and (taken := [p.name for p in run.own_files() if p != run.lock_file]):
+        raise UserError(
+            f"{run.shown} holds {', '.join(taken)} but no status.json, so it is no run that can "
+            "be resumed, and nothing in it is overwritten. Name another run_dir."
+        )
+    if not run.has_begun():
+        return _with_weights_found(config)
+    stored = run.config()
+    kept = {"run_name": config.run_name or stored.run_name, "init_from": stored.init_from}
+    if config.batch_size == "auto":
+        kept["batch_size"] = stored.batch_size  # type: ignore[assignment]
+    if config.init_from and not stored.init_from:
+        del kept["init_from"]
+    config = config.model_copy(update=kept)
+    if changes := differences(identity(stored), identity(config)):
+        raise UserError(
+            f"{run.shown} holds a run with other settings (its own -> yours):\n"
+            + "\n".join(changes)
+            + f"\nContinue it as it was with `{run.command('resume')}`, or name another run_dir."
+        )
+    return config
+
+
+def _with_weights_found(config: RunConfig) -> RunConfig:
+    if config.init_from is None:
+        return config
+    source = Path(config.init_from).expanduser().absolute()
+    if not source.is_file():
+        try:
+            source = find_run(config.init_from).path
+        except UserError as error:
+            raise UserError(f"init_from={config.init_from}: {error}") from None
+    return config.model_copy(update={"init_from": str(source)})
+
+
+def why_nothing_is_left(config: RunConfig, run: RunDir) -> str | None:
+    """For a finished run whose budget has not grown where it matters, the sentence that says so."""
+    result = run.result() if run.exists() and run.status().state == "finished" else None
+    if result is None:
+        return None
+    sentence = f"{run.shown} is finished; nothing to do."
+    if "training" not in result:
+        return sentence
+    stored, ended_by = run.config(), result["training"]["ended_by"]
+    grew = {
+        "epochs": config.epochs > stored.epochs,
+        "max_steps": (config.max_steps or math.inf) > (stored.max_steps or math.inf),
+    }
+    if grew.get(ended_by, any(grew.values())):
+        return None
+    key = "max_steps" if ended_by == "max_steps" else "epochs"
+    return f"{sentence} To train on, raise {key} above {getattr(stored, key)}."

@@ -1,0 +1,41 @@
+"""Check model and data configs in one short process, so that the supervisor never loads torch."""
+
+import json
+import subprocess
+from collections.abc import Sequence
+from typing import Literal
+
+from trainshed.config.errors import RunError, UserError
+from trainshed.config.schema import RunConfig
+from trainshed.launchers.local import PYTHON
+from trainshed.runs.events import Ended, split_line
+from trainshed.runs.provenance import Data
+
+
+def check(
+    configs: Sequence[RunConfig],
+    data: Literal["skip", "read", "cache"],
+    before: Data | None = None,
+) -> None:
+    """`read` prepares the data without writing a file; data other than `before` is refused."""
+    request = {
+        "configs": [config.dump() for config in configs],
+        "data": data,
+        "before": before.model_dump() if before else None,
+    }
+    done = subprocess.run(
+        [*PYTHON, "-m", "trainshed.worker", "--check"],
+        input=json.dumps(request),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+        check=False,
+    )
+    lines = [split_line(line) for line in done.stdout.split("\n")]
+    for _, event in lines:
+        if isinstance(event, Ended) and event.exit_code == 2:
+            raise UserError(event.error)
+    if done.returncode:
+        output = "\n".join(text for text, _ in lines if text)
+        raise RunError(f"{output}\nChecking the config failed with exit code {done.returncode}.")

@@ -1,0 +1,28 @@
+"""The supervisor of a run with `detach=true`. It inherits the run's lock from the command."""
+
+import os
+import sys
+from pathlib import Path
+
+
+def main(path: Path, descriptor: int) -> int:
+    plan = sys.stdin.read()
+    if os.fork():  # the command waits for the parent alone, so it returns at once
+        return 0
+
+    from trainshed.launchers.plan import Plan
+    from trainshed.launchers.supervisor import Supervisor
+    from trainshed.launchers.watching import Watcher
+    from trainshed.runs.directory import RunDir
+    from trainshed.runs.lock import Lock
+
+    run, watcher = RunDir(path), Watcher()
+    with Lock(descriptor), watcher.catching_signals():
+        supervisor = Supervisor(run, Plan.model_validate_json(plan), watcher)
+        ended = supervisor.supervise()
+        supervisor.conclude(ended)
+    return ended.exit_code
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), int(sys.argv[2])))

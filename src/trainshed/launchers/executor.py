@@ -1,0 +1,90 @@
+"""Run a plan's command, read its output, and end its whole process tree."""
+
+import os
+import select
+import signal
+import subprocess
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import psutil
+
+from trainshed.runs.lifeline import PR_SET_CHILD_SUBREAPER, prctl
+
+TAG = "TRAINSHED_PROCESS_TREE"
+LONGEST_LINE = 1 << 20
+
+
+class Process:
+    """A child in its own session, so that Ctrl-C reaches it only through the supervisor."""
+
+    def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
+        self._tag = uuid.uuid4().hex
+        self._torchrun = "torch.distributed.run" in command
+        self._unfinished = b""
+        self._child = subprocess.Popen(
+            command,
+            env={**os.environ, **env, TAG: self._tag, "PYTHONUNBUFFERED": "1"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        assert self._child.stdout
+        self._output = self._child.stdout
+        os.set_blocking(self._output.fileno(), False)
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._child.poll()
+
+    def read_lines(self, wait: float) -> list[str]:
+        """The whole lines that have arrived, waiting at most `wait` seconds for any."""
+        if select.select([self._output], [], [], wait)[0]:
+            with suppress(BlockingIOError):
+                chunk = os.read(self._output.fileno(), LONGEST_LINE)
+                self._unfinished += chunk
+                if not chunk:  # the pipe is closed and always ready: do not spin on it
+                    with suppress(subprocess.TimeoutExpired):
+                        self._child.wait(wait)
+        *lines, self._unfinished = self._unfinished.split(b"\n")
+        if len(self._unfinished) > LONGEST_LINE:
+            lines, self._unfinished = [*lines, self._unfinished], b""
+        return [line.decode(errors="replace") for line in lines]
+
+    def ask_to_stop(self) -> None:
+        """Signal the ranks themselves: torchrun would answer with its own timer and traceback."""
+        with suppress(psutil.Error):
+            top = psutil.Process(self._child.pid)
+            for process in (self._torchrun and top.children()) or [top]:
+                process.send_signal(signal.SIGTERM)
+
+    def close(self) -> list[str]:
+        """Kill and reap whatever is left of the tree, and return the rest of the output."""
+        prctl(PR_SET_CHILD_SUBREAPER, 1)  # orphans become ours; a container's init may not reap
+        try:
+            descendants = self._descendants()
+            self._child.kill()
+            for process in descendants:
+                with suppress(psutil.Error):
+                    process.kill()
+            self._child.wait()
+            psutil.wait_procs(descendants, timeout=3)
+        finally:
+            prctl(PR_SET_CHILD_SUBREAPER, 0)
+        lines = self.read_lines(0)
+        self._output.close()
+        return [*lines, self._unfinished.decode(errors="replace")] if self._unfinished else lines
+
+    def _descendants(self) -> list[psutil.Process]:
+        """The tag also finds those whose parent has died."""
+        found = set()
+        if self.exit_code is None:
+            with suppress(psutil.Error):
+                found.update(psutil.Process(self._child.pid).children(recursive=True))
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get(TAG) == self._tag and process.pid != self._child.pid:
+                    found.add(process)
+        return list(found)

@@ -1,0 +1,121 @@
+"""From a config to a run that has ended, or that trains on in the background."""
+
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from trainshed.config.errors import UserError
+from trainshed.config.schema import RunConfig
+from trainshed.launchers.admission import (
+    admit,
+    folder_for,
+    in_use,
+    refuse_if_live,
+    why_nothing_is_left,
+)
+from trainshed.launchers.checking import check
+from trainshed.launchers.console import Console
+from trainshed.launchers.local import PYTHON, require_data
+from trainshed.launchers.plan import Plan, make_plan
+from trainshed.launchers.record import Undo, enter
+from trainshed.launchers.supervisor import Supervisor
+from trainshed.launchers.watching import Watcher
+from trainshed.runs.directory import RunDir
+from trainshed.runs.lock import Lock
+from trainshed.runs.status import Sweep
+
+
+@dataclass(frozen=True)
+class Launched:
+    run: RunDir
+    exit_code: int
+
+
+def dry_run(config: RunConfig) -> dict[str, Any]:
+    """The plan, after every check that needs no torch."""
+    run = folder_for(config)
+    refuse_if_live(run)
+    config = admit(config, run)
+    return make_plan(config, run).describe(config, run)
+
+
+def launch(config: RunConfig, watcher: Watcher, sweep: Sweep | None = None) -> Launched:
+    """A launch that is refused raises `UserError`, and leaves the folder as it found it."""
+    run = folder_for(config)
+    new_folders = [path for path in (run.path, *run.path.parents) if not path.exists()]
+    try:
+        with _claim(run) as lock:
+            return Launched(run, _launch(admit(config, run), run, lock, watcher, sweep))
+    finally:
+        if not run.exists() and not run.is_live():
+            with suppress(OSError):
+                run.lock_file.unlink(missing_ok=True)
+                for path in new_folders[:1]:
+                    path.rmdir()
+
+
+def _claim(run: RunDir) -> Lock:
+    try:
+        run.path.mkdir(parents=True, exist_ok=True)
+        # The wait outlasts a command that only looks at the lock.
+        lock = Lock.acquire(run.lock_file, wait=1)
+    except PermissionError as error:
+        raise UserError(
+            f"{error.filename} is not writable. Name another run_dir, or set TRAINSHED_OUTPUTS."
+        ) from None
+    if lock is None:
+        raise in_use(run)
+    return lock
+
+
+def _launch(
+    config: RunConfig, run: RunDir, lock: Lock, watcher: Watcher, sweep: Sweep | None
+) -> int:
+    if sentence := why_nothing_is_left(config, run):
+        _refuse_changed_data(config, run)
+        Console().say(sentence)
+        return 0
+    plan = make_plan(config, run)
+    if config.detach:
+        check([config], data="skip")
+        enter(run, config, plan.hardware, sweep)
+        _detach(run, plan, lock)
+        return 0
+    undo = Undo(run)
+    with watcher.catching_signals():
+        enter(run, config, plan.hardware, sweep)
+        supervisor = Supervisor(run, plan, watcher)
+        ended = supervisor.supervise()
+        if ended.exit_code == 2 and not supervisor.trained:
+            supervisor.record.close(ended)
+            undo.apply()
+            raise UserError(ended.error)
+        supervisor.conclude(ended)
+    return ended.exit_code
+
+
+def _refuse_changed_data(config: RunConfig, run: RunDir) -> None:
+    """ "Nothing to do" would pass an old result off as that of a file that has changed since."""
+    try:
+        require_data(config)
+    except UserError:
+        if config.data == run.config().data:
+            return  # a finished run does not need its data
+        raise
+    only_data = config.model_copy(update={"model": None, "trainer": {}, "callbacks": {}})
+    check([only_data], data="cache", before=run.provenance().data)
+
+
+def _detach(run: RunDir, plan: Plan, lock: Lock) -> None:
+    command = [*PYTHON, "-m", "trainshed.launchers.detached", str(run.path), str(lock.descriptor)]
+    with run.log.open("ab") as log:
+        subprocess.run(
+            command,
+            input=plan.model_dump_json().encode(),
+            stdout=subprocess.DEVNULL,
+            stderr=log,
+            pass_fds=[lock.descriptor],
+            start_new_session=True,
+            check=True,
+        )

@@ -1,0 +1,53 @@
+"""A plan says how a run's worker will be started. Making one has no side effect."""
+
+import shlex
+from typing import Any, Protocol
+
+from pydantic import BaseModel
+
+from trainshed.config.schema import RunConfig
+from trainshed.config.validation import load_part, search_also
+from trainshed.hardware.choice import Choice
+from trainshed.runs.directory import RunDir
+
+
+class Plan(BaseModel, frozen=True):
+    launcher: str
+    hardware: Choice
+    command: list[str]
+    env: dict[str, str]  # added to the user's own environment
+    in_process: bool = False
+
+    def describe(self, config: RunConfig, run: RunDir) -> dict[str, Any]:
+        """What `dry_run=true` prints."""
+        hardware = self.hardware
+        return {
+            "model": config.model.name if config.model else None,
+            "data": config.data.settings.get("path") or "the built-in sample",
+            "run_dir": str(run.path),
+            "resumes": run.exists(),
+            "launcher": self.launcher,
+            "hardware": hardware.requested,
+            "trains_on": hardware.actual,
+            "devices": hardware.devices,
+            "batch_size": hardware.batch_size,
+            "micro_batch_size": hardware.micro_batch_size,
+            "precision": hardware.precision,
+            "nccl": hardware.nccl,
+            "env": self.env,
+            "commands": [shlex.join(self.command)],
+            "notes": list(hardware.notes),
+        }
+
+
+class Launcher(Protocol):
+    """What a launcher YAML names. It is built from its `Config` alone."""
+
+    def plan(self, config: RunConfig, run: RunDir) -> Plan: ...
+
+
+def make_plan(config: RunConfig, run: RunDir) -> Plan:
+    search_also(config.python_path)
+    launcher_class, settings = load_part(config.launcher, "launcher")
+    launcher: Launcher = launcher_class(settings)
+    return launcher.plan(config, run)

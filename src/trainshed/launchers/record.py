@@ -1,0 +1,101 @@
+"""An attempt's entries in the run directory: config, status, provenance and log."""
+
+import os
+import platform
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from trainshed.config.schema import RunConfig
+from trainshed.config.secrets import scrubber
+from trainshed.hardware.choice import Choice
+from trainshed.runs.directory import RunDir
+from trainshed.runs.events import Ended
+from trainshed.runs.files import append, end_line, write_atomically
+from trainshed.runs.outputs import remember
+from trainshed.runs.provenance import new_attempt
+from trainshed.runs.status import Status, Sweep, now
+
+RESERVE_BYTES = 64 * 1024
+
+
+def enter(run: RunDir, config: RunConfig, hardware: Choice, sweep: Sweep | None) -> None:
+    """Record a new attempt, as `queued`. The caller holds the run's lock."""
+    model = config.model.name if config.model else None
+    if run.has_begun():
+        status = run.status()
+    else:  # whatever is here never trained
+        remove_files(run, keep=(run.lock_file, run.status_file))
+        status = Status(name=run.path.name, model=model, sweep=sweep)
+    provenance = run.provenance()
+    provenance.attempts.append(new_attempt(hardware.record()))
+    status.name = config.run_name or status.name
+    status.state, status.error, status.attempt = "queued", None, len(provenance.attempts)
+    status.exit_code = None
+    status.host, status.pid, status.heartbeat = platform.node(), os.getpid(), now()
+
+    run.stop_request.unlink(missing_ok=True)
+    run.write_status(status)
+    run.write_config(config.model_copy(update={"batch_size": hardware.batch_size}))
+    run.write_provenance(provenance)
+    run.reserve.write_bytes(os.urandom(RESERVE_BYTES))  # random, or compression would shrink it
+    end_line(run.log)
+    end_line(run.metrics)
+    remember(run)
+
+
+def remove_files(run: RunDir, keep: tuple[Path, ...] = ()) -> None:
+    for path in set(run.own_files()) - set(keep):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+class Undo:
+    """Puts a folder back as it was, after an attempt that was refused before it trained."""
+
+    def __init__(self, run: RunDir) -> None:
+        self.run = run
+        files = (run.config_file, run.provenance_file, run.status_file) if run.has_begun() else ()
+        self._contents = {path: path.read_bytes() for path in files if path.exists()}
+
+    def apply(self) -> None:
+        for path, content in self._contents.items():
+            write_atomically(path, content)
+        if not self._contents:
+            remove_files(self.run)
+
+
+class Record:
+    """The supervisor's writes. None may fail the run, since a full disk fails them all."""
+
+    def __init__(self, run: RunDir) -> None:
+        self.run = run
+        self.status, self.provenance = run.status(), run.provenance()
+        self.status.state, self.status.pid = "running", os.getpid()
+        self.scrub = scrubber()
+
+    def portable(self, text: str) -> str:
+        """Without secrets or the run's own path, so that the folder can move."""
+        return self.scrub(text).replace(f"{self.run.path}/", "")
+
+    def log(self, text: str) -> None:
+        with suppress(OSError):
+            append(self.run.log, self.portable(text) + "\n")
+
+    def save_status(self) -> None:
+        self.status.heartbeat = now()
+        with suppress(OSError):
+            self.run.write_status(self.status)
+
+    def save_provenance(self) -> None:
+        with suppress(OSError):
+            self.run.write_provenance(self.provenance)
+
+    def close(self, ended: Ended) -> None:
+        for path in (self.run.reserve, self.run.stop_request):
+            path.unlink(missing_ok=True)
+        self.status.state = ended.state
+        self.status.error = ended.error and self.portable(ended.error)
+        self.status.exit_code = ended.exit_code
+        self.save_status()
+        reason = f": {ended.error}" if ended.error else "."
+        self.log(f"{ended.state.capitalize()} at step {self.status.step}{reason}")

@@ -1,0 +1,141 @@
+"""The files of a run directory, format 1."""
+
+import json
+import shlex
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from trainshed.config.errors import UserError
+from trainshed.config.schema import RunConfig
+from trainshed.config.validation import validate
+from trainshed.runs.files import write_atomically, write_json
+from trainshed.runs.lock import Lock, is_held
+from trainshed.runs.provenance import Provenance
+from trainshed.runs.status import FORMAT, Status
+
+
+class File:
+    """A path inside the run directory."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, run: "RunDir", _: type) -> Path:
+        return run.path / self.name
+
+
+@dataclass(frozen=True)
+class RunDir:
+    path: Path
+
+    config_file = File("config.yaml")
+    status_file = File("status.json")
+    provenance_file = File("provenance.json")
+    log = File("train.log")
+    metrics = File("metrics.jsonl")
+    training_log = File("training_log.csv")
+    checkpoints = File("checkpoints")
+    result_file = File("result.json")
+    predictions = File("predictions.parquet")
+    report = File("report.html")
+    plots = File("plots")
+    model = File("model")
+    lock_file = File(".lock")
+    stop_request = File(".stop")
+    reserve = File(".reserve")  # room for the last status when the disk is full
+    mirror_state = File(".mlflow")
+
+    def own_files(self) -> list[Path]:
+        """What exists here under a name that a run uses."""
+        names = (file.name for file in vars(RunDir).values() if isinstance(file, File))
+        return [self.path / name for name in names if (self.path / name).exists()]
+
+    def exists(self) -> bool:
+        return self.status_file.is_file()
+
+    def has_begun(self) -> bool:
+        """Whether there is work here to lose."""
+        if not self.exists():
+            return False
+        saved = self.result_file.exists() or any(self.checkpoints.glob("*.ckpt"))
+        return saved or self.status().checkpoint_step is not None
+
+    def is_live(self) -> bool:
+        return is_held(self.lock_file)
+
+    def command(self, verb: str) -> str:
+        """A `trainshed` command for this run, ready to paste."""
+        return f"trainshed {verb} {shlex.quote(self.shown)}"
+
+    @property
+    def shown(self) -> str:
+        with suppress(ValueError):
+            if not (short := str(self.path.relative_to(Path.cwd()))).startswith("-"):
+                return short
+        return str(self.path)
+
+    def config(self) -> RunConfig:
+        return validate(RunConfig, self._read(self.config_file))
+
+    def write_config(self, config: RunConfig) -> None:
+        # Without the keys about one command, the file repeats the run and the folder can move.
+        tree = config.dump() | {"run_dir": None, "detach": False}
+        text = yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)
+        write_atomically(self.config_file, text)
+
+    def status(self) -> Status:
+        values = self._read(self.status_file)
+        if values.get("format", FORMAT) > FORMAT:
+            raise UserError(f"{self.shown} has format {values['format']}. Upgrade trainshed.")
+        return validate(Status, values, under=f"{self.shown}/status.json")
+
+    def write_status(self, status: Status) -> None:
+        write_json(self.status_file, status.model_dump(mode="json"))
+
+    def notice_loss(self) -> Status:
+        """The status, set to `lost` if it claims a supervisor that is gone."""
+        status = self.status()
+        if not status.active or self.is_live():
+            return status
+        with suppress(OSError):  # on a read-only or full disk, the caller still learns the truth
+            if not (lock := Lock.acquire(self.lock_file)):
+                return status
+            with lock:
+                if not (status := self.status()).active:
+                    return status
+                self.write_status(_lost(status))
+        return _lost(status)
+
+    def provenance(self) -> Provenance:
+        if not self.provenance_file.exists():
+            return Provenance()
+        return validate(Provenance, self._read(self.provenance_file), under="provenance.json")
+
+    def write_provenance(self, provenance: Provenance) -> None:
+        write_json(self.provenance_file, provenance.model_dump(mode="json"))
+
+    def result(self) -> dict[str, Any] | None:
+        return self._read(self.result_file) if self.result_file.exists() else None
+
+    def _read(self, path: Path) -> dict[str, Any]:
+        try:
+            text = path.read_text(encoding="utf-8")
+            values = yaml.safe_load(text) if path.suffix == ".yaml" else json.loads(text)
+        except (OSError, ValueError, yaml.YAMLError) as error:
+            values = error
+        if not isinstance(values, dict):
+            reason = f" ({str(values).splitlines()[0]})" if isinstance(values, Exception) else ""
+            raise UserError(
+                f"{self.shown}/{path.name} cannot be read{reason}. Restore it, or start a new run "
+                "from this one's weights with init_from."
+            )
+        return values
+
+
+def _lost(status: Status) -> Status:
+    error = "Its supervisor ended without a word: it was killed, or the machine went down."
+    return status.model_copy(update={"state": "lost", "error": error})

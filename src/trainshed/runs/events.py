@@ -1,0 +1,83 @@
+"""What a worker tells its supervisor.
+
+Events travel as marked lines in the worker's output, which needs no disk and passes unchanged
+through torchrun. They are the only way back: the supervisor alone writes status and provenance.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter
+
+from trainshed.runs.provenance import Data
+
+MARK = "\x1etrainshed "
+
+
+@dataclass(frozen=True)
+class Said:
+    """A line for the user."""
+
+    text: str
+    warning: bool = False
+    kind: Literal["said"] = "said"
+
+
+@dataclass(frozen=True)
+class DataReady:
+    data: Data
+    kind: Literal["data"] = "data"
+
+
+@dataclass(frozen=True)
+class HardwareChanged:
+    hardware: dict[str, Any]
+    kind: Literal["hardware"] = "hardware"
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int
+    total_steps: int
+    epoch: int
+    epochs: int
+    loss: float | None
+    seconds_left: float | None
+    kind: Literal["progress"] = "progress"
+
+
+@dataclass(frozen=True)
+class Checkpointed:
+    step: int
+    kind: Literal["checkpointed"] = "checkpointed"
+
+
+@dataclass(frozen=True)
+class Ended:
+    state: Literal["finished", "failed", "stopped"]
+    exit_code: int
+    error: str | None = None
+    kind: Literal["ended"] = "ended"
+
+
+Event = Said | DataReady | HardwareChanged | Progress | Checkpointed | Ended
+Emit = Callable[[Event], None]
+_CODEC: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
+
+
+def emit_to_output(event: Event) -> None:
+    """Straight to the descriptor, since user code may replace `sys.stdout`."""
+    line = MARK.encode() + _CODEC.dump_json(event) + b"\n"
+    while line:
+        line = line[os.write(1, line) :]
+
+
+def split_line(line: str) -> tuple[str, Event | None]:
+    """A line of a worker's output, as its plain text and its event."""
+    text, mark, rest = line.partition(MARK)
+    try:
+        return (text, _CODEC.validate_json(rest)) if mark else (line, None)
+    except ValueError:
+        return line, None

@@ -1,0 +1,72 @@
+"""Writes that leave either the old file or the new one, whatever happens."""
+
+import errno
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+DISK_FULL = (
+    "The disk is full. The checkpoints written before are intact: "
+    "free some space, or move the run's folder, and resume."
+)
+
+
+def write_atomically(path: Path, content: bytes | str, *, keep_old_as: Path | None = None) -> None:
+    """Write beside the target, sync and rename. Each file has one writer at a time."""
+    partial = path.with_name(f".{path.name}.partial")
+    path.parent.mkdir(exist_ok=True)
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        if keep_old_as and path.exists():
+            _link(path, keep_old_as)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    _sync_folder(path.parent)
+
+
+def _link(path: Path, name: Path) -> None:
+    name.unlink(missing_ok=True)
+    try:
+        name.hardlink_to(path)
+    except OSError:  # FAT and some network mounts have no links
+        path.replace(name)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    with suppress(OSError):  # not every file system can
+        os.fsync(descriptor)
+    os.close(descriptor)
+
+
+def write_json(path: Path, value: Any) -> None:
+    """A number that is not finite becomes null: JSON has no spelling for it."""
+    plain = json.loads(json.dumps(value), parse_constant=lambda _: None)
+    write_atomically(path, json.dumps(plain, indent=2) + "\n")
+
+
+def append(path: Path, text: str) -> None:
+    """One write to the end, so that the lines of two processes never mix."""
+    with path.open("ab") as file:
+        file.write(text.encode(errors="replace"))
+
+
+def end_line(path: Path) -> None:
+    """Close a line that a kill or a full disk cut short, so that it spoils no later one."""
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file:
+            file.seek(-1, os.SEEK_END)
+            cut = file.read(1) != b"\n"
+        if cut:
+            append(path, "\n")
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """By the text, because polars and Pillow pass on the message without the number."""
+    return any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))

@@ -1,0 +1,33 @@
+"""`python -m trainshed.worker RUN_DIR`, or `--check` with a request on standard input."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from trainshed.runs.directory import RunDir
+from trainshed.runs.events import emit_to_output
+from trainshed.runs.lifeline import die_with_supervisor
+from trainshed.runs.stopping import StopRequest
+from trainshed.worker.checks import check_request
+from trainshed.worker.outcome import outcome_of
+from trainshed.worker.work import work
+
+
+def main(words: list[str]) -> int:
+    if len(words) != 1:
+        sys.exit(__doc__)
+    die_with_supervisor()
+    # Outside a fit there is nothing to save and every write is atomic, so a signal just ends us.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if words == ["--check"]:
+        ended = outcome_of(lambda: check_request(sys.stdin.read()), emit_to_output)
+    else:
+        run = RunDir(Path(words[0]).absolute())
+        ended = outcome_of(lambda: work(run, emit_to_output, StopRequest()), emit_to_output)
+    # torchrun kills the other ranks when one fails, and the head may still be saving.
+    return 0 if ended.state == "stopped" and "LOCAL_RANK" in os.environ else ended.exit_code
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

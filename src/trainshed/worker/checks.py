@@ -1,0 +1,83 @@
+"""The checks that need the model's and the data's own classes."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from trainshed.config.errors import UserError
+from trainshed.config.identity import differences
+from trainshed.config.parts import Prepared, Source
+from trainshed.config.schema import RunConfig
+from trainshed.config.secrets import reveal
+from trainshed.config.validation import load_part, refuse, search_also, validate
+from trainshed.runs.outputs import cache_folder
+from trainshed.runs.provenance import Data
+
+
+@dataclass
+class Parts:
+    config: RunConfig  # with its secrets
+    source: Source
+    model: tuple[Any, Any] | None  # the class and its typed config
+
+
+def load_parts(stored: RunConfig) -> Parts:
+    """Locate and validate what the config names, with all problems reported together."""
+    config = validate(RunConfig, reveal(stored.dump()))
+    search_also(config.python_path)
+    problems: list[str] = []
+    model = None
+    with _collected(problems):
+        source_class, data_config = load_part(config.data, "data")
+    with _collected(problems):
+        model = load_part(config.model, "model") if config.model else None
+    if config.trainer or config.callbacks:
+        from trainshed.engine.ranks import CPU
+        from trainshed.engine.trainer import build_trainer
+
+        with _collected(problems):
+            build_trainer(config, CPU)
+    refuse(problems)
+    return Parts(config, source_class(data_config), model)
+
+
+@contextmanager
+def _collected(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        problems.extend(str(error).splitlines())
+
+
+def describe(prepared: Prepared, before: Data | None) -> Data:
+    """The facts that a run records about its data; other data than `before` is refused."""
+    summary = json.loads(json.dumps(prepared.summary))
+    data = Data(fingerprint=prepared.fingerprint, summary=summary, warnings=prepared.warnings)
+    if before and before.fingerprint != data.fingerprint:
+        changes = differences(
+            before.summary | {"fingerprint": before.fingerprint[:12]},
+            data.summary | {"fingerprint": data.fingerprint[:12]},
+        )
+        raise UserError(
+            "The data is not what this run trained on:\n" + "\n".join(changes) + "\nPoint "
+            "data.path at the original, or start a new run; init_from carries the weights over."
+        )
+    return data
+
+
+def check_request(text: str) -> None:
+    """Check the configs of `launchers.checking.check`, and their data if it asks for that."""
+    request = json.loads(text)
+    before = request["before"] and Data(**request["before"])
+    problems: list[str] = []
+    seen = []
+    for tree in request["configs"]:
+        with _collected(problems):
+            parts = load_parts(validate(RunConfig, tree))
+            if request["data"] != "skip" and tree["data"] not in seen:
+                seen.append(tree["data"])
+                write = request["data"] == "cache"
+                describe(parts.source.prepare(cache_folder(), write=write), before)
+    refuse(problems)

@@ -1,0 +1,67 @@
+"""Turn what a worker logs, and the way that it ends, into events."""
+
+import logging
+import os
+import signal
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from trainshed.config.errors import RunError, UserError
+from trainshed.runs.events import Emit, Ended, Said
+from trainshed.runs.files import DISK_FULL, is_disk_full
+from trainshed.runs.stopping import Stopped
+
+
+def is_head() -> bool:
+    return "LOCAL_RANK" not in os.environ or os.environ.get("RANK") == "0"
+
+
+def outcome_of(action: Callable[[], None], emit: Emit) -> Ended:
+    """Run the action and report its end. Ranks other than the head report only failure."""
+    with _logging_to(emit if is_head() else lambda _: None):
+        ended = _attempt(action)
+    if is_head() or ended.state == "failed":
+        emit(ended)
+    return ended
+
+
+def _attempt(action: Callable[[], None]) -> Ended:
+    try:
+        action()
+    except Stopped as stop:
+        return Ended("stopped", 128 + stop.signum)
+    except KeyboardInterrupt:
+        return Ended("stopped", 128 + signal.SIGINT)
+    except UserError as error:
+        return Ended("failed", 2, str(error))
+    except RunError as error:
+        return Ended("failed", 1, str(error))
+    except Exception as error:
+        if is_disk_full(error):
+            return Ended("failed", 1, DISK_FULL)
+        traceback.print_exc()
+        return Ended("failed", 1, f"{type(error).__name__}: {error}"[:1000])
+    return Ended("finished", 0)
+
+
+class _Forward(logging.Handler):
+    def __init__(self, emit: Emit) -> None:
+        super().__init__()
+        self._send = emit
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._send(Said(record.getMessage(), warning=record.levelno >= logging.WARNING))
+
+
+@contextmanager
+def _logging_to(emit: Emit) -> Iterator[None]:
+    logger = logging.getLogger("trainshed")
+    before = logger.handlers, logger.level, logger.propagate
+    logger.handlers, logger.propagate = [_Forward(emit)], False
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.handlers, level, logger.propagate = before
+        logger.setLevel(level)

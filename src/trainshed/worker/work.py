@@ -1,0 +1,93 @@
+"""One attempt at a run: prepare, train the stages, evaluate, report."""
+
+import logging
+from dataclasses import asdict
+
+from trainshed.config.errors import UserError
+from trainshed.config.parts import Prepared
+from trainshed.config.validation import locate
+from trainshed.hardware.choice import Choice
+from trainshed.report.summary import summary_table
+from trainshed.runs.directory import RunDir
+from trainshed.runs.events import DataReady, Emit, HardwareChanged
+from trainshed.runs.files import write_json
+from trainshed.runs.outputs import cache_folder
+from trainshed.runs.provenance import Data
+from trainshed.runs.status import FORMAT
+from trainshed.runs.stopping import StopRequest
+from trainshed.worker.checks import Parts, describe, load_parts
+
+logger = logging.getLogger(__name__)
+
+
+def work(run: RunDir, emit: Emit, stop: StopRequest) -> None:
+    parts = load_parts(run.config())
+    prepared = parts.source.prepare(cache_folder())
+    data = describe(prepared, run.provenance().data)
+    emit(DataReady(data))
+    _show(data)
+    if parts.model:
+        _train(run, parts, prepared, emit, stop)
+    else:
+        write_json(run.result_file, {"format": FORMAT, "model": None, "data": data.summary})
+
+
+def _show(data: Data) -> None:
+    facts = (
+        f"{name.replace('_', ' ')} {f'{value:,}' if isinstance(value, int) else value}"
+        for name, value in data.summary.items()
+    )
+    logger.info("Data: %s.", ", ".join(facts))
+    for warning in data.warnings:
+        logger.warning("%s", warning)
+
+
+def _train(run: RunDir, parts: Parts, prepared: Prepared, emit: Emit, stop: StopRequest) -> None:
+    # Imported here, so that bad input is refused without waiting for Lightning.
+    import torch
+
+    from trainshed.engine.job import Job, Workload
+    from trainshed.engine.ranks import joined
+
+    assert parts.model and parts.config.model
+    model_class, model_config = parts.model
+    attempts = run.provenance().attempts
+    hardware = Choice(**attempts[-1].hardware)
+    if hardware.gpus and not torch.cuda.is_available():
+        hardware = _without_gpus(hardware, torch.__version__, parts.config.hardware.strict)
+        emit(HardwareChanged(hardware.record()))
+    torch.set_num_threads(hardware.threads)
+
+    with joined(devices=hardware.devices, on_gpu=bool(hardware.gpus)) as ranks:
+        job = Job(run, parts.config, hardware, len(attempts), emit, ranks, stop)
+        workload_class = locate(model_class.workload, "the model's workload")
+        workload: Workload = workload_class(model_class, model_config, prepared, job)
+        for stage in workload.stages():
+            stage.run(job)
+    if not ranks.is_head:
+        return
+
+    from trainshed.report.page import write_report
+
+    scored = workload.evaluate()
+    result = {"format": FORMAT, "model": parts.config.model.name} | asdict(scored)
+    baselines = {
+        f"baseline/{name}/{key.removeprefix('test/')}": value
+        for name, metrics in scored.baselines.items()
+        for key, value in metrics.items()
+    }
+    job.log(scored.training.steps, {"objective": scored.objective} | scored.metrics | baselines)
+    write_report(run, result)
+    write_json(run.result_file, result)  # last: it is what makes the run finished
+    logger.info("\n%s", summary_table(result))
+
+
+def _without_gpus(hardware: Choice, torch_version: str, strict: bool) -> Choice:
+    problem = (
+        f"This machine has {hardware.actual}, but torch {torch_version} cannot use it: "
+        "install a CUDA build of torch that the driver supports."
+    )
+    if strict:
+        raise UserError(problem)
+    logger.warning("%s Training on the CPU, with the same batch size.", problem)
+    return hardware.model_copy(update={"gpus": (), "precision": "32-true"})
