@@ -1,5 +1,6 @@
 """Reading the files that people really have."""
 
-from trainshed.tables.files import content_key
+from trainshed.tables.files import content_key, redact
+from trainshed.tables.table import read_table
 
-__all__ = ["content_key"]
+__all__ = ["content_key", "read_table", "redact"]

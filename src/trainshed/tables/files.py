@@ -1,25 +1,190 @@
-"""The files that a path stands for."""
+"""The files that a path stands for: a file, a folder, a glob or an fsspec URL."""
 
-import hashlib
-from pathlib import Path
+import glob
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import xxhash
 
 from trainshed.config.errors import UserError, suggest
+from trainshed.tables.limits import MB, check_size
+
+_TABLE = r"\.(csv|tsv|txt|dat|prn|parquet|parq|pq|dbn|xlsx|xlsm|xls|ods|zip)"
+_PACKED = r"\.(gz|gzip|zst|zstd|bz2|xz)"
+SUFFIX = re.compile(rf"({_TABLE})*({_TABLE}|{_PACKED})$", re.IGNORECASE)
+_KINDS = "CSV, TSV, text, Parquet, DBN or Excel"
+_REVISIONS = ("ETag", "etag", "md5Hash", "generation", "LastModified", "Last-Modified", "mtime")
 
 
-def find_files(path: str) -> list[Path]:
-    root = Path(path).expanduser()
-    if not root.exists():
-        names = [p.name for p in root.parent.iterdir()] if root.parent.is_dir() else []
-        raise UserError(f"{path} does not exist. {suggest(root.name, names, most=0)}")
-    if root.is_file():
-        return [root]
-    return sorted(p for p in root.rglob("*") if p.suffix in (".csv", ".tsv", ".parquet"))
+@dataclass(frozen=True)
+class File:
+    name: str  # relative to the folder that was named
+    label: str  # for messages: it holds no credentials
+    location: str
+    size: int
+    remote: Any = None  # an fsspec file system
+    revision: str = ""
+
+    @contextmanager
+    def local(self) -> Iterator[Path]:
+        """The file on this machine; a remote one is downloaded for the duration."""
+        check_size(self.size, self.label)
+        if self.remote is None:
+            yield Path(self.location)
+            return
+        with tempfile.NamedTemporaryFile(prefix="trainshed-") as copy:
+            with _reaching(self.label), self.remote.open(self.location, "rb") as stream:
+                shutil.copyfileobj(stream, copy, 16 * MB)
+            copy.flush()
+            yield Path(copy.name)
+
+
+def redact(path: str) -> str:
+    """A URL without its user, password and query, which may hold secrets."""
+    if "://" not in path:
+        return path
+    path = re.sub(r"(?<=://)(?:[^/]*|[^/:]*:[^?]*)@", "", path)
+    return re.sub(r"[?#].*", "", path)
+
+
+def is_table_name(name: str) -> bool:
+    """Whether a file found in a folder or an archive may be a table."""
+    *folders, last = PurePosixPath(name).parts
+    hidden = any(f.startswith((".", "__", "_temporary", "_delta_log")) for f in folders)
+    other = re.search(rf"\.(json|jsonl|xml|html|log|tar){_PACKED}$", last, re.IGNORECASE)
+    prose = re.match(r"\.|~\$|(readme|licen[cs]e|notes|changelog)\.txt$", last, re.IGNORECASE)
+    return bool(SUFFIX.search(last)) and not (hidden or other or prose)
+
+
+def find_files(path: str) -> list[File]:
+    """The tables under `path`, in name order. A file named outright is taken whatever its name."""
+    if not path.strip():
+        raise UserError("The path is empty. Name a file, a folder, a glob or a URL.")
+    path = path.removeprefix("file://")
+    with _reaching(redact(path)):
+        files = _remote_files(path) if "://" in path else _local_files(path)
+    if not files:
+        raise UserError(f"{redact(path)} holds no {_KINDS} file.")
+    return sorted(files, key=lambda file: file.name)
 
 
 def content_key(path: str) -> str:
-    """A digest of the content and names of the files that `path` stands for."""
-    digest = hashlib.sha256()
+    """A digest of the content and relative names of the files that `path` stands for."""
+    digest = xxhash.xxh3_128()
     for file in find_files(path):
-        with file.open("rb") as stream:
-            digest.update(file.name.encode() + hashlib.file_digest(stream, "sha256").digest())
+        digest.update(ascii((file.name, file.size, file.revision)).encode())
+        if not file.revision:
+            with file.local() as local, _reaching(file.label), local.open("rb") as stream:
+                while block := stream.read(MB):
+                    digest.update(block)
     return digest.hexdigest()
+
+
+def _local_files(path: str) -> list[File]:
+    root = Path(os.path.expanduser(path))  # noqa: PTH111 - Path raises for an unknown ~user
+    if root.is_file():
+        return [File(root.name, path, str(root), root.stat().st_size)]
+    if root.is_dir():
+        found = list(_walk(root))
+    elif root.exists():
+        raise UserError(f"{path} is not a regular file. Save the data to a file first.")
+    else:
+        matches = [Path(p) for p in glob.glob(str(root), recursive=True)]  # noqa: PTH207
+        if not matches:
+            raise UserError(_missing(root))
+        found = list(
+            {p for match in matches for p in (_walk(match) if match.is_dir() else [match])}
+        )
+        root = Path(_fixed_folder(str(root)))
+    names = {p: p.relative_to(root).as_posix() for p in found}
+    return [File(n, str(p), str(p), p.stat().st_size) for p, n in names.items() if is_table_name(n)]
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    seen = set()
+    for folder, below, names in os.walk(root, onerror=fail, followlinks=True):
+        real = Path(folder).resolve()
+        below[:] = [] if real in seen else sorted(n for n in below if not n.startswith("."))
+        if real not in seen:  # a link may lead back up
+            yield from (Path(folder, name) for name in names)
+        seen.add(real)
+
+
+def _fixed_folder(pattern: str) -> str:
+    """The folder above a glob's first wildcard."""
+    fixed = re.split(r"[*?\[]", pattern)[0]
+    return fixed[: fixed.rfind("/") + 1]
+
+
+def _missing(path: Path) -> str:
+    if re.search(r"[*?]", str(path)):
+        return f"No file matches {path}."
+    absent = next(p for p in (path, *path.parents) if p.parent.exists())
+    names = [p.name for p in absent.parent.iterdir()] if absent.parent.is_dir() else []
+    where = "" if path.is_absolute() else f" in {Path.cwd()}"
+    return f"{path} does not exist{where}. {suggest(absent.name, names, most=0)}".strip()
+
+
+def _remote_files(url: str) -> list[File]:
+    import fsspec
+
+    system, root = fsspec.core.url_to_fs(url)
+    system.invalidate_cache()
+    web = url.startswith(("http://", "https://"))
+    if not web and re.search(r"[*?\[]", root) and not system.exists(root):
+        found, root = system.glob(root, detail=True), _fixed_folder(root)
+    elif not web and system.isdir(root):
+        found = system.find(root, detail=True)
+    else:
+        name = PurePosixPath(redact(root)).name
+        return [_remote_file(system, root, system.info(root), name, redact(url))]
+    base = _fixed_folder(redact(url).rstrip("/") + "/")
+    names = {p: p.removeprefix(root).lstrip("/") for p in found if found[p]["type"] == "file"}
+    return [
+        _remote_file(system, p, found[p], name, base + name)
+        for p, name in names.items()
+        if name and is_table_name(name)
+    ]
+
+
+def _remote_file(system: Any, location: str, info: dict[str, Any], name: str, label: str) -> File:
+    revision = next((str(info[key]) for key in _REVISIONS if info.get(key)), "")
+    return File(name, label, location, info.get("size") or 0, system, revision)
+
+
+@contextmanager
+def _reaching(label: str) -> Iterator[None]:
+    """Turn a failure to list or fetch into a message."""
+    try:
+        yield
+    except UserError:
+        raise
+    except ImportError as error:
+        s3 = label.startswith("s3")
+        fix = "Run: pip install 'trainshed[s3]'" if s3 else str(error)
+        raise UserError(f"Reading {label} needs another package. {fix}") from None
+    except Exception as error:  # each fsspec backend has errors of its own
+        raise UserError(f"Cannot read {label}: {_cause(error, label)}.") from None
+
+
+def _cause(error: Exception, label: str) -> str:
+    if "://" not in label:
+        return str(error)
+    # A backend's own words may quote the URL with its secrets.
+    if isinstance(error, FileNotFoundError):
+        return "it does not exist, or its server did not answer"
+    if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+        return "access was refused; check the credentials in your environment"
+    if str(error).startswith("Protocol not known"):
+        return "fsspec does not know this protocol"
+    return f"{type(error).__name__}; check the URL, the endpoint and the network"

@@ -1,87 +1,96 @@
-"""The reader's entry points."""
+"""The reader's entry points, and the steps from rows to bars."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import polars as pl
 
-from trainshed.config.errors import UserError, suggest
+from trainshed.config.errors import UserError
+from trainshed.config.validation import validate
+from trainshed.market.reading import cleaning, contracts, sessions
+from trainshed.market.reading.bars import COLUMNS, Bars, Ledger, in_order, with_sorted_symbols
+from trainshed.market.reading.doubts import note_doubts
+from trainshed.market.reading.futures import continuous
 from trainshed.market.reading.options import ReadOptions
-from trainshed.tables.files import find_files
+from trainshed.market.reading.rows import extra_name
+from trainshed.market.reading.sources import Gathering
+from trainshed.market.reading.zones import settle_times
 
 log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Bars:
-    frame: pl.DataFrame
-    dropped: dict[str, int]
-    warnings: list[str]
+Gather = Callable[[Gathering], pl.DataFrame]
 
 
-def load_bars(path: str, options: ReadOptions, extra: Sequence[str] = ()) -> Bars:
-    frames = []
-    for file in find_files(path):
-        if file.suffix == ".parquet":
-            frame = pl.read_parquet(file)
-        else:
-            with file.open() as stream:
-                separator = "\t" if "\t" in stream.readline() else ","
-            frame = pl.read_csv(
-                file,
-                separator=separator,
-                null_values="null",
-                try_parse_dates=True,
-                infer_schema_length=None,
-            )
-        frames.append(_standard(frame, file.stem, extra))
-    return _finish(pl.concat(frames), options)
+def read_bars(path: str | os.PathLike[str], **options: Any) -> pl.DataFrame:
+    """Read a file, folder, glob or URL into the bars that training sees.
 
-
-def bars_from_frame(frame: Any, options: ReadOptions, extra: Sequence[str] = ()) -> Bars:
-    if not isinstance(frame, pl.DataFrame):
-        frame = pl.from_pandas(
-            frame.reset_index(names="time" if frame.index.dtype.kind == "M" else None)
-        )
-    return _finish(_standard(frame, "series", extra), options)
-
-
-def read_bars(path: str, **options: Any) -> pl.DataFrame:
-    bars = load_bars(str(path), ReadOptions(**options))
+    The options are the `data.*` keys that steer reading: `symbols`, `timezone`, `resample`,
+    `hours`, `columns`, `dayfirst` and `decimal`. Warnings and dropped rows are logged.
+    """
+    bars = load_bars(os.fspath(path), validate(ReadOptions, options))
     for warning in bars.warnings:
-        log.warning(warning)
+        log.warning("%s", warning)
+    if bars.dropped:
+        log.warning("Rows dropped: %s.", _tally(bars.dropped))
     return bars.frame
 
 
-def _standard(frame: pl.DataFrame, symbol: str, extra: Sequence[str]) -> pl.DataFrame:
-    for name in extra:
-        if name not in frame.columns:
-            raise UserError(f"There is no column {name!r}. {suggest(name, frame.columns)}")
-    names = {name.lower(): pl.col(name) for name in frame.columns}
-    time = next(names[name] for name in ("time", "timestamp", "datetime", "date") if name in names)
-    close = names["close"].cast(pl.Float64)
-    factor = names.get("adj close", close) / close
-    return frame.select(
-        names.get("symbol", pl.lit(symbol)).cast(pl.String).alias("symbol"),
-        time.dt.cast_time_unit("ns").alias("time")
-        if frame.select(time).dtypes[0] != pl.Date
-        else time.cast(pl.Datetime("ns")).alias("time"),
-        *(
-            (names.get(role, close) * factor).alias(role)
-            for role in ("open", "high", "low", "close")
-        ),
-        names.get("volume", pl.lit(None)).cast(pl.Float64).alias("volume"),
-        pl.lit(None, pl.Categorical).alias("contract"),
-        close.alias("raw_close"),
-        *(pl.col(name).cast(pl.Float64) for name in extra),
-    )
+def load_bars(path: str, options: ReadOptions, extra: Sequence[str] = ()) -> Bars:
+    """`extra` names further numeric columns to carry along."""
+    return _load(lambda gathering: gathering.files(path), options, extra)
 
 
-def _finish(frame: pl.DataFrame, options: ReadOptions) -> Bars:
-    if options.symbols:
-        frame = frame.filter(pl.col("symbol").is_in(options.symbols))
-    kept = frame.filter(pl.col("close") > 0).unique(["symbol", "time"]).sort("symbol", "time")
-    symbols = pl.Enum(kept["symbol"].unique().sort())
-    return Bars(kept.cast({"symbol": symbols}), {"invalid": len(frame) - len(kept)}, [])
+def bars_from_frame(frame: Any, options: ReadOptions, extra: Sequence[str] = ()) -> Bars:
+    """The same for a polars or pandas frame."""
+    return _load(lambda gathering: gathering.frame(frame), options, extra)
+
+
+def load_stated(path: str, options: ReadOptions) -> Bars:
+    """Every symbol as it stands in the files: nothing is adjusted, and prices may be negative."""
+    gathering = Gathering(options, (), Ledger())
+    frame = _stated(lambda gathering: gathering.files(path), gathering)
+    frame = cleaning.without_repeats(frame, gathering.ledger)
+    return gathering.ledger.close(frame.with_columns(raw_close="close").select(COLUMNS))
+
+
+def _stated(gather: Gather, gathering: Gathering) -> pl.DataFrame:
+    options, ledger = gathering.options, gathering.ledger
+    frame = _any_left(gather(gathering), ledger)
+    frame = contracts.select(contracts.by_contract(frame), options.symbols)
+    frame = settle_times(frame, options.timezone, ledger)
+    return in_order(_any_left(frame, ledger))
+
+
+def _load(gather: Gather, options: ReadOptions, extra: Sequence[str]) -> Bars:
+    extra = list(dict.fromkeys(extra))
+    for name in set(extra) & set(COLUMNS):
+        raise UserError(f"data.features: {name!r} is part of every bar already. Leave it out.")
+    ledger = Ledger()
+    gathering = Gathering(options, extra, ledger)
+    frame = _stated(gather, gathering)
+    frame = contracts.without_combinations(frame, options.symbols, ledger)
+    frame = cleaning.without_repeats(frame, ledger)
+    frame = cleaning.positive(frame, ledger)
+    frame = cleaning.possible(frame, ledger, trusted={"high", "low"} <= set(options.columns))
+    frame = cleaning.sensible_volume(_any_left(frame, ledger), ledger)
+    frame = cleaning.adjusted(frame)
+    found = contracts.find_contracts(frame, certain=gathering.from_databento)
+    frame = continuous(frame, found, options.symbols or (), ledger).drop("adjusted", strict=False)
+    frame = sessions.within_hours(frame, options, ledger)
+    frame = with_sorted_symbols(sessions.resampled(frame, options))
+    note_doubts(frame, ledger)
+    extras = (pl.col(extra_name(i)).alias(name) for i, name in enumerate(extra))
+    return ledger.close(frame.select(*COLUMNS, *extras))
+
+
+def _any_left(frame: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
+    if frame.is_empty():
+        dropped = f"Rows dropped: {_tally(ledger.dropped)}." if ledger.dropped else ""
+        raise UserError(" ".join(["No usable bar is left.", dropped, *ledger.warnings[:3]]).strip())
+    return frame
+
+
+def _tally(dropped: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in dropped.items())

@@ -1,16 +1,29 @@
 """The `data.*` keys that steer reading."""
 
 import re
+import shlex
 import zoneinfo
-from datetime import time, timedelta
-from typing import Any, Literal
+from datetime import timedelta
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
 from trainshed.config.errors import suggest
 from trainshed.config.parts import Settings
 
-ROLES = ("symbol", "date", "time", "open", "high", "low", "close", "adj_close", "volume")
+ROLES = (
+    "symbol",
+    "contract",
+    "date",
+    "time",
+    "open",
+    "high",
+    "low",
+    "close",
+    "adj_close",
+    "volume",
+)
+_KEYWORDS = ("null", "true", "false", "inf", "nan")
 _UNITS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -27,11 +40,13 @@ class ReadOptions(Settings):
     )
     resample: str | None = Field(None, description="Build coarser bars: 30s, 5m, 1h, 1d or 1w.")
     hours: str | None = Field(
-        None, description="Keep bars from the first time up to the second, such as 09:30-16:00."
+        None,
+        description="Keep the bars stamped from the first time to just before the second: "
+        "09:30-16:00, or 09:30-16:00@America/New_York for another clock than data.timezone.",
     )
     columns: dict[str, str] = Field(
         default_factory=dict,
-        description=f"Which column plays a role ({', '.join(ROLES)}), where its name does not say.",
+        description=f"The column that plays a role, or none. Roles: {', '.join(ROLES)}.",
     )
     dayfirst: bool | None = Field(
         None, description="Whether 01/02/2024 is 1 February, where the file does not show it."
@@ -50,11 +65,7 @@ class ReadOptions(Settings):
     @field_validator("timezone")
     @classmethod
     def _known_zone(cls, value: str | None) -> str | None:
-        if value is None or value in (zones := zoneinfo.available_timezones() - {"localtime"}):
-            return value
-        cities = [zone for zone in zones if zone.lower().endswith(value.lower().replace(" ", "_"))]
-        hint = f"Did you mean {min(cities)}?" if cities else suggest(value, zones)
-        raise ValueError(f"{value!r} is not a time zone such as America/New_York or UTC. {hint}")
+        return value if value is None else _zone(value)
 
     @field_validator("resample")
     @classmethod
@@ -76,7 +87,24 @@ class ReadOptions(Settings):
         for role in value if isinstance(value, dict) else ():
             if role not in ROLES:
                 raise ValueError(f"{role!r} is not a role. {suggest(str(role), ROLES)}")
+        if isinstance(value, dict):
+            return {role: "none" if name is None else name for role, name in value.items()}
         return {} if value is None else value
+
+
+class Hours(NamedTuple):
+    start: timedelta  # since midnight
+    end: timedelta
+    zone: str | None
+
+
+def _zone(name: str) -> str:
+    zones = zoneinfo.available_timezones() - {"localtime", "Factory"}
+    if name in zones:
+        return name
+    cities = [zone for zone in zones if zone.lower().endswith(name.lower().replace(" ", "_"))]
+    hint = f"Did you mean {min(cities, key=len)}?" if name and cities else suggest(name, zones)
+    raise ValueError(f"{name!r} is not a time zone such as America/New_York or UTC. {hint}".strip())
 
 
 def parse_interval(text: str) -> timedelta:
@@ -87,12 +115,20 @@ def parse_interval(text: str) -> timedelta:
     return timedelta(**{_UNITS[match[2].lower()]: int(match[1])})
 
 
-def parse_hours(text: str) -> tuple[time, time]:
+def parse_hours(text: str) -> Hours:
     clock = r"([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)"
-    match = re.fullmatch(rf"{clock} ?- ?{clock}", text)
+    match = re.fullmatch(rf"{clock} ?- ?{clock}(?:[@ ](.+))?", text)
     if not match:
         raise ValueError(f"{text!r} is not a range of the day such as 09:30-16:00")
-    start, end = (time(int(match[i]) % 24, int(match[i + 1])) for i in (1, 3))
+    start, end = (timedelta(hours=int(match[i]) % 24, minutes=int(match[i + 1])) for i in (1, 3))
     if start == end:
         raise ValueError(f"{text!r} starts where it ends; leave it unset to keep the whole day")
-    return start, end
+    return Hours(start, end, match[5] and _zone(match[5]))
+
+
+def advice(key: str, value: str) -> str:
+    """An override that survives both the shell and Hydra's grammar."""
+    if re.fullmatch(r"[A-Za-z_][\w.\-/]*", value, re.ASCII) and value.lower() not in _KEYWORDS:
+        return f"data.{key}={value}"
+    quoted = '"' + value.replace('"', '\\"').replace("${", r"\${") + '"'
+    return shlex.quote(f"data.{key}={quoted}")

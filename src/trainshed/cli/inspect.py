@@ -1,0 +1,179 @@
+"""`trainshed inspect`: what the reader makes of a file, before anything trains on it."""
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from trainshed.config.errors import UserError, suggest
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from trainshed.market.reading import Bars, ReadOptions
+
+_MOST_ROLLS = 8
+
+
+def inspect(
+    path: Annotated[str, typer.Argument(help="A file, folder, glob or URL of bars.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[data.KEY=VALUE]...",
+            help="As in training: symbols, timezone, resample, hours, columns, dayfirst, decimal.",
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    contracts: Annotated[
+        bool,
+        typer.Option("--contracts", help="List every symbol as the file has it, spreads included."),
+    ] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="F.parquet", help="Write the series that training sees."),
+    ] = None,
+) -> None:
+    """Show the layout, series, gaps, rolls and warnings that the reader finds in bars."""
+    from trainshed.market.reading.load import load_bars, load_stated
+    from trainshed.market.reading.summary import summarize
+
+    path = path.removeprefix("data.path=")
+    options = _options(overrides or [])
+    if out:
+        _check_target(out, path)
+    bars = (load_stated if contracts else load_bars)(path, options)
+    if out:
+        _write(load_bars(path, options) if contracts else bars, out)
+    summary = summarize(bars)
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    else:
+        _show(summary, out)
+
+
+def _options(words: list[str]) -> "ReadOptions":
+    from trainshed.config.overrides import single
+    from trainshed.config.validation import validate
+    from trainshed.market.reading import ReadOptions
+
+    values: dict[str, Any] = {}
+    for word in words:
+        if "=" not in word:
+            raise UserError(
+                f"inspect takes one path, and {word} is a second. Name the folder, or put a glob "
+                "in quotes."
+            )
+        override = single(word)
+        group, _, key = override.key_or_group.partition(".")
+        if group != "data" or not key:
+            keys = [f"data.{name}" for name in ReadOptions.model_fields]
+            raise UserError(f"{word} does not steer reading. {suggest(f'data.{group}', keys)}")
+        if key.startswith("columns."):
+            named = values.get("columns")
+            role = {key.removeprefix("columns."): override.value()}
+            values["columns"] = (named if isinstance(named, dict) else {}) | role
+        else:
+            values[key] = override.value()
+    return validate(ReadOptions, values, "data")
+
+
+def _check_target(out: Path, path: str) -> None:
+    if out.suffix.lower() != ".parquet":
+        raise UserError(f"--out writes Parquet, so name it like {out.stem or 'bars'}.parquet.")
+    if out.resolve() == Path(path).resolve():
+        raise UserError(f"--out {out} is the file being read. Choose another name.")
+
+
+def _write(bars: "Bars", out: Path) -> None:
+    import polars as pl
+
+    from trainshed.market.reading.bars import ADJUSTED
+
+    frame = bars.frame.drop("raw_close").cast({"symbol": pl.String, "contract": pl.String})
+    partial = out.with_name(f".{out.name}.{os.getpid()}")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        frame.write_parquet(partial, metadata=ADJUSTED)
+        partial.replace(out)
+    except (OSError, pl.exceptions.PolarsError) as error:
+        if partial.is_file():
+            partial.unlink()
+        raise UserError(f"Cannot write {out}: {error}") from None
+
+
+def _show(summary: dict[str, Any], out: Path | None) -> None:
+    from rich.console import Console
+
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    for layout in summary["layouts"]:
+        alike = f" and {layout['files'] - 1:,} more like it" if layout["files"] > 1 else ""
+        console.print(_printable(layout["example"] + alike), style="bold")
+        for title, pairs, sign in (
+            ("Layout", layout["facts"], ": "),
+            ("Columns", layout["columns"], "="),
+        ):
+            listed = ", ".join(f"{key}{sign}{value}" for key, value in pairs.items())
+            console.print(_printable(f"  {title:<8} {listed}"))
+    console.width = max(console.width, 200)  # a long line wraps, but no digit is cut
+    console.print("", _series_table(summary["series"]), sep="\n")
+    for line in _notes(summary):
+        console.print(_printable(line), style="yellow" if line.startswith("Warning") else None)
+    if out:
+        console.print(f"\nWrote {out}")
+
+
+def _series_table(series: list[dict[str, Any]]) -> "Table":
+    from rich.table import Column, Table
+
+    left, right = (
+        ("Series", "First", "Last"),
+        ("Bars", "Interval", "First close", "Last close", "Gaps"),
+    )
+    table = Table(
+        *left, *(Column(name, justify="right") for name in right), box=None, pad_edge=False
+    )
+    for row in series:
+        longest = f" (up to {_duration(row['longest_gap_seconds'])})" if row["gaps"] else ""
+        table.add_row(
+            _printable(row["symbol"]),
+            *(_short(row[key]) for key in ("first_time", "last_time")),
+            f"{row['bars']:,}",
+            row["interval"] or "-",
+            *(f"{row[key]:.10g}" for key in ("first_close", "last_close")),
+            f"{row['gaps']:,}{longest}",
+        )
+    return table
+
+
+def _notes(summary: dict[str, Any]) -> list[str]:
+    lines = []
+    for row in (row for row in summary["series"] if row["rolls"]):
+        rolls = row["rolls"]
+        shown = f"; the last {_MOST_ROLLS} (--json has all)" if len(rolls) > _MOST_ROLLS else ""
+        lines += ["", f"Rolls of {row['symbol']}: {len(rolls)}{shown}"]
+        lines += [
+            f"  {_short(roll['time'])}  {roll['from']} to {roll['to']}, "
+            f"a step of {roll['ratio'] - 1:+.2%} taken out"
+            for roll in rolls[-_MOST_ROLLS:]
+        ]
+    counts = [f"{count:,} {why.replace('_', ' ')}" for why, count in summary["dropped"].items()]
+    lines += ["", f"Rows dropped: {', '.join(counts) or 'none'}"]
+    return lines + [f"Warning: {warning}" for warning in summary["warnings"]]
+
+
+def _short(time: str) -> str:
+    return time.replace("T", " ").replace("+00:00", " UTC")
+
+
+def _duration(seconds: int) -> str:
+    sizes = {"d": 86_400, "h": 3600, "m": 60}
+    unit, size = next((pair for pair in sizes.items() if seconds >= pair[1]), ("s", 1))
+    return f"{round(seconds / size, 1):g}{unit}"
+
+
+def _printable(text: str) -> str:
+    """A file's text must not steer the terminal."""
+    return "".join(char if char.isprintable() else "?" for char in text)

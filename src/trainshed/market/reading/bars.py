@@ -1,0 +1,123 @@
+"""What the reader returns, and the account that it keeps on the way."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import SupportsInt
+
+import numpy as np
+import polars as pl
+
+PRICES = ("open", "high", "low", "close")
+COLUMNS = ("symbol", "time", *PRICES, "volume", "contract", "raw_close")
+# Parquet metadata of the files that `inspect --out` writes, whose rolls must not be adjusted twice.
+ADJUSTED = {"trainshed": "adjusted bars"}
+
+
+@dataclass(frozen=True)
+class Roll:
+    symbol: str
+    time: datetime  # of the new contract's first bar
+    old: str
+    new: str
+    ratio: float  # the new contract's price over the old one's
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What was detected in one file, or in several that are alike."""
+
+    example: str
+    facts: dict[str, str]
+    columns: dict[str, str]
+    files: int = 1
+
+
+@dataclass(frozen=True)
+class Bars:
+    """`frame` has `COLUMNS` and then any extras, sorted by symbol and time and unique on both.
+
+    Prices are positive and adjusted; `raw_close` is the close as the file states it.
+    """
+
+    frame: pl.DataFrame
+    dropped: dict[str, int]
+    warnings: list[str]
+    layouts: list[Layout] = field(default_factory=list)
+    rolls: list[Roll] = field(default_factory=list)
+    # Daily bars keep their date. This holds the UTC offsets, in minutes, that were stated with
+    # the first and the last date of each symbol.
+    offsets: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+
+@dataclass
+class Ledger:
+    """No row leaves without being counted here."""
+
+    dropped: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    layouts: list[Layout] = field(default_factory=list)
+    rolls: list[Roll] = field(default_factory=list)
+    offsets: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+    def count(self, reason: str, rows: SupportsInt) -> None:
+        if rows:
+            self.dropped[reason] = self.dropped.get(reason, 0) + int(rows)
+
+    def drop(self, frame: pl.DataFrame, rows: pl.Series, reason: str) -> pl.DataFrame:
+        self.count(reason, rows.sum())
+        return frame.filter(~rows) if rows.any() else frame
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+
+    def close(self, frame: pl.DataFrame) -> Bars:
+        return Bars(frame, self.dropped, self.warnings, self.layouts, self.rolls, self.offsets)
+
+
+def some(names: Iterable[str], most: int = 4) -> str:
+    listed = list(names)
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+def counted(count: SupportsInt, noun: str) -> str:
+    return f"{int(count):,} {noun}{'' if int(count) == 1 else 's'}"
+
+
+def first_of(frame: pl.DataFrame, rows: pl.Series) -> str:
+    """Name the first of some bars, so that the user can look it up."""
+    row = frame.row(rows.arg_true()[0], named=True)
+    return f"{row['symbol']} at {row['time']:%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
+
+
+def with_sorted_symbols(frame: pl.DataFrame) -> pl.DataFrame:
+    """Make `symbol` an Enum of the names in use, whose codes sort as the names do."""
+    names = pl.Enum(frame["symbol"].unique().cast(pl.String).sort())
+    return frame if frame["symbol"].dtype == names else frame.cast({"symbol": names})
+
+
+def renamed(symbols: pl.Series, names: dict[str, str]) -> pl.Series:
+    """Rename the members of an Enum without making a string for each row."""
+    new = pl.Series([names.get(name, name) for name in symbols.dtype.categories])  # type: ignore[attr-defined]
+    return new.cast(pl.Enum(new.unique().sort())).gather(symbols.to_physical()).alias(symbols.name)
+
+
+def in_order(frame: pl.DataFrame) -> pl.DataFrame:
+    """Sort by symbol and time; equal rows keep their order. `frame` is left empty."""
+    code, time = pl.col("symbol").to_physical(), pl.col("time").to_physical()
+    ahead = (code > code.shift()) | ((code == code.shift()) & (time >= time.shift()))
+    if frame.select(ahead.all()).item():
+        return frame
+    codes, times = frame.select(code, time)
+    return take(frame, pl.Series(np.lexsort((times.to_numpy(), codes.to_numpy()))))
+
+
+def take(frame: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
+    """Move rows out of `frame` a column at a time, so that memory never holds it twice."""
+    rows = rows.cast(pl.UInt32)
+    return pl.DataFrame([frame.drop_in_place(name).gather(rows) for name in frame.columns])
+
+
+SAME_SYMBOL = (pl.col("symbol") == pl.col("symbol").shift()).fill_null(False)

@@ -1,0 +1,67 @@
+"""Warn of what reads correctly but may not be what it seems."""
+
+import re
+
+import polars as pl
+
+from trainshed.market.reading.bars import SAME_SYMBOL, Ledger, counted, first_of, some
+from trainshed.market.reading.sessions import describe_interval, intervals, is_daily
+
+_JUMP = 1.45  # just under the smallest common split, three for two
+_SPLICED = re.compile(r"\d!|=F$|^@[A-Z0-9]{1,3}#?$|^[A-Z0-9]{1,3}c\d$|\.[cnv]\.\d+$")
+
+
+def note_doubts(frame: pl.DataFrame, ledger: Ledger) -> None:
+    _jumps(frame, ledger)
+    _hidden_rolls(frame, ledger)
+    _mixed_intervals(frame, ledger)
+    _fillers(frame, ledger)
+
+
+def _jumps(frame: pl.DataFrame, ledger: Ledger) -> None:
+    ratio = pl.col("close") / pl.col("close").shift()
+    jump = SAME_SYMBOL & ~ratio.is_between(1 / _JUMP, _JUMP)
+    jumps = frame.lazy().select(jump).collect().to_series()
+    if jumps.any():
+        row = jumps.arg_true()[0]
+        before, after = frame["close"][row - 1], frame["close"][row]
+        ledger.warn(
+            f"The close jumps at {counted(jumps.sum(), 'bar')} (first: {first_of(frame, jumps)}, "
+            f"{after / before - 1:+.0%}). If that is a split, use a file with adjusted closes."
+        )
+
+
+def _hidden_rolls(frame: pl.DataFrame, ledger: Ledger) -> None:
+    plain = frame.lazy().filter(pl.col("contract").is_null()).select("symbol").unique().collect()
+    if names := sorted(filter(_SPLICED.search, plain["symbol"])):
+        ledger.warn(
+            f"{some(names)}: a continuous future that does not name its contracts. Unless the "
+            "vendor has adjusted it, each roll counts as a return."
+        )
+
+
+def _mixed_intervals(frame: pl.DataFrame, ledger: Ledger) -> None:
+    examples = {describe_interval(step): name for name, step in sorted(intervals(frame).items())}
+    if len(examples) > 1:
+        listed = some(f"{name} {interval}" for interval, name in examples.items())
+        ledger.warn(
+            f"The series differ in their usual interval ({listed}). Choose some with "
+            "data.symbols, or make them alike with data.resample."
+        )
+
+
+def _fillers(frame: pl.DataFrame, ledger: Ledger) -> None:
+    flat = (pl.col("volume") == 0) & (pl.col("high") == pl.col("low"))
+    traded = (pl.col("volume") > 0).any()
+    share = frame.select((flat.fill_null(False) & traded).mean()).item()
+    if share > 0.05:
+        ledger.warn(
+            f"{share:.0%} of the bars are flat and without volume. If the vendor fills closed "
+            "hours with them, remove them: they are easy to forecast and flatter every score."
+        )
+    sunday = pl.col("contract").is_not_null() & (pl.col("time").dt.weekday() == 7)
+    if frame["contract"].count() and is_daily(frame) and frame.select(sunday.mean()).item() > 0.1:
+        ledger.warn(
+            "These daily bars are calendar days, so Sunday evenings make short bars of their own. "
+            "data.resample=1d joins them to Mondays."
+        )

@@ -1,0 +1,165 @@
+"""Decide which column plays which role in a bar."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from trainshed.config.errors import UserError, suggest
+from trainshed.market.reading.bars import PRICES, some
+from trainshed.market.reading.options import advice
+from trainshed.market.reading.positions import roles_by_position
+from trainshed.market.reading.time_columns import find_time_columns
+from trainshed.market.reading.vocabulary import NAMES, OTHER, key, words
+from trainshed.tables.limits import NoTable
+from trainshed.tables.sheet import Sheet
+
+_VALUES = (*PRICES, "adj_close", "volume")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Role -> column. A wide table has value columns for each symbol; any other, for None."""
+
+    keys: dict[str, str]  # time, and perhaps clock, symbol and contract
+    values: dict[str | None, dict[str, str]]
+
+    @property
+    def columns(self) -> list[str]:
+        named = (name for roles in (self.keys, *self.values.values()) for name in roles.values())
+        return list(dict.fromkeys(named))
+
+
+def find_roles(sheet: Sheet, wanted: Mapping[str, str]) -> Roles:
+    if sheet.sample.is_empty():
+        raise NoTable(f"{sheet.label} has a header but no rows.")
+    groups = _groups(sheet)
+    given = {role: _column(sheet, role, name) for role, name in wanted.items() if len(groups) == 1}
+    keys = find_time_columns(sheet, given)
+    if not sheet.header:
+        found = roles_by_position(sheet, keys, given) | given
+        keys |= {
+            role: name for role in ("symbol", "clock", "contract") if (name := found.get(role))
+        }
+        return Roles(keys, {None: {role: name for role in _VALUES if (name := found.get(role))}})
+    values = {
+        symbol: _value_columns(sheet, labels, given or _labelled(labels, wanted), keys)
+        for symbol, labels in groups.items()
+    }
+    return Roles(keys | _naming_columns(sheet, given), values)
+
+
+def _column(sheet: Sheet, role: str, name: str) -> str | None:
+    columns = sheet.sample.columns
+    alike = [c for c in columns if c == name] or [c for c in columns if words(c) == words(name)]
+    if len(alike) == 1:
+        return alike[0]
+    if name == "none" and role != "close":
+        return None
+    raise NoTable(
+        f"{advice(f'columns.{role}', name)}: {sheet.label} has no such column. "
+        f"{suggest(name, columns, most=20)}"
+    )
+
+
+def _labelled(labels: dict[str, str], wanted: Mapping[str, str]) -> dict[str, str | None]:
+    columns = {label: column for column, label in labels.items()}
+    return {role: columns.get(name) for role, name in wanted.items()}
+
+
+def _groups(sheet: Sheet) -> dict[str | None, dict[str, str]]:
+    """Column -> the header cell that names its role, for each symbol in the header."""
+    columns, levels = sheet.sample.columns, sheet.header or [sheet.sample.columns]
+    known = frozenset().union(*(tier for role in _VALUES for tier in NAMES[role]))
+    main = max(levels, key=lambda level: len({key(cell) for cell in level} & known))
+    labels = dict(zip(columns, main, strict=True))
+    if len(levels) > 1 and key(main[0]) == "price":  # yfinance's name for the row itself
+        del labels[columns[0]]
+    closes = sum(key(cell) in NAMES["close"][0] for cell in main)
+    for level in (level for level in levels if level is not main and any(level[1:])):
+        if key(level[0]) in NAMES["symbol"][0] or closes > 1:
+            groups: dict[str | None, dict[str, str]] = {}
+            symbol = ""
+            for column, cell in zip(columns, level, strict=True):
+                symbol = cell or symbol  # a merged cell is written once
+                if column in labels and key(labels[column]) in known:
+                    groups.setdefault(symbol, {})[column] = labels[column]
+            if groups and all(groups):
+                return groups
+    return {None: labels}
+
+
+def _naming_columns(sheet: Sheet, given: Mapping[str, str | None]) -> dict[str, str]:
+    found = {}
+    for role in ("symbol", "contract"):
+        hits = (c for tier in NAMES[role] for c in sheet.sample.columns if key(c) in tier)
+        if name := given.get(role, next((c for c in hits if c not in given.values()), None)):
+            found[role] = name
+    return found
+
+
+def _value_columns(
+    sheet: Sheet, labels: dict[str, str], given: Mapping[str, str | None], keys: dict[str, str]
+) -> dict[str, str]:
+    labels = {column: label for column, label in labels.items() if column not in keys.values()}
+    close = given.get("close") or _close(sheet, labels)
+    found = {"close": close} | _siblings(labels, close)
+    for role in ("open", "high", "low", "adj_close"):
+        if role not in given and role not in found and (hits := _hits(labels, role)):
+            found[role] = _only(sheet, role, hits)
+    if "volume" not in found and (volume := _volume(sheet, labels)):
+        found["volume"] = volume
+    if found.get("adj_close") == close:
+        del found["adj_close"]
+    chosen = {role: given.get(role, found.get(role)) for role in _VALUES} | {"close": close}
+    return {role: name for role, name in chosen.items() if name}
+
+
+def _hits(labels: dict[str, str], role: str) -> list[str]:
+    tiers = ([c for c, label in labels.items() if key(label) in tier] for tier in NAMES[role])
+    return next(filter(None, tiers), [])
+
+
+def _close(sheet: Sheet, labels: dict[str, str]) -> str:
+    certain = NAMES["close"][0] - {"c"}
+    parts = {column: set(words(label)) for column, label in labels.items()}
+    affixed = [c for c, part in parts.items() if part & certain and not part & OTHER]
+    hits = _hits(labels, "close") or affixed or _hits(labels, "adj_close")
+    if not hits:
+        raise NoTable(
+            f"{sheet.label} has no column of closing prices among {some(sheet.sample.columns, 12)}."
+            f" Name it, as in {advice('columns.close', next(iter(labels), 'NAME'))}."
+        )
+    return _only(sheet, "close", hits)
+
+
+def _only(sheet: Sheet, role: str, hits: list[str]) -> str:
+    if len(hits) > 1:
+        choices = " or ".join(advice(f"columns.{role}", name) for name in hits[:3])
+        raise UserError(
+            f"{sheet.label}: several columns could be the {role}: {some(hits)}. Add {choices}."
+        )
+    return hits[0]
+
+
+def _siblings(labels: dict[str, str], close: str) -> dict[str, str]:
+    """`bid_close` goes with `bid_open`, and `SPY.Close` with `SPY.Volume`."""
+    affix = [w for w in words(labels.get(close, "")) if w not in NAMES["close"][0] | {"price"}]
+    if not affix or len(affix) == len(words(labels[close])):
+        return {}
+    rests = {
+        column: key(" ".join(word for word in words(label) if word not in affix))
+        for column, label in labels.items()
+        if set(affix) < set(words(label))
+    }
+    return {role: hits[0] for role in _VALUES if role != "close" and (hits := _hits(rests, role))}
+
+
+def _volume(sheet: Sheet, labels: dict[str, str]) -> str | None:
+    hits = [c for tier in NAMES["volume"] for c, label in labels.items() if key(label) in tier]
+    parts = {column: set(words(label)) for column, label in labels.items()}
+    hits = hits or [
+        c for c, part in parts.items() if part & {"volume", "volumen"} and not part & OTHER
+    ]
+    used = (c for c in hits if sheet.sample[c].cast(pl.String).str.contains("[1-9]").any())
+    return next(used, hits[0] if hits else None)

@@ -1,0 +1,164 @@
+"""Convert one sheet's cells into rows with a stated time and numeric prices."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from trainshed.config.errors import UserError, suggest
+from trainshed.market.reading import databento
+from trainshed.market.reading.bars import ADJUSTED, PRICES, Ledger, counted
+from trainshed.market.reading.roles import Roles
+from trainshed.market.reading.vocabulary import words
+from trainshed.tables.conventions import Conventions
+from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
+from trainshed.tables.sheet import LINE, Sheet
+from trainshed.tables.times import parse_times
+
+# More unreadable cells than this are not slips but a format that was misunderstood.
+_SLIPS, _SLIP_SHARE = 3, 0.02
+
+
+def extra_name(index: int) -> str:
+    """Users' names could clash with ours on the way."""
+    return f"extra_{index}"
+
+
+@dataclass
+class Converter:
+    sheet: Sheet
+    roles: Roles
+    extra: Sequence[str]
+    zoned: bool  # data.timezone is set
+    rows: int = 0
+    dropped: Counter[str] = field(default_factory=Counter)
+    # For each kind of fault: how many rows have it, and the first of them.
+    faults: dict[str, tuple[int, str]] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> list[str]:
+        present = self.sheet.sample.columns
+        for name in (name for name in self.extra if name not in present):
+            raise UserError(
+                f"data.features: {self.sheet.label} has no column {name!r}. "
+                f"{suggest(name, present)}"
+            )
+        vendor = databento.instrument_columns(self.sheet)
+        return list(dict.fromkeys([*self.roles.columns, *self.extra, *vendor]))
+
+    def __call__(self, chunk: pl.DataFrame, conventions: Conventions) -> pl.DataFrame:
+        extras = {extra_name(i): name for i, name in enumerate(self.extra)}
+        groups = {symbol: roles | extras for symbol, roles in self.roles.values.items()}
+        numeric = dict.fromkeys(name for roles in groups.values() for name in roles.values())
+        learn_decimal((chunk[name] for name in numeric), conventions)
+        numbers = {name: parse_numbers(chunk[name], conventions) for name in numeric}
+        keys = self._keys(chunk, conventions)
+        frames = []
+        for symbol, roles in groups.items():
+            frame = keys.with_columns(numbers[name].alias(role) for role, name in roles.items())
+            if symbol is not None:
+                frame = frame.with_columns(symbol=pl.lit(symbol, pl.Categorical))
+            frames.append(self._readable(frame, chunk, roles))
+        return pl.concat(frames, how="diagonal")
+
+    def _keys(self, chunk: pl.DataFrame, conventions: Conventions) -> pl.DataFrame:
+        cells = {role: chunk[name] for role, name in self.roles.keys.items()}
+        keys = parse_times(cells["time"], conventions, cells.get("clock"))
+        stated = {
+            word for role in ("time", "clock") for word in words(self.roles.keys.get(role, ""))
+        }
+        if self.zoned and stated & {"utc", "gmt"}:  # the header names the zone
+            keys = keys.with_columns(pl.col("offset").fill_null(0))
+        names = {role: _names(cells[role]) for role in ("symbol", "contract") if role in cells}
+        if databento.is_databento(self.sheet) and "contract" not in names:
+            by_id = self.roles.keys.get("symbol") == "instrument_id"
+            ids = None if by_id else databento.contracts(chunk, names.get("symbol"))
+            names |= {} if ids is None else {"contract": ids}
+        return keys.with_columns(
+            **{role: text.cast(pl.Categorical) for role, text in names.items()}
+        )
+
+    def _readable(
+        self, frame: pl.DataFrame, chunk: pl.DataFrame, roles: dict[str, str]
+    ) -> pl.DataFrame:
+        """Drop the rows without a time, and those whose prices are there but make no sense."""
+        self.rows += len(frame)
+        if not any(frame[role].has_nulls() for role in ("wall", *roles)):
+            return frame
+        timeless = frame["wall"].is_null()
+        priceless = frame["close"].is_null()
+        blank = timeless & priceless & is_missing(chunk[self.roles.keys["time"]])
+        self.dropped["not_bars"] += int((timeless & priceless & ~blank).sum())
+        unreadable = timeless & ~priceless
+        clock = self.roles.keys.get("clock")
+        self._note("bar", unreadable, chunk, [self.roles.keys["time"], *filter(None, [clock])])
+        for role, name in roles.items():
+            if frame[role].has_nulls():
+                bad = frame[role].is_null() & ~is_missing(chunk[name]) & ~timeless & ~unreadable
+                needed = role in (*PRICES, "adj_close")
+                self._note("bar" if needed else name, bad, chunk, [name])
+                unreadable = unreadable | bad if needed else unreadable
+        self.dropped["unreadable"] += int(unreadable.sum())
+        return frame.filter(~timeless & ~unreadable)
+
+    def _note(self, fault: str, rows: pl.Series, chunk: pl.DataFrame, names: list[str]) -> None:
+        if not rows.any():
+            return
+        index = rows.arg_true()[0]
+        value = " ".join(
+            str(chunk[name].slice(index, 1).cast(pl.String)[0] or "") for name in names
+        )
+        place = self.sheet.place(chunk[LINE][index])
+        example = f"{place}: cannot read {value[:40]!r} in {' and '.join(names)}"
+        count, first = self.faults.get(fault, (0, example))
+        self.faults[fault] = count + int(rows.sum()), first
+
+    def finish(self, chunks: list[pl.DataFrame], ledger: Ledger) -> pl.DataFrame:
+        """Judge the sheet as a whole. Every price is then present."""
+        self._report(ledger)
+        frame = pl.concat(chunks, how="diagonal")
+        chunks.clear()
+        if databento.is_databento(self.sheet):
+            frame, fixed = databento.scaled(frame)
+            self.sheet.layout["prices"] = "fixed, in billionths" if fixed else "decimal"
+        unused = [
+            n for n in ("open", "high", "low", "adj_close") if n in frame and not frame[n].count()
+        ]
+        frame = frame.drop(unused)
+        needed = [name for name in (*PRICES, "adj_close") if name in frame]
+        if any(frame[name].has_nulls() for name in needed):
+            missing = frame.select(pl.any_horizontal(pl.col(needed).is_null())).to_series()
+            frame = ledger.drop(frame, missing, "no_prices")
+        if ADJUSTED.items() <= self.sheet.metadata.items():
+            frame = frame.with_columns(adjusted=True)
+        return _with_all_prices(frame)
+
+    def _report(self, ledger: Ledger) -> None:
+        for reason, count in self.dropped.items():
+            ledger.count(reason, count)
+        for fault, (count, example) in self.faults.items():
+            if count > max(_SLIPS, _SLIP_SHARE * self.rows) or count == self.rows:
+                raise UserError(
+                    f"{example}, nor {count - 1:,} more like it. Write times like 2024-01-31 "
+                    "09:30:00 and numbers like 1234.5, or choose other columns with "
+                    "data.columns.ROLE=NAME."
+                )
+            fate = "dropped" if fault == "bar" else f"kept without {fault}"
+            ledger.warn(f"{example}. {counted(count, 'row')} like this: {fate}.")
+        for warning in self.sheet.warnings:
+            ledger.warn(warning)
+
+
+def _names(cells: pl.Series) -> pl.Series:
+    text = cells.cast(pl.String).str.strip_chars()
+    return text.set(empty.fill_null(False), None) if (empty := text == "").any() else text
+
+
+def _with_all_prices(frame: pl.DataFrame) -> pl.DataFrame:
+    """A price that the file lacks stands in from those it has."""
+    if "open" not in frame:
+        frame = frame.with_columns(open=pl.col("close"))
+    ends = {"high": pl.max_horizontal("open", "close"), "low": pl.min_horizontal("open", "close")}
+    absent = {name: price for name, price in ends.items() if name not in frame}
+    return frame.with_columns(**absent) if absent else frame

@@ -1,0 +1,67 @@
+"""What a value cannot always say about itself: its decimal mark, and day or month first."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from trainshed.config.errors import UserError
+
+_MEANINGS = {
+    "decimal": {"point": "a decimal point", "comma": "a decimal comma"},
+    "dayfirst": {"true": "the day first", "false": "the month first"},
+}
+
+
+class Undecided(UserError):
+    """A value with two readings. The rest of the file may yet settle it."""
+
+    def __init__(self, key: str, example: str) -> None:
+        (one, first), (other, second) = _MEANINGS[key].items()
+        super().__init__(
+            f"nothing shows whether {example!r} has {first} or {second}. "
+            f"Add data.{key}={one} for {first}, or data.{key}={other} for {second}."
+        )
+
+
+@dataclass
+class Conventions:
+    """Those of one file: given by the user, or learnt from values that have only one reading."""
+
+    given: Mapping[str, str] = field(default_factory=dict)
+    learnt: dict[str, str] = field(default_factory=dict)
+    witnesses: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, dayfirst: bool | None = None, decimal: str | None = None) -> Self:
+        given = {
+            "dayfirst": None if dayfirst is None else str(dayfirst).lower(),
+            "decimal": decimal,
+        }
+        return cls({key: value for key, value in given.items() if value})
+
+    def get(self, key: str) -> str | None:
+        return self.given.get(key) or self.learnt.get(key)
+
+    def learn(self, key: str, value: str, witness: str) -> None:
+        if key in self.given:
+            return
+        known = self.learnt.setdefault(key, value)
+        first = self.witnesses.setdefault(key, witness)
+        if known != value:
+            raise UserError(
+                f"{first!r} has {_MEANINGS[key][known]}, but {witness!r} has "
+                f"{_MEANINGS[key][value]}. Write them all one way, or choose with "
+                f"data.{key}={known}; values written the other way then count as unreadable."
+            )
+
+    def described(self) -> dict[str, str]:
+        names = {"decimal": "numbers", "dayfirst": "dates"}
+        known = {key: value for key in names if (value := self.get(key))}
+        return {names[key]: _MEANINGS[key][value] for key, value in known.items()}
+
+    @staticmethod
+    def shared(files: Iterable["Conventions"]) -> dict[str, str]:
+        """What the files that do tell agree on."""
+        stated = {(key, file.learnt[key]) for file in files for key in file.witnesses}
+        keys = [key for key, _ in stated]
+        return {key: value for key, value in stated if keys.count(key) == 1}

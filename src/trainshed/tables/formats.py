@@ -1,0 +1,155 @@
+"""Open a part as sheets, whatever its format and its name."""
+
+import ast
+import io
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import PurePosixPath
+from urllib.parse import unquote
+
+import polars as pl
+
+from trainshed.config.errors import UserError
+from trainshed.tables import limits
+from trainshed.tables.files import SUFFIX
+from trainshed.tables.header import column_names, find_header
+from trainshed.tables.limits import NoTable
+from trainshed.tables.parts import Part, damaged
+from trainshed.tables.sheet import LINE, SAMPLE_ROWS, Sheet, pick, sheet_of
+from trainshed.tables.text import open_text
+
+_PARQUET_ROWS = 1 << 19
+
+
+def open_sheets(part: Part) -> list[Sheet]:
+    if part.head.startswith(b"PAR1"):
+        sheets = [_open_parquet(part)]
+    elif part.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        sheets = _open_workbook(part)
+    else:
+        sheets = [open_text(part)]
+    return [_with_partitions(sheet) for sheet in sheets]
+
+
+@contextmanager
+def _decoding(label: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:  # decoders raise many kinds
+        raise damaged(label, error) from None
+
+
+def _open_parquet(part: Part) -> Sheet:
+    import pyarrow.parquet
+
+    with _decoding(part.label), part.seekable() as stream:
+        facts = pyarrow.parquet.read_metadata(stream)
+        limits.check_columns(facts.num_columns, part.label)
+        limits.check_size(8 * facts.num_rows * facts.num_columns, part.label)
+        source = stream.getvalue() if isinstance(stream, io.BytesIO) else part.path
+        assert source is not None
+        scan = pl.scan_parquet(source, glob=False, hive_partitioning=False)
+        header = _levels(scan.collect_schema().names())
+        names = dict(zip(scan.collect_schema(), column_names(header), strict=True))
+        scan = scan.rename({old: new for old, new in names.items() if old != new})
+        sample = scan.head(SAMPLE_ROWS).collect()
+
+    def chunks(columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        for start in range(0, facts.num_rows, _PARQUET_ROWS):
+            with _decoding(part.label):
+                chunk = scan.select(pick(columns)).slice(start, _PARQUET_ROWS).collect()
+            yield chunk.with_row_index(LINE, start + 1)
+
+    pairs = (facts.metadata or {}).items()
+    metadata = {k.decode(errors="replace"): v.decode(errors="replace") for k, v in pairs}
+    return Sheet(part.name, part.label, sample, chunks, header, {"format": "Parquet"}, metadata)
+
+
+def _levels(names: list[str]) -> list[list[str]]:
+    """pandas stores a header of two rows as names like `('Close', 'AAPL')`."""
+    pairs = [(name, "") for name in names]
+    for i, name in enumerate(names):
+        if re.fullmatch(r"\('[^']*', '[^']*'\)", name):
+            with suppress(SyntaxError, ValueError):
+                pairs[i] = ast.literal_eval(name)
+    return [list(level) for level in zip(*pairs, strict=True) if any(level)]
+
+
+def _open_workbook(part: Part) -> list[Sheet]:
+    import fastexcel
+
+    with _decoding(part.label), part.seekable() as stream:
+        content = stream.read()
+        if content.startswith(b"PK"):
+            _check_workbook(zipfile.ZipFile(io.BytesIO(content)), part)
+        book = fastexcel.read_excel(content)
+        tabs = [
+            book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+            for name in book.sheet_names
+        ]
+        grids = {tab.name: tab.to_polars() for tab in tabs if tab.visible == "visible"}
+    sheets = [sheet for name in grids if (sheet := _tab(part, name, grids[name]))]
+    if not sheets:
+        raise NoTable(f"{part.label} is empty.")
+    tables = [sheet for sheet in sheets if sheet.sample.width > 2 and len(sheet.sample) > 1]
+    if len(tables or sheets) == 1:  # the only table is known by the file's name
+        only = (tables or sheets)[0]
+        return [replace(s, name=part.name) if s is only else s for s in sheets]
+    return sheets
+
+
+def _tab(part: Part, name: str, grid: pl.DataFrame) -> Sheet | None:
+    label = f"{part.label}, sheet {name}"
+    limits.check_columns(grid.width, label)
+    rows = [[(cell or "").strip() for cell in row] for row in grid.head(SAMPLE_ROWS).iter_rows()]
+    if not any(map(any, rows)):
+        return None
+    header = find_header(rows)
+    body = grid[header.start :, : len(header.names)]
+    body.columns = header.names
+    layout = {"format": "Excel", "header rows": str(len(header.rows))}
+    path = f"{SUFFIX.sub('', part.name)}/{name}"
+    return sheet_of(body, path, label, header.rows, layout, first_line=header.start + 1)
+
+
+def _check_workbook(archive: zipfile.ZipFile, part: Part) -> None:
+    """The decoder holds a whole sheet in memory, empty cells included."""
+    names = archive.namelist()
+    if not any(name.startswith("xl/") or name == "content.xml" for name in names):
+        raise NoTable(f"{part.label} is an archive or a document, not a table. Unpack it first.")
+    total = sum(member.file_size for member in archive.infolist())
+    limits.check_size(total, part.label, limits.WORKBOOK_BYTES)
+    limits.check_expansion(total, part.packed_size, part.label)
+    for name in (name for name in names if name.startswith("xl/worksheets/")):
+        with archive.open(name) as stream:
+            corner = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', stream.read(4096))
+        width = sum((c - 64) * 26**i for i, c in enumerate(corner[1][::-1])) if corner else 0
+        if corner and width * int(corner[2]) > limits.WORKBOOK_CELLS:
+            raise UserError(
+                f"{part.label} has a sheet that spans more than {limits.WORKBOOK_CELLS:,} cells, "
+                "which is the limit. Save the table as CSV."
+            )
+
+
+def _with_partitions(sheet: Sheet) -> Sheet:
+    """Folders named `key=value` (hive partitions) become columns."""
+    folders = (folder.partition("=") for folder in PurePosixPath(sheet.name).parent.parts)
+    found = {
+        key: pl.lit(None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value), pl.String)
+        for key, _, value in folders
+        if key and value and key not in sheet.sample.columns
+    }
+    if not found:
+        return sheet
+
+    def chunks(columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        for chunk in sheet.chunks([name for name in columns if name not in found]):
+            yield chunk.with_columns(**{key: found[key] for key in columns if key in found})
+
+    header = [[*level, *found] for level in sheet.header]
+    return replace(sheet, sample=sheet.sample.with_columns(**found), chunks=chunks, header=header)

@@ -1,0 +1,126 @@
+"""Tell title rows, header rows and data apart, from the first rows of a table."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from trainshed.tables.numbers import MISSING
+
+# Digits with the marks of a number, a date or a time; or a date with the name of its month.
+_VALUE = re.compile(
+    r"[^\w]{0,3}(?:[A-Z]{3} )?\d[\d\s.,:'/+\-TZ]*"
+    r"(?:[eE][-+]?\d+|\s?[A-Za-z]{1,3}[\d+:\-]*)?[^\w]{0,2}"
+    r"|(?:[^\W\d]{2,10}[., ]+){1,2}\d{1,2}\w{0,2},? \d{2,4}.*"
+    r"|\d{1,2}\.?[ \-/]?(?:de )?[^\W\d]{3,10}\.?[ \-/]?(?:de )?\d{2,4}.*"
+)
+
+
+@dataclass(frozen=True)
+class Header:
+    rows: list[list[str]]
+    names: list[str]
+    start: int  # the index of the first row of data
+    titles: int  # rows above the header that are not blank
+
+
+def is_value(cell: str) -> bool:
+    return len(cell) < 64 and _VALUE.fullmatch(cell) is not None
+
+
+def find_header(rows: list[list[str]]) -> Header:
+    """`rows` hold stripped cells, and at least one of them is not blank."""
+    body = _typical_rows(rows)
+    width = max(_length(row) for row in body)
+    valued = [i for i in range(width) if _mostly_values([r[i] for r in body if i < len(r)])]
+    first, start = _header_span(rows, valued) if valued else _text_header_span(rows, width)
+    levels = _aligned([row for row in rows[first:start] if any(row)], body, width)
+    if not levels:
+        width = max(width, *map(len, body))
+    names = column_names(levels) if levels else [f"column_{i + 1}" for i in range(width)]
+    return Header(levels, names, start, sum(any(row) for row in rows[:first]))
+
+
+def column_names(levels: list[list[str]]) -> list[str]:
+    """One distinct name a column: from the most telling row, or from all where it repeats."""
+    levels = [list(level) for level in levels]
+    if len(levels) > 1 and levels[-1][0] and not any(levels[-1][1:]):  # how pandas names its index
+        index = levels.pop()[0]
+        levels = [[index, *level[1:]] for level in levels]
+    main = max(levels, key=lambda level: len(set(level) - {""}))
+    counts = Counter(main)
+    names: dict[str, None] = {}
+    for i, name in enumerate(main):
+        if not name or counts[name] > 1:
+            name = " ".join(dict.fromkeys(level[i] for level in levels if level[i]))
+        name = name or f"column_{i + 1}"
+        while name in names:
+            name = f"{name}_{i + 1}"
+        names[name] = None
+    return list(names)
+
+
+def _length(row: list[str]) -> int:
+    return next((i + 1 for i in reversed(range(len(row))) if row[i]), 0)
+
+
+def _typical_rows(rows: list[list[str]]) -> list[list[str]]:
+    """Some rows of the usual shape, from far enough down to be data."""
+    filled = [row for row in rows if any(row)]
+    rich = [row for row in filled[-24:] if sum(map(is_value, row[:40])) > 1]
+    late = rich or filled[len(filled) // 2 :]
+    usual = Counter(map(len, late)).most_common(1)[0][0]
+    return [row for row in late if len(row) == usual][-8:]
+
+
+def _mostly_values(cells: list[str]) -> bool:
+    present = [cell for cell in cells if cell.lower() not in MISSING]
+    return 2 * sum(map(is_value, present)) > len(present)
+
+
+def _header_span(rows: list[list[str]], valued: list[int]) -> tuple[int, int]:
+    """The header is the last run of rows with words where the data has values."""
+
+    def values(row: list[str]) -> int:
+        return sum(is_value(row[i]) for i in valued if i < len(row))
+
+    def words(row: list[str]) -> int:
+        cells = (row[i] for i in valued if i < len(row))
+        return sum(cell.lower() not in MISSING and not is_value(cell) for cell in cells)
+
+    solid = next(
+        (i for i, row in enumerate(rows) if 2 * values(row) > len(valued) and not words(row[:1])),
+        len(rows),
+    )
+    if solid == len(rows):
+        solid = next(i for i, row in enumerate(rows) if values(row))
+    wordy = [i for i in range(solid) if 2 * words(rows[i]) >= len(valued) and _wide(rows, i, solid)]
+    if not wordy:
+        return solid, solid
+    first, last = wordy[-1], wordy[-1]
+    while first and _wide(rows, first - 1, solid) and not values(rows[first - 1]):
+        first -= 1
+    while last + 1 < solid and not values(rows[last + 1]):
+        last += 1
+    return first, last + 1
+
+
+def _wide(rows: list[list[str]], index: int, data: int) -> bool:
+    """Whether a row spans the table, as a title or a `key,value` line does not."""
+    row, width = rows[index], _length(rows[data])
+    return sum(map(bool, row)) >= min(2, max(1, width - 1)) and 2 * _length(row) > width - 1
+
+
+def _text_header_span(rows: list[list[str]], width: int) -> tuple[int, int]:
+    first = next(i for i, row in enumerate(rows) if _length(row) >= width)
+    return first, first + 1
+
+
+def _aligned(levels: list[list[str]], body: list[list[str]], width: int) -> list[list[str]]:
+    if not levels:
+        return []
+    named = max(map(len, levels))
+    row_names = len({row[0] for row in body}) == len(body)
+    if named == width - 1 and row_names:  # R writes row names, and no header for them
+        levels, named = [["", *level] for level in levels], width
+    named = max(min(named, width), *map(_length, levels))
+    return [(level + [""] * named)[:named] for level in levels]

@@ -1,0 +1,46 @@
+"""One table of any format, before its cells are interpreted."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+
+LINE = "__line__"
+SAMPLE_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    label: str
+    sample: pl.DataFrame  # the first rows, with every column
+    # The named columns and LINE, a bounded number of rows at a time. Text formats give strings.
+    chunks: Callable[[Sequence[str]], Iterator[pl.DataFrame]]
+    header: list[list[str]]  # its rows; there may be none, or several
+    layout: dict[str, str]  # what was detected, for people
+    metadata: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)  # grows while the chunks are read
+
+    def place(self, line: int) -> str:
+        return f"{self.label}, {'line' if self.layout['format'] == 'text' else 'row'} {line}"
+
+
+def sheet_of(
+    frame: pl.DataFrame,
+    name: str,
+    label: str,
+    header: list[list[str]],
+    layout: dict[str, str],
+    first_line: int = 1,
+) -> Sheet:
+    """A sheet that is already in memory."""
+
+    def chunks(columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        yield from frame.select(pick(columns)).with_row_index(LINE, first_line).iter_slices(1 << 20)
+
+    return Sheet(name, label, frame.head(SAMPLE_ROWS), chunks, header, layout)
+
+
+def pick(columns: Sequence[str]) -> pl.Expr:
+    """Select by name. `pl.col` would take `*` and `^...$` as patterns."""
+    return pl.selectors.by_name(columns).as_expr()

@@ -1,0 +1,193 @@
+"""Delimited text: CSV, TSV and their relatives."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import islice
+
+import polars as pl
+
+from trainshed.config.errors import UserError
+from trainshed.tables.encoding import detect_encoding, whole_lines
+from trainshed.tables.header import Header, find_header, is_value
+from trainshed.tables.limits import NoTable, check_columns
+from trainshed.tables.parts import HEAD_BYTES, Part
+from trainshed.tables.sheet import LINE, SAMPLE_ROWS, Sheet, pick
+
+_SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "spaces"}
+_OVERFLOW = ["__overflow_1__", "__overflow_2__"]
+
+
+def open_text(part: Part) -> Sheet:
+    encoding = detect_encoding(part.head)
+    if encoding is None:
+        raise NoTable(f"{part.label} is not CSV, text, Parquet, DBN or Excel. Save it as one.")
+    lines = _first_lines(part, encoding)
+    separator = _separator(lines, part.label)
+    rows = [_split(line, separator, part.label) for line in lines]
+    if not any(map(any, rows)):
+        raise NoTable(f"{part.label} is empty.")
+    check_columns(max(map(len, rows)), part.label)
+    header = find_header(rows)
+    padded = any(f'{separator} "' in line or f'" {separator}' in line for line in lines)
+    reader = _Reader(part, encoding, separator, header, padded)
+    layout = {"format": "text", "encoding": encoding, "separator": _SEPARATORS[separator]}
+    layout |= {"header rows": str(len(header.rows)), "title rows": str(header.titles)}
+    sample = _frame([row for row in rows[header.start :] if any(row)], header.names)
+    return Sheet(
+        part.name, part.label, sample, reader.chunks, header.rows, layout, warnings=reader.warnings
+    )
+
+
+def _first_lines(part: Part, encoding: str) -> list[str]:
+    lines: list[str] = []
+    with closing(part.blocks(HEAD_BYTES)) as blocks:
+        for block in islice(whole_lines(blocks, encoding, part.label), 64):
+            lines += block.decode().removesuffix("\n").split("\n", SAMPLE_ROWS)
+            if len(lines) >= SAMPLE_ROWS:
+                break
+    start = "".join(lines[:5]).lstrip()[:200].lower()
+    for pattern, kind in (
+        (r"<(!doctype|html|\?xml)", "a web page or XML, as a failed download leaves"),
+        (r'\[?\s*(\{\s*"|\[)', "JSON"),
+        (r"version https://git-lfs", "a Git LFS pointer (run `git lfs pull`)"),
+    ):
+        if re.match(pattern, start):
+            raise NoTable(f"{part.label} is {kind}, not a table such as CSV or Parquet.")
+    # Excel's own hint and comments say nothing of the table's shape.
+    return ["" if re.match(r'"?sep=.|```|# ', line) and not _is_commented_header(line) else line
+            for line in lines[:SAMPLE_ROWS]]  # fmt: skip
+
+
+def _is_commented_header(line: str) -> bool:
+    return line.startswith("# ") and any(line.count(mark) > 2 for mark in ",;\t")
+
+
+def _separator(lines: list[str], label: str) -> str:
+    """The mark that cuts the most lines alike, and into the most values."""
+    filled = [line for line in lines if line.strip()]
+    some = filled[:4] + filled[4:][-12:]
+
+    def score(separator: str) -> tuple[bool, float]:
+        rows = [_split(line, separator, label) for line in some]
+        width, count = Counter(map(len, rows[len(rows) // 2 :])).most_common(1)[0]
+        cells = [cell for row in rows if len(row) == width for cell in row[:40]]
+        if width == 1:
+            return False, 0
+        # Commas and spaces also stand inside values, so the other marks go first.
+        regular = count >= 0.6 * len(rows[len(rows) // 2 :])
+        return regular, {",": 1, " ": 0.5}.get(separator, 2) + sum(map(is_value, cells)) / len(
+            cells
+        ) / 4
+
+    present = [mark for mark in _SEPARATORS if any(mark in line for line in some)]
+    best = max(present, key=score, default=",")
+    return best if present and score(best)[1] else ","
+
+
+def _split(line: str, separator: str, label: str) -> list[str]:
+    if '"' not in line:
+        return [cell.strip() for cell in line.split(None if separator == " " else separator)]
+    try:
+        cells = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
+    except csv.Error as error:
+        raise UserError(f"{label} is not valid CSV: {error}.") from None
+    return [cell.strip() for cell in cells]
+
+
+def _frame(rows: list[list[str]], names: list[str]) -> pl.DataFrame:
+    columns = {
+        name: [(row[i] or None) if i < len(row) else None for row in rows]
+        for i, name in enumerate(names)
+    }
+    return pl.DataFrame(columns, schema=dict.fromkeys(names, pl.String))
+
+
+@dataclass
+class _Reader:
+    part: Part
+    encoding: str
+    separator: str
+    header: Header
+    padded: bool  # spaces stand between the separators and the quotes
+    warnings: list[str] = field(default_factory=list)
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        line, skip = 1, self.header.start
+        for block in whole_lines(self.part.blocks(), self.encoding, self.part.label):
+            if skip:
+                *above, block = block.split(b"\n", skip)
+                line, skip = line + len(above), skip - len(above)
+            if block and not skip and not self._is_cut_short(block, line):
+                yield self._checked(self._parse(block, line)).select(pick([LINE, *columns]))
+            line += block.count(b"\n")
+
+    def _is_cut_short(self, block: bytes, line: int) -> bool:
+        """A download that stops in mid-line leaves a number with digits missing."""
+        if b"\n" in block:
+            return False
+        cells = _split(block.decode(), self.separator, self.part.label)
+        short = len(cells) < len(self.header.names) and any(map(is_value, cells))
+        if short:
+            self.warnings.append(
+                f"{self.part.label} ends in the middle of line {line}, which was left out. "
+                "The file may be cut short."
+            )
+        return short
+
+    def _parse(self, block: bytes, line: int) -> pl.DataFrame:
+        names, separator = [*self.header.names, *_OVERFLOW], self.separator
+        if separator == " " and b'"' not in block:
+            block, separator = re.sub(rb"(?m)^ ", b"", re.sub(rb"[ \t]+", b" ", block)), " "
+        elif self.padded or separator == " ":
+            return self._parse_slowly(block, names, line)
+        try:
+            # A header of our own fixes the width, whatever the first row is like.
+            top = separator.join(map(str, range(len(names)))).encode()
+            frame = pl.read_csv(
+                top + b"\n" + block,
+                separator=separator,
+                infer_schema=False,
+                truncate_ragged_lines=True,
+            )
+        except pl.exceptions.PolarsError:
+            return self._parse_slowly(block, names, line)
+        if len(frame) != block.count(b"\n") + (not block.endswith(b"\n")):
+            return self._parse_slowly(block, names, line)  # quotes join lines: by design, or not
+        frame.columns = names
+        return frame.with_row_index(LINE, line)
+
+    def _parse_slowly(self, block: bytes, names: list[str], line: int) -> pl.DataFrame:
+        text = io.StringIO(block.decode())
+        reader = csv.reader(
+            text, delimiter=self.separator, skipinitialspace=True, strict=not self.padded
+        )
+        rows, starts = [], [line]
+        try:
+            for row in reader:
+                rows.append(row)
+                starts.append(line + reader.line_num)
+        except csv.Error as error:
+            raise UserError(
+                f"{self.part.label}, line {starts[-1]}: a quote is misplaced or never closed "
+                f"({error}). Mend that line."
+            ) from None
+        return _frame(rows, names).with_columns(pl.Series(LINE, starts[:-1], pl.UInt32))
+
+    def _checked(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Refuse a row with more fields than columns: its values may have shifted."""
+        if all(frame[name].null_count() == len(frame) for name in _OVERFLOW):
+            return frame
+        long = frame.filter(pl.any_horizontal(pl.col(_OVERFLOW).str.contains(r"\S")))
+        for *cells, line in long.select(pl.exclude(LINE), LINE).iter_rows():
+            if any(is_value(cell.strip()) for cell in cells if cell):
+                raise UserError(
+                    f"{self.part.label}, line {line} has more fields than the table's "
+                    f"{len(self.header.names)} columns. If a value holds the separator "
+                    f"({_SEPARATORS[self.separator]}), put it in quotes."
+                )
+        return frame
