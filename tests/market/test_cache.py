@@ -105,3 +105,9 @@ def test_a_full_disk_costs_only_the_cache(tmp_path, monkeypatch, caplog):
     assert_whole(cached(tmp_path, "a", Builder(), write=True))
     assert "No space left" in caplog.text
     assert not [path for path in tmp_path.iterdir() if path.is_dir()]
+
+
+def test_a_cache_that_cannot_be_made_is_done_without(tmp_path, caplog):
+    (tmp_path / "file").touch()
+    assert_whole(cached(tmp_path / "file" / "cache", "a", Builder(), write=True))
+    assert "Could not cache" in caplog.text

@@ -1,11 +1,11 @@
 """The steps from columns to a panel that bars and tables share."""
 
-import hashlib
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
+import xxhash
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
@@ -96,7 +96,7 @@ class Assembly:
             self.arrays["least"] = least = 1e-3 * (np.abs(mean) + 1e-3 * deviation)
             return np.log(np.maximum(values, 0) / (np.abs(trend) + least[timeline.symbol]) + 0.05)
         spread = fit.moments("target_about_trend", values - trend, timeline)[1] + 1e-6 * deviation
-        self.arrays["least"] = 0.2 * spread
+        self.arrays["least"] = 0.5 * spread
         return (values - trend) / spread[timeline.symbol]
 
     def _without_gaps(self, name: str, values: Floats, mean: Floats) -> Floats:
@@ -112,7 +112,8 @@ class Assembly:
         mean, deviation = self.fit.moments(name, table[calendar.slot], None)
         self.by_slot[name] = ((table - mean) / np.maximum(deviation, 0.1)).clip(-8, 8)
 
-    def finish(self, target: str, calendar: Calendar) -> Contents:
+    def finish(self, target: str, calendar: Calendar, memory: int) -> Contents:
+        """`memory` is how many rows before a window its inputs may depend on."""
         timeline, series = self.timeline, len(self.timeline.symbols)
         categories = {"symbol": (series, list(range(series)))} | self.categories
         facts = {
@@ -127,6 +128,7 @@ class Assembly:
             "categories": [size for size, _ in categories.values()],
             "boundaries": list(self.cuts.boundaries),
             "limit": self.cuts.limit,
+            "memory": memory,
             "learnt": self.fit.learnt,
         }
         arrays = self.arrays | {
@@ -153,7 +155,7 @@ def _matrix(columns: dict[str, Floats], rows: int) -> NDArray[np.float32]:
 
 
 def _fingerprint(frame: pl.DataFrame, timeline: Timeline) -> str:
-    digest = hashlib.sha256(repr((timeline.symbols, timeline.zone, frame.columns)).encode())
+    digest = xxhash.xxh3_64(repr((timeline.symbols, timeline.zone, frame.columns)).encode())
     digest.update(timeline.edges.astype(np.int64).data)
     digest.update(np.ascontiguousarray(timeline.time).data)
     for column in frame.drop("symbol", "time"):
@@ -163,7 +165,7 @@ def _fingerprint(frame: pl.DataFrame, timeline: Timeline) -> str:
         else:
             runs = column.rle().struct.unnest().cast({"value": pl.String})
             digest.update(runs.write_csv().encode())
-    return digest.hexdigest()[:16]
+    return digest.hexdigest()
 
 
 def in_training_order(frame: pl.DataFrame, saved: dict[str, Any]) -> pl.DataFrame:

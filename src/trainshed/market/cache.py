@@ -10,15 +10,20 @@ import logging
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from trainshed.market.panel import Contents
 
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
 log = logging.getLogger(__name__)
 _MANIFEST = "manifest.json"
+_UNCACHED = "Could not cache the prepared data (%s); going on without."
 _PACKAGE = Path(__file__).parents[1]
 # A change to this code may change what is prepared, so it is part of every key.
 _CODE = ("market/**/*.py", "tables/**/*.py", "workloads/forecasting/table*.py")
@@ -29,22 +34,37 @@ def cached(folder: Path, key: Any, build: Callable[[], Contents], *, write: bool
     entry = folder / f"panel-{_digest([key, _code_version()])}"
     if found := _load(entry):
         return found
-    if not write:
+    lock = _lock(entry) if write else None
+    if lock is None:
         return build()
+    try:
+        return _load(entry) or _rebuilt(entry, build)
+    finally:
+        lock.release()
+
+
+def _lock(entry: Path) -> "BaseFileLock | None":
     from filelock import FileLock  # slow to import, and a cached start needs no lock
 
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(entry.with_suffix(".lock")):
-        if found := _load(entry):
-            return found
-        if entry.exists():
-            log.warning("The cached data in %s is damaged; preparing it again.", entry)
-        contents = build()
-        try:
-            _store(entry, contents)
-        except OSError as error:
-            log.warning("Could not cache the prepared data (%s); going on without.", error)
-        return _load(entry) or contents
+    lock = FileLock(entry.with_suffix(".lock"))
+    try:
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except OSError as error:
+        log.warning(_UNCACHED, error)
+        return None
+    return lock
+
+
+def _rebuilt(entry: Path, build: Callable[[], Contents]) -> Contents:
+    if entry.exists():
+        log.warning("The cached data in %s is damaged; preparing it again.", entry)
+    contents = build()
+    try:
+        _store(entry, contents)
+    except OSError as error:
+        log.warning(_UNCACHED, error)
+    return _load(entry) or contents
 
 
 def _store(entry: Path, contents: Contents) -> None:
@@ -82,13 +102,9 @@ def _mapped(path: Path) -> NDArray[Any]:
 
 
 def _checksum(array: NDArray[Any]) -> str:
-    """A digest of the sums of 4 KiB blocks, which takes no longer than reading them."""
-    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    whole = len(data) // 4096 * 4096
-    digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
-    digest.update(data[:whole].view(np.uint64).reshape(-1, 512).sum(axis=1).tobytes())
-    digest.update(data[whole:].tobytes())
-    return digest.hexdigest()[:16]
+    digest = xxhash.xxh3_64(f"{array.dtype}{array.shape}".encode())
+    digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
 
 
 def _digest(value: Any) -> str:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from trainshed.market.calendar import slots_ahead
 from trainshed.market.splits import SPLITS, Boundaries, Cuts, origins
 from trainshed.market.targets import Levels, Ratios, Returns, Runs, Target
-from trainshed.market.timeline import MEMORY, Floats, Ints, Timeline, iso, stamps
+from trainshed.market.timeline import Floats, Ints, Timeline, iso, stamps
 
 
 class Windows(NamedTuple):
@@ -62,7 +62,7 @@ class Panel:
     @property
     def history(self) -> int:
         """With this many rows of a series, a forecast is the same as with its whole past."""
-        return self.context + MEMORY
+        return self.context + int(self._facts["memory"])
 
     @property
     def preprocessing(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """`data=bars`: market bars, from a file to a panel."""
 
-import logging
 import os
+from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -22,9 +22,9 @@ from trainshed.market.own_features import Function, numbers, own_columns
 from trainshed.market.panel import Contents, Panel
 from trainshed.market.reading import Bars, ReadOptions, bars_from_frame, load_bars
 from trainshed.market.sample import sample_files, sample_frame
+from trainshed.market.timeline import MEMORY
 from trainshed.tables import content_key
 
-log = logging.getLogger(__name__)
 _ALWAYS_THERE = ("return", "volatility", "open", "high", "low", "close", "volume", "raw_close")
 
 
@@ -38,17 +38,14 @@ class BarsSource:
 
     def prepare(self, cache: Path, *, write: bool = True) -> Panel:
         config = self.config
-        paths = [config.path] if config.path else [str(file) for file in sample_files().values()]
-        # The name counts too, since a file without a symbol column is named after it.
-        files = [(PurePath(path).name, content_key(path)) for path in paths]
-        key = ["bars", files, config.cached_by(), self._versions()]
+        key = ["bars", content_keys(config.path), config.cached_by(), self._versions()]
         return training_panel(cached(cache, key, self._build, write=write), config)
 
     @classmethod
     def restore(cls, preprocessing: dict[str, Any], data: Any) -> Panel:
         """Windows for new bars (a path, or a polars or pandas frame), made as in training."""
-        source = cls(cls.Config.model_validate(preprocessing["config"] | {"symbols": None}))
-        bars = source._read(data)
+        source = cls(cls.Config.model_validate(preprocessing["config"]))
+        bars = source._read_new(data)
         frame = _selected(bars.frame, preprocessing)
         assembly = Assembly.for_new_data(frame, preprocessing)
         assembly.warnings += _reader_warnings(bars) + source._changes(frame, preprocessing)
@@ -61,6 +58,19 @@ class BarsSource:
         assembly.fit.learnt["functions"] = self._versions()
         return self._contents(bars.frame, assembly)
 
+    def _read_new(self, data: Any) -> Bars:
+        """New data may lack a symbol chosen for training, and may name its columns plainly."""
+        try:
+            return self._read(data)
+        except UserError:
+            if not (self.config.symbols or self.config.columns):
+                raise
+            for columns in (self.config.columns, {}):
+                unset = {"symbols": None, "columns": columns}
+                with suppress(UserError):
+                    return BarsSource(self.config.model_copy(update=unset))._read(data)
+            raise
+
     def _read(self, data: Any) -> Bars:
         config = self.config
         named = [config.target, *(name for name in config.features if isinstance(name, str))]
@@ -68,7 +78,7 @@ class BarsSource:
         options = ReadOptions(**{key: getattr(config, key) for key in ReadOptions.model_fields})
         if isinstance(data, str | os.PathLike):
             return load_bars(os.fspath(data), options, extra)
-        return bars_from_frame(as_polars(data), options, extra)
+        return bars_from_frame(data, options, extra)
 
     def _contents(self, frame: pl.DataFrame, assembly: Assembly) -> Contents:
         fit, target = assembly.fit, self.config.target
@@ -93,7 +103,7 @@ class BarsSource:
         del features
         self._add_own_features(frame, assembly)
         assembly.arrays["close"] = frame["raw_close"].cast(pl.Float64).to_numpy()
-        return assembly.finish(target, calendar)
+        return assembly.finish(target, calendar, MEMORY)
 
     def _add_own_features(self, frame: pl.DataFrame, assembly: Assembly) -> None:
         training = assembly.fit.train is not None
@@ -123,14 +133,10 @@ class BarsSource:
         return changes
 
 
-def as_polars(data: Any) -> pl.DataFrame:
-    """A polars or pandas frame; a pandas index other than the row numbers becomes columns."""
-    if isinstance(data, pl.DataFrame | pl.LazyFrame):
-        return data.lazy().collect()
-    if not hasattr(data, "reset_index"):
-        raise UserError(f"Expected a path, or a polars or pandas frame, not {type(data).__name__}.")
-    plain = data.index.names == [None] and data.index.dtype.kind in "iu"
-    return pl.from_pandas(data.reset_index(drop=plain))
+def content_keys(path: str | None) -> list[tuple[str, str]]:
+    """The name counts too, since a file without a symbol column is named after it."""
+    paths = [path] if path else [str(file) for file in sample_files().values()]
+    return [(PurePath(each).name, content_key(each)) for each in paths]
 
 
 def _selected(frame: pl.DataFrame, saved: dict[str, Any]) -> pl.DataFrame:

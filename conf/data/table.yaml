@@ -1,0 +1,23 @@
+# Any time-stamped table, with one series or many.
+_target_: trainshed.workloads.forecasting.table.TableSource
+kind: table
+
+path: null # a file, folder, glob or URL; unset, daily volume of the S&P 500 and the Nasdaq
+target: null # the column to forecast, or a list; unset, every numeric column without a role
+context: 32 # rows that a forecast sees
+horizon: 5 # rows ahead
+split: [0.7, 0.15, 0.15] # train, validation, test; or the dates on which the last two start
+folds: 1 # walk forward through the test split in this many steps, refitting for each
+fold: null # run only this step, counted from 0
+
+time: null # the column of times, or [date, time of day]; unset, it is found
+series: null # the column that names each row's series; unset, it is found by its name
+observed: null # inputs known up to each forecast; unset, the other numeric columns
+known: [] # inputs known in advance, such as a holiday or a planned price
+static: [] # inputs that are constant within a series
+standardize: false # forecast and score in each series' training standard deviations
+
+symbols: null # keep only these series
+timezone: null # the zone of times without an offset, and the zone that times are shown in
+dayfirst: null # whether 01/02/2024 is 1 February, where the file does not show it
+decimal: null # the decimal mark, point or comma, where the file does not show it

@@ -1,0 +1,161 @@
+"""`data=table`: any time-stamped table, from a file to a panel."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+from pydantic import ValidationError, ValidationInfo, field_validator
+
+from trainshed.config.errors import UserError, suggest
+from trainshed.market.assembly import (
+    Assembly,
+    WindowOptions,
+    in_training_order,
+    live_panel,
+    training_panel,
+)
+from trainshed.market.cache import cached
+from trainshed.market.calendar import Calendar
+from trainshed.market.own_features import numbers
+from trainshed.market.panel import Contents, Panel
+from trainshed.market.reading import ReadOptions
+from trainshed.market.sample import sample_frame
+from trainshed.market.source import content_keys
+from trainshed.tables import read_table
+from trainshed.workloads.forecasting.table_inputs import add_static, changing
+from trainshed.workloads.forecasting.table_roles import (
+    FILE,
+    Roles,
+    as_series,
+    by_channel,
+    require_columns,
+    settle,
+)
+from trainshed.workloads.forecasting.table_times import as_time, has_dates
+
+_EXTENSIONS = r"(?i)\.[a-z]+(\.(gz|zst|zip))?$"
+
+
+class TableSource:
+    class Config(WindowOptions, Roles):
+        standardize: bool = False
+        symbols: list[str] | None = None
+        timezone: str | None = None
+        dayfirst: bool | None = None
+        decimal: Literal["point", "comma"] | None = None
+
+        @field_validator("symbols", "timezone", mode="before")
+        @classmethod
+        def _as_for_bars(cls, value: Any, info: ValidationInfo) -> Any:
+            try:
+                return getattr(ReadOptions(**{str(info.field_name): value}), str(info.field_name))
+            except ValidationError as error:
+                raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    def prepare(self, cache: Path, *, write: bool = True) -> Panel:
+        config = self.config
+        key = ["table", content_keys(config.path), config.cached_by()]
+        return training_panel(cached(cache, key, self._build, write=write), config)
+
+    @classmethod
+    def restore(cls, preprocessing: dict[str, Any], data: Any) -> Panel:
+        """Windows for a new table (a path, or a polars or pandas frame), made as in training."""
+        source = cls(cls.Config.model_validate(preprocessing["config"]))
+        roles = Roles.model_validate(preprocessing["learnt"]["roles"] | {"static": ()})
+        table = source._read(data)
+        warnings: list[str] = []
+        require_columns(roles, table)
+        frame = in_training_order(source._series(table, roles, warnings), preprocessing)
+        assembly = Assembly.for_new_data(frame, preprocessing)
+        assembly.warnings += warnings
+        return live_panel(source._contents(frame, roles, assembly), preprocessing)
+
+    def _build(self) -> Contents:
+        table = self._read(self.config.path or _sample())
+        warnings: list[str] = []
+        roles = settle(self.config, table, warnings)
+        if self.config.symbols:
+            _require_series(table, roles, self.config.symbols)
+        frame = self._series(table, roles, warnings)
+        assembly = Assembly.for_training(frame, self.config)
+        assembly.warnings += warnings
+        dated = bool(roles.time and has_dates(table[roles.time[0]]))
+        assembly.fit.learnt |= {"roles": roles.model_dump(mode="json"), "dated": dated}
+        return self._contents(frame, roles, assembly)
+
+    def _read(self, data: Any) -> pl.DataFrame:
+        if not isinstance(data, str | os.PathLike):
+            return _as_polars(data)
+        config, own = self.config, f"\0{FILE}"
+        table = read_table(
+            os.fspath(data), dayfirst=config.dayfirst, decimal=config.decimal, file_column=own
+        )
+        if FILE not in table.columns:
+            table = table.with_columns(pl.col(own).str.replace(_EXTENSIONS, "").alias(FILE))
+        return table.drop(own)
+
+    def _series(self, table: pl.DataFrame, roles: Roles, warnings: list[str]) -> pl.DataFrame:
+        config = self.config
+        for name in roles.target or ():
+            numbers(table[name], "data.target")
+        if config.symbols and roles.series:
+            table = table.filter(table[roles.series].cast(pl.String).is_in(config.symbols))
+        if table.is_empty():
+            raise UserError(
+                "The table has no row" + (" of data.symbols." if config.symbols else ".")
+            )
+        columns = [table[name] for name in roles.time or ()]
+        time = as_time(columns, config.timezone, config.dayfirst) if columns else None
+        return by_channel(as_series(table, roles, time, warnings), roles)
+
+    def _contents(self, frame: pl.DataFrame, roles: Roles, assembly: Assembly) -> Contents:
+        name, values = _target_name(roles), numbers(frame["value"], "data.target")
+        timeline, fit = assembly.timeline, assembly.fit
+        if self.config.standardize:
+            mean, deviation = (
+                part[timeline.symbol] for part in fit.moments("units", values, timeline)
+            )
+            values = (values - mean) / np.where(deviation, deviation, 1)
+        distance = assembly.level_target(name, values)
+        calendar = Calendar(timeline, fit, np.ones(len(values)))
+        assembly.add_typical("typical_target", calendar.typical("target", distance), calendar)
+        if fit.learnt["dated"]:
+            assembly.by_slot |= calendar.tables(yearly=True)
+        assembly.observed |= changing(assembly, frame, "observed")
+        assembly.known |= changing(assembly, frame, "known")
+        add_static(assembly, frame)
+        return assembly.finish(name, calendar, memory=1)
+
+
+def _as_polars(data: Any) -> pl.DataFrame:
+    """A pandas index becomes columns, unless it only numbers the rows."""
+    if isinstance(data, pl.DataFrame | pl.LazyFrame):
+        return data.lazy().collect()
+    if not hasattr(data, "reset_index"):
+        raise UserError(f"Expected a path, or a polars or pandas frame, not {type(data).__name__}.")
+    plain = data.index.names == [None] and data.index.dtype.kind in "iu"
+    return pl.DataFrame(data.reset_index(drop=plain))
+
+
+def _require_series(table: pl.DataFrame, roles: Roles, wanted: list[str]) -> None:
+    if not roles.series:
+        raise UserError("data.symbols chooses among series: set data.series to their column.")
+    found = table[roles.series].cast(pl.String).drop_nulls().unique()
+    for name in sorted(set(wanted) - set(found)):
+        raise UserError(f"data.symbols: there is no series {name}. {suggest(name, found)}".strip())
+
+
+def _target_name(roles: Roles) -> str:
+    targets = roles.target or ()
+    name = ", ".join(targets) if len(targets) <= 3 else f"{len(targets)} columns"
+    return "return (column)" if name == "return" else name  # "return" sums over the horizon
+
+
+def _sample() -> pl.DataFrame:
+    """Shares traded each day, in millions."""
+    return sample_frame().select("symbol", "time", pl.col("volume") / 1e6)
