@@ -9,11 +9,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from trainshed.api import train
     from trainshed.market.reading import read_bars
+    from trainshed.workloads.loading import load
 
-__all__ = ["read_bars", "train"]
+__all__ = ["load", "read_bars", "train"]
 
 # Imported on first use, so that a command loads only what it needs.
-_HOMES = {"read_bars": "trainshed.market.reading", "train": "trainshed.api"}
+_HOMES = {
+    "load": "trainshed.workloads.loading",
+    "read_bars": "trainshed.market.reading",
+    "train": "trainshed.api",
+}
 
 
 def __getattr__(name: str) -> Any:

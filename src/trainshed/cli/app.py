@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from trainshed.cli import runs
+from trainshed.cli import runs, use
 from trainshed.cli.hardware import hardware
 from trainshed.cli.inspect import inspect
 
@@ -25,6 +25,8 @@ app.command("train", help="Train a model. `trainshed train --help` lists the cho
 app.command("preprocess", help="Prepare data ahead of time; takes train's keys.")(lambda: None)
 for verb in (inspect, hardware, runs.runs, runs.logs, runs.stop, runs.resume, runs.sync):
     app.command()(verb)
+app.command()(use.predict)
+app.command()(use.export)
 
 
 @app.command()

@@ -10,6 +10,7 @@ from mlflow import MlflowClient
 from trainshed.runs.directory import RunDir
 from trainshed.runs.status import Status
 from trainshed.tracking.cursor import Cursor, ending
+from trainshed.tracking.model import send_model
 
 INTERIM_SECONDS = 30
 
@@ -27,6 +28,7 @@ def send_artifacts(client: MlflowClient, run: RunDir, cursor: Cursor, status: St
             client.log_artifact(cursor.run_id, str(file), name.parent.name or None)
             cursor.files[str(name)] = digest
             cursor.save(run)
+    send_model(client, run, cursor, status)
     if status.model and not run.report.exists():
         _send_interim_report(client, run, cursor, status)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from importlib import metadata
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Self
@@ -9,7 +10,9 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, StringConstraints
 
 from trainshed.config.errors import UserError
+from trainshed.config.secrets import REFERENCE
 from trainshed.config.validation import validate
+from trainshed.runs.directory import RunDir
 from trainshed.runs.files import write_atomically, write_json
 
 FORMAT = 1
@@ -28,11 +31,13 @@ class Manifest(BaseModel):
 
     format: int = FORMAT
     written_by: str
-    loader: str  # a subclass of `SavedModel`
+    loader: str  # a subclass of `TrainedModel`
     files: dict[str, FileName]  # each stored name holds the digest of its content
     inputs: list[Column]  # what `predict` takes
     outputs: list[Column]  # and what it gives
+    options: dict[str, bool | str]  # its keywords, with their defaults
     details: dict[str, Any]  # the loader's own
+    secrets: list[str] = []  # environment variables that `details` refers to
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -53,30 +58,43 @@ class Manifest(BaseModel):
             raise UserError(f"{path} is {state}. Copy the model's whole folder again.")
         return content
 
+    def revealed(self) -> dict[str, Any]:
+        """The details, with the secrets that the environment gives."""
+        details = self.details
+        for name in self.secrets:
+            if name not in os.environ:
+                raise UserError(f"This model needs a secret, which it does not store. Set {name}.")
+            details = _swapped(details, _reference(name), os.environ[name])
+        return details
+
 
 def write_folder(
-    folder: Path,
+    run: RunDir,
     loader: type,
     files: dict[str, bytes],
     *,
     inputs: list[Column],
     outputs: list[Column],
+    options: dict[str, bool | str],
     details: dict[str, Any],
 ) -> None:
     """New content gets a new name and model.json comes last, so a kill leaves one whole model."""
+    folder, (details, secrets) = run.model, _concealed(details, run)
     manifest = Manifest(
         written_by=f"trainshed {metadata.version('trainshed')}",
         loader=f"{loader.__module__}.{loader.__qualname__}",
         files={name: _stored_name(name, content) for name, content in files.items()},
         inputs=inputs,
         outputs=outputs,
+        options=options,
         details=details,
+        secrets=secrets,
     )
     for name, content in files.items():
         write_atomically(folder / manifest.files[name], content)
     write_json(folder / MANIFEST, manifest.model_dump())
-    for name in map(PurePath, files):
-        for path in folder.glob(f"{name.stem}-{'[0-9a-f]' * 16}{name.suffix}"):
+    for file in map(PurePath, files):
+        for path in folder.glob(f"{file.stem}-{'[0-9a-f]' * 16}{file.suffix}"):
             if path.name not in manifest.files.values():
                 path.unlink()
 
@@ -84,3 +102,24 @@ def write_folder(
 def _stored_name(name: str, content: bytes) -> str:
     path = PurePath(name)
     return f"{path.stem}-{hashlib.sha256(content).hexdigest()[:16]}{path.suffix}"
+
+
+def _concealed(details: dict[str, Any], run: RunDir) -> tuple[dict[str, Any], list[str]]:
+    """Replace each of the run's secrets by the reference that its config holds."""
+    used = []
+    for name in dict.fromkeys(REFERENCE.findall(json.dumps(run.config().dump()))):
+        if secret := os.environ.get(name):
+            before, details = details, _swapped(details, secret, _reference(name))
+            used += [name] if json.dumps(before) != json.dumps(details) else []
+    return details, used
+
+
+def _reference(name: str) -> str:
+    return f"${{oc.env:{name}}}"
+
+
+def _swapped(tree: dict[str, Any], old: str, new: str) -> dict[str, Any]:
+    """Replace a text where it is a value, and where another quotes it, as a feature's name does."""
+    old, new = json.dumps(old), json.dumps(new)
+    text = json.dumps(tree).replace(json.dumps(old)[1:-1], json.dumps(new)[1:-1])
+    return json.loads(text.replace(old, new))

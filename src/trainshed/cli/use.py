@@ -1,0 +1,138 @@
+"""`trainshed predict` and `trainshed export`: what a finished run is good for."""
+
+import os
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from trainshed.cli.table import print_table
+from trainshed.config.errors import UserError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_ROWS_A_WRITE = 100_000
+
+Run = Annotated[str, typer.Argument(help="A finished run's folder or name, or a model folder.")]
+PythonPath = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FOLDER", help="Where the model's own network or features are defined."),
+]
+
+
+def predict(
+    run: Run,
+    data: Annotated[str, typer.Argument(help="A file, folder, glob or URL, as in training.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="F", help="Write every prediction to this .csv or .parquet file."),
+    ] = None,
+    newest: Annotated[
+        bool, typer.Option("--newest", help="Write only the newest of each symbol.")
+    ] = False,
+    symbol: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Which of the trained symbols the data's one series is."),
+    ] = None,
+    python_path: PythonPath = None,
+) -> None:
+    """Predict from new data. Without --out, print the newest prediction of each symbol."""
+    if out:
+        _check_target(out, (".csv", ".parquet"))
+        if out.resolve() == Path(data).resolve():
+            raise UserError(f"--out {out} is the file being read. Choose another name.")
+    from trainshed.workloads.loading import load
+
+    model = load(run, python_path=python_path)
+    newest |= not out and "newest" in model.folder.manifest.options
+    options = {name: value for name, value in (("newest", newest), ("symbol", symbol)) if value}
+    if out:
+        rows = _write(model.predict_in_parts(data, **options), out)
+        print(f"Wrote {rows:,} rows to {out}")
+    else:
+        _show(model.predict(data, **options))
+
+
+def export(
+    run: Run,
+    out: Annotated[
+        Path | None, typer.Option(metavar="F.onnx", help="Default: model.onnx in the run's folder.")
+    ] = None,
+    python_path: PythonPath = None,
+) -> None:
+    """Write a run's network as ONNX, and check it against PyTorch in onnxruntime."""
+    if out:
+        _check_target(out, (".onnx",))
+    from trainshed.workloads.loading import load
+
+    model = load(run, python_path=python_path)
+    out = out or Path(f"{model.folder.path.resolve()}.onnx")
+    difference = model.export(out)
+    print(f"Wrote {out}\nIn onnxruntime it differs from PyTorch by at most {difference:.1e}.")
+
+
+def _check_target(out: Path, suffixes: tuple[str, ...]) -> None:
+    if out.is_dir() or out.suffix.lower() not in suffixes:
+        raise UserError(f"--out {out} must name a file that ends in {' or '.join(suffixes)}.")
+
+
+def _write(parts: Iterator["pl.DataFrame"], out: Path) -> int:
+    """Part by part, under another name until the last."""
+    first = next(parts)  # bad data is refused before anything is created
+    write = _write_csv if out.suffix.lower() == ".csv" else _write_parquet
+    out.parent.mkdir(parents=True, exist_ok=True)
+    partial = out.with_name(f".{out.name}.{os.getpid()}")
+    try:
+        rows = write(first, parts, partial)
+        partial.replace(out)
+    finally:
+        partial.unlink(missing_ok=True)
+    return rows
+
+
+def _write_csv(first: "pl.DataFrame", rest: Iterator["pl.DataFrame"], path: Path) -> int:
+    rows = 0
+    with path.open("wb") as file:
+        for part in chain([first], rest):
+            zoned = getattr(part.schema.get("time"), "time_zone", None)
+            style = "%Y-%m-%dT%H:%M:%S%.f" + ("%:z" if zoned else "")
+            part.write_csv(file, include_header=part is first, datetime_format=style)
+            rows += len(part)
+    return rows
+
+
+def _write_parquet(first: "pl.DataFrame", rest: Iterator["pl.DataFrame"], path: Path) -> int:
+    import pyarrow.parquet as pq
+
+    rows, schema = 0, first.to_arrow().schema
+    with path.open("wb") as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
+        for group in _row_groups(first, rest):
+            writer.write_table(group.to_arrow())
+            rows += len(group)
+    return rows
+
+
+def _row_groups(group: "pl.DataFrame", rest: Iterator["pl.DataFrame"]) -> Iterator["pl.DataFrame"]:
+    for part in rest:
+        if len(group) >= _ROWS_A_WRITE:
+            yield group
+            group = group.clear()
+        group = group.vstack(part)
+    yield group
+
+
+def _show(frame: "pl.DataFrame") -> None:
+    filled = frame.select(column for column in frame if column.count())
+    print_table(filled.columns, [[_cell(value) for value in row] for row in filled.iter_rows()])
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value: .7g}" if abs(value) >= 0.1 else f"{value: .4g}"
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return "" if value is None else str(value)

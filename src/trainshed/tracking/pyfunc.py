@@ -1,0 +1,29 @@
+"""What MLflow imports to open a model that a run logged. Models name this module."""
+
+from typing import Any
+
+from mlflow.exceptions import MlflowException
+
+from trainshed.config.errors import UserError
+from trainshed.workloads.loading import TrainedModel, load
+
+
+class Served:
+    def __init__(self, model: TrainedModel) -> None:
+        self.model = model
+
+    def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
+        """pandas in and out."""
+        try:
+            frame = self.model.predict(model_input, **(params or {}))
+        except UserError as error:  # the server hides the message of any other kind
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+        # A plain float column would put NaN in the reply, which is not JSON.
+        outputs = self.model.folder.manifest.outputs
+        gaps = [each.name for each in outputs if each.type == "number" and not each.required]
+        return frame.to_pandas().astype(dict.fromkeys(gaps, "Float64"))
+
+
+def _load_pyfunc(path: str, model_config: dict[str, Any]) -> Served:
+    """Any MLflow model names code to run, so this one's own code is trusted as well."""
+    return Served(load(path, python_path=model_config["python_path"]))

@@ -1,0 +1,134 @@
+"""New data as a panel, and the ways in which it may not suit a trained forecaster."""
+
+import logging
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import pairwise
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.config.errors import UserError, suggest
+from trainshed.market.panel import Panel
+
+logger = logging.getLogger(__name__)
+
+UNNAMED = "series"  # what the reader calls a frame without a symbol column
+_ALIKE = 1.15  # months differ by 11%, and days by 4% when the clocks change
+_FEWEST_STEPS = 8
+
+
+@runtime_checkable
+class RestorableSource(Protocol):
+    @classmethod
+    def restore(cls, preprocessing: dict[str, Any], data: Any) -> Panel: ...
+
+
+@dataclass(frozen=True)
+class Reader:
+    source: type[RestorableSource]
+    preprocessing: dict[str, Any]
+    intervals: list[int | None]  # of each series in training
+
+    def read(self, data: Any, *, newest: bool, symbol: str) -> tuple[Panel, NDArray[np.int64]]:
+        """The panel, and the rows to forecast from."""
+        trained = self.preprocessing["symbols"]
+        panel = self._as(symbol, data) if symbol else self._restore(trained, data)
+        if symbol or panel.symbols == [UNNAMED]:
+            panel.symbols = list(trained)
+        self._check_intervals(panel)
+        rows = panel.rows("live")
+        for warning in [*panel.warnings, *_renaming(panel, trained), *_shortfalls(panel, rows)]:
+            logger.warning("%s", warning)
+        if newest:
+            rows = rows[np.diff(panel.symbol[rows], append=-1) != 0]
+        return panel, rows
+
+    def _restore(self, symbols: list[str], data: Any) -> Panel:
+        return self.source.restore(self.preprocessing | {"symbols": symbols}, data)
+
+    def _as(self, symbol: str, data: Any) -> Panel:
+        """The data's one series, whatever its name, in the place of a trained one."""
+        trained = self.preprocessing["symbols"]
+        if symbol not in trained:
+            raise UserError(f"The model was not trained on {symbol}. {suggest(symbol, trained)}")
+        try:
+            # A model of one series takes any name, which is how the name is found.
+            (name,) = self._restore([symbol], data).symbols
+        except UserError as error:
+            raise UserError(f"With a symbol given, the data must be one series. {error}") from None
+        return self._restore([{symbol: name, name: symbol}.get(s, s) for s in trained], data)
+
+    def _check_intervals(self, panel: Panel) -> None:
+        for name, steps, trained in zip(panel.symbols, _steps(panel), self.intervals, strict=True):
+            usual = _usual(steps)
+            if not (usual and trained) or _share_near(steps, trained) > 0.1:
+                continue
+            problem = (
+                f"The rows of {name} are {_span(usual)} apart, but the model was trained on rows "
+                f"{_span(trained)} apart."
+            )
+            if _share_near(steps, usual) > 0.5 and not 1 / _ALIKE < usual / trained < _ALIKE:
+                raise UserError(f"{problem} {_remedy(usual, trained)}")
+            if not 0.5 < usual / trained < 2:  # uneven times, as of trades
+                panel.warnings.append(problem)
+
+
+def intervals(panel: Panel) -> list[int | None]:
+    """Each series' median step, in nanoseconds."""
+    return [_usual(steps) for steps in _steps(panel)]
+
+
+def _edges(panel: Panel) -> NDArray[np.intp]:
+    return np.searchsorted(panel.symbol, np.arange(len(panel.symbols) + 1))
+
+
+def _steps(panel: Panel) -> list[NDArray[Any]]:
+    return [np.diff(panel.time[start:stop]) for start, stop in pairwise(_edges(panel))]
+
+
+def _usual(steps: NDArray[Any]) -> int | None:
+    return int(np.quantile(steps, 0.5, method="lower")) if len(steps) >= _FEWEST_STEPS else None
+
+
+def _share_near(steps: NDArray[Any], interval: int) -> float:
+    return float(((interval / _ALIKE < steps) & (steps < interval * _ALIKE)).mean())
+
+
+def _span(nanoseconds: int) -> str:
+    units = {"d": timedelta(days=1), "h": timedelta(hours=1), "m": timedelta(minutes=1)}
+    span = timedelta(seconds=nanoseconds / 1e9)
+    whole = (f"{span // size}{unit}" for unit, size in units.items() if span and not span % size)
+    return next(whole, f"{nanoseconds / 1e9:g}s")
+
+
+def _remedy(usual: int, trained: int) -> str:
+    if usual > trained:
+        return "Give it such rows, or train a model on these."
+    return (
+        "Resample them first; for bars: "
+        f"trainshed inspect DATA data.resample={_span(trained)} --out bars.parquet"
+    )
+
+
+def _renaming(panel: Panel, trained: list[str]) -> list[str]:
+    if panel.symbols == trained:
+        return []
+    return [f"The model was trained on {trained[0]}, and treats {panel.symbols[0]} as that series."]
+
+
+def _shortfalls(panel: Panel, rows: NDArray[np.int64]) -> list[str]:
+    """The panel itself warns when even its longest series is short."""
+    lengths, names = np.diff(_edges(panel)), np.array(panel.symbols)
+    forecast = np.bincount(panel.symbol[rows], minlength=len(names)) > 0
+    short = forecast & (lengths < panel.history) & (lengths.max() >= panel.history)
+    cases = {
+        f"No forecast, since one needs {panel.context} rows": ~forecast & (lengths > 0),
+        f"Fewer than the {panel.history} rows that a forecast draws on": short,
+    }
+    return [f"{what}: {_listed(names[which])}." for what, which in cases.items() if which.any()]
+
+
+def _listed(names: NDArray[np.str_]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

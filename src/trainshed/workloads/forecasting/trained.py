@@ -1,0 +1,165 @@
+"""A forecaster opened from its model folder. Folders name this class, so it must not move."""
+
+import hashlib
+import inspect
+import io
+import logging
+import pickle
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from numpy.typing import ArrayLike, NDArray
+from pydantic import BaseModel
+
+from trainshed.config.errors import UserError
+from trainshed.config.validation import validate
+from trainshed.market.panel import Panel
+from trainshed.workloads.exporting import export_onnx
+from trainshed.workloads.forecasting.network import Forecaster, Inputs, Sizes
+from trainshed.workloads.forecasting.new_data import Reader, RestorableSource
+from trainshed.workloads.loading import Folder, PathLike, TrainedModel
+from trainshed.workloads.manifest import MANIFEST
+
+logger = logging.getLogger(__name__)
+
+WEIGHTS = "weights.pt"
+_STEPS_A_BATCH = 8192  # windows times their length, which is what a network's memory grows with
+
+
+class Details(BaseModel):
+    """A forecaster's part of model.json."""
+
+    network: str
+    code: str | None  # a digest of the file that defines a user's network
+    settings: dict[str, Any]
+    sizes: Sizes
+    quantiles: list[float]
+    source: str
+    intervals: list[int | None]
+    preprocessing: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The steps before and after the network, which any runtime may stand between."""
+
+    panel: Panel
+    rows: NDArray[np.int64]
+    quantiles: list[float]
+
+    @property
+    def inputs(self) -> dict[str, NDArray[Any]]:
+        windows = self.panel.windows(self.rows)
+        return {name: getattr(windows, name) for name in Inputs._fields}
+
+    def forecasts(self, output: ArrayLike) -> pl.DataFrame:
+        """The network's output as the rows of `predict`."""
+        panel, each = self.panel, self.rows.repeat(self.panel.horizon)
+        values = panel.unscale(self.rows, np.asarray(output)).reshape(len(each), -1)
+        levels = {f"q{level}": values[:, i] for i, level in enumerate(self.quantiles)}
+        columns = {
+            "symbol": pl.Series(panel.symbols).gather(panel.symbol[each]),
+            "time": panel.stamps(each),
+            "horizon": np.tile(np.arange(1, panel.horizon + 1), len(self.rows)),
+            "actual": pl.Series(panel.actual(self.rows).ravel(), nan_to_null=True),
+            **levels,
+        }
+        if (closes := closes_of(panel)) is not None:
+            columns["close"] = close = closes[each]
+            columns |= {f"price_{name}": close * np.exp(level) for name, level in levels.items()}
+        return pl.DataFrame(columns)
+
+
+class TrainedForecaster(TrainedModel):
+    def __init__(self, folder: Folder) -> None:
+        super().__init__(folder)
+        details = validate(
+            Details, folder.manifest.revealed(), f"{folder.path / MANIFEST}: details"
+        )
+        for function in _named_code(details.preprocessing["config"]):
+            folder.require_trust(function)
+        source = folder.subclass(details.source, RestorableSource)  # type: ignore[type-abstract]
+        self._reader = Reader(source, details.preprocessing, details.intervals)
+        self._details, self.network = details, _network(folder, details)
+
+    def batches(self, data: Any, *, newest: bool = False, symbol: str = "") -> Iterator[Batch]:
+        """The windows that `predict` feeds to the network, for use with the ONNX export."""
+        panel, rows = self._reader.read(data, newest=newest, symbol=symbol)
+        size = max(1, _STEPS_A_BATCH // (panel.context + panel.horizon))
+        for start in range(0, len(rows), size):
+            yield Batch(panel, rows[start : start + size], self._details.quantiles)
+
+    def _parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
+        for batch in self.batches(data, **options):
+            with torch.no_grad():
+                output = self.network(Inputs(*map(torch.from_numpy, batch.inputs.values())))
+            yield batch.forecasts(output.numpy())
+
+    def export(self, path: PathLike) -> float:
+        details, names = self._details, ("symbols", "observed_names", "known_names", "static_names")
+        facts = {name: self.folder.manifest.details["preprocessing"][name] for name in names}
+        facts |= {"quantiles": details.quantiles, "weights": self.folder.manifest.files[WEIGHTS]}
+        example = partial(_random_inputs, details.sizes)
+        return export_onnx(self.network, example, "quantiles", facts, Path(path))
+
+
+def closes_of(panel: Panel) -> NDArray[Any] | None:
+    """The prices that forecast returns start from; other targets have none."""
+    return panel.close if panel.target == "return" else None
+
+
+def code_digest(network: type) -> str | None:
+    if not network.__module__.startswith("trainshed."):
+        with suppress(OSError, TypeError):  # defined in no file
+            return hashlib.sha256(Path(inspect.getfile(network)).read_bytes()).hexdigest()[:16]
+    return None
+
+
+def _named_code(node: Any) -> Iterator[str]:
+    if isinstance(node, dict):
+        yield from [node["_target_"]] if "_target_" in node else []
+        node = list(node.values())
+    for child in node if isinstance(node, list) else ():
+        yield from _named_code(child)
+
+
+def _network(folder: Folder, details: Details) -> Forecaster:
+    kind = folder.subclass(details.network, Forecaster)
+    if code_digest(kind) != details.code:
+        logger.warning("The file that defines %s has changed since training.", details.network)
+    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
+        network = kind(validate(kind.Config, details.settings, "model"), details.sizes)
+    try:
+        weights = torch.load(io.BytesIO(folder.content(WEIGHTS)), "cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError):
+        raise UserError(f"The weights in {folder.path} are not plain tensors.") from None
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        raise UserError(
+            f"The weights no longer fit {details.network}. Use its code as it was in training. "
+            + " ".join(str(error).split())[:300]
+        ) from None
+    return network.eval()
+
+
+def _random_inputs(sizes: Sizes, batch: int) -> Inputs:
+    """Real inputs have about unit variance, and now and then a weekend between two rows."""
+    source = torch.Generator().manual_seed(batch)
+    normal = partial(torch.randn, batch, generator=source)
+    return Inputs(
+        observed=normal(sizes.context, sizes.observed),
+        known=normal(sizes.context + sizes.horizon, sizes.known),
+        categories=torch.stack(
+            [torch.randint(count, (batch,), generator=source) for count in sizes.categories], 1
+        ),
+        static_reals=normal(sizes.static_reals),
+        elapsed=torch.where(normal(sizes.context) > 2, 49.0, 1.0),
+    )

@@ -1,0 +1,119 @@
+"""Finding a trained model and opening it. Its folder names the class that does the rest."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import polars as pl
+
+from trainshed.config.errors import UserError, suggest
+from trainshed.config.validation import locate, search_also
+from trainshed.runs.directory import RunDir
+from trainshed.runs.outputs import find_run
+from trainshed.workloads.manifest import MANIFEST, Manifest
+
+Base = TypeVar("Base")
+PathLike = str | os.PathLike[str]
+_OURS = ("trainshed.workloads.", "trainshed.market.")
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A model folder, and how far the names in it are trusted: importing a module runs it."""
+
+    path: Path
+    manifest: Manifest
+    trusted: bool
+
+    def content(self, name: str) -> bytes:
+        return self.manifest.content(self.path, name)
+
+    def subclass(self, dotted: str, base: type[Base]) -> type[Base]:
+        if not dotted.startswith(_OURS):
+            self.require_trust(dotted)
+        try:
+            found = locate(dotted, "class")
+        except UserError:
+            raise UserError(
+                f"This model needs {dotted}, which cannot be imported. "
+                + ("Upgrade trainshed." if dotted.startswith(_OURS) else _NAME_THE_FOLDER)
+            ) from None
+        if not (isinstance(found, type) and issubclass(found, base)):
+            raise UserError(f"{self.path / MANIFEST} names {dotted}, which is no {base.__name__}.")
+        return found
+
+    def require_trust(self, dotted: str) -> None:
+        if not self.trusted:
+            raise UserError(
+                f"This model runs {dotted}, which is not part of trainshed. Go on only if you "
+                f"trust it. {_NAME_THE_FOLDER}"
+            )
+
+
+_NAME_THE_FOLDER = (
+    "Name the folder of its code: --python-path FOLDER, or python_path=[FOLDER] in Python."
+)
+
+
+class TrainedModel(ABC):
+    """What `trainshed.load` returns. Each workload that saves a model has a subclass."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+
+    def predict(self, data: Any, **options: Any) -> pl.DataFrame:
+        """Predictions for a path, or a polars or pandas frame."""
+        return pl.concat(self.predict_in_parts(data, **options))
+
+    def predict_in_parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
+        """The rows of `predict`, a few at a time, for results that are too large to hold."""
+        known = self.folder.manifest.options
+        for name in options.keys() - known.keys():
+            raise UserError(f"This model takes no option {name}. {suggest(name, known)}".strip())
+        return self._parts(data, **options)
+
+    @abstractmethod
+    def _parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
+        """At least one frame, with the manifest's output columns."""
+
+    def export(self, path: PathLike) -> float:
+        """Write ONNX. Returns the largest difference from PyTorch that the check found."""
+        raise UserError("This kind of model has no ONNX form. Use `trainshed predict`.")
+
+
+def load(run: PathLike, *, python_path: Sequence[PathLike] | None = None) -> TrainedModel:
+    """Open the model of a finished run, given by its folder or its name, or a model folder.
+
+    >>> load("outputs/runs/first").predict("bars.csv", newest=True)
+
+    `python_path` names the folders of your own network or feature functions. A run knows them
+    already; a model folder that needs such code is refused without it.
+    """
+    given = [python_path] if isinstance(python_path, str | os.PathLike) else python_path
+    search_also(str(Path(folder).expanduser().absolute()) for folder in given or ())
+    path, trusted = Path(run).expanduser(), given is not None
+    if not (path / MANIFEST).is_file():
+        found = _with_model(find_run(os.fspath(run)))
+        search_also(found.config().python_path)
+        path, trusted = found.model, True
+    folder = Folder(path.absolute(), Manifest.read(path), trusted)
+    return folder.subclass(folder.manifest.loader, TrainedModel)(folder)  # type: ignore[type-abstract]
+
+
+def _with_model(run: RunDir) -> RunDir:
+    status, saved = run.notice_loss(), (run.model / MANIFEST).is_file()
+    if status.model is None:
+        raise UserError(f"{run.shown} only prepared data, so it has no model.")
+    if status.state != "finished":
+        advice = "Follow it" if status.active else "Finish it"
+        command = run.command("logs" if status.active else "resume")
+        earlier = f"\nThe model that it saved before is {run.shown}/model." if saved else ""
+        raise UserError(
+            f"{run.shown} has not finished (state: {status.state}). {advice}: {command}{earlier}"
+        )
+    if not saved:
+        raise UserError(f"{run.shown} has finished, but it holds no model/{MANIFEST}.")
+    return run
