@@ -1,17 +1,25 @@
 """Training a forecaster: windows in, pinball loss out."""
 
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TypeVar
+
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from trainshed.config.errors import RunError
 from trainshed.engine.job import Job
 from trainshed.engine.task import Split, Task
-from trainshed.engine.update import Loss
+from trainshed.engine.update import Loss, Updater
 from trainshed.market.panel import Panel
+from trainshed.market.timeline import Floats, Ints
+from trainshed.workloads.forecasting.forecasts import QUANTILES
 from trainshed.workloads.forecasting.network import Forecaster, Inputs
 
-QUANTILES = (0.1, 0.5, 0.9)
+__all__ = ["QUANTILES", "ForecastTask"]
+
+T = TypeVar("T")
 
 
 class ForecastTask(Task):
@@ -32,15 +40,37 @@ class ForecastTask(Task):
         pinball = error * (self.levels - (error < 0).float())
         return Loss(pinball.mean(dim=(1, 2)).sum(), len(indices))
 
-    def gather(self, rows: NDArray[np.int64]) -> tuple[Inputs, Tensor]:
+    def gather(self, rows: Ints) -> tuple[Inputs, Tensor]:
         *inputs, target = (torch.from_numpy(a).to(self.device) for a in self.panel.windows(rows))
         return Inputs(*inputs), target
 
-    @torch.no_grad()
-    def forecast(self, rows: NDArray[np.int64]) -> NDArray[np.float64]:
+    def forecast(self, rows: Ints) -> Floats:
         """[rows, horizon, quantiles] in the target's own units."""
-        size = self.job.hardware.micro_batch_size
-        parts = [
-            self.network(self.gather(rows[i : i + size])[0]) for i in range(0, len(rows), size)
-        ]
-        return self.panel.unscale(rows, torch.cat(parts).double().cpu().numpy())
+
+        def of(part: Ints) -> Floats:
+            return self.panel.unscale(part, self.network(self.gather(part)[0]).cpu().numpy())
+
+        quantiles = np.concatenate(list(self._in_parts(of, rows)))
+        if not np.isfinite(quantiles).all():
+            raise RunError(
+                "Some forecasts are NaN or infinite, so they cannot be scored. Look for wild "
+                "values in the validation and test data, or train again with a lower lr."
+            )
+        return quantiles
+
+    def explain(self, rows: Ints) -> dict[str, Floats]:
+        """The means over `rows` of the network's `explain`."""
+
+        def of(part: Ints) -> dict[str, Floats]:
+            weights = self.network.explain(self.gather(part)[0])
+            return {name: each.sum(dim=0).cpu().numpy() for name, each in weights.items()}
+
+        sums = list(self._in_parts(of, rows))
+        return {name: np.sum([part[name] for part in sums], 0) / len(rows) for name in sums[0]}
+
+    def _in_parts(self, function: Callable[[Ints], T], rows: Ints) -> Iterator[T]:
+        """In full precision, as the saved model forecasts; parts shrink if memory runs out."""
+        hardware = self.job.hardware.model_copy(update={"precision": "32-true"})
+        size = 2 * hardware.micro_batch_size  # no gradients are kept
+        updater = Updater(replace(self.job, hardware=hardware), self.state, self, size)
+        return updater.each_part(lambda part: function(part.numpy()), torch.from_numpy(rows))

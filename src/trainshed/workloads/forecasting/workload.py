@@ -1,20 +1,30 @@
 """The forecasting workload: one fit, then the test split beside the baselines."""
 
-import io
-from dataclasses import asdict
+import logging
 
-import numpy as np
 import polars as pl
-import torch
-from numpy.typing import NDArray
 
 from trainshed.config.parts import Settings
 from trainshed.engine.fit import Fit
 from trainshed.engine.job import Job, Result, Stage
 from trainshed.market.panel import Panel
-from trainshed.runs.files import write_atomically, write_json
+from trainshed.market.timeline import iso
+from trainshed.runs.directory import RunDir
+from trainshed.runs.outputs import cache_folder
+from trainshed.workloads.forecasting import results
+from trainshed.workloads.forecasting.baselines.spread import sample
+from trainshed.workloads.forecasting.baselines.suite import baselines, validation_rows
+from trainshed.workloads.forecasting.explanation import explanation
+from trainshed.workloads.forecasting.forecasts import QUANTILES, Forecasts
 from trainshed.workloads.forecasting.network import Forecaster, Sizes
-from trainshed.workloads.forecasting.task import QUANTILES, ForecastTask
+from trainshed.workloads.forecasting.saved import save_model
+from trainshed.workloads.forecasting.scores import pinball
+from trainshed.workloads.forecasting.task import ForecastTask
+from trainshed.workloads.forecasting.verdict import Contest
+
+logger = logging.getLogger(__name__)
+
+WINDOWS_TO_EXPLAIN = 1000
 
 
 class Forecasting:
@@ -35,53 +45,39 @@ class Forecasting:
         return [self.fit]
 
     def evaluate(self) -> Result:
-        panel, task = self.panel, self.fit.task
-        train, test = panel.rows("train"), panel.rows("test")
-        actual, forecast = panel.actual(test), task.forecast(test)
-        unconditional = np.quantile(panel.actual(train), QUANTILES, axis=0).T
-        ours, theirs = _pinball(actual, forecast), _pinball(actual, unconditional)
-        self._write_predictions(test, actual, forecast)
-        self._write_model()
-        assert task.state.best_loss is not None
-        return Result(
-            objective=task.state.best_loss,
-            metrics={"val/loss": task.state.best_loss, "test/pinball": ours},
-            baselines={"unconditional": {"test/pinball": theirs}},
-            verdict=f"Its test pinball loss is {ours / theirs:.3f} times the unconditional one.",
-            training=self.fit.training,
+        job, panel, task = self.job, self.panel, self.fit.task
+        assert job.config.model and task.state.best_loss is not None
+        save_model(job, task.network, self.sizes, panel)
+        logger.info("Scoring the best epoch, %d, beside the baselines.", task.state.best_epoch)
+        val, test, theirs = (
+            validation_rows(panel),
+            panel.rows("test"),
+            baselines(panel, cache_folder()),
+        )
+        symbols = pl.Series("symbol", panel.symbols).gather(panel.symbol[test])
+        origins = pl.DataFrame([symbols, panel.stamps(test)])
+        forecasts = Forecasts(origins, panel.actual(test), task.forecast(test), theirs.test)
+        validation = {
+            "val/loss": task.state.best_loss,
+            "val/pinball": float(pinball(panel.actual(val), task.forecast(val)).mean()),
+        }
+        return results.conclude(
+            job.run,
+            Contest(job.config.model.name, panel.target, forecasts, theirs.validation),
+            validation,
+            self.fit.training,
+            [_splits(panel)],
+            explanation(panel, task.explain(sample(test, WINDOWS_TO_EXPLAIN))),
         )
 
-    def _write_predictions(
-        self, rows: NDArray[np.int64], actual: NDArray[np.float64], forecast: NDArray[np.float64]
-    ) -> None:
-        panel = self.panel
-        each = rows.repeat(panel.horizon)
-        frame = pl.DataFrame(
-            {
-                "symbol": pl.Series(panel.symbols).gather(panel.symbol[each]),
-                "time": panel.stamps(each),
-                "horizon": np.tile(np.arange(1, panel.horizon + 1), len(rows)),
-                "actual": actual.ravel(),
-            }
-            | {f"q{level}": forecast[..., i].ravel() for i, level in enumerate(QUANTILES)}
-        )
-        frame.write_parquet(content := io.BytesIO())
-        write_atomically(self.job.run.predictions, content.getvalue())
-
-    def _write_model(self) -> None:
-        folder, model = self.job.run.model, self.job.run.config().dump()["model"]
-        torch.save(self.fit.task.network.state_dict(), weights := io.BytesIO())
-        write_atomically(folder / "weights.pt", weights.getvalue())
-        write_json(
-            folder / "model.json",
-            {
-                "model": model,
-                "sizes": asdict(self.sizes),
-                "preprocessing": self.panel.preprocessing,
-            },
-        )
+    @staticmethod
+    def pool(folds: list[RunDir], parent: RunDir) -> Result:
+        """One result from the finished folds of a walk forward; its files go into `parent`."""
+        return results.pool(folds, parent)
 
 
-def _pinball(actual: NDArray[np.float64], forecast: NDArray[np.float64]) -> float:
-    error = actual[..., None] - forecast
-    return float((error * (np.array(QUANTILES) - (error < 0))).mean())
+def _splits(panel: Panel) -> dict[str, str]:
+    """When each split starts, and when the last one ends."""
+    times = {"train": int(panel.time.min())} | panel.boundaries._asdict()
+    times["end"] = min(times["end"], int(panel.time.max()))
+    return {name: iso(time, panel.time_zone) for name, time in times.items()}

@@ -1,0 +1,98 @@
+"""What a workload puts in its report, as plain data. The report draws it and knows no workload.
+
+A workload saves its sections with `write_sections`. `Result.details` may hold `outcome`, `notes`
+(sentences that qualify the verdict) and `opponent` (the baseline that the verdict is about).
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from trainshed.runs.directory import RunDir
+from trainshed.runs.files import write_atomically
+
+Outcome = Literal["better", "no_evidence", "worse", "too_short"]
+Role = Literal["model", "opponent", "other", "actual"]
+Values = Sequence[float | None]
+
+
+class Line(BaseModel):
+    label: str
+    y: Values
+    role: Role = "other"
+
+
+class Band(BaseModel):
+    label: str
+    low: Values
+    high: Values
+
+
+class Lines(BaseModel):
+    kind: Literal["lines"] = "lines"
+    title: str
+    x: Sequence[float] | Sequence[datetime]
+    lines: Sequence[Line]
+    band: Band | None = None
+    x_label: str = ""
+    percent: bool = False
+    level: float | None = None  # a horizontal line to compare with
+    mark: float | None = None  # a vertical one
+    gapless: bool = False  # times are spaced evenly, as on a price chart
+
+
+class Bars(BaseModel):
+    kind: Literal["bars"] = "bars"
+    title: str
+    labels: Sequence[str]
+    values: Values
+    percent: bool = False
+
+
+class Span(BaseModel):
+    row: str
+    label: str
+    start: datetime
+    end: datetime
+
+
+class Spans(BaseModel):
+    kind: Literal["spans"] = "spans"
+    title: str = ""
+    spans: Sequence[Span]
+
+
+Chart = Annotated[Lines | Bars | Spans, Field(discriminator="kind")]
+
+
+class Table(BaseModel):
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+class Section(BaseModel):
+    """A heading, a few sentences, charts side by side, and a table."""
+
+    name: Annotated[str, Field(pattern=r"^[a-z0-9_]+$")]  # the charts become plots/NAME.png
+    title: str
+    text: str = ""
+    charts: Sequence[Chart] = ()
+    table: Table | None = None
+
+
+_SECTIONS = TypeAdapter(list[Section])
+
+
+def write_sections(run: RunDir, sections: list[Section]) -> None:
+    write_atomically(_file(run), _SECTIONS.dump_json(sections))
+
+
+def read_sections(run: RunDir) -> list[Section]:
+    return _SECTIONS.validate_json(_file(run).read_bytes()) if _file(run).exists() else []
+
+
+def _file(run: RunDir) -> Path:
+    return run.plots / "sections.json"

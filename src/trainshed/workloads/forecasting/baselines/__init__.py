@@ -1,0 +1,1 @@
+"""What a forecaster has to beat: simple methods, fitted on its training rows and then frozen."""

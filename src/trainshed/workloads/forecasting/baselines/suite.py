@@ -1,0 +1,73 @@
+"""All the baselines that suit a panel, on the model's own rows, computed once for each panel."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from trainshed.market.cache import cached
+from trainshed.market.panel import Contents, Panel
+from trainshed.market.timeline import Floats, Ints
+from trainshed.workloads.forecasting.baselines import garch, levels, returns, ridge, trees
+from trainshed.workloads.forecasting.baselines.spread import Baseline, chunks, sample
+from trainshed.workloads.forecasting.forecasts import QUANTILES
+from trainshed.workloads.forecasting.scores import pinball
+
+# Limits on windows times horizon, which keep the baselines a small share of a large run.
+_MOST_TO_FIT, _MOST_TO_VALIDATE = 3_000_000, 2_000_000
+_MOST_VALIDATION_WINDOWS = 100_000
+
+
+class Baselines(NamedTuple):
+    validation: dict[str, float]  # pinball loss on `validation_rows`
+    test: dict[str, Floats]  # [test windows, horizon, quantiles]
+
+
+def baselines(panel: Panel, cache: Path) -> Baselines:
+    key = ["baselines", panel.fingerprint, panel.preprocessing, QUANTILES, _code_version()]
+    contents = cached(cache, key, lambda: _computed(panel), write=True)
+    losses = contents.facts["validation"]
+    return Baselines(losses, {name: contents.arrays[name] for name in losses})
+
+
+def fitted(panel: Panel) -> dict[str, Baseline]:
+    train = sample(panel.rows("train"), _MOST_TO_FIT // panel.horizon)
+    return {method.__name__: method(panel, train) for method in _methods(panel, train)}
+
+
+def validation_rows(panel: Panel) -> Ints:
+    """The validation windows on which the model and the baselines are compared."""
+    most = min(_MOST_VALIDATION_WINDOWS, _MOST_TO_VALIDATE // panel.horizon)
+    return sample(panel.rows("val"), most)
+
+
+def _methods(panel: Panel, train: Ints) -> list[Callable[[Panel, Ints], Baseline]]:
+    if panel.target != "return":
+        return [levels.last_value, levels.seasonal_naive, ridge.ridge]
+    by_time = [returns.ewma_time_of_day] if returns.is_intraday(panel, train) else []
+    return [returns.unconditional, returns.ewma, garch.garch, *by_time, trees.boosted_trees]
+
+
+def _computed(panel: Panel) -> Contents:
+    val, test, precision = validation_rows(panel), panel.rows("test"), _precision(panel)
+
+    def forecast(baseline: Baseline, rows: Ints) -> Floats:
+        return np.concatenate([baseline(part).astype(precision) for part in chunks(panel, rows)])
+
+    methods, actual = fitted(panel), panel.actual(val)
+    losses = {name: pinball(actual, forecast(each, val)).mean() for name, each in methods.items()}
+    arrays = {name: forecast(each, test) for name, each in methods.items()}
+    return Contents(arrays, {"validation": {name: float(loss) for name, loss in losses.items()}})
+
+
+def _precision(panel: Panel) -> type[np.float32 | np.float64]:
+    """Single precision halves the files, but would blur small changes of a large level."""
+    moves, size = np.abs(np.diff(panel.values)), np.abs(panel.values)
+    return np.float32 if size.max() < 1e30 and np.median(moves) > 1e-4 * size.mean() else np.float64
+
+
+def _code_version() -> str:
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

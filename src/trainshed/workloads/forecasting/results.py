@@ -1,0 +1,126 @@
+"""From forecasts to a run's result and files, for one run and for the folds of a walk forward."""
+
+import dataclasses
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from trainshed.engine.job import Result, Training
+from trainshed.report.content import Section, Span, Spans, Table, write_sections
+from trainshed.report.numbers import figure
+from trainshed.runs.directory import RunDir
+from trainshed.workloads.forecasting.forecasts import Forecasts, write_table
+from trainshed.workloads.forecasting.scores import skill
+from trainshed.workloads.forecasting.sections import sections
+from trainshed.workloads.forecasting.verdict import NAMES, Contest, notes, sentence
+
+SCORES_FILE = "scores.parquet"
+
+
+def conclude(
+    run: RunDir,
+    contest: Contest,
+    validation: dict[str, float],
+    training: Training,
+    splits: list[dict[str, str]],
+    more: list[Section],
+) -> Result:
+    """Write the forecasts, the scores and the report's sections. `splits` has one entry a fit."""
+    contest.forecasts.write(run)
+    write_table(_score_table(contest), run.path / SCORES_FILE)
+    write_sections(run, [*sections(contest), _splits(splits), *more])
+    return Result(
+        objective=validation["val/pinball"],
+        metrics=validation | contest.metrics(contest.ours),
+        baselines={name: contest.metrics(scores) for name, scores in contest.theirs.items()},
+        verdict=sentence(contest),
+        training=training,
+        details={
+            "outcome": contest.outcome,
+            "opponent": contest.opponent,
+            "notes": notes(contest),
+            "target": contest.target,
+            "gains": {name: gain._asdict() for name, gain in contest.gains.items()},
+            "validation": contest.validation,
+            "splits": splits,
+        },
+    )
+
+
+def pool(folds: list[RunDir], parent: RunDir) -> Result:
+    """Later folds validate on earlier folds' test data, so the first fold's validation alone
+    gives the objective and the opponent: otherwise the test split would steer a sweep.
+    """
+    results = [result for fold in folds if (result := fold.result())]
+    assert len(results) == len(folds), "every fold must be finished"
+    results.sort(key=lambda result: _time(result["details"]["splits"][0]["test"]))
+    first, details = results[0], results[0]["details"]
+    contest = Contest(
+        first["model"], details["target"], Forecasts.read(folds), details["validation"]
+    )
+    validation = {key: value for key, value in first["metrics"].items() if key.startswith("val/")}
+    fits = [Training(**result["training"]) for result in results]
+    training = dataclasses.replace(
+        fits[-1], steps=sum(fit.steps for fit in fits), epochs=sum(fit.epochs for fit in fits)
+    )
+    splits = [result["details"]["splits"][0] for result in results]
+    return conclude(parent, contest, validation, training, splits, [_folds(results, contest)])
+
+
+def _score_table(contest: Contest) -> pl.DataFrame:
+    symbols, horizon = contest.forecasts.symbols, contest.forecasts.horizon
+    cells = pl.DataFrame({"symbol": symbols, "windows": contest.ours.windows.astype(np.int64)})
+    cells = cells[np.arange(len(symbols)).repeat(horizon)]
+    return pl.concat(
+        cells.select(
+            pl.lit(name).alias("forecaster"),
+            "symbol",
+            pl.Series("horizon", np.tile(np.arange(1, horizon + 1), len(symbols))),
+            "windows",
+            **{key: pl.Series(sums.ravel()) / cells["windows"] for key, sums in s.by_cell.items()},
+        )
+        for name, s in [(contest.model, contest.ours), *contest.theirs.items()]
+    )
+
+
+def _splits(fits: list[dict[str, str]]) -> Section:
+    parts = {"training": ("train", "val"), "validation": ("val", "test"), "test": ("test", "end")}
+    spans = [
+        Span(
+            row=f"fold {index}" if len(fits) > 1 else "",
+            label=label,
+            start=_time(fit[start]),
+            end=_time(fit[end]),
+        )
+        for index, fit in enumerate(fits)
+        for label, (start, end) in parts.items()
+    ]
+    val, test = (fits[0][name].partition("T")[0] for name in ("val", "test"))
+    text = f"Validation starts on {val} and the test on {test}, for every series."
+    return Section(name="splits", title="Splits", text=text, charts=[Spans(spans=spans)])
+
+
+def _folds(results: list[dict[str, Any]], contest: Contest) -> Section:
+    rows = []
+    for index, result in enumerate(results):
+        ours, theirs = result["metrics"], result["baselines"][contest.opponent]
+        rows.append(
+            [
+                str(index),
+                result["details"]["splits"][0]["test"].partition("T")[0],
+                f"{result['training']['best_epoch']} of {result['training']['epochs']}",
+                figure(ours["test/pinball"]),
+                figure(skill(ours["test/pinball"], theirs["test/pinball"]), "skill"),
+                figure(ours["test/coverage"], "coverage"),
+            ]
+        )
+    table = Table(columns=["fold", "from", "best epoch", "pinball", "skill", "coverage"], rows=rows)
+    text = f"Model and baselines are refitted for each. Skill is against {NAMES[contest.opponent]}."
+    return Section(name="folds", title="Folds", text=text, table=table)
+
+
+def _time(text: str) -> datetime:
+    """On the data's own clock."""
+    return datetime.fromisoformat(text).replace(tzinfo=None)
