@@ -51,8 +51,9 @@ def test_the_units_of_prices_and_volumes_change_no_window(tmp_path, target):
     np.testing.assert_allclose(left.target, right.target, atol=1e-4)
 
 
-def test_inputs_and_labels_have_about_unit_variance(tmp_path):
-    panel = prepared(two_symbols(), tmp_path)
+@pytest.mark.parametrize("target", TARGETS[:3])
+def test_inputs_and_labels_have_about_unit_variance(tmp_path, target):
+    panel = prepared(two_symbols(), tmp_path, target=target)
     windows = panel.windows(panel.rows("train"))
     np.testing.assert_allclose(windows.observed.std(axis=(0, 1)), 1, atol=0.25)
     np.testing.assert_allclose(windows.target.std(axis=0), 1, atol=0.15)

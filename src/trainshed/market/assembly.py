@@ -15,7 +15,7 @@ from trainshed.market.calendar import Calendar
 from trainshed.market.fitting import Fit
 from trainshed.market.panel import Contents, Panel
 from trainshed.market.splits import SPLITS, Boundaries, Cuts, Split, cut, rows_needed
-from trainshed.market.targets import is_size
+from trainshed.market.targets import Ratios, is_size
 from trainshed.market.timeline import Floats, Timeline, iso, timeline_of, zone_of
 
 
@@ -93,11 +93,15 @@ class Assembly:
         self.observed[name] = np.zeros(len(values), np.float32)  # each window fills in its own
         trend = timeline.trailing(values, 64)
         if scaling == "ratios":
-            self.arrays["least"] = least = 1e-3 * (np.abs(mean) + 1e-3 * deviation)
-            return np.log(np.maximum(values, 0) / (np.abs(trend) + least[timeline.symbol]) + 0.05)
-        spread = fit.moments("target_about_trend", values - trend, timeline)[1] + 1e-6 * deviation
-        self.arrays["least"] = 0.5 * spread
-        return (values - trend) / spread[timeline.symbol]
+            least = 1e-3 * (np.abs(mean) + 1e-3 * deviation)
+            distance = Ratios.log(values / (np.abs(trend) + least[timeline.symbol]))
+            spread = fit.moments("target_about_trend", distance, timeline)[1] + 1e-3
+        else:
+            distance = values - trend
+            spread = fit.moments("target_about_trend", distance, timeline)[1] + 1e-6 * deviation
+            least = 0.5 * spread
+        self.arrays |= {"least": least, "spread": spread}
+        return distance / spread[timeline.symbol]
 
     def _without_gaps(self, name: str, values: Floats, mean: Floats) -> Floats:
         if not (missing := np.isnan(values)).any():
@@ -197,7 +201,7 @@ def training_panel(contents: Contents, options: WindowOptions) -> Panel:
     for split in SPLITS:
         if not panel.summary[f"{split}_windows"]:
             raise UserError(_too_short(timeline, options, split))
-    trained = np.bincount(panel.symbol[panel.rows("train")], minlength=len(panel.symbols))
+    trained = panel.counts("train")
     if late := [name for name, count in zip(panel.symbols, trained, strict=True) if not count]:
         names = ", ".join(late[:5]) + (f" and {len(late) - 5} more" if len(late) > 5 else "")
         panel.warnings.append(f"No training window for {names}: too few rows before validation.")

@@ -81,20 +81,23 @@ class Panel:
         return (
             {"rows": len(self.time), "series": len(self.symbols), "target": self.target}
             | {name: iso(int(time), self.time_zone) for name, time in times.items()}
-            | {f"{split}_windows": len(self.rows(split)) for split in SPLITS}
+            | {f"{split}_windows": sum(self.counts(split)) for split in SPLITS}
         )
 
     def rows(self, split: str) -> NDArray[np.int64]:
         """The origins of `train`, `val`, `test`, `all` (those with labels) or `live` (any)."""
-        cuts = Cuts(self.boundaries, self._facts["limit"])
-        if split == "live":
-            ahead = self.horizon if "known_columns" in self._arrays else 0
-            found = origins(self._timeline, cuts, "all", self.context, ahead)
-        else:
-            found = origins(self._timeline, cuts, split, self.context, self.horizon)
+        runs = [np.arange(run.start, run.stop, dtype=np.int64) for run in self._origins(split)]
+        found = np.concatenate(runs) if len(runs) > 1 else runs[0]
         if "unlabelled" in self._arrays:
-            found = found[self._usable(found, 0 if split == "live" else self.horizon)]
-        return found.astype(np.int64, copy=False)
+            return found[self._usable(found, 0 if split == "live" else self.horizon)]
+        return found
+
+    def counts(self, split: str) -> list[int]:
+        """How many windows each series has in the split."""
+        if "unlabelled" not in self._arrays:
+            return [len(run) for run in self._origins(split)]
+        found = np.bincount(self.symbol[self.rows(split)], minlength=len(self.symbols))
+        return [int(count) for count in found]
 
     def windows(self, rows: Ints) -> Windows:
         """Fresh arrays. Labels mean nothing where a series ends within the horizon."""
@@ -128,6 +131,13 @@ class Panel:
     def stamps(self, rows: Ints) -> pl.Series:
         return stamps(self.time[rows], self.time_zone)
 
+    def _origins(self, split: str) -> list[range]:
+        cuts = Cuts(self.boundaries, self._facts["limit"])
+        if split != "live":
+            return origins(self._timeline, cuts, split, self.context, self.horizon)
+        ahead = self.horizon if "known_columns" in self._arrays else 0
+        return origins(self._timeline, cuts, "all", self.context, ahead)
+
     def _usable(self, rows: Ints, horizon: int) -> NDArray[np.bool_]:
         """Whether the target has a value at the origin and at each of the next rows."""
         gaps = np.concatenate([[0], np.cumsum(self._arrays["unlabelled"])])
@@ -136,7 +146,7 @@ class Panel:
     def _known(self, rows: Ints, first: Ints) -> NDArray[np.float32]:
         past = self._runs["slot"][first]
         slots = np.concatenate([past, self._ahead[past[:, -1]]], axis=1)
-        known = self._arrays["calendar"].take(slots, axis=0)
+        known = self._arrays["calendar"].take(slots, axis=0, mode="clip")  # skips a slow check
         if "known_columns" in self._runs:
             return np.concatenate([known, self._runs["known_columns"][first]], axis=2)
         return known
@@ -163,7 +173,9 @@ class Panel:
         if scaling == "returns":
             growth = np.sqrt(np.cumsum(arrays["typical"][self._ahead] ** 2, axis=1))
             return Returns(runs, arrays["volatility"], arrays["slot"], growth)
-        return (Ratios if scaling == "ratios" else Levels)(runs, self.symbol, arrays["least"])
+        if scaling == "ratios":
+            return Ratios(runs, self.symbol, arrays["least"], arrays["spread"])
+        return Levels(runs, self.symbol, arrays["least"])
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy of the views would hold every window."""

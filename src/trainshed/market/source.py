@@ -25,7 +25,7 @@ from trainshed.market.sample import sample_files, sample_frame
 from trainshed.market.timeline import MEMORY
 from trainshed.tables import content_key
 
-_ALWAYS_THERE = ("return", "volatility", "open", "high", "low", "close", "volume", "raw_close")
+_ALWAYS_THERE = ("open", "high", "low", "close", "volume", "raw_close")
 
 
 class BarsSource:
@@ -73,8 +73,9 @@ class BarsSource:
 
     def _read(self, data: Any) -> Bars:
         config = self.config
-        named = [config.target, *(name for name in config.features if isinstance(name, str))]
-        extra = tuple(dict.fromkeys(name for name in named if name not in _ALWAYS_THERE))
+        named = [name for name in config.features if isinstance(name, str)]
+        named += [] if config.target in ("return", "volatility") else [config.target]
+        extra = [name for name in dict.fromkeys(named) if name not in _ALWAYS_THERE]
         options = ReadOptions(**{key: getattr(config, key) for key in ReadOptions.model_fields})
         if isinstance(data, str | os.PathLike):
             return load_bars(os.fspath(data), options, extra)

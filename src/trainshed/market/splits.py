@@ -1,6 +1,7 @@
 """Splits in time: the same dates for every series, and no label across a boundary."""
 
 from datetime import date, datetime
+from itertools import pairwise
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -116,8 +117,8 @@ def _nanoseconds(text: str, zone: str | None) -> int:
     return min(int(stamp.dt.epoch("us")[0]) * 1000, np.iinfo(np.int64).max)
 
 
-def origins(timeline: Timeline, cuts: Cuts, split: str, context: int, horizon: int) -> Ints:
-    """The rows that have a full context and whose next `horizon` rows all lie in the split."""
+def origins(timeline: Timeline, cuts: Cuts, split: str, context: int, horizon: int) -> list[range]:
+    """For each series, the rows with a full context whose next `horizon` rows lie in the split."""
     val, test, end = cuts.boundaries
     always, never = np.iinfo(np.int64).min, np.iinfo(np.int64).max
     marks = {
@@ -126,12 +127,12 @@ def origins(timeline: Timeline, cuts: Cuts, split: str, context: int, horizon: i
         "test": (test, end, cuts.limit),
         "all": (always, never, never),
     }[split]
-    found = [np.empty(0, np.int64)]
-    for _, rows in timeline.spans():
-        start, stop, limit = np.searchsorted(timeline.time[rows], marks)
-        after = min(stop - min(horizon, 1), limit - horizon)
-        found.append(rows.start + np.arange(max(start, context) - 1, after))
-    return np.concatenate(found)
+    found = []
+    for first, after in pairwise(timeline.edges.tolist()):
+        start, stop, limit = np.searchsorted(timeline.time[first:after], marks).tolist()
+        last = min(stop - min(horizon, 1), limit - horizon)
+        found.append(range(first + max(start, context) - 1, first + last))
+    return found
 
 
 def rows_needed(fractions: tuple[float, ...], context: int, horizon: int) -> int:

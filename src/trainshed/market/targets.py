@@ -91,27 +91,30 @@ class Ratios:
     runs: Runs
     symbol: Ints
     least: Floats  # for each series: added to the mean, as a window may be all zeros
+    spread: Floats  # for each series: the standard deviation of such logarithms in training
 
     OFFSET = 0.05  # gives zero a logarithm
-    SPREAD = 0.6  # about the standard deviation of such logarithms
 
     def actual(self, rows: Ints) -> Floats:
         return self.runs.future(rows)
 
     def scaled(self, rows: Ints) -> tuple[Floats, Floats]:
         past, mean = self._window(rows)
-        return self._log(past / mean), self._log(self.actual(rows) / mean)
+        spread = self.spread[self.symbol[rows], None].astype(np.float32)
+        return self.log(past / mean) / spread, self.log(self.actual(rows) / mean) / spread
 
     def unscale(self, rows: Ints, scaled: Floats) -> Floats:
-        ratio = np.exp(np.minimum(scaled * self.SPREAD, 50)) - self.OFFSET
+        logs = np.minimum(scaled * self.spread[self.symbol[rows], None, None], 50)
+        ratio = np.exp(logs) * (1 + self.OFFSET) - self.OFFSET
         return np.maximum(ratio, 0) * self._window(rows)[1][..., None]
 
     def _window(self, rows: Ints) -> tuple[Floats, Floats]:
         past = np.maximum(self.runs.past(rows), 0)
         return past, (past.mean(axis=1) + self.least[self.symbol[rows]])[:, None]
 
-    def _log(self, ratio: Floats) -> Floats:
-        return np.log(np.maximum(ratio, 0).astype(np.float32) + self.OFFSET) / self.SPREAD
+    @classmethod
+    def log(cls, ratio: Floats) -> Floats:
+        return np.log((np.maximum(ratio, 0).astype(np.float32) + cls.OFFSET) / (1 + cls.OFFSET))
 
 
 def is_size(values: Floats, timeline: Timeline, train: Mask) -> bool:

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
@@ -110,4 +112,5 @@ def stamps(time: Ints, zone: str | None) -> pl.Series:
 
 
 def iso(time: int, zone: str | None) -> str:
-    return str(stamps(np.array([time]), zone)[0].isoformat())
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=time // 1000)
+    return (moment.astimezone(ZoneInfo(zone)) if zone else moment.replace(tzinfo=None)).isoformat()

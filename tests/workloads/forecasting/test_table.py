@@ -180,7 +180,7 @@ def test_skewed_positive_targets_stay_positive(tmp_path):
     variance = np.random.default_rng(0).lognormal(-9, 1.2, 400)
     panel = table(stores().head(400).select("day", variance=variance), tmp_path)
     rows = panel.rows("test")
-    assert panel.unscale(rows, np.full((len(rows), 5, 1), -4.0)).min() > 0
+    assert panel.unscale(rows, np.full((len(rows), 5, 1), -2.0)).min() > 0
 
 
 def test_a_few_repeated_times_are_dropped_and_counted(tmp_path):
