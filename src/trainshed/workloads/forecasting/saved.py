@@ -65,11 +65,12 @@ def _bar_columns(panel: Panel) -> list[Column]:
 def _table_columns(panel: Panel) -> list[Column]:
     learnt = panel.preprocessing["learnt"]
     roles = learnt["roles"]
-    types = {roles["series"]: "text", roles["time"]: "time" if learnt["dated"] else "integer"}
+    types = dict.fromkeys(roles["time"] or (), "time" if learnt["dated"] else "integer")
+    types |= {roles["series"]: "text"} if roles["series"] else {}
     for role in ("target", "observed", "known"):
         for name in roles[role]:
             types[name] = "number" if learnt.get(f"levels/{role}/{name}") is None else "text"
-    return [Column(name=name, type=kind) for name, kind in types.items() if name is not None]
+    return [Column(name=name, type=kind) for name, kind in types.items()]
 
 
 def _forecast_columns(panel: Panel) -> list[Column]:
