@@ -93,7 +93,7 @@ def _days(year: str, month: str, day: str) -> int | None:
 @lru_cache(maxsize=1 << 17)
 def read_clock(text: str) -> tuple[int | None, int | None]:
     """Nanoseconds since midnight, and the stated offset from UTC in minutes."""
-    text = unicodedata.normalize("NFKC", text).lower().strip(" t_,")
+    text = unicodedata.normalize("NFKC", text).lower().strip().lstrip(" t_,")
     if not text:
         return 0, None
     match = _CLOCK.fullmatch(re.sub(r" \(.*\)$", "", text))

@@ -146,6 +146,8 @@ def _remote_files(url: str) -> list[File]:
     elif not web and system.isdir(root):
         found = system.find(root, detail=True)
     else:
+        if not web and not system.exists(root):
+            raise UserError(_missing_remote(system, root, redact(url)))
         name = PurePosixPath(redact(root)).name
         return [_remote_file(system, root, system.info(root), name, redact(url))]
     base = _fixed_folder(redact(url).rstrip("/") + "/")
@@ -155,6 +157,13 @@ def _remote_files(url: str) -> list[File]:
         for p, name in names.items()
         if name and is_table_name(name)
     ]
+
+
+def _missing_remote(system: Any, root: str, label: str) -> str:
+    folder, _, name = root.rpartition("/")
+    beside = system.ls(folder, detail=False) if folder and system.isdir(folder) else []
+    names = [PurePosixPath(path).name for path in beside]
+    return f"{label} does not exist, or is not open to you. {suggest(name, names, most=0)}".strip()
 
 
 def _remote_file(system: Any, location: str, info: dict[str, Any], name: str, label: str) -> File:

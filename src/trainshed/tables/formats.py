@@ -18,7 +18,7 @@ from trainshed.tables.files import SUFFIX
 from trainshed.tables.header import column_names, find_header
 from trainshed.tables.limits import NoTable
 from trainshed.tables.parts import Part, damaged
-from trainshed.tables.sheet import LINE, SAMPLE_ROWS, Sheet, pick, sheet_of
+from trainshed.tables.sheet import LINE, SAMPLE_ROWS, Sheet, sheet_of
 from trainshed.tables.text import open_text
 
 _PARQUET_ROWS = 1 << 19
@@ -62,7 +62,7 @@ def _open_parquet(part: Part) -> Sheet:
     def chunks(columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         for start in range(0, facts.num_rows, _PARQUET_ROWS):
             with _decoding(part.label):
-                chunk = scan.select(pick(columns)).slice(start, _PARQUET_ROWS).collect()
+                chunk = scan.select(columns).slice(start, _PARQUET_ROWS).collect()
             yield chunk.with_row_index(LINE, start + 1)
 
     pairs = (facts.metadata or {}).items()

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 
 from trainshed.tables.numbers import MISSING
 
@@ -13,6 +14,7 @@ _VALUE = re.compile(
     r"|(?:[^\W\d]{2,10}[., ]+){1,2}\d{1,2}\w{0,2},? \d{2,4}.*"
     r"|\d{1,2}\.?[ \-/]?(?:de )?[^\W\d]{3,10}\.?[ \-/]?(?:de )?\d{2,4}.*"
 )
+_TICKER = re.compile(r"\d+\.[A-Z]{1,3}")  # 7203.T
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Header:
 
 
 def is_value(cell: str) -> bool:
-    return len(cell) < 64 and _VALUE.fullmatch(cell) is not None
+    return len(cell) < 64 and bool(_VALUE.fullmatch(cell)) and not _TICKER.fullmatch(cell)
 
 
 def find_header(rows: list[list[str]]) -> Header:
@@ -33,6 +35,8 @@ def find_header(rows: list[list[str]]) -> Header:
     width = max(_length(row) for row in body)
     valued = [i for i in range(width) if _mostly_values([r[i] for r in body if i < len(r)])]
     first, start = _header_span(rows, valued) if valued else _text_header_span(rows, width)
+    if first == start and (numbered := _numbered_header(rows, start)) is not None:
+        first, start = numbered, numbered + 1
     levels = _aligned([row for row in rows[first:start] if any(row)], body, width)
     if not levels:
         width = max(width, *map(len, body))
@@ -53,6 +57,8 @@ def column_names(levels: list[list[str]]) -> list[str]:
         if not name or counts[name] > 1:
             name = " ".join(dict.fromkeys(level[i] for level in levels if level[i]))
         name = name or f"column_{i + 1}"
+        if re.fullmatch(r"\*|\^.*\$|__\w+__", name, re.DOTALL):  # a pattern to polars, or ours
+            name += "_"
         while name in names:
             name = f"{name}_{i + 1}"
         names[name] = None
@@ -102,6 +108,20 @@ def _header_span(rows: list[list[str]], valued: list[int]) -> tuple[int, int]:
     while last + 1 < solid and not values(rows[last + 1]):
         last += 1
     return first, last + 1
+
+
+def _numbered_header(rows: list[list[str]], start: int) -> int | None:
+    """Columns may be named by counting: `date,0,1,2` or `shop,2023,2024`."""
+
+    def counts(row: list[str]) -> bool:
+        numbers = [int(cell) for cell in row if cell.isdecimal() and len(cell) < 6]
+        others = [cell for cell in row if is_value(cell) and not cell.isdecimal()]
+        steps = {after - before for before, after in pairwise(numbers)}
+        years = bool(numbers) and numbers[0] > 1800 and not is_value(row[0])
+        return steps == {1} and not others and (years or (numbers[0] == 0 and len(numbers) > 2))
+
+    candidates = range(max(start - 1, 0), min(start + 1, len(rows) - 1))
+    return next((i for i in candidates if counts(rows[i]) and not counts(rows[i + 1])), None)
 
 
 def _wide(rows: list[list[str]], index: int, data: int) -> bool:

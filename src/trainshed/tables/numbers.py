@@ -1,6 +1,5 @@
 """Numbers as people write them: 1,234.5 and 1.234,5 and $12 and 1.2M."""
 
-import unicodedata
 from collections.abc import Iterable
 
 import polars as pl
@@ -13,26 +12,18 @@ MISSING = frozenset(
 )
 _CODES = "USD|EUR|GBP|GBX|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|CZK|HUF|INR|CNY|HKD|BRL|USDT|kr|zł"
 _CURRENCY = rf"(?:[A-Z]{{1,2}}\$|\p{{Sc}}|{_CODES})"
-_EXPONENTS = {
-    "k": 3,
-    "tsd": 3,
-    "m": 6,
-    "mn": 6,
-    "mio": 6,
-    "b": 9,
-    "bn": 9,
-    "mrd": 9,
-    "t": 12,
-    "%": -2,
-}
+_EXPONENTS = {"%": -2, "k": 3, "m": 6, "mn": 6, "b": 9, "bn": 9, "t": 12}
+_EXPONENTS |= {"tsd": 3, "mio": 6, "mrd": 9}
+_USUAL = {chr(code): chr(code - 0xFEE0) for code in range(0xFF0B, 0xFF1A)}  # full-width digits
+_USUAL |= dict.fromkeys("\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}", " ")
+_USUAL |= {"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"}
 _SUFFIX = rf"(?i)\s*({'|'.join(_EXPONENTS)})\.?$"
 
 
 def _grammar(mark: str, group: str) -> str:
-    groups = (
-        rf"[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"  # 1,23,456
-    )
-    return rf"^[-+]?(?:(?:\d+|{groups})(?:{mark}\d*)?|{mark}\d+)(?:[eE][-+]?\d+)?$"
+    thousands = rf"[1-9]\d{{0,2}}(?:{group}\d{{3}})+"
+    lakhs = rf"[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"  # 12,34,567
+    return rf"^[-+]?(?:(?:\d+|{thousands}|{lakhs})(?:{mark}\d*)?|{mark}\d+)(?:[eE][-+]?\d+)?$"
 
 
 _GRAMMARS = {"point": _grammar(r"\.", "[, ']"), "comma": _grammar(",", "[. ']")}
@@ -50,8 +41,8 @@ def learn_decimal(columns: Iterable[pl.Series], conventions: Conventions) -> Non
         if cells.dtype != pl.String:
             continue
         for some in (cells.head(20), cells):
-            if not conventions.get("decimal"):
-                _learn(_digits(some), conventions)
+            if not conventions.get("decimal") and some.str.contains("[.,]").any():
+                _learn(_without_currency(some).str.replace(_SUFFIX, ""), conventions)
 
 
 def parse_numbers(cells: pl.Series, conventions: Conventions) -> pl.Series:
@@ -85,36 +76,31 @@ def _fill_rest(numbers: pl.Series, cells: pl.Series, conventions: Conventions) -
 
 
 def _parse_decorated(cells: pl.Series, conventions: Conventions) -> pl.Series:
-    digits = _digits(cells)
+    bare = _without_currency(cells)
+    digits = bare.str.replace(_SUFFIX, "")
     _learn(digits, conventions)
     mark = conventions.get("decimal")
     valid = digits.str.contains(_GRAMMARS[mark or "point"])
     if not mark and len(doubtful := cells.filter(valid & digits.str.contains("[.,]"))):
         raise Undecided("decimal", doubtful[0])
-    old, new = (" '.,", ["", "", "", "."]) if mark == "comma" else (" ',", [""])
-    plain = digits.str.replace_many(list(old), new if len(new) > 1 else new * 3)
-    suffixed = cells.str.contains(_SUFFIX)
-    if suffixed.any():  # as an exponent, so that 66.74K is exactly 66740
+    marks = {".": "", ",": "."} if mark == "comma" else {",": ""}
+    plain = digits.str.replace_many(marks | {" ": "", "'": ""})
+    if not digits.equals(bare):  # as an exponent, so that 66.74K is exactly 66740
         powers = {suffix: f"e{power}" for suffix, power in _EXPONENTS.items()}
-        suffix = cells.str.extract(_SUFFIX).str.to_lowercase()
+        suffix = bare.str.extract(_SUFFIX).str.to_lowercase()
         plain += suffix.replace_strict(powers, default="", return_dtype=pl.String).fill_null("")
     return plain.cast(pl.Float64, strict=False).set(~valid.fill_null(False), None)
 
 
-def _digits(cells: pl.Series) -> pl.Series:
-    """The signed digits and their marks, without currency, suffix or unusual characters."""
-    if cells.str.contains(r"^[-\d.,&&[:ascii:]]*$").all():
+def _without_currency(cells: pl.Series) -> pl.Series:
+    if cells.str.contains(r"^[-0-9.,]*$").all():
         return cells
     if cells.str.contains(r"[^[:ascii:]]").any():
-        odd = "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
-        odd += "".join(map(chr, range(0xFF0B, 0xFF1A)))  # full-width digits and signs
-        usual = {char: unicodedata.normalize("NFKC", char) for char in odd}
-        usual |= {"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"}
-        cells = cells.str.replace_many(usual)
-    cells = cells.str.replace(rf"\s*{_CURRENCY}\s*", "").str.strip_chars().str.replace(_SUFFIX, "")
+        cells = cells.str.replace_many(_USUAL)
+    cells = cells.str.strip_chars().str.replace(rf"^{_CURRENCY}\s*|\s*{_CURRENCY}$", "")
     if cells.str.ends_with(")").any():  # an accountant's minus
         cells = cells.str.replace(r"^\((.*)\)$", "-$1")
-    return cells
+    return cells.str.replace(rf"^-{_CURRENCY}\s*", "-")
 
 
 def _learn(digits: pl.Series, conventions: Conventions) -> None:

@@ -21,6 +21,11 @@ class Sheet:
     metadata: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # grows while the chunks are read
 
+    @property
+    def has_names(self) -> bool:
+        """Whether the header says more than 0, 1, 2."""
+        return any(cell and not cell.isdigit() for row in self.header for cell in row)
+
     def place(self, line: int) -> str:
         return f"{self.label}, {'line' if self.layout['format'] == 'text' else 'row'} {line}"
 
@@ -36,11 +41,6 @@ def sheet_of(
     """A sheet that is already in memory."""
 
     def chunks(columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        yield from frame.select(pick(columns)).with_row_index(LINE, first_line).iter_slices(1 << 20)
+        yield from frame.select(columns).with_row_index(LINE, first_line).iter_slices(1 << 20)
 
     return Sheet(name, label, frame.head(SAMPLE_ROWS), chunks, header, layout)
-
-
-def pick(columns: Sequence[str]) -> pl.Expr:
-    """Select by name. `pl.col` would take `*` and `^...$` as patterns."""
-    return pl.selectors.by_name(columns).as_expr()

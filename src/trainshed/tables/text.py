@@ -16,7 +16,7 @@ from trainshed.tables.encoding import detect_encoding, whole_lines
 from trainshed.tables.header import Header, find_header, is_value
 from trainshed.tables.limits import NoTable, check_columns
 from trainshed.tables.parts import HEAD_BYTES, Part
-from trainshed.tables.sheet import LINE, SAMPLE_ROWS, Sheet, pick
+from trainshed.tables.sheet import LINE, SAMPLE_ROWS, Sheet
 
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "spaces"}
 _OVERFLOW = ["__overflow_1__", "__overflow_2__"]
@@ -123,7 +123,7 @@ class _Reader:
                 *above, block = block.split(b"\n", skip)
                 line, skip = line + len(above), skip - len(above)
             if block and not skip and not self._is_cut_short(block, line):
-                yield self._checked(self._parse(block, line)).select(pick([LINE, *columns]))
+                yield self._checked(self._parse(block, line)).select(LINE, *columns)
             line += block.count(b"\n")
 
     def _is_cut_short(self, block: bytes, line: int) -> bool:

@@ -26,7 +26,7 @@ _OUTRIGHTS = [
 ]
 _COMBINATION = re.compile(
     rf"{_LEG} ?[-/+] ?{_LEG}\b"  # NQH4-NQM4
-    r"|[A-Z0-9]+:[A-Z0-9]{2}[ :]"  # CL:BF F4-G4-H4, UD:1V: VT 123
+    r"|[A-Z0-9]{1,3}:[A-Z0-9]{2}[ :]"  # CL:BF F4-G4-H4, UD:1V: VT 123
     rf"|[A-Z0-9]+ +F[MQSY][{_MONTHS}]\d{{4}}[-.]"  # BRN FMZ0024-BRN FMF0025
     rf"|{_LEG} [CP]\d"  # an option: ESH4 C5000
 )

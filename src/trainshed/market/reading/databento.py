@@ -9,6 +9,7 @@ import polars as pl
 
 from trainshed.config.errors import UserError
 from trainshed.market.reading.bars import PRICES
+from trainshed.market.reading.vocabulary import key
 from trainshed.tables.limits import NoTable
 from trainshed.tables.parts import Part, damaged
 from trainshed.tables.sheet import LINE, SAMPLE_ROWS, Sheet
@@ -34,7 +35,8 @@ def is_dbn(part: Part) -> bool:
 
 
 def is_databento(sheet: Sheet) -> bool:
-    return "ts_event" in sheet.sample.columns
+    keys = set(map(key, sheet.sample.columns))
+    return "tsevent" in keys or {"rtype", "instrumentid"} <= keys
 
 
 def open_dbn(part: Part) -> Sheet:
@@ -124,31 +126,34 @@ def _with_symbols(records: pl.DataFrame, mappings: pl.DataFrame) -> pl.DataFrame
 
 def refuse_other_schemas(sheet: Sheet) -> None:
     """A CSV of trades has a time and a price, and would pass for a series of closes."""
-    columns = set(sheet.sample.columns)
-    if not columns & {"close", "Close"} and columns & {"rtype", "ts_recv"}:
+    keys = set(map(key, sheet.sample.columns))
+    if "close" not in keys and keys & {"rtype", "tsrecv"}:
         raise NoTable(f"{sheet.label} holds trades, quotes or other records, not bars. {_ASK}")
 
 
 def instrument_columns(sheet: Sheet) -> list[str]:
-    return [name for name in ("instrument_id", "publisher_id") if name in sheet.sample.columns]
+    return [name for name in sheet.sample.columns if key(name) in ("instrumentid", "publisherid")]
 
 
 def contracts(chunk: pl.DataFrame, symbols: pl.Series | None) -> pl.Series | None:
     """Where the symbol does not name the contract (`ES.v.0`, or none), the instrument id does."""
-    if "instrument_id" not in chunk.columns:
+    columns = {key(cells.name): cells for cells in chunk}
+    if "instrumentid" not in columns:
         return None
-    on_cme = "publisher_id" in chunk.columns and str(chunk["publisher_id"].first()) == _CME
+    on_cme = "publisherid" in columns and str(columns["publisherid"].first()).strip() == _CME
     nameless = pl.repeat(on_cme, len(chunk), eager=True)
     if symbols is not None:
         nameless = symbols.str.contains(r"\.([cnv]\.\d+|FUT)$").fill_null(nameless)
     if not nameless.any():
         return None
-    return ("#" + chunk["instrument_id"].cast(pl.String)).set(~nameless, None)
+    return ("#" + columns["instrumentid"].cast(pl.String).str.strip_chars()).set(~nameless, None)
 
 
 def scaled(frame: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
-    """Fixed prices count billionths. A spreadsheet may have saved either kind as the other's type,
-    so the size decides: no listed price is a whole number beyond a million."""
+    """Prices as decimals, and whether they were fixed: whole billionths.
+
+    Their size decides, since a spreadsheet may have saved either kind as the other's type.
+    """
     prices = [name for name in PRICES if name in frame.columns]
     close = pl.col("close").filter(pl.col("close").abs() < _UNDEFINED)
     fixed = frame.select(((close.abs().max() >= 1e6) & (close % 1 == 0).all()).fill_null(False))

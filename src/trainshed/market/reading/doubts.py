@@ -1,10 +1,13 @@
 """Warn of what reads correctly but may not be what it seems."""
 
 import re
+import unicodedata
+from collections import defaultdict
 
 import polars as pl
 
 from trainshed.market.reading.bars import SAME_SYMBOL, Ledger, counted, first_of, some
+from trainshed.market.reading.contracts import symbols_of
 from trainshed.market.reading.sessions import describe_interval, intervals, is_daily
 
 _JUMP = 1.45  # just under the smallest common split, three for two
@@ -14,8 +17,10 @@ _SPLICED = re.compile(r"\d!|=F$|^@[A-Z0-9]{1,3}#?$|^[A-Z0-9]{1,3}c\d$|\.[cnv]\.\
 def note_doubts(frame: pl.DataFrame, ledger: Ledger) -> None:
     _jumps(frame, ledger)
     _hidden_rolls(frame, ledger)
+    _twin_symbols(frame, ledger)
     _mixed_intervals(frame, ledger)
     _fillers(frame, ledger)
+    _sundays(frame, ledger)
 
 
 def _jumps(frame: pl.DataFrame, ledger: Ledger) -> None:
@@ -40,6 +45,14 @@ def _hidden_rolls(frame: pl.DataFrame, ledger: Ledger) -> None:
         )
 
 
+def _twin_symbols(frame: pl.DataFrame, ledger: Ledger) -> None:
+    spellings = defaultdict(list)
+    for symbol in symbols_of(frame):
+        spellings[unicodedata.normalize("NFKC", symbol).casefold().strip(". ")].append(symbol)
+    if twins := [" and ".join(map(repr, names)) for names in spellings.values() if names[1:]]:
+        ledger.warn(f"These are read as separate series, but may be one: {some(twins)}.")
+
+
 def _mixed_intervals(frame: pl.DataFrame, ledger: Ledger) -> None:
     examples = {describe_interval(step): name for name, step in sorted(intervals(frame).items())}
     if len(examples) > 1:
@@ -59,6 +72,9 @@ def _fillers(frame: pl.DataFrame, ledger: Ledger) -> None:
             f"{share:.0%} of the bars are flat and without volume. If the vendor fills closed "
             "hours with them, remove them: they are easy to forecast and flatter every score."
         )
+
+
+def _sundays(frame: pl.DataFrame, ledger: Ledger) -> None:
     sunday = pl.col("contract").is_not_null() & (pl.col("time").dt.weekday() == 7)
     if frame["contract"].count() and is_daily(frame) and frame.select(sunday.mean()).item() > 0.1:
         ledger.warn(

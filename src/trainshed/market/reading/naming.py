@@ -28,7 +28,8 @@ def series_names(paths: Sequence[str], frames: Sequence[pl.DataFrame], folder: s
     """`folder` names a series whose files have nothing but dates and numbers for names."""
     whole = [_components(path) for path in paths]
     if len(paths) == 1:
-        return [whole[0][-1] if _without_pieces(whole[0][-1:]) else _last(whole[0], folder)]
+        telling = [part for part in whole[0] if _without_pieces((part,))]
+        return [telling[-1] if telling else folder]
     groups = defaultdict(list)
     for index, components in enumerate(whole):
         groups[_without_pieces(components)].append(index)
@@ -40,10 +41,6 @@ def series_names(paths: Sequence[str], frames: Sequence[pl.DataFrame], folder: s
         elif len(members) == 1 and stem and not _without_pieces(whole[members[0]][-1:]):
             chosen[members[0]] = stem
     return _shortest(chosen)
-
-
-def _last(components: tuple[str, ...], folder: str) -> str:
-    return (_without_pieces(components) or components or (folder,))[-1]
 
 
 def _components(path: str) -> tuple[str, ...]:

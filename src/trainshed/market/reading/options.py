@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field, field_validator
 
 from trainshed.config.errors import suggest
+from trainshed.config.overrides import write
 from trainshed.config.parts import Settings
 
 ROLES = (
@@ -130,5 +131,4 @@ def advice(key: str, value: str) -> str:
     """An override that survives both the shell and Hydra's grammar."""
     if re.fullmatch(r"[A-Za-z_][\w.\-/]*", value, re.ASCII) and value.lower() not in _KEYWORDS:
         return f"data.{key}={value}"
-    quoted = '"' + value.replace('"', '\\"').replace("${", r"\${") + '"'
-    return shlex.quote(f"data.{key}={quoted}")
+    return shlex.quote(f"data.{key}={write(value)}")

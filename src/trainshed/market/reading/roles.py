@@ -36,7 +36,7 @@ def find_roles(sheet: Sheet, wanted: Mapping[str, str]) -> Roles:
     groups = _groups(sheet)
     given = {role: _column(sheet, role, name) for role, name in wanted.items() if len(groups) == 1}
     keys = find_time_columns(sheet, given)
-    if not sheet.header:
+    if not sheet.has_names:
         found = roles_by_position(sheet, keys, given) | given
         keys |= {
             role: name for role in ("symbol", "clock", "contract") if (name := found.get(role))
@@ -73,11 +73,11 @@ def _groups(sheet: Sheet) -> dict[str | None, dict[str, str]]:
     known = frozenset().union(*(tier for role in _VALUES for tier in NAMES[role]))
     main = max(levels, key=lambda level: len({key(cell) for cell in level} & known))
     labels = dict(zip(columns, main, strict=True))
-    if len(levels) > 1 and key(main[0]) == "price":  # yfinance's name for the row itself
-        del labels[columns[0]]
     closes = sum(key(cell) in NAMES["close"][0] for cell in main)
+    if len(levels) > 1 and closes:  # "Price" is yfinance's name for the row itself
+        labels = {column: label for column, label in labels.items() if key(label) != "price"}
     for level in (level for level in levels if level is not main and any(level[1:])):
-        if key(level[0]) in NAMES["symbol"][0] or closes > 1:
+        if closes > 1 or NAMES["symbol"][0] & set(map(key, level)):
             groups: dict[str | None, dict[str, str]] = {}
             symbol = ""
             for column, cell in zip(columns, level, strict=True):
@@ -92,10 +92,20 @@ def _groups(sheet: Sheet) -> dict[str | None, dict[str, str]]:
 def _naming_columns(sheet: Sheet, given: Mapping[str, str | None]) -> dict[str, str]:
     found = {}
     for role in ("symbol", "contract"):
-        hits = (c for tier in NAMES[role] for c in sheet.sample.columns if key(c) in tier)
+        named = (c for tier in NAMES[role] for c in sheet.sample.columns if key(c) in tier)
+        hits = (c for c in named if key(c) in NAMES[role][0] or not _is_amount(sheet.sample[c]))
         if name := given.get(role, next((c for c in hits if c not in given.values()), None)):
             found[role] = name
     return found
+
+
+def _is_amount(cells: pl.Series) -> bool:
+    """A column called `market` may hold the market's name, or its value."""
+    if cells.dtype.is_nested():
+        return True
+    numbers = cells.cast(pl.String).str.contains(r"^\W*\d[\d.,e+ ]*$")
+    unlike_codes = cells.cast(pl.String).str.contains(r"[.,]|\d{9}").any()
+    return numbers.all() and unlike_codes and cells.n_unique() > len(cells) / 2
 
 
 def _value_columns(

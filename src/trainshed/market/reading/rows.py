@@ -10,7 +10,7 @@ from trainshed.config.errors import UserError, suggest
 from trainshed.market.reading import databento
 from trainshed.market.reading.bars import ADJUSTED, PRICES, Ledger, counted
 from trainshed.market.reading.roles import Roles
-from trainshed.market.reading.vocabulary import words
+from trainshed.market.reading.vocabulary import key, words
 from trainshed.tables.conventions import Conventions
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
 from trainshed.tables.sheet import LINE, Sheet
@@ -72,7 +72,7 @@ class Converter:
             keys = keys.with_columns(pl.col("offset").fill_null(0))
         names = {role: _names(cells[role]) for role in ("symbol", "contract") if role in cells}
         if databento.is_databento(self.sheet) and "contract" not in names:
-            by_id = self.roles.keys.get("symbol") == "instrument_id"
+            by_id = key(self.roles.keys.get("symbol", "")) == "instrumentid"
             ids = None if by_id else databento.contracts(chunk, names.get("symbol"))
             names |= {} if ids is None else {"contract": ids}
         return keys.with_columns(

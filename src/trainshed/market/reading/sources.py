@@ -15,7 +15,7 @@ from trainshed.market.reading.options import ReadOptions
 from trainshed.market.reading.roles import find_roles
 from trainshed.market.reading.rows import Converter
 from trainshed.tables.conventions import Conventions
-from trainshed.tables.files import find_files, redact
+from trainshed.tables.files import SUFFIX, find_files, redact
 from trainshed.tables.formats import open_sheets
 from trainshed.tables.frames import sheet_of_frame
 from trainshed.tables.limits import NoTable
@@ -133,4 +133,4 @@ class Gathering:
 def _folder_name(path: str) -> str:
     parts = redact(path).split("/") if "://" in path else Path(path).absolute().resolve().parts
     plain = [part for part in parts if part and not set(part) & set("*?[")]
-    return plain[-1].rpartition("=")[2]
+    return SUFFIX.sub("", plain[-1].rpartition("=")[2])

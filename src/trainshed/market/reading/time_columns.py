@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from trainshed.config.errors import UserError
 from trainshed.market.reading.bars import some
-from trainshed.market.reading.vocabulary import TIME_WORDS, TIMES, words
+from trainshed.market.reading.vocabulary import NAMES, TIME_WORDS, TIMES, key, words
 from trainshed.tables.limits import NoTable
 from trainshed.tables.sheet import Sheet
 from trainshed.tables.times import time_kind
@@ -59,13 +60,15 @@ def _is_clock(cells: pl.Series) -> bool:
 def _unnamed_time(sheet: Sheet, named: list[str]) -> str:
     for cells in sheet.sample[:, :12]:
         kind = time_kind(cells)
-        unnamed = not sheet.header or cells.name == "column_1"
+        unnamed = not sheet.has_names or cells.name == "column_1"
         if kind in ("date", "stamp") and (unnamed or not _is_number(cells)):
             return cells.name
         if kind == "epoch" and unnamed and cells.name in sheet.sample.columns[:2]:
             return cells.name
     for name in named[:1]:
-        raise NoTable(
+        # With a close, these are surely bars, and a folder must not pass over them.
+        has_close = NAMES["close"][0] & set(map(key, sheet.sample.columns))
+        raise (UserError if has_close else NoTable)(
             f"{sheet.label}: {str(sheet.sample[name].drop_nulls().first())[:40]!r} in column "
             f"{name!r} is not a date that can be read. Write dates like 2024-01-31 09:30:00, or "
             "name another column with data.columns.time=NAME."
