@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import PurePosixPath
+from typing import IO, Any
 from urllib.parse import unquote
 
 import polars as pl
@@ -51,6 +52,8 @@ def _open_parquet(part: Part) -> Sheet:
         facts = pyarrow.parquet.read_metadata(stream)
         limits.check_columns(facts.num_columns, part.label)
         limits.check_size(8 * facts.num_rows * facts.num_columns, part.label)
+        if any(map(_has_odd_offset, facts.schema.to_arrow_schema())):
+            stream = _with_offsets_as_text(stream)
         source = stream.getvalue() if isinstance(stream, io.BytesIO) else part.path
         assert source is not None
         scan = pl.scan_parquet(source, glob=False, hive_partitioning=False)
@@ -68,6 +71,20 @@ def _open_parquet(part: Part) -> Sheet:
     pairs = (facts.metadata or {}).items()
     metadata = {k.decode(errors="replace"): v.decode(errors="replace") for k, v in pairs}
     return Sheet(part.name, part.label, sample, chunks, header, {"format": "Parquet"}, metadata)
+
+
+def _has_odd_offset(column: Any) -> bool:
+    """pandas stores a zone such as +05:30, for which polars has no type."""
+    return re.fullmatch(r"[-+]\d\d:?(?!00)\d\d", getattr(column.type, "tz", None) or "") is not None
+
+
+def _with_offsets_as_text(stream: IO[bytes]) -> io.BytesIO:
+    import pyarrow.parquet
+
+    table, rewritten = pyarrow.parquet.read_table(stream), io.BytesIO()
+    fields = [f.with_type(pyarrow.string()) if _has_odd_offset(f) else f for f in table.schema]
+    pyarrow.parquet.write_table(table.cast(pyarrow.schema(fields)), rewritten)
+    return rewritten
 
 
 def _levels(names: list[str]) -> list[list[str]]:

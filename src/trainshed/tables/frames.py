@@ -47,6 +47,7 @@ def _from_pandas(frame: Any) -> tuple[list[list[str]], list[pl.Series]]:
 
 
 def _series(values: Any) -> pl.Series:
-    if values.dtype.kind == "O":  # Python objects of any kind, such as dates with mixed offsets
+    # Text carries what polars has no type for: any Python object, or a zone such as +05:30.
+    if values.dtype.kind == "O" or str(getattr(values.dtype, "tz", ""))[:4] in ("UTC+", "UTC-"):
         values = values.astype("string")
     return pl.from_pandas(values.reset_index(drop=True))  # type: ignore[return-value]

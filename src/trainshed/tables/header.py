@@ -135,12 +135,20 @@ def _text_header_span(rows: list[list[str]], width: int) -> tuple[int, int]:
     return first, first + 1
 
 
+def _has_row_names(first_name: str, body: list[list[str]]) -> bool:
+    """R writes no header for its row names. An unquoted 1,234 also adds a field to each row."""
+    if len({row[0] for row in body}) < len(body):
+        return False
+    if re.search(r"(?i)dat|time|zeit|day|fecha|unix|^ts", first_name):
+        return all(re.search(r"\d[:/.\-]\w+[:/.\- ]|\d:\d|\d{8}", row[1]) for row in body)
+    return True
+
+
 def _aligned(levels: list[list[str]], body: list[list[str]], width: int) -> list[list[str]]:
     if not levels:
         return []
     named = max(map(len, levels))
-    row_names = len({row[0] for row in body}) == len(body)
-    if named == width - 1 and row_names:  # R writes row names, and no header for them
+    if named == width - 1 and _has_row_names(levels[0][0], body):
         levels, named = [["", *level] for level in levels], width
     named = max(min(named, width), *map(_length, levels))
     return [(level + [""] * named)[:named] for level in levels]

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from datetime import date
 from typing import Literal, cast
+from zoneinfo import available_timezones
 
 import polars as pl
 
@@ -92,6 +93,9 @@ def _parse(cells: pl.Series, conventions: Conventions) -> pl.DataFrame:
     if (quick := _from_iso(cells)) is not None:
         return quick
     cells = cells.str.strip_chars()
+    if zone := _named_zone(str(cells.drop_nulls().first())):
+        local = _from_text(cells.str.strip_suffix(zone), conventions)["wall"]
+        return _from_typed(local.dt.replace_time_zone(zone, ambiguous="null", non_existent="null"))
     numeric = cells.str.contains(_NUMBER).fill_null(False)
     if not numeric.any():
         return _from_text(cells, conventions)
@@ -100,6 +104,12 @@ def _parse(cells: pl.Series, conventions: Conventions) -> pl.DataFrame:
         return numbers
     text = _from_text(cells.set(numeric, None), conventions)
     return pl.DataFrame([text[name].fill_null(numbers[name]) for name in text.columns])
+
+
+def _named_zone(text: str) -> str | None:
+    """Interactive Brokers writes `20240102 09:30:00 US/Eastern`."""
+    last = text.rpartition(" ")[2]
+    return last if last[:1].isalpha() and "/" in last and last in available_timezones() else None
 
 
 def _times(wall: pl.Series, offset: pl.Series | int | None) -> pl.DataFrame:

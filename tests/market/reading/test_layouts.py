@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 import pandas as pd
 import polars as pl
@@ -216,3 +216,37 @@ def test_read_bars_logs_what_it_dropped_and_refuses_wrong_options(file, caplog):
     ]:
         with pytest.raises(UserError, match=re.escape(message)):
             read_bars(path, **options)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (["1,234.5", "1,236.5"], "more fields"),
+        (["12,5", "13,5"], "more fields"),
+        (["112'165", "112'205"], "32nds"),
+    ],
+)
+def test_prices_that_would_read_as_other_numbers_are_refused(file, rows, message):
+    text = "".join(f"2024-01-0{day},{row}\n" for day, row in enumerate(rows, 1))
+    with pytest.raises(UserError, match=message):
+        load(file("Date,Close\n" + text))
+
+
+def test_prices_under_unknown_names_are_not_passed_over_in_silence(file):
+    bars = load(file(BARS.rename({"open": "a", "high": "b", "low": "d"})))
+    assert "data.columns.open=NAME" in bars.warnings[0]
+
+
+@pytest.mark.parametrize("form", ["memory", "parquet"])
+def test_a_fixed_offset_from_pandas(tmp_path, form):
+    india = timezone(timedelta(hours=5, minutes=30))
+    frame = walk(step=timedelta(hours=1)).to_pandas().set_index("time").tz_localize(india)
+    frame.to_parquet(tmp_path / "x.parquet")
+    bars = load(tmp_path) if form == "parquet" else bars_from_frame(frame, ReadOptions())
+    assert bars.frame["time"][0] == datetime(2024, 1, 2, tzinfo=india)
+
+
+def test_a_workbook_s_times_are_whole_seconds(tmp_path):
+    bars = walk(300, step=timedelta(seconds=61))
+    bars.write_excel(tmp_path / "x.xlsx")
+    assert same_bars(load(tmp_path), bars)

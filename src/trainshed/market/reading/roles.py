@@ -1,7 +1,7 @@
 """Decide which column plays which role in a bar."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -23,6 +23,7 @@ class Roles:
 
     keys: dict[str, str]  # time, and perhaps clock, symbol and contract
     values: dict[str | None, dict[str, str]]
+    warnings: tuple[str, ...] = ()
 
     @property
     def columns(self) -> list[str]:
@@ -46,7 +47,31 @@ def find_roles(sheet: Sheet, wanted: Mapping[str, str]) -> Roles:
         symbol: _value_columns(sheet, labels, given or _labelled(labels, wanted), keys)
         for symbol, labels in groups.items()
     }
-    return Roles(keys | _naming_columns(sheet, given), values)
+    roles = Roles(keys | _naming_columns(sheet, given), values)
+    _refuse_fractions(sheet, next(iter(values.values()))["close"])
+    return replace(roles, warnings=tuple(_overlooked(sheet, roles, wanted)))
+
+
+def _refuse_fractions(sheet: Sheet, close: str) -> None:
+    """A bond at 112'165 would pass for a Swiss 112165."""
+    cells = sheet.sample[close].drop_nulls()
+    fraction = r"^\s*\d{2,3}['\-]([0-2]\d|3[01])[\d+]?\s*$"
+    if cells.dtype == pl.String and len(cells) and cells.str.contains(fraction).all():
+        raise UserError(
+            f"{sheet.label}: prices such as {cells[0]} seem to be in 32nds. "
+            "Export them as decimals."
+        )
+
+
+def _overlooked(sheet: Sheet, roles: Roles, wanted: Mapping[str, str]) -> Iterator[str]:
+    found = next(iter(roles.values.values()))
+    absent = [role for role in PRICES if role not in found and role not in wanted]
+    unused = [name for name in sheet.sample.columns if name not in roles.columns]
+    if absent and len(unused) >= len(absent):
+        yield (
+            f"No column was recognised as the {', '.join(absent)}, so the other prices stand in. "
+            f"If they are among {some(unused, 6)}, add data.columns.{absent[0]}=NAME and so on."
+        )
 
 
 def _column(sheet: Sheet, role: str, name: str) -> str | None:

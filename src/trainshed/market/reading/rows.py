@@ -107,7 +107,7 @@ class Converter:
             return
         index = rows.arg_true()[0]
         value = " ".join(
-            str(chunk[name].slice(index, 1).cast(pl.String)[0] or "") for name in names
+            str(chunk[name][index]) for name in names if chunk[name][index] is not None
         )
         place = self.sheet.place(chunk[LINE][index])
         example = f"{place}: cannot read {value[:40]!r} in {' and '.join(names)}"
@@ -146,7 +146,7 @@ class Converter:
                 )
             fate = "dropped" if fault == "bar" else f"kept without {fault}"
             ledger.warn(f"{example}. {counted(count, 'row')} like this: {fate}.")
-        for warning in self.sheet.warnings:
+        for warning in (*self.roles.warnings, *self.sheet.warnings):
             ledger.warn(warning)
 
 

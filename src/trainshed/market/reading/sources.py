@@ -96,7 +96,7 @@ class Gathering:
     def _report_skipped(self) -> None:
         if not self.scans:
             others = len(self.skipped) - 1
-            more = f" Nor do {counted(others, 'other file')} hold bars." if others else ""
+            more = f" No bars in {counted(others, 'other file')} either." if others else ""
             raise UserError(f"{self.skipped[0]}{more}")
         for error in self.skipped[:5]:
             self.ledger.warn(f"Skipped: {error}")

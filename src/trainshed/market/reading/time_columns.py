@@ -21,7 +21,7 @@ def find_time_columns(sheet: Sheet, given: Mapping[str, str | None]) -> dict[str
         return {"time": date, "clock": time}
     named = _named_like_times(sheet)
     kinds = {name: time_kind(sheet.sample[name]) for name in {*named, date, time} if name}
-    if time and kinds[time] != "clock" and not _is_clock(sheet.sample[time]):
+    if time and kinds[time] not in (None, "clock") and not _is_clock(sheet.sample[time]):
         return {"time": time}
     free = [name for name in named if name != time and kinds[name] not in (None, "clock")]
     # A full time beats a date, which needs a clock beside it.
@@ -51,7 +51,7 @@ def _is_clock(cells: pl.Series) -> bool:
     kind = time_kind(cells)
     if kind not in (None, "serial"):
         return kind == "clock"
-    if not TIMES[-1] & set(words(cells.name)):
+    if _rank(cells.name) != len(TIMES) - 1:  # bare digits are a clock only under a name like Time
         return False
     text = cells.drop_nulls().head(12).cast(pl.String)
     return text.str.contains(r"^\s*(\d{1,6}(\.0)?|0[.,]\d+|\d\d?\.\d\d(\.\d\d)?)\s*$").all()
