@@ -95,12 +95,13 @@ def _write(parts: Iterator["pl.DataFrame"], out: Path) -> int:
 
 
 def _write_csv(first: "pl.DataFrame", rest: Iterator["pl.DataFrame"], path: Path) -> int:
-    rows = 0
+    import polars.selectors as cs
+
+    rows, iso = 0, "%Y-%m-%dT%H:%M:%S%.f"
+    zoned = cs.datetime(time_zone="*").dt.to_string(f"{iso}%:z")
     with path.open("wb") as file:
         for part in chain([first], rest):
-            zoned = getattr(part.schema.get("time"), "time_zone", None)
-            style = "%Y-%m-%dT%H:%M:%S%.f" + ("%:z" if zoned else "")
-            part.write_csv(file, include_header=part is first, datetime_format=style)
+            part.with_columns(zoned).write_csv(file, include_header=not rows, datetime_format=iso)
             rows += len(part)
     return rows
 
@@ -132,7 +133,7 @@ def _show(frame: "pl.DataFrame") -> None:
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
-        return f"{value: .7g}" if abs(value) >= 0.1 else f"{value: .4g}"
+        return f"{value:.7g}" if abs(value) >= 0.1 else f"{value:.4g}"
     if isinstance(value, datetime):
         return str(value).removesuffix(" 00:00:00")
     return "" if value is None else str(value)

@@ -1,6 +1,7 @@
 """New data as a panel, and the ways in which it may not suit a trained forecaster."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import pairwise
@@ -34,7 +35,7 @@ class Reader:
     def read(self, data: Any, *, newest: bool, symbol: str) -> tuple[Panel, NDArray[np.int64]]:
         """The panel, and the rows to forecast from."""
         trained = self.preprocessing["symbols"]
-        panel = self._as(symbol, data) if symbol else self._restore(trained, data)
+        panel = self._as(symbol, data) if symbol else self._as_named(data)
         if symbol or panel.symbols == [UNNAMED]:
             panel.symbols = list(trained)
         self._check_intervals(panel)
@@ -48,17 +49,36 @@ class Reader:
     def _restore(self, symbols: list[str], data: Any) -> Panel:
         return self.source.restore(self.preprocessing | {"symbols": symbols}, data)
 
+    def _as_named(self, data: Any) -> Panel:
+        trained = self.preprocessing["symbols"]
+        try:
+            return self._restore(trained, data)
+        except UserError:
+            name = self._lone_name(data) if len(trained) > 1 else None
+            if name is None or name in trained:
+                raise
+        problem = "The data names no symbol" if name == UNNAMED else f"{name} was not in training"
+        raise UserError(
+            f"{problem}, and the model tells {len(trained)} symbols apart. Say which of them this "
+            f"series is: --symbol NAME, or symbol=NAME in Python. {suggest(name, trained)}".strip()
+        )
+
     def _as(self, symbol: str, data: Any) -> Panel:
         """The data's one series, whatever its name, in the place of a trained one."""
         trained = self.preprocessing["symbols"]
         if symbol not in trained:
             raise UserError(f"The model was not trained on {symbol}. {suggest(symbol, trained)}")
-        try:
-            # A model of one series takes any name, which is how the name is found.
-            (name,) = self._restore([symbol], data).symbols
-        except UserError as error:
-            raise UserError(f"With a symbol given, the data must be one series. {error}") from None
-        return self._restore([{symbol: name, name: symbol}.get(s, s) for s in trained], data)
+        name = self._lone_name(data) or symbol
+        panel = self._restore([{symbol: name, name: symbol}.get(s, s) for s in trained], data)
+        if panel.symbol[0] != panel.symbol[-1]:
+            raise UserError(f"The data holds several series, so they cannot all be {symbol}.")
+        return panel
+
+    def _lone_name(self, data: Any) -> str | None:
+        """A model of one series takes a series of any name, which is how the name is found."""
+        with suppress(UserError):
+            return self._restore([UNNAMED], data).symbols[0]
+        return None
 
     def _check_intervals(self, panel: Panel) -> None:
         for name, steps, trained in zip(panel.symbols, _steps(panel), self.intervals, strict=True):
