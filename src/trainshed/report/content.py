@@ -1,7 +1,8 @@
 """What a workload puts in its report, as plain data. The report draws it and knows no workload.
 
 A workload saves its sections with `write_sections`. `Result.details` may hold `outcome`, `notes`
-(sentences that qualify the verdict) and `opponent` (the baseline that the verdict is about).
+(sentences that qualify the verdict), `opponent` (the baseline that the verdict is about) and
+`legend` (how to read the table of metrics).
 """
 
 from collections.abc import Sequence

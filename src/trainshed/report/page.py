@@ -1,23 +1,95 @@
 """report.html: one self-contained page, drawn from a run directory."""
 
-import html
+import base64
+import re
+from functools import partial
+from importlib import resources
 from typing import Any, NamedTuple
 
-from trainshed.report.summary import summary_table
+import jinja2
+from markupsafe import Markup
+
+from trainshed.report.charts import png
+from trainshed.report.content import read_sections
+from trainshed.report.curves import learning_curves
+from trainshed.report.summary import comparison
 from trainshed.runs.directory import RunDir
 from trainshed.runs.files import write_atomically
+from trainshed.runs.provenance import Provenance
+
+_OUTCOMES = {
+    "better": "Beats its baselines",
+    "no_evidence": "No evidence of an edge",
+    "worse": "Worse than a baseline",
+    "too_short": "Too little test data",
+}
 
 
 class Page(NamedTuple):
     html: str
+    plots: dict[str, bytes]  # the page's PNG images, by the name of their section
 
 
 def render(run: RunDir, result: dict[str, Any] | None) -> Page:
     """Without a result, the page shows how training has gone so far."""
-    log = run.training_log.read_text() if run.training_log.exists() else ""
-    table = summary_table(result) if result else ""
-    return Page(f"<!doctype html><meta charset=utf-8><pre>{html.escape(table)}\n\n{log}</pre>")
+    sections = learning_curves(run, result["training"] if result else None)
+    sections += read_sections(run) if result else []
+    plots = {section.name: png(section.charts) for section in sections if section.charts}
+    provenance, details = run.provenance(), (result or {}).get("details", {})
+    html = _template(run).render(
+        status=run.status(),
+        result=result,
+        details=details,
+        outcome=_OUTCOMES.get(details.get("outcome"), "Verdict"),
+        comparison=comparison(result) if result else None,
+        sections=sections,
+        images={name: Markup(base64.b64encode(image).decode()) for name, image in plots.items()},
+        warnings=provenance.data.warnings if provenance.data else [],
+        facts=_facts(provenance),
+        config=run.config_file.read_text(encoding="utf-8"),
+    )
+    return Page(html, plots)
 
 
 def write_report(run: RunDir, result: dict[str, Any]) -> None:
-    write_atomically(run.report, render(run, result).html)
+    page = render(run, result)
+    for name, image in page.plots.items():
+        write_atomically(run.plots / f"{name}.png", image)
+    write_atomically(run.report, page.html)
+
+
+def _template(run: RunDir) -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=partial(_without, re.compile(re.escape(str(run.path.absolute())) + r"(?![\w-])")),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    source = resources.files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8")
+    return environment.from_string(source)
+
+
+def _without(own_path: re.Pattern[str], value: Any) -> Any:
+    """An error may quote the run's folder, which can be moved."""
+    return own_path.sub(".", value) if type(value) is str else value
+
+
+def _facts(provenance: Provenance) -> dict[str, str]:
+    facts = {}
+    if data := provenance.data:
+        facts["Data"] = ", ".join(
+            f"{name.replace('_', ' ')} {f'{value:,}' if isinstance(value, int) else value}"
+            for name, value in data.summary.items()
+        )
+        facts["Fingerprint"] = data.fingerprint
+    if provenance.attempts:
+        last = provenance.attempts[-1]
+        changed = ", with uncommitted changes (in provenance.json)" if last.code.diff else ""
+        facts["Commit"] = last.code.commit + changed if last.code.commit else "not in git"
+        facts["Packages"] = ", ".join(f"{name} {each}" for name, each in last.packages.items())
+    for number, attempt in list(enumerate(provenance.attempts, 1))[-5:]:
+        keys = ("requested", "actual", "devices", "threads", "precision", "batch_size")
+        used = (f"{k.replace('_', ' ')} {v}" for k, v in attempt.hardware.items() if k in keys)
+        facts[f"Attempt {number}"] = f"{attempt.started:%Y-%m-%d %H:%M %Z}: {', '.join(used)}"
+    return facts

@@ -32,8 +32,9 @@ class Estimate(NamedTuple):
         return self.high < 0
 
     def over(self, unit: float) -> "Estimate":
-        """The same estimate as a share of `unit`."""
-        mean, low, high = (value / unit if unit else math.nan for value in self[:3])
+        """The same estimate as a share of `unit`, which is not negative."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            mean, low, high = np.divide(self[:3], unit).tolist()
         return Estimate(mean, low, high, self.p_value)
 
 

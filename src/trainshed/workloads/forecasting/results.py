@@ -12,11 +12,15 @@ from trainshed.report.content import Section, Span, Spans, Table, write_sections
 from trainshed.report.numbers import figure
 from trainshed.runs.directory import RunDir
 from trainshed.workloads.forecasting.forecasts import Forecasts, write_table
-from trainshed.workloads.forecasting.scores import skill
+from trainshed.workloads.forecasting.scores import NOMINAL_COVERAGE, skill
 from trainshed.workloads.forecasting.sections import sections
 from trainshed.workloads.forecasting.verdict import NAMES, Contest, notes, sentence
 
 SCORES_FILE = "scores.parquet"
+_LEGEND = (
+    "Skill is the pinball loss saved against the best on validation. MSE and MAE are the "
+    f"median's; coverage and width are the {NOMINAL_COVERAGE:.0%} interval's."
+)
 
 
 def conclude(
@@ -41,6 +45,7 @@ def conclude(
             "outcome": contest.outcome,
             "opponent": contest.opponent,
             "notes": notes(contest),
+            "legend": _LEGEND,
             "target": contest.target,
             "gains": {name: gain._asdict() for name, gain in contest.gains.items()},
             "validation": contest.validation,

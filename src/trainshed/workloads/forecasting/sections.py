@@ -69,8 +69,14 @@ def _evidence(contest: Contest) -> Section:
         if total := (theirs := scores.by_time["pinball"]).sum():
             saved = (theirs - ours).cumsum()[shown] / total
             lines.append(Line(label=name, y=saved.tolist(), role=_role(contest, name)))
-    title = f"Pinball loss that {contest.model} has saved so far, as a share of each one's total"
-    chart = Lines(title=title, x=_plain(times[shown]), lines=lines, percent=True, level=0)
+    chosen = [line for line in lines if line.role == "opponent"]
+    charts = [
+        Lines(title=title, x=_plain(times[shown]), lines=each, percent=True, level=0)
+        for title, each in (
+            (f"Loss saved so far against {NAMES[contest.opponent]}", chosen),
+            ("Against every baseline", lines),
+        )
+    ]
     rows = [
         [
             name,
@@ -83,12 +89,13 @@ def _evidence(contest: Contest) -> Section:
     ]
     columns = ["against", "its validation loss", "loss saved", "95% interval", "Diebold-Mariano"]
     text = (
-        f"A real edge builds up steadily; luck comes in a few jumps. The tests pool "
+        "The pinball loss saved, as a share of each baseline's total: an edge builds up steadily, "
+        "and luck comes in a few jumps. The tests pool "
         f"{len(contest.forecasts.actual):,} windows into {len(times):,} times. Only the one "
         f"against {NAMES[contest.opponent]} was fixed in advance."
     )
     table = Table(columns=columns, rows=rows)
-    return Section(name="evidence", title="Evidence", text=text, charts=[chart], table=table)
+    return Section(name="evidence", title="Evidence", text=text, charts=charts, table=table)
 
 
 def _calibration(contest: Contest) -> Section:
@@ -155,14 +162,24 @@ def _by_horizon(contest: Contest) -> Section:
         {name: contest.ours.by_horizon(name)[steps] for name in contest.ours.by_cell},
         opponent.by_horizon("pinball")[steps],
     )
-    charts = [chart("Pinball loss", "pinball"), chart("Coverage", "coverage", NOMINAL_COVERAGE)]
+    skills = _skills(contest.ours.by_horizon("pinball"), opponent.by_horizon("pinball"))
+    gain = Lines(
+        title=f"Skill against {NAMES[contest.opponent]}",
+        x=_steps(contest),
+        x_label="steps ahead",
+        lines=[Line(label=contest.model, y=skills.tolist(), role="model")],
+        percent=True,
+        level=0,
+    )
+    coverage = chart("Coverage", "coverage", NOMINAL_COVERAGE)
+    charts = [chart("Pinball loss", "pinball"), gain, coverage]
     return Section(name="horizon", title="Error by horizon", charts=charts, table=table)
 
 
 def _by_symbol(contest: Contest) -> Section:
     ours = {name: contest.ours.by_symbol(name) for name in contest.ours.by_cell}
     theirs = contest.theirs[contest.opponent].by_symbol("pinball")
-    skills = np.array([skill(*pair) for pair in zip(ours["pinball"], theirs, strict=True)])
+    skills = _skills(ours["pinball"], theirs)
     order, names = np.argsort(-skills), np.array(contest.forecasts.symbols, dtype=object)
     rows, bars = _ends(order, _MOST_ROWS), _ends(order, _MOST_BARS)
     table = _breakdown(
@@ -184,13 +201,16 @@ def _by_symbol(contest: Contest) -> Section:
 
 
 def _breakdown(by: str, labels: list[str], ours: dict[str, Floats], theirs: Floats) -> Table:
-    skills = [skill(*pair) for pair in zip(ours["pinball"], theirs, strict=True)]
-    columns = {"pinball": ours["pinball"], "skill": np.array(skills)} | ours
+    columns = {"pinball": ours["pinball"], "skill": _skills(ours["pinball"], theirs)} | ours
     rows = [
         [label, *(figure(values[index], name) for name, values in columns.items())]
         for index, label in enumerate(labels)
     ]
     return Table(columns=[by, *map(heading, columns)], rows=rows)
+
+
+def _skills(ours: Floats, theirs: Floats) -> Floats:
+    return np.array([skill(*pair) for pair in zip(ours, theirs, strict=True)])
 
 
 def _entrants(contest: Contest) -> list[tuple[str, Role, Scores]]:

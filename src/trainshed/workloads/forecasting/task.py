@@ -1,6 +1,7 @@
 """Training a forecaster: windows in, pinball loss out."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import TypeVar
 
@@ -11,9 +12,10 @@ from torch import Tensor
 from trainshed.config.errors import RunError
 from trainshed.engine.job import Job
 from trainshed.engine.task import Split, Task
-from trainshed.engine.update import Loss, Updater
+from trainshed.engine.update import Loss, Outcome, Updater
 from trainshed.market.panel import Panel
 from trainshed.market.timeline import Floats, Ints
+from trainshed.workloads.forecasting.averaging import Average
 from trainshed.workloads.forecasting.forecasts import QUANTILES
 from trainshed.workloads.forecasting.network import Forecaster, Inputs
 
@@ -23,11 +25,14 @@ T = TypeVar("T")
 
 
 class ForecastTask(Task):
+    """Validation, and so the choice of the best epoch, uses the average of the weights."""
+
     levels: Tensor
 
     def __init__(self, job: Job, network: Forecaster, panel: Panel) -> None:
         super().__init__(job)
         self.network, self.panel = network, panel
+        self.average = Average(network)
         self.rows = {split: panel.rows(split) for split in ("train", "val")}
         self.register_buffer("levels", torch.tensor(QUANTILES), persistent=False)
 
@@ -36,9 +41,19 @@ class ForecastTask(Task):
 
     def loss(self, split: Split, indices: Tensor) -> Loss:
         inputs, target = self.gather(self.rows[split][indices.numpy()])
-        error = target[..., None] - self.network(inputs).float()
+        with nullcontext() if self.training else self.average.lent():
+            error = target[..., None] - self.network(inputs).float()
         pinball = error * (self.levels - (error < 0).float())
         return Loss(pinball.mean(dim=(1, 2)).sum(), len(indices))
+
+    def on_fit_start(self) -> None:
+        if not self.state.step:
+            self.average.adopt()  # after init_from, start from what that run forecast with
+
+    def learn(self, indices: Tensor) -> Outcome | None:
+        outcome = super().learn(indices)
+        self.average.update(self.state.step)
+        return outcome
 
     def gather(self, rows: Ints) -> tuple[Inputs, Tensor]:
         *inputs, target = (torch.from_numpy(a).to(self.device) for a in self.panel.windows(rows))

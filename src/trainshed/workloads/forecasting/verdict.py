@@ -91,7 +91,7 @@ class Contest:
 def sentence(contest: Contest) -> str:
     gain = contest.gains[contest.opponent]
     claim = f"{contest.model} beats {NAMES[contest.opponent]}, the best baseline on validation"
-    if math.isnan(gain.mean):
+    if not math.isfinite(gain.mean):
         return f"No evidence that {claim}, which makes no error at all on the test split."
     loss = f"its test pinball loss is {abs(gain.mean):.1%} {'lower' if gain.mean > 0 else 'higher'}"
     if contest.outcome == "too_short":

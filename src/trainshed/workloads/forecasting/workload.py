@@ -47,6 +47,7 @@ class Forecasting:
     def evaluate(self) -> Result:
         job, panel, task = self.job, self.panel, self.fit.task
         assert job.config.model and task.state.best_loss is not None
+        task.average.adopt()
         save_model(job, task.network, self.sizes, panel)
         logger.info("Scoring the best epoch, %d, beside the baselines.", task.state.best_epoch)
         val, test, theirs = (

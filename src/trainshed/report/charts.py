@@ -1,0 +1,167 @@
+"""Draws a section's charts, side by side, as one PNG."""
+
+import io
+import warnings
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib import dates, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from trainshed.report.content import Bars, Chart, Lines, Spans, Values
+
+INK, GREY, GRID, BLUE, ORANGE = "#1c2430", "#5d6877", "#e7eaef", "#2563c9", "#d9730d"
+_OTHERS = ("#8a94a3", "#3d9970", "#a070c0", "#c9a227", "#4fb0c6", "#b5656b")
+_SPANS = ("#b9cdef", "#6f9be0", BLUE)
+_ROLES: dict[str, dict[str, Any]] = {
+    "model": {"color": BLUE, "linewidth": 2.0, "zorder": 4},
+    "opponent": {"color": ORANGE, "linewidth": 1.8, "zorder": 3},
+    "other": {"linewidth": 1.1},
+    "actual": {"color": INK, "linestyle": "", "marker": "o", "markersize": 2.6, "zorder": 5},
+}
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a symbol such as $SPX$ is text
+    "font.size": 9,
+    "text.color": INK,
+    "axes.titlesize": 9.5,
+    "axes.titlelocation": "left",
+    "axes.labelcolor": GREY,
+    "axes.edgecolor": "#c5cbd4",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.spines.left": False,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": GRID,
+    "xtick.color": "#c5cbd4",
+    "xtick.labelcolor": GREY,
+    "ytick.labelcolor": GREY,
+    "ytick.major.size": 0,
+    "legend.frameon": False,
+}
+_WIDTH, _DPI = 9.6, 160
+_LONGEST_LABEL = 26
+
+
+def png(charts: Sequence[Chart]) -> bytes:
+    # The user's own matplotlibrc is set aside: it might turn on TeX.
+    defaults = {k: v for k, v in matplotlib.rcParamsDefault.items() if k != "backend"}
+    with matplotlib.rc_context(defaults | _STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure((_WIDTH, max(map(_height, charts))), _DPI, layout="constrained")
+        widths = [2 if isinstance(chart, Lines) and chart.gapless else 1 for chart in charts]
+        row = figure.subplots(1, len(charts), squeeze=False, width_ratios=widths)[0]
+        for axes, chart in zip(row, charts, strict=True):
+            _draw(axes, chart)
+        _legend(figure)
+        figure.savefig(content := io.BytesIO(), format="png", metadata={"Software": None})
+    return content.getvalue()
+
+
+def _height(chart: Chart) -> float:
+    if isinstance(chart, Bars):
+        return 0.8 + 0.19 * len(chart.labels)
+    if isinstance(chart, Spans):
+        return 0.75 + 0.25 * min(len({span.row for span in chart.spans}), 40)
+    return 2.9
+
+
+def _draw(axes: Axes, chart: Chart) -> None:
+    axes.set_title(chart.title)
+    if isinstance(chart, Lines):
+        _lines(axes, chart)
+    elif isinstance(chart, Bars):
+        _bars(axes, chart)
+    else:
+        _spans(axes, chart)
+
+
+def _lines(axes: Axes, chart: Lines) -> None:
+    x = np.arange(len(chart.x)) if chart.gapless else np.array(chart.x)
+    if band := chart.band:
+        low, high = _numbers(band.low), _numbers(band.high)
+        axes.fill_between(x, low, high, color=BLUE, alpha=0.17, linewidth=0, label=band.label)
+    others = iter(_OTHERS * len(chart.lines))
+    dots: dict[str, Any] = {"marker": "o", "markersize": 3} if len(x) <= 24 else {}
+    for line in chart.lines:
+        colour = {"color": next(others)} if line.role == "other" else {}
+        axes.plot(x, _numbers(line.y), label=line.label, **(dots | colour | _ROLES[line.role]))
+    for value, draw in ((chart.level, axes.axhline), (chart.mark, axes.axvline)):
+        if value is not None:
+            draw(value, color=GREY, linewidth=0.8, linestyle=(0, (4, 3)))
+    axes.grid(axis="y")
+    axes.set_xlabel(chart.x_label)
+    axes.yaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
+    if chart.percent:
+        axes.yaxis.set_major_formatter(_percent)
+    _x_ticks(axes, chart)
+
+
+def _x_ticks(axes: Axes, chart: Lines) -> None:
+    times = [each for each in chart.x if isinstance(each, datetime)]
+    if times and chart.gapless:
+        places = np.unique(np.linspace(0, len(times) - 1, 9).round().astype(int)[1::2])
+        style = "%Y-%m-%d" if (times[-1] - times[0]).days >= 5 else "%b %d %H:%M"
+        axes.set_xticks(places, [times[place].strftime(style) for place in places])
+    elif times:
+        _date_ticks(axes)
+    elif len(chart.x) <= 6:
+        axes.set_xticks(np.array(chart.x))
+    else:
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+
+
+def _bars(axes: Axes, chart: Bars) -> None:
+    values = np.nan_to_num(_numbers(chart.values))
+    axes.barh(range(len(values)), values, 0.68, color=np.where(values < 0, ORANGE, BLUE).tolist())
+    axes.set_yticks(range(len(values)), map(_shortened, chart.labels))
+    rows = round((axes.figure.bbox.height / _DPI - 0.8) / 0.19)  # neighbours get equal bars
+    axes.set_ylim(rows - 0.4, -0.6)
+    axes.grid(axis="x")
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+    if chart.percent:
+        axes.xaxis.set_major_formatter(_percent)
+
+
+def _spans(axes: Axes, chart: Spans) -> None:
+    rows = list(dict.fromkeys(span.row for span in chart.spans))
+    labels = list(dict.fromkeys(span.label for span in chart.spans))
+    for span in chart.spans:
+        start, end = dates.date2num([span.start, span.end])
+        colour = _SPANS[labels.index(span.label) % len(_SPANS)]
+        axes.barh(rows.index(span.row), end - start, 0.7, start, color=colour, label=span.label)
+    axes.set_yticks(range(len(rows)), rows)
+    axes.invert_yaxis()
+    _date_ticks(axes)
+
+
+def _legend(figure: Figure) -> None:
+    """One for all the charts, if there is anything to tell apart."""
+    entries: dict[str, Any] = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        entries |= dict(zip(map(_shortened, labels), handles, strict=True))
+    if len(entries) > 1:
+        figure.legend(entries.values(), list(entries), loc="outside lower center", ncols=6)
+
+
+def _date_ticks(axes: Axes) -> None:
+    axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=8))
+    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+
+
+def _numbers(values: Values) -> np.ndarray:
+    return np.array(values, dtype=np.float64)
+
+
+def _percent(value: float, _: float) -> str:
+    return f"{round(100 * value, 8) + 0:g}%".replace("-", "\N{MINUS SIGN}")
+
+
+def _shortened(label: str) -> str:
+    label = " ".join(label.split())
+    return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…"

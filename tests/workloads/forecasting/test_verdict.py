@@ -1,0 +1,132 @@
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.stats import spearmanr
+from sklearn.metrics import mean_pinball_loss
+
+from tests.support.contests import SHAPE, contest, mixed_cases, origins
+from trainshed.workloads.forecasting.forecasts import QUANTILES, Forecasts
+from trainshed.workloads.forecasting.scores import overlap, rank_ic
+from trainshed.workloads.forecasting.verdict import Contest, notes, sentence
+
+
+def with_forecasts(base, validation=None, **changes):
+    forecasts = replace(base.forecasts, **changes)
+    return replace(base, forecasts=forecasts, validation=validation or base.validation)
+
+
+def test_it_claims_an_edge_in_few_of_500_cases_that_have_none():
+    assert np.mean([each.outcome == "better" for each in mixed_cases(500)]) <= 0.08
+
+
+def test_it_claims_a_planted_edge():
+    cases = [contest(seed, times=2000, horizon=5, edge=0.8) for seed in range(20)]
+    assert [each.outcome for each in cases] == ["better"] * 20
+    assert sentence(cases[0]).startswith("net beats GARCH, the best baseline on validation")
+
+
+def test_a_worse_model_is_called_worse():
+    worse = contest(0, times=2000, edge=-1)
+    assert worse.outcome == "worse"
+    assert sentence(worse).startswith("No evidence that net beats GARCH")
+    assert "significantly worse" in sentence(worse)
+
+
+def test_copies_of_a_symbol_add_no_evidence():
+    one = contest(0, horizon=3, edge=0.3)
+    many = with_forecasts(
+        one,
+        origins=origins(30, 500),
+        actual=np.tile(one.forecasts.actual, (30, 1)),
+        model=np.tile(one.forecasts.model, (30, 1, 1)),
+        baselines={"garch": np.tile(one.forecasts.baselines["garch"], (30, 1, 1))},
+    )
+    assert many.gains["garch"] == pytest.approx(one.gains["garch"])
+
+
+def test_the_opponent_comes_from_validation_but_an_edge_must_lead_all_baselines():
+    base = contest(0, times=2000, edge=0.8)
+    oracle = base.forecasts.actual[..., None] + 0.1 * SHAPE
+    both = with_forecasts(
+        base, {"garch": 1.0, "ewma": 2.0}, baselines=base.forecasts.baselines | {"ewma": oracle}
+    )
+    assert both.opponent == "garch"
+    assert both.gains["garch"].is_positive
+    assert both.outcome == "no_evidence"
+    assert sentence(both).startswith("No evidence that net beats EWMA")
+
+
+def test_a_short_test_split_gets_no_claim_however_good_the_model():
+    base = contest(0, times=150, horizon=20)
+    perfect = with_forecasts(base, model=base.forecasts.actual[..., None] + 0 * SHAPE)
+    assert perfect.outcome == "too_short"
+    assert "150 times, of the 200 needed" in sentence(perfect)
+
+
+def test_a_faultless_baseline_is_not_beaten():
+    base = contest(0)
+    lost = with_forecasts(base, baselines={"garch": base.forecasts.actual[..., None] + 0 * SHAPE})
+    assert lost.outcome == "worse"
+    assert "no error at all" in sentence(lost)
+
+
+def test_the_metrics_follow_their_definitions():
+    each = contest(0, times=50, symbols=3, horizon=2)
+    actual, quantiles = each.forecasts.actual.ravel(), each.forecasts.model.reshape(-1, 3)
+    low, median, high = quantiles.T
+    losses = [mean_pinball_loss(actual, quantiles[:, i], alpha=q) for i, q in enumerate(QUANTILES)]
+    assert each.metrics(each.ours) == pytest.approx(
+        {
+            "test/pinball": np.mean(losses),
+            "test/skill": each.gains["garch"].mean,
+            "test/mse": np.mean((actual - median) ** 2),
+            "test/mae": np.mean(np.abs(actual - median)),
+            "test/coverage": np.mean((low <= actual) & (actual <= high)),
+            "test/width": np.mean(high - low),
+        }
+    )
+    errors = np.abs(actual - median).reshape(3, 50, 2)
+    assert each.ours.by_symbol("mae") == pytest.approx(errors.mean(axis=(1, 2)))
+    assert each.ours.by_horizon("mae") == pytest.approx(errors.mean(axis=(0, 1)))
+
+
+def test_rank_ic_is_spearman_across_symbols_and_zero_for_a_flat_forecast():
+    forecasts = contest(0, times=4, symbols=12).forecasts
+    median = np.random.default_rng(0).normal(size=forecasts.actual.shape)
+    pairs = zip(median.reshape(12, 4).T, forecasts.actual.reshape(12, 4).T, strict=True)
+    assert rank_ic(forecasts, median) == pytest.approx([spearmanr(*p).statistic for p in pairs])
+    assert rank_ic(forecasts, 0 * median).tolist() == [0] * 4
+    few = contest(0, symbols=9).forecasts
+    assert rank_ic(few, few.actual) is None
+
+
+def test_a_horizon_spans_more_times_when_symbols_keep_different_hours():
+    forecasts = contest(0, symbols=2, horizon=5).forecasts
+    later = pl.duration(hours=(pl.col("symbol") == "S001").cast(pl.Int64))
+    staggered = forecasts.origins.with_columns(pl.col("time") + later)
+    assert (overlap(forecasts), overlap(replace(forecasts, origins=staggered))) == (5, 10)
+
+
+@pytest.mark.parametrize(
+    ("foresight", "expected"), [(0, "No evidence that it foresees"), (0.5, "Its median is closer")]
+)
+def test_an_edge_in_volatility_is_told_apart_from_one_in_direction(foresight, expected):
+    rng = np.random.default_rng(0)
+    size, signal, noise = np.exp(rng.normal(size=(3000, 1))), *rng.normal(size=(2, 3000, 1))
+    actual, centre = size * (foresight * signal + noise), size * foresight * signal
+    flat = np.broadcast_to(np.quantile(actual, QUANTILES), (3000, 1, 3))
+    model = centre[..., None] + size[..., None] * SHAPE
+    forecasts = Forecasts(origins(1, 3000), actual, model, {"unconditional": flat})
+    each = Contest("net", "return", forecasts, {"unconditional": 1.0})
+    assert each.outcome == "better"
+    assert notes(each)[0].startswith(expected)
+
+
+def test_it_says_when_one_series_decides_the_verdict():
+    even = contest(0, symbols=3)
+    size = np.repeat([1, 100, 1], 500)[:, None]
+    uneven = with_forecasts(even, actual=even.forecasts.actual * size)
+    assert not any("makes up" in note for note in notes(even))
+    assert any(note.startswith("S001 makes up 9") for note in notes(uneven))
