@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import IO, Any
+from typing import Any
 from urllib.parse import unquote
 
 import polars as pl
@@ -46,45 +46,38 @@ def _decoding(label: str) -> Iterator[None]:
 
 
 def _open_parquet(part: Part) -> Sheet:
-    import pyarrow.parquet
+    from pyarrow.parquet import ParquetFile
 
     with _decoding(part.label), part.seekable() as stream:
-        facts = pyarrow.parquet.read_metadata(stream)
+        file = ParquetFile(stream)
+        facts, stored = file.metadata, file.schema_arrow.names
         limits.check_columns(facts.num_columns, part.label)
         limits.check_size(8 * facts.num_rows * facts.num_columns, part.label)
-        if any(map(_has_odd_offset, facts.schema.to_arrow_schema())):
-            stream = _with_offsets_as_text(stream)
-        source = stream.getvalue() if isinstance(stream, io.BytesIO) else part.path
-        assert source is not None
-        scan = pl.scan_parquet(source, glob=False, hive_partitioning=False)
-        header = _levels(scan.collect_schema().names())
-        names = dict(zip(scan.collect_schema(), column_names(header), strict=True))
-        scan = scan.rename({old: new for old, new in names.items() if old != new})
-        sample = scan.head(SAMPLE_ROWS).collect()
+        header = _levels(stored)
+        names = dict(zip(column_names(header), stored, strict=True))
+        sample = _from_arrow(next(file.iter_batches(SAMPLE_ROWS), None), names)
 
     def chunks(columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        for start in range(0, facts.num_rows, _PARQUET_ROWS):
-            with _decoding(part.label):
-                chunk = scan.select(columns).slice(start, _PARQUET_ROWS).collect()
-            yield chunk.with_row_index(LINE, start + 1)
+        wanted, line = {name: names[name] for name in columns}, 1
+        with _decoding(part.label), part.seekable() as stream:
+            for batch in ParquetFile(stream).iter_batches(_PARQUET_ROWS, columns=wanted.values()):
+                yield _from_arrow(batch, wanted).with_row_index(LINE, line)
+                line += len(batch)
 
     pairs = (facts.metadata or {}).items()
     metadata = {k.decode(errors="replace"): v.decode(errors="replace") for k, v in pairs}
     return Sheet(part.name, part.label, sample, chunks, header, {"format": "Parquet"}, metadata)
 
 
-def _has_odd_offset(column: Any) -> bool:
-    """pandas stores a zone such as +05:30, for which polars has no type."""
-    return re.fullmatch(r"[-+]\d\d:?(?!00)\d\d", getattr(column.type, "tz", None) or "") is not None
-
-
-def _with_offsets_as_text(stream: IO[bytes]) -> io.BytesIO:
-    import pyarrow.parquet
-
-    table, rewritten = pyarrow.parquet.read_table(stream), io.BytesIO()
-    fields = [f.with_type(pyarrow.string()) if _has_odd_offset(f) else f for f in table.schema]
-    pyarrow.parquet.write_table(table.cast(pyarrow.schema(fields)), rewritten)
-    return rewritten
+def _from_arrow(batch: Any, names: dict[str, str]) -> pl.DataFrame:
+    if batch is None:
+        return pl.DataFrame(schema=dict.fromkeys(names, pl.String))
+    columns = {name: batch.column(stored) for name, stored in names.items()}
+    for name, column in columns.items():
+        # pandas stores a zone such as +05:30, for which polars has no type.
+        if re.fullmatch(r"[-+]\d\d:?(?!00)\d\d", getattr(column.type, "tz", None) or ""):
+            columns[name] = column.cast("string")
+    return pl.DataFrame({name: pl.Series(column) for name, column in columns.items()})
 
 
 def _levels(names: list[str]) -> list[list[str]]:

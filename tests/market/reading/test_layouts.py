@@ -250,3 +250,15 @@ def test_a_workbook_s_times_are_whole_seconds(tmp_path):
     bars = walk(300, step=timedelta(seconds=61))
     bars.write_excel(tmp_path / "x.xlsx")
     assert same_bars(load(tmp_path), bars)
+
+
+@pytest.mark.parametrize("kind", [pl.Categorical, pl.Enum(["SPY"])])
+def test_parquet_with_dotted_names_decimals_and_coded_symbols(tmp_path, kind):
+    values = pl.col(VALUES).cast(pl.Decimal(12, 2)).name.prefix("SPY.")
+    frame = BARS.select(pl.col("time").dt.date(), values, symbol=pl.lit("SPY", kind))
+    frame.write_parquet(tmp_path / "x.parquet", row_group_size=7)
+    bars = load(tmp_path)
+    assert same_bars(bars, BARS) and set(bars.frame["symbol"]) == {"SPY"}
+    frame.clear().write_parquet(tmp_path / "x.parquet")
+    with pytest.raises(UserError, match="no rows"):
+        load(tmp_path)
