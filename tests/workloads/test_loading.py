@@ -47,6 +47,11 @@ def test_the_folder_works_alone_and_holds_no_path(original, tmp_path):
     assert_reproduces(original, trainshed.load(alone).predict(BARS))
 
 
+def test_a_config_from_another_release_does_not_matter(run):
+    (run / "config.yaml").write_text("a_new_key: 1")
+    assert_reproduces(run, trainshed.load(run).predict(BARS))
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

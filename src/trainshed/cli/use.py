@@ -1,8 +1,8 @@
 """`trainshed predict` and `trainshed export`: what a finished run is good for."""
 
+import logging
 import os
 from collections.abc import Iterator
-from datetime import datetime
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,6 +14,8 @@ from trainshed.config.errors import UserError
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from trainshed.workloads.loading import TrainedModel
 
 _ROWS_A_WRITE = 100_000
 
@@ -45,9 +47,7 @@ def predict(
         _check_target(out, (".csv", ".parquet"))
         if out.resolve() == Path(data).resolve():
             raise UserError(f"--out {out} is the file being read. Choose another name.")
-    from trainshed.workloads.loading import load
-
-    model = load(run, python_path=python_path)
+    model = _load(run, python_path)
     newest |= not out and "newest" in model.folder.manifest.options
     options = {name: value for name, value in (("newest", newest), ("symbol", symbol)) if value}
     if out:
@@ -67,12 +67,17 @@ def export(
     """Write a run's network as ONNX, and check it against PyTorch in onnxruntime."""
     if out:
         _check_target(out, (".onnx",))
-    from trainshed.workloads.loading import load
-
-    model = load(run, python_path=python_path)
+    model = _load(run, python_path)
     out = out or Path(f"{model.folder.path.resolve()}.onnx")
     difference = model.export(out)
     print(f"Wrote {out}\nIn onnxruntime it differs from PyTorch by at most {difference:.1e}.")
+
+
+def _load(run: str, python_path: list[Path] | None) -> "TrainedModel":
+    from trainshed.workloads.loading import load
+
+    logging.basicConfig(format="Warning: %(message)s")
+    return load(run, python_path=python_path)
 
 
 def _check_target(out: Path, suffixes: tuple[str, ...]) -> None:
@@ -127,13 +132,16 @@ def _row_groups(group: "pl.DataFrame", rest: Iterator["pl.DataFrame"]) -> Iterat
 
 
 def _show(frame: "pl.DataFrame") -> None:
-    filled = frame.select(column for column in frame if column.count())
-    print_table(filled.columns, [[_cell(value) for value in row] for row in filled.iter_rows()])
+    filled = {column.name: _cells(column) for column in frame if column.count()}
+    print_table(list(filled), list(zip(*filled.values(), strict=True)))
 
 
-def _cell(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:.7g}" if abs(value) >= 0.1 else f"{value:.4g}"
-    if isinstance(value, datetime):
-        return str(value).removesuffix(" 00:00:00")
-    return "" if value is None else str(value)
+def _cells(column: "pl.Series") -> list[str]:
+    if not column.dtype.is_float():
+        return ["" if value is None else str(value).removesuffix(" 00:00:00") for value in column]
+    # Six decimals suit returns; prices may lie orders of magnitude apart.
+    sizes = column.abs().fill_null(0.0)
+    style = ".6f" if (sizes < 1).all() and (sizes > 1e-5).any() else ".7g"
+    cells = ["" if value is None else format(value, style) for value in column]
+    width = max(map(len, [column.name, *cells]))
+    return [cell.rjust(width) for cell in cells]

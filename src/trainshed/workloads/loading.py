@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import polars as pl
+import yaml
 
 from trainshed.config.errors import UserError, suggest
 from trainshed.config.validation import locate, search_also
@@ -97,10 +98,18 @@ def load(run: PathLike, *, python_path: Sequence[PathLike] | None = None) -> Tra
     path, trusted = Path(run).expanduser(), given is not None
     if not (path / MANIFEST).is_file():
         found = _with_model(find_run(os.fspath(run)))
-        search_also(found.config().python_path)
+        search_also(_python_path(found))
         path, trusted = found.model, True
     folder = Folder(path.absolute(), Manifest.read(path), trusted)
     return folder.subclass(folder.manifest.loader, TrainedModel)(folder)  # type: ignore[type-abstract]
+
+
+def _python_path(run: RunDir) -> list[str]:
+    """The one key, so that a config from another release does not keep a model from loading."""
+    try:
+        return list(yaml.safe_load(run.config_file.read_bytes())["python_path"])
+    except (OSError, yaml.YAMLError, LookupError, TypeError):
+        return []
 
 
 def _with_model(run: RunDir) -> RunDir:

@@ -100,6 +100,7 @@ def test_one_of_several_symbols_can_be_named(model, name):
         (AAA, {"latest": True}, "no option latest.*newest"),
         (AAA[:7], {}, "needs 8 rows"),
         (random_bars(hours(9, every="5m")), {}, "5m apart.* 1h apart.*data.resample=1h"),
+        (random_bars(hours(60, every="30m").sample(fraction=0.8, seed=0)), {}, "30m apart"),
         (random_bars(hours(90, last=10)), {}, "1d apart.* 1h apart"),
         (AAA.with_columns(pl.col("time").dt.replace_time_zone("UTC")), {}, "zone"),
         ([1, 2], {}, "not list"),

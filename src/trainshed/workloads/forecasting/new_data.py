@@ -83,20 +83,23 @@ class Reader:
     def _check_intervals(self, panel: Panel) -> None:
         for name, steps, trained in zip(panel.symbols, _steps(panel), self.intervals, strict=True):
             usual = _usual(steps)
-            if not (usual and trained) or _share_near(steps, trained) > 0.1:
+            if not (usual and trained):
+                continue
+            # Two bars a day have two common steps, and either may come first.
+            if _share_near(steps, trained) > 0.6 * _share_near(steps, usual):
                 continue
             problem = (
                 f"The rows of {name} are {_span(usual)} apart, but the model was trained on rows "
                 f"{_span(trained)} apart."
             )
-            if _share_near(steps, usual) > 0.5 and not 1 / _ALIKE < usual / trained < _ALIKE:
+            if _share_near(steps, usual) > 0.5:
                 raise UserError(f"{problem} {_remedy(usual, trained)}")
             if not 0.5 < usual / trained < 2:  # uneven times, as of trades
                 panel.warnings.append(problem)
 
 
 def intervals(panel: Panel) -> list[int | None]:
-    """Each series' median step, in nanoseconds."""
+    """Each series' usual step, in nanoseconds."""
     return [_usual(steps) for steps in _steps(panel)]
 
 
@@ -109,7 +112,11 @@ def _steps(panel: Panel) -> list[NDArray[Any]]:
 
 
 def _usual(steps: NDArray[Any]) -> int | None:
-    return int(np.quantile(steps, 0.5, method="lower")) if len(steps) >= _FEWEST_STEPS else None
+    """The commonest step, which missing bars do not move; for uneven times, the median."""
+    if len(steps) < _FEWEST_STEPS:
+        return None
+    values, counts = np.unique(steps, return_counts=True)
+    return int(values[counts.argmax()] if counts.max() > 0.1 * len(steps) else np.median(steps))
 
 
 def _share_near(steps: NDArray[Any], interval: int) -> float:
