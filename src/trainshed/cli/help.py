@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -52,8 +51,9 @@ def help_page(verb: str, composer: Composer, words: Sequence[str]) -> str:
         ]
         parts.append(_columns(rows, indent=""))
     parts += ["Keys", _keys(CONF / "config.yaml", "", values)]
-    for group, name in (chosen | {"hardware": "auto", "launcher": _launcher(chosen)}).items():
-        if group in GROUPS[:4] and (path := choices(group, composer.folders).get(name)):
+    explained_in = chosen | {"hardware": "auto", "launcher": _launcher(chosen)}
+    for group in ("model", "data", "hardware", "launcher"):
+        if path := choices(group, composer.folders).get(explained_in.get(group, "")):
             is_global = "@package _global_" in path.read_text()
             parts.append(_keys(path, "" if is_global else f"{group}.", values))
     return "\n\n".join(filter(None, [*parts, FLAGS]))
@@ -67,7 +67,9 @@ def _launcher(chosen: dict[str, str]) -> str:
 def _keys(path: Path, prefix: str, values: dict[str, Any]) -> str:
     rows = []
     for key, comment in commented_keys(path).items():
-        value = reduce(lambda node, word: (node or {}).get(word), (prefix + key).split("."), values)
+        value: Any = values
+        for word in (prefix + key).split("."):
+            value = (value or {}).get(word)
         rows.append((f"{prefix}{key}={write(value).replace(chr(34), '')}", comment))
     return _columns(rows, indent="  ")
 

@@ -12,6 +12,7 @@ CIRCUMSTANCES = (
     "micro_batch_size",
     "epochs",
     "max_steps",
+    "refit",
     "checkpoint",
     "callbacks",
     "run_dir",
@@ -33,7 +34,7 @@ CIRCUMSTANCES = (
 
 def flatten(tree: Mapping[str, Any], under: str = "") -> dict[str, Any]:
     """Nested keys as dotted ones."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, Mapping):
             flat |= flatten(value, f"{under}{key}.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from trainshed.config.errors import UserError
@@ -83,7 +83,8 @@ def _values(override: Override, word: str, options: Callable[[str], list[str]]) 
         raise UserError(f"{word}: a grid cannot cover an interval. List values, or use range().")
     if override.key_or_group in ("run_dir", "detach", "dry_run"):
         raise UserError(f"{word}: {override.key_or_group} has one value for the whole sweep.")
-    if hasattr(sweep := override.value(), "filter"):  # glob()
+    sweep: Any = override.value()
+    if isinstance(sweep, Glob):
         values = sweep.filter(options(override.key_or_group))
     else:
         values = list(itertools.islice(override.sweep_string_iterator(), MOST_TRIALS + 1))

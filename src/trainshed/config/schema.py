@@ -114,6 +114,7 @@ class RunConfig(Settings):
     weight_decay: float = Field(ge=0)
     grad_clip: float | None = Field(gt=0)
     init_from: str | None
+    refit: bool
     early_stopping: EarlyStopping
     scheduler: Scheduler
     checkpoint: Checkpointing
@@ -136,6 +137,12 @@ class RunConfig(Settings):
                 f"Use {' or '.join(f'data={name}' for name in model.accepts)}."
             )
         return self
+
+    @property
+    def folds(self) -> int:
+        """How many folds this run walks through; 0 for a plain run, and for a fold itself."""
+        folds, fold = self.data.settings.get("folds"), self.data.settings.get("fold")
+        return folds if self.model and isinstance(folds, int) and folds > 1 and fold is None else 0
 
     def dump(self) -> dict[str, Any]:
         """The config as plain values, under the keys that users write."""

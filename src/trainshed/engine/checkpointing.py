@@ -6,7 +6,8 @@ import time
 from typing import Any
 
 import lightning
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import Checkpoint
 
 from trainshed.engine import checkpoints
 from trainshed.engine.job import Job
@@ -16,7 +17,7 @@ from trainshed.runs.events import Checkpointed
 from trainshed.runs.stopping import STOP_SIGNALS, Stopped
 
 
-class Checkpointing(Callback):
+class Checkpointing(Checkpoint):
     """Runs after every other callback, so that it saves what they have done."""
 
     def __init__(self, job: Job, state: State) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from lightning.pytorch import Callback
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from trainshed.config.errors import UserError
@@ -17,7 +18,7 @@ from trainshed.engine.reporting import MetricsFile, Reporting
 from trainshed.engine.schedule import Schedule, has_work_left
 from trainshed.engine.state import State
 from trainshed.engine.task import Task
-from trainshed.engine.trainer import DEFAULTS, build_trainer
+from trainshed.engine.trainer import DEFAULTS, build_trainer, refusals_of
 
 logger = logging.getLogger(__name__)
 
@@ -29,12 +30,13 @@ class Fit(Generic[SomeTask]):
 
     task: SomeTask
 
-    def __init__(self, build: Callable[[], SomeTask]) -> None:
-        self._build = build
+    def __init__(self, build: Callable[[Job], SomeTask]) -> None:
+        self.build = build
+        self.callbacks: list[Callback] = []
 
     def run(self, job: Job) -> None:
         reseed(job.config.seed, "weights")
-        task = self.task = self._build()
+        task = self.task = self.build(job)
         checkpoint = _hand_out_checkpoint(job)
         if checkpoint:
             task.state = State(**checkpoint["trainshed"])
@@ -44,7 +46,7 @@ class Fit(Generic[SomeTask]):
         if checkpoint and job.ranks.is_head:
             checkpointing.write_derived_files()
         if has_work_left(task.state, job.config):
-            _fit(task, checkpoint, checkpointing)
+            _fit(task, checkpoint, self.callbacks, checkpointing)
         task.load_state_dict(task.state.best_weights)
         task.to(job.device).eval()
 
@@ -80,7 +82,12 @@ class _AlreadyRead(TorchCheckpointIO):
         return self.checkpoint
 
 
-def _fit(task: Task, checkpoint: checkpoints.Checkpoint | None, saving: Checkpointing) -> None:
+def _fit(
+    task: Task,
+    checkpoint: checkpoints.Checkpoint | None,
+    own: list[Callback],
+    saving: Checkpointing,
+) -> None:
     job, state = task.job, task.state
     trainer = build_trainer(
         job.config,
@@ -92,9 +99,11 @@ def _fit(task: Task, checkpoint: checkpoints.Checkpoint | None, saving: Checkpoi
     )
     loop = EpochLoop(trainer, task)
     log_every = (DEFAULTS | job.config.trainer)["log_every_n_steps"]
-    trainer.callbacks += [Schedule(task, loop), Reporting(task, loop, log_every), saving]  # type: ignore[attr-defined]
+    # Ours are `Checkpoint`s, which Lightning calls last: after a user's EarlyStopping too.
+    trainer.callbacks += [*own, Schedule(task, loop), Reporting(task, loop, log_every), saving]  # type: ignore[attr-defined]
     if state.step:
         logger.info("Continuing from step %d, in epoch %d.", state.step, state.epoch + 1)
     else:
         logger.info("Training %s parameters.", f"{sum(p.numel() for p in task.parameters()):,}")
-    trainer.fit(task, ckpt_path=job.run.checkpoints / checkpoints.LAST if checkpoint else None)
+    with refusals_of(job.config.trainer):  # some are only checked against the data's size
+        trainer.fit(task, ckpt_path=job.run.checkpoints / checkpoints.LAST if checkpoint else None)

@@ -68,3 +68,7 @@ class Workload(Protocol):
 
     def evaluate(self) -> Result:
         """Score the trained model and write its files. Only the head calls it."""
+
+    @staticmethod
+    def pool(folds: list[RunDir], parent: RunDir) -> Result:
+        """One result from finished folds. Needed only where the data has a `folds` key."""

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import Logger
 
 from trainshed.engine.position import EpochLoop
@@ -36,7 +37,7 @@ class MetricsFile(Logger):
         """They are in config.yaml."""
 
 
-class Reporting(Callback):
+class Reporting(Checkpoint):
     def __init__(self, task: Task, loop: EpochLoop, log_every: int) -> None:
         self.task, self.job, self.state = task, task.job, task.state
         self.loop, self.log_every = loop, log_every

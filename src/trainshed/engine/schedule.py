@@ -4,7 +4,8 @@ import logging
 import math
 from typing import Any
 
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import Checkpoint
 
 from trainshed.config.schema import RunConfig
 from trainshed.engine.position import EpochLoop
@@ -15,7 +16,7 @@ from trainshed.engine.update import not_finite
 logger = logging.getLogger(__name__)
 
 
-class Schedule(Callback):
+class Schedule(Checkpoint):
     def __init__(self, task: Task, loop: EpochLoop) -> None:
         self.task, self.loop, self.state = task, loop, task.state
         self._lr = math.nan  # at the epoch's latest step; the scheduler may have cut it since

@@ -3,17 +3,20 @@
 import inspect
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from lightning.fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
 
 from trainshed.config.errors import UserError, suggest
-from trainshed.config.schema import RunConfig
+from trainshed.config.schema import Part, RunConfig
 from trainshed.config.validation import locate, refuse
 
 # Trainer arguments whose job the engine does, and the keys that steer it.
@@ -39,9 +42,10 @@ REPLACED = {
     "reload_dataloaders_every_n_epochs": "seed",
     "strategy": "hardware.devices",
 }
-DEFAULTS = {
+DEFAULTS: dict[str, Any] = {
     "enable_model_summary": False,
     "enable_progress_bar": False,  # the supervisor draws it
+    "logger": False,
     "num_sanity_val_steps": 0,
     "log_every_n_steps": 20,
     "use_distributed_sampler": False,
@@ -74,13 +78,14 @@ def build_trainer(
     """Also the check of `trainer.*` and `callbacks.*`: it raises `UserError`."""
     _quieten()
     refuse(_unusable_arguments(config.trainer))
-    callbacks = [_callback(name, config) for name, part in config.callbacks.items() if part]
+    callbacks = [_callback(name, part) for name, part in config.callbacks.items() if part]
     # Named, because Lightning would take a Slurm or MPI job around us for its own.
     environment = TorchElasticEnvironment() if ranks > 1 else LightningEnvironment()
-    arguments = DEFAULTS | {k: v for k, v in config.trainer.items() if k != "overfit_batches"}
+    arguments = DEFAULTS | config.trainer | more
+    arguments.pop("overfit_batches", None)  # batches.py does that
     try:
         return Trainer(
-            **(arguments | {"logger": False} | more),
+            **arguments,
             accelerator=device.type,
             devices=ranks,
             strategy=SummedGradients() if ranks > 1 else "auto",
@@ -91,6 +96,17 @@ def build_trainer(
         )
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise UserError(f"Lightning refuses the trainer.* keys: {error}") from None
+
+
+@contextmanager
+def refusals_of(arguments: dict[str, Any]) -> Iterator[None]:
+    """An error of Lightning's that names one of the user's arguments is the user's to mend."""
+    try:
+        yield
+    except (MisconfigurationException, ValueError) as error:
+        if named := [name for name in arguments if f"`{name}" in str(error)]:
+            raise UserError(f"Lightning refuses trainer.{named[0]}: {error}") from None
+        raise
 
 
 def _unusable_arguments(arguments: dict[str, Any]) -> list[str]:
@@ -110,9 +126,7 @@ def _unusable_arguments(arguments: dict[str, Any]) -> list[str]:
     return problems
 
 
-def _callback(name: str, config: RunConfig) -> Callback:
-    part = config.callbacks[name]
-    assert part is not None
+def _callback(name: str, part: Part) -> Callback:
     callback_class = locate(part.class_path, f"callbacks.{name}._target_")
     if not (isinstance(callback_class, type) and issubclass(callback_class, Callback)):
         raise UserError(f"callbacks.{name}._target_={part.class_path} is no Lightning Callback.")

@@ -15,7 +15,7 @@ from trainshed.hardware.profiles import meets, nccl_for, tier_of
 
 MOST_THREADS = 8  # beyond this, small networks spend more on waking threads than they gain
 # glibc hands large blocks back to the kernel at once, so each step would fault them in again.
-ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 
 
 class Choice(BaseModel, frozen=True):

@@ -85,7 +85,7 @@ def why_nothing_is_left(config: RunConfig, run: RunDir) -> str | None:
         "epochs": config.epochs > stored.epochs,
         "max_steps": (config.max_steps or math.inf) > (stored.max_steps or math.inf),
     }
-    if grew.get(ended_by, any(grew.values())):
+    if grew.get(ended_by, any(grew.values())) or config.refit > stored.refit:
         return None
     key = "max_steps" if ended_by == "max_steps" else "epochs"
     return f"{sentence} To train on, raise {key} above {getattr(stored, key)}."

@@ -10,15 +10,15 @@ def main(path: Path, descriptor: int) -> int:
     if os.fork():  # the command waits for the parent alone, so it returns at once
         return 0
 
+    from trainshed.launchers.launch import supervisor_for
     from trainshed.launchers.plan import Plan
-    from trainshed.launchers.supervisor import Supervisor
     from trainshed.launchers.watching import Watcher
     from trainshed.runs.directory import RunDir
     from trainshed.runs.lock import Lock
 
     run, watcher = RunDir(path), Watcher()
     with Lock(descriptor), watcher.catching_signals():
-        supervisor = Supervisor(run, Plan.model_validate_json(plan), watcher)
+        supervisor = supervisor_for(run, Plan.model_validate_json(plan), watcher)
         ended = supervisor.supervise()
         supervisor.conclude(ended)
     return ended.exit_code

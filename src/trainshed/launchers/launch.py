@@ -16,6 +16,7 @@ from trainshed.launchers.admission import (
 )
 from trainshed.launchers.checking import check
 from trainshed.launchers.console import Console
+from trainshed.launchers.folds import WalkForward
 from trainshed.launchers.local import PYTHON, require_data
 from trainshed.launchers.plan import Plan, make_plan
 from trainshed.launchers.record import Undo, enter
@@ -23,7 +24,7 @@ from trainshed.launchers.supervisor import Supervisor
 from trainshed.launchers.watching import Watcher
 from trainshed.runs.directory import RunDir
 from trainshed.runs.lock import Lock
-from trainshed.runs.status import Sweep
+from trainshed.runs.status import Parent
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,18 @@ def dry_run(config: RunConfig) -> dict[str, Any]:
     return make_plan(config, run).describe(config, run)
 
 
-def launch(config: RunConfig, watcher: Watcher, sweep: Sweep | None = None) -> Launched:
+def launch(
+    config: RunConfig,
+    watcher: Watcher,
+    parent: Parent | None = None,
+    console: Console | None = None,
+) -> Launched:
     """A launch that is refused raises `UserError`, and leaves the folder as it found it."""
     run = folder_for(config)
     new_folders = [path for path in (run.path, *run.path.parents) if not path.exists()]
     try:
         with _claim(run) as lock:
-            return Launched(run, _launch(admit(config, run), run, lock, watcher, sweep))
+            return Launched(run, _launch(admit(config, run), run, lock, watcher, parent, console))
     finally:
         if not run.exists() and not run.is_live():
             with suppress(OSError):
@@ -70,22 +76,27 @@ def _claim(run: RunDir) -> Lock:
 
 
 def _launch(
-    config: RunConfig, run: RunDir, lock: Lock, watcher: Watcher, sweep: Sweep | None
+    config: RunConfig,
+    run: RunDir,
+    lock: Lock,
+    watcher: Watcher,
+    parent: Parent | None,
+    console: Console | None,
 ) -> int:
     if sentence := why_nothing_is_left(config, run):
         _refuse_changed_data(config, run)
-        Console().say(sentence)
+        (console or Console()).say(sentence)
         return 0
     plan = make_plan(config, run)
     if config.detach:
         check([config], data="skip")
-        enter(run, config, plan.hardware, sweep)
+        enter(run, config, plan.hardware, parent)
         _detach(run, plan, lock)
         return 0
     undo = Undo(run)
     with watcher.catching_signals():
-        enter(run, config, plan.hardware, sweep)
-        supervisor = Supervisor(run, plan, watcher)
+        enter(run, config, plan.hardware, parent)
+        supervisor = supervisor_for(run, plan, watcher, console)
         ended = supervisor.supervise()
         if ended.exit_code == 2 and not supervisor.trained:
             supervisor.record.close(ended)
@@ -93,6 +104,14 @@ def _launch(
             raise UserError(ended.error)
         supervisor.conclude(ended)
     return ended.exit_code
+
+
+def supervisor_for(
+    run: RunDir, plan: Plan, watcher: Watcher, console: Console | None = None
+) -> Supervisor:
+    if run.config().folds:
+        return WalkForward(run, plan, watcher, launch)
+    return Supervisor(run, plan, watcher, console)
 
 
 def _refuse_changed_data(config: RunConfig, run: RunDir) -> None:

@@ -42,7 +42,9 @@ class Local:
         return Plan(
             launcher="local",
             hardware=hardware,
-            command=worker_command(run, hardware.devices if config.model else 1),
+            command=worker_command(
+                run, hardware.devices if config.model and not config.folds else 1
+            ),
             env=hardware.environment(),
             in_process=self.config.in_process,
         )

@@ -14,19 +14,19 @@ from trainshed.runs.events import Ended
 from trainshed.runs.files import append, end_line, write_atomically
 from trainshed.runs.outputs import remember
 from trainshed.runs.provenance import new_attempt
-from trainshed.runs.status import Status, Sweep, now
+from trainshed.runs.status import Parent, Status, now
 
 RESERVE_BYTES = 64 * 1024
 
 
-def enter(run: RunDir, config: RunConfig, hardware: Choice, sweep: Sweep | None) -> None:
+def enter(run: RunDir, config: RunConfig, hardware: Choice, parent: Parent | None) -> None:
     """Record a new attempt, as `queued`. The caller holds the run's lock."""
     model = config.model.name if config.model else None
     if run.has_begun():
         status = run.status()
     else:  # whatever is here never trained
         remove_files(run, keep=(run.lock_file, run.status_file))
-        status = Status(name=run.path.name, model=model, sweep=sweep)
+        status = Status(name=run.path.name, model=model, parent=parent)
     provenance = run.provenance()
     provenance.attempts.append(new_attempt(hardware.record()))
     status.name = config.run_name or status.name

@@ -41,10 +41,12 @@ class Timer:
 
 
 class Supervisor:
-    def __init__(self, run: RunDir, plan: Plan, watcher: Watcher) -> None:
+    def __init__(
+        self, run: RunDir, plan: Plan, watcher: Watcher, console: Console | None = None
+    ) -> None:
         self.run, self.plan, self.watcher = run, plan, watcher
         self.config, self.record = run.config(), Record(run)
-        self.console = Console(bar=not plan.in_process)
+        self.console = console or Console(bar=not plan.in_process)
         self.mirror = Mirror(run) if self.config.mlflow.enabled else None
         self.stop = StopRequest()
         self.trained = False
@@ -54,8 +56,10 @@ class Supervisor:
 
     def supervise(self) -> Ended:
         """Run the worker to its end. The caller then calls `conclude`, or undoes the attempt."""
-        self._save_status()
-        self._introduce()
+        self._begin()
+        return self._work()
+
+    def _work(self) -> Ended:
         try:
             exit_code = self._work_here() if self.plan.in_process else self._work_in_child()
         finally:
@@ -69,11 +73,12 @@ class Supervisor:
             self._look_at_mirror()
         self._save_status()
 
-    def _introduce(self) -> None:
+    def _begin(self) -> None:
+        self._save_status()
         status, hardware = self.record.status, self.plan.hardware
         self.record.log(f"--- attempt {status.attempt}, {status.heartbeat:%Y-%m-%d %H:%M:%S} UTC")
         self.console.say(f"Run: {self.run.shown}")
-        if self.config.model:
+        if self.config.model and not self.config.folds:  # each fold says this for itself
             for note in hardware.notes:
                 self._say(note, warning=True)
             self._say(
@@ -157,23 +162,32 @@ class Supervisor:
         status = self.record.status
         status.step, status.total_steps = progress.step, progress.total_steps
         status.epoch = progress.epoch
-        if not self.trained:
-            self.trained = True
-            for outdated in (self.run.result_file, self.run.report):  # of a run that is extended
-                outdated.unlink(missing_ok=True)
-            if self.mirror:
-                self.mirror.start()
+        self._note_training()
         self.console.show(progress)
         if self._quiet_timer.rings():
             self.record.log(describe(progress))
             if not self.console.has_bar:
                 self.console.say(describe(progress))
 
+    def _note_training(self) -> None:
+        """From here on the attempt counts: it can no longer be refused and undone."""
+        if not self.trained:
+            self.trained = True
+            for outdated in (self.run.result_file, self.run.report):  # of a run that is extended
+                outdated.unlink(missing_ok=True)
+            if self.mirror:
+                self.mirror.start()
+
+    def wants_stop(self) -> int:
+        return self.watcher.wants_stop or signal.SIGTERM * self.run.stop_request.exists()
+
     def _tick(self) -> None:
-        signum = self.watcher.wants_stop or (self.run.stop_request.exists() and signal.SIGTERM)
-        if signum and not self.stop.signum:
+        if not self.stop.signum and (signum := self.wants_stop()):
             self.stop.ask(signum)
             self._say("Stopping at the next step. Ctrl-C again kills the worker.")
+        self._keep_records()
+
+    def _keep_records(self) -> None:
         if self._status_timer.rings():
             self._look_at_mirror()
             self._save_status()

@@ -44,6 +44,8 @@ class RunDir:
     report = File("report.html")
     plots = File("plots")
     model = File("model")
+    folds = File("folds")
+    refit = File("refit")
     lock_file = File(".lock")
     stop_request = File(".stop")
     reserve = File(".reserve")  # room for the last status when the disk is full
@@ -54,6 +56,9 @@ class RunDir:
         names = (file.name for file in vars(RunDir).values() if isinstance(file, File))
         return [self.path / name for name in names if (self.path / name).exists()]
 
+    def fold(self, index: int) -> "RunDir":
+        return RunDir(self.folds / str(index))
+
     def exists(self) -> bool:
         return self.status_file.is_file()
 
@@ -61,8 +66,11 @@ class RunDir:
         """Whether there is work here to lose."""
         if not self.exists():
             return False
-        saved = self.result_file.exists() or any(self.checkpoints.glob("*.ckpt"))
+        saved = self.result_file.exists() or any(self._checkpoint_files())
         return saved or self.status().checkpoint_step is not None
+
+    def _checkpoint_files(self) -> list[Path]:
+        return [*self.checkpoints.glob("*.ckpt"), *self.folds.glob("*/checkpoints/*.ckpt")]
 
     def is_live(self) -> bool:
         return is_held(self.lock_file)

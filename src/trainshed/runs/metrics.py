@@ -17,9 +17,13 @@ class Row(NamedTuple):
     metrics: dict[str, float]
 
 
-def append_row(path: Path, attempt: int, step: int, values: Mapping[str, float]) -> None:
+def append_row(path: Path, attempt: int, step: int, values: Mapping[str, float | None]) -> None:
     """Values that are not finite are left out: JSON has no spelling for them."""
-    if finite := {key: float(value) for key, value in values.items() if math.isfinite(value)}:
+    if finite := {
+        key: float(value)
+        for key, value in values.items()
+        if value is not None and math.isfinite(value)
+    }:
         row = Row(attempt, step, round(time.time(), 3), finite)
         append(path, json.dumps(row._asdict()) + "\n")
 

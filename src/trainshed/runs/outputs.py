@@ -49,8 +49,9 @@ def _inside_outputs() -> set[Path]:
 def known_runs() -> list[RunDir]:
     pointers = outputs_folder().glob("elsewhere/*")
     elsewhere = {Path(os.fsdecode(pointer.read_bytes())) for pointer in pointers}
-    runs = (RunDir(path) for path in sorted(_inside_outputs() | elsewhere) if path.is_absolute())
-    return [run for run in runs if run.exists()]
+    paths = {path for path in _inside_outputs() | elsewhere if path.is_absolute()}
+    folds = {fold for path in paths for fold in RunDir(path).folds.glob("*")}
+    return [run for run in map(RunDir, sorted(paths | folds)) if run.exists()]
 
 
 def readable_runs() -> dict[RunDir, Status]:

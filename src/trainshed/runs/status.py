@@ -14,7 +14,9 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-class Sweep(BaseModel):
+class Parent(BaseModel):
+    """The sweep of a trial, or the run of a fold."""
+
     id: str
     name: str
 
@@ -37,7 +39,7 @@ class Status(BaseModel):
     host: str | None = None
     pid: int | None = None  # of the supervisor
     mlflow_run_id: str | None = None
-    sweep: Sweep | None = None
+    parent: Parent | None = None
 
     @property
     def active(self) -> bool:

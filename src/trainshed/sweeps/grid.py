@@ -18,7 +18,7 @@ from trainshed.launchers.admission import folder_for
 from trainshed.runs.directory import RunDir
 from trainshed.runs.files import write_json
 from trainshed.runs.outputs import new_folder, slug
-from trainshed.runs.status import FORMAT, Sweep
+from trainshed.runs.status import FORMAT, Parent
 
 SWEEP_FILE = "sweep.json"
 
@@ -29,12 +29,12 @@ class Grid:
     name: str
     trials: list[RunConfig]
 
-    def record(self) -> Sweep:
+    def record(self) -> Parent:
         """Create the folder, or recognise the sweep that it holds."""
         file = self.folder / SWEEP_FILE
         if file.exists():
-            return Sweep.model_validate_json(file.read_bytes())
-        sweep = Sweep(id=uuid.uuid4().hex, name=self.name)
+            return Parent.model_validate_json(file.read_bytes())
+        sweep = Parent(id=uuid.uuid4().hex, name=self.name)
         self.folder.mkdir(parents=True, exist_ok=True)
         write_json(file, {"format": FORMAT} | sweep.model_dump())
         return sweep

@@ -59,9 +59,12 @@ def _find_or_create(
 
     with one_at_a_time():
         experiment = experiment_id(client, config.mlflow.experiment)
-        sweep = status.sweep
-        parent = {PARENT_TAG: ensure(sweep.id, sweep.name, {}).info.run_id} if sweep else {}
-        mirrored = ensure(status.id, status.name, parent)
+        tags = {}
+        if parent := status.parent:
+            tags[PARENT_TAG] = ensure(parent.id, parent.name, {}).info.run_id
+        mirrored = ensure(status.id, status.name, tags)
+        if tags and PARENT_TAG not in mirrored.data.tags:  # one of its own folds created it
+            client.set_tag(mirrored.info.run_id, PARENT_TAG, tags[PARENT_TAG])
     cursor = Cursor(run_id=mirrored.info.run_id)
     cursor.save(run)
     return mirrored, cursor
@@ -117,13 +120,13 @@ def _send_state(client: MlflowClient, mirrored: Run, status: Status) -> None:
 
 
 def _send_parent_state(client: MlflowClient, parent: Run) -> None:
-    """A parent is as far along as its least finished child."""
+    """A sweep is as far along as its least finished trial. The parent of folds is a run itself."""
+    if "state" in parent.data.tags or parent.info.lifecycle_stage != "active":
+        return
     run_id = parent.info.run_id
     children = client.search_runs([parent.info.experiment_id], f"tags.`{PARENT_TAG}` = '{run_id}'")
     states = {child.info.status for child in children}
     state = next((s for s in ("RUNNING", "FAILED", "KILLED") if s in states), "FINISHED")
-    if parent.info.lifecycle_stage != "active":
-        return
     if state != "RUNNING":
         client.set_terminated(
             run_id, state, max((c.info.end_time or 0 for c in children), default=0)

@@ -21,7 +21,8 @@ def sync_all(chosen: list[RunDir]) -> Iterator[str]:
             f"MLflow at {shown_store()} cannot be reached ({reason(error)}). Nothing is lost: "
             "check MLFLOW_TRACKING_URI, and repeat this when the store is back."
         ) from None
-    for run in chosen or known_runs():
+    folds = [RunDir(path) for run in chosen for path in sorted(run.folds.glob("*"))]
+    for run in chosen + folds or known_runs():
         try:
             if chosen or run.config().mlflow.enabled:
                 sync(client, run)

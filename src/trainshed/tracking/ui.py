@@ -34,6 +34,8 @@ def serve(port: int | None, *, browser: bool) -> None:
     quiet = ["--uvicorn-opts", "--log-level warning --no-access-log"]
     command = [sys.executable, "-P", "-m", "mlflow", "server", *options, *quiet]
     server = subprocess.Popen(command, env=os.environ | environment() | env, start_new_session=True)
+    for signum in (signal.SIGTERM, signal.SIGHUP):  # so that the server is ended below
+        signal.signal(signum, lambda signum, _: sys.exit(128 + signum))
     try:
         _wait_until_up(server, port)
         url = f"http://{HOST}:{port}/#/experiments"

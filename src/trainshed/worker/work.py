@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 from trainshed.config.errors import UserError
 from trainshed.config.parts import Prepared
@@ -10,12 +11,16 @@ from trainshed.hardware.choice import Choice
 from trainshed.report.summary import summary_table
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import DataReady, Emit, HardwareChanged
-from trainshed.runs.files import write_json
+from trainshed.runs.files import write_atomically, write_json
+from trainshed.runs.metrics import append_row
 from trainshed.runs.outputs import cache_folder
 from trainshed.runs.provenance import Data
 from trainshed.runs.status import FORMAT
 from trainshed.runs.stopping import StopRequest
 from trainshed.worker.checks import Parts, describe, load_parts
+
+if TYPE_CHECKING:
+    from trainshed.engine.job import Result
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +30,9 @@ def work(run: RunDir, emit: Emit, stop: StopRequest) -> None:
     prepared = parts.source.prepare(cache_folder())
     data = describe(prepared, run.provenance().data)
     emit(DataReady(data))
+    if parts.config.folds:
+        _pool(run, parts)
+        return
     _show(data)
     if parts.model:
         _train(run, parts, prepared, emit, stop)
@@ -49,8 +57,7 @@ def _train(run: RunDir, parts: Parts, prepared: Prepared, emit: Emit, stop: Stop
     from trainshed.engine.job import Job, Workload
     from trainshed.engine.ranks import joined
 
-    assert parts.model and parts.config.model
-    model_class, model_config = parts.model
+    assert parts.model
     attempts = run.provenance().attempts
     hardware = Choice(**attempts[-1].hardware)
     if hardware.gpus and not torch.cuda.is_available():
@@ -60,23 +67,40 @@ def _train(run: RunDir, parts: Parts, prepared: Prepared, emit: Emit, stop: Stop
 
     with joined(devices=hardware.devices, on_gpu=bool(hardware.gpus)) as ranks:
         job = Job(run, parts.config, hardware, len(attempts), emit, ranks, stop)
-        workload_class = locate(model_class.workload, "the model's workload")
-        workload: Workload = workload_class(model_class, model_config, prepared, job)
+        workload: Workload = _workload_class(parts)(*parts.model, prepared, job)
         for stage in workload.stages():
             stage.run(job)
-    if not ranks.is_head:
-        return
+    if ranks.is_head:
+        _conclude(run, parts, workload.evaluate())
 
+
+def _pool(run: RunDir, parts: Parts) -> None:
+    """The folds have been trained as runs of their own; the last one's model is the run's."""
+    assert parts.model
+    folds = [run.fold(index) for index in range(parts.config.folds)]
+    logger.info("\nPooling the test blocks of %d folds.", len(folds))
+    for file in folds[-1].model.glob("[!.]*"):
+        write_atomically(run.model / file.name, file.read_bytes())
+    _conclude(run, parts, _workload_class(parts).pool(folds, run))
+
+
+def _workload_class(parts: Parts) -> Any:
+    assert parts.model
+    return locate(parts.model[0].workload, "the model's workload")
+
+
+def _conclude(run: RunDir, parts: Parts, scored: "Result") -> None:
     from trainshed.report.page import write_report
 
-    scored = workload.evaluate()
+    assert parts.config.model
     result = {"format": FORMAT, "model": parts.config.model.name} | asdict(scored)
     baselines = {
         f"baseline/{name}/{key.removeprefix('test/')}": value
         for name, metrics in scored.baselines.items()
         for key, value in metrics.items()
     }
-    job.log(scored.training.steps, {"objective": scored.objective} | scored.metrics | baselines)
+    figures = {"objective": scored.objective} | scored.metrics | baselines
+    append_row(run.metrics, run.status().attempt, scored.training.steps, figures)
     write_report(run, result)
     write_json(run.result_file, result)  # last: it is what makes the run finished
     logger.info("\n%s", summary_table(result))

@@ -29,11 +29,13 @@ class ForecastTask(Task):
 
     levels: Tensor
 
-    def __init__(self, job: Job, network: Forecaster, panel: Panel) -> None:
+    def __init__(
+        self, job: Job, network: Forecaster, panel: Panel, learn_from: str = "train"
+    ) -> None:
         super().__init__(job)
         self.network, self.panel = network, panel
         self.average = Average(network)
-        self.rows = {split: panel.rows(split) for split in ("train", "val")}
+        self.rows = {"train": panel.rows(learn_from), "val": panel.rows("val")}
         self.register_buffer("levels", torch.tensor(QUANTILES), persistent=False)
 
     def samples(self, split: Split) -> int:

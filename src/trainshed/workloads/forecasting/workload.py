@@ -7,6 +7,7 @@ import polars as pl
 from trainshed.config.parts import Settings
 from trainshed.engine.fit import Fit
 from trainshed.engine.job import Job, Result, Stage
+from trainshed.engine.refit import Refit
 from trainshed.market.panel import Panel
 from trainshed.market.timeline import iso
 from trainshed.runs.directory import RunDir
@@ -39,16 +40,22 @@ class Forecasting:
             static_reals=panel.static_reals,
             quantiles=len(QUANTILES),
         )
-        self.fit = Fit(lambda: ForecastTask(job, network(config, self.sizes), panel))
+        self.fit = Fit(lambda job: ForecastTask(job, network(config, self.sizes), panel))
+        self.refit = Refit(
+            lambda job: ForecastTask(job, network(config, self.sizes), panel, learn_from="all"),
+            scored=self.fit,
+        )
 
     def stages(self) -> list[Stage]:
-        return [self.fit]
+        return [self.fit, self.refit] if self.job.config.refit else [self.fit]
 
     def evaluate(self) -> Result:
         job, panel, task = self.job, self.panel, self.fit.task
         assert job.config.model and task.state.best_loss is not None
         task.average.adopt()
-        save_model(job, task.network, self.sizes, panel)
+        kept = self.refit.task if job.config.refit else task
+        kept.average.adopt()
+        save_model(job, kept.network, self.sizes, panel)
         logger.info("Scoring the best epoch, %d, beside the baselines.", task.state.best_epoch)
         val, test, theirs = (
             validation_rows(panel),
