@@ -1,0 +1,104 @@
+from pathlib import Path
+
+import hydra
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from trainshed.config import overrides
+from trainshed.config.catalog import CONF, GROUPS, choices, purpose
+from trainshed.config.compose import Composer
+from trainshed.config.errors import UserError
+from trainshed.worker.checks import load_parts
+
+
+def config(*words):
+    return Composer().config(words)
+
+
+@pytest.mark.parametrize("word", [f"{group}={name}" for group in GROUPS for name in choices(group)])
+def test_every_yaml_composes_validates_and_says_what_it_is_for(word):
+    group, name = word.split("=")
+    assert purpose(choices(group)[name]).endswith(".")
+    parts = load_parts(Composer(trains=group != "data").config([word]))
+    assert parts.source.config is not None
+
+
+@pytest.mark.parametrize(
+    ("words", "messages"),
+    [
+        (["epoch=3"], ["epoch is not a key. Did you mean epochs?"]),
+        (["model.widht=3"], ["Did you mean model.width?"]),
+        (["horizon=3"], ["Did you mean data.horizon?"]),
+        (["learning_rate=3"], ["Did you mean lr?"]),
+        (["model=ttf"], ["no such model. Did you mean tft?"]),
+        (["hardware=L4"], ["Did you mean l4?"]),
+        (["hardware=l5", "epoch=3"], ["no such hardware", "Did you mean epochs?"]),
+        (["hardware.nccl=ethernt"], ["Did you mean ethernet?"]),
+        (["epochs=0", "lr=fast", "batch_size=1.5"], ["epochs=0", "lr=fast", "auto or a whole"]),
+        (["epochs=true"], ["epochs=True"]),
+        (["lr=nan"], ["lr=nan"]),
+        (["+scheduler.facter=1"], ["scheduler.facter is not a key. Did you mean factor?"]),
+        (["~epochs"], ["epochs needs a value"]),
+        (["data=table", "model.accepts=[bars]"], ["cannot train on data=table. Use data=bars."]),
+        (["tft"], ["KEY=VALUE"]),
+        (["lr=1e-3,1e-4"], ["Add -m"]),
+        (["data.path=a=b!.csv"], ["""'data.path="a=b!.csv"'"""]),
+        (["lr=${nothing}"], ["nothing"]),
+        (["hydra.run.dir=x"], ["run_dir names the folder"]),
+    ],
+)
+def test_a_mistake_is_named_with_its_fix(words, messages):
+    with pytest.raises(UserError) as error:
+        config(*words)
+    assert [message for message in messages if message not in str(error.value)] == []
+
+
+def test_model_and_data_problems_come_together():
+    with pytest.raises(UserError, match=r"(?s)data\.context=0.*model\.width=-1"):
+        load_parts(config("model.width=-1", "data.context=0"))
+
+
+def test_hydras_grammar():
+    composed = config(
+        "+experiment=next_bar", "data.context=${model.width}", "trainer.profiler=simple",
+        "data.columns.close=Last", "hardware.precision=bf16", "run_name=2024",
+    )  # fmt: skip
+    data = composed.data.settings
+    assert (data["horizon"], data["context"], data["columns"]) == (1, 32, {"close": "Last"})
+    assert composed.trainer == {"profiler": "simple"}
+    assert (composed.hardware.precision, composed.run_name) == ("bf16-mixed", "2024")
+
+
+def test_a_file_is_found_by_its_own_name_however_odd(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (file := Path("ES1!, 5 (größer) ${x}=.csv")).touch()
+    assert config(f"data.path={file}").data.settings["path"] == str(tmp_path / file)
+
+
+@settings(derandomize=True, max_examples=15, deadline=None)
+@given(st.text(" ab\\\"'${}=,!é-#", min_size=1, max_size=12))
+def test_text_stays_text(text):
+    assert config(f"run_name={overrides.write(text)}").run_name == text
+
+
+def test_sweeps_expand_as_in_hydra():
+    words = ["model=glob(*,exclude=[tft])", "seed=range(2)", "epochs=2", "data.symbols=[A,B],[C]"]
+    grid = overrides.expand(words, lambda group: ["cfc", "tft"])
+    assert [list(point.values()) for point in grid] == [
+        ["model=cfc", f"seed={seed}", f"data.symbols={symbols}"]
+        for seed in (0, 1)
+        for symbols in ("[A,B]", "[C]")
+    ]
+
+
+@pytest.mark.parametrize("word", ["lr=interval(0,1)", "seed=range(99999999999)", "model=glob(x*)"])
+def test_grids_that_cannot_be_run_are_refused(word):
+    with pytest.raises(UserError):
+        overrides.expand([word], Composer().options)
+
+
+def test_a_callers_own_hydra_survives():
+    with hydra.initialize_config_dir(str(CONF / "launcher"), version_base="1.3"):
+        assert config("epochs=2").epochs == 2
+        assert hydra.compose("local").grace == 30
