@@ -70,14 +70,13 @@ def mixed_cases(count, edge=0.0):
         )
 
 
-def planted_bars(count, strength, seed=0):
-    """Daily bars on which `strength` of a return's variance is an echo of the sixth bar before.
+def planted_bars(count, strength, lag=1, seed=0):
+    """Daily bars on which `strength` of a return's variance echoes the return `lag` bars before.
 
-    That is further back than the boosted trees look, so only a network can find it.
-    At 0 they are a random walk.
+    At 0 they are a random walk. The boosted trees see the echo too, up to a lag of 5.
     """
     rng = np.random.default_rng(seed)
-    echo = np.r_[1, np.zeros(5), -np.sqrt(strength)]
+    echo = np.r_[1, np.zeros(lag - 1), -np.sqrt(strength)]
     returns = 0.01 * lfilter([1], echo, rng.normal(size=count))
     close = 100 * np.exp(returns.cumsum())
     opening = np.r_[100, close[:-1]]

@@ -18,7 +18,7 @@ from trainshed.runs.files import write_atomically
 from trainshed.runs.provenance import Provenance
 
 _OUTCOMES = {
-    "better": "Beats its baselines",
+    "better": "Evidence of an edge",
     "no_evidence": "No evidence of an edge",
     "worse": "Worse than a baseline",
     "too_short": "Too little test data",

@@ -58,6 +58,14 @@ def test_the_opponent_comes_from_validation_but_an_edge_must_lead_all_baselines(
     assert sentence(both).startswith("No evidence that net beats EWMA")
 
 
+def test_a_win_over_a_lesser_baseline_is_only_a_note():
+    base = contest(0, times=2000)
+    poor = {"ewma": base.forecasts.model + 1}
+    both = with_forecasts(base, {"garch": 1, "ewma": 2}, baselines=base.forecasts.baselines | poor)
+    assert both.outcome == "no_evidence"
+    assert notes(both)[0].startswith("It does beat EWMA by")
+
+
 def test_a_short_test_split_gets_no_claim_however_good_the_model():
     base = contest(0, times=150, horizon=20)
     perfect = with_forecasts(base, model=base.forecasts.actual[..., None] + 0 * SHAPE)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from trainshed.report.content import Outcome
-from trainshed.report.significance import Estimate, mean_of, p_text, times_needed
+from trainshed.report.significance import LEVEL, Estimate, mean_of, p_text, times_needed
 from trainshed.workloads.forecasting.forecasts import Forecasts
 from trainshed.workloads.forecasting.scores import NOMINAL_COVERAGE, Scores, overlap, score, skill
 
@@ -116,8 +116,20 @@ def sentence(contest: Contest) -> str:
 
 def notes(contest: Contest) -> list[str]:
     """What a reader would otherwise wrongly take from the verdict."""
-    found = (note(contest) for note in (_direction, _ranking, _coverage, _dominance))
+    found = (note(contest) for note in (_lesser_wins, _direction, _ranking, _coverage, _dominance))
     return [note for note in found if note]
+
+
+def _lesser_wins(contest: Contest) -> str | None:
+    """These tests were not fixed in advance, so they share the level (Bonferroni)."""
+    if contest.outcome == "better":
+        return None
+    beaten = [
+        f"{NAMES[name]} by {gain.mean:.1%}"
+        for name, gain in contest.gains.items()
+        if name != contest.opponent and gain.mean > 0 and gain.p_value < LEVEL / len(contest.gains)
+    ]
+    return f"It does beat {', '.join(beaten)}." if beaten else None
 
 
 def _direction(contest: Contest) -> str | None:
