@@ -114,9 +114,7 @@ def main() -> None:
     require(start(reference, quiet).wait() == 0, f"the reference failed; see {reference.log}")
     steps = compare(run, reference)
     print(", ".join(f"{count} x {name}" for name, count in blows.items()))
-    print(
-        f"Nothing lost in {steps:,} steps: equal bits, logs and forecasts, each step in MLflow once."
-    )
+    print(f"Nothing lost in {steps:,} steps: equal bits and logs, each step in MLflow once.")
     print(f"The runs are in {folder}")
 
 

@@ -28,7 +28,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def train(verb: str, words: list[str]) -> int:
-    flags = _parse(words)
+    flags = parse_flags(words)
     composer = _composer(flags, trains=verb == "train")
     if flags.help:
         print(help_page(verb, composer, flags.overrides))
@@ -41,7 +41,7 @@ def train(verb: str, words: list[str]) -> int:
     return 0
 
 
-def _parse(words: list[str]) -> argparse.Namespace:
+def parse_flags(words: list[str]) -> argparse.Namespace:
     parser = Parser(add_help=False, allow_abbrev=False)
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--help", "-h", "--hydra-help", action="store_true")
