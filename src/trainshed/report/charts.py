@@ -105,7 +105,8 @@ def _x_ticks(axes: Axes, chart: Lines) -> None:
     times = [each for each in chart.x if isinstance(each, datetime)]
     if times and chart.gapless:
         places = np.unique(np.linspace(0, len(times) - 1, 9).round().astype(int)[1::2])
-        style = "%Y-%m-%d" if (times[-1] - times[0]).days >= 5 else "%b %d %H:%M"
+        is_intraday = len({time.date() for time in times}) < len(times)
+        style = "%Y-%m-%d %H:%M" if is_intraday else "%Y-%m-%d"
         axes.set_xticks(places, [times[place].strftime(style) for place in places])
     elif times:
         _date_ticks(axes)

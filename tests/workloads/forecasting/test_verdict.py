@@ -118,7 +118,7 @@ def test_a_horizon_spans_more_times_when_symbols_keep_different_hours():
 
 
 @pytest.mark.parametrize(
-    ("foresight", "expected"), [(0, "No evidence that it foresees"), (0.5, "Its median is closer")]
+    ("foresight", "expected"), [(0, "No evidence that it foresees"), (0.5, "Its median is ")]
 )
 def test_an_edge_in_volatility_is_told_apart_from_one_in_direction(foresight, expected):
     rng = np.random.default_rng(0)

@@ -102,7 +102,7 @@ def _splits(fits: list[dict[str, str]]) -> Section:
         for index, fit in enumerate(fits)
         for label, (start, end) in parts.items()
     ]
-    val, test = (fits[0][name].partition("T")[0] for name in ("val", "test"))
+    val, test = (_shown(fits[0][name]) for name in ("val", "test"))
     text = f"Validation starts on {val} and the test on {test}, for every series."
     return Section(name="splits", title="Splits", text=text, charts=[Spans(spans=spans)])
 
@@ -114,7 +114,7 @@ def _folds(results: list[dict[str, Any]], contest: Contest) -> Section:
         rows.append(
             [
                 str(index),
-                result["details"]["splits"][0]["test"].partition("T")[0],
+                _shown(result["details"]["splits"][0]["test"]),
                 f"{result['training']['best_epoch']} of {result['training']['epochs']}",
                 figure(ours["test/pinball"]),
                 figure(skill(ours["test/pinball"], theirs["test/pinball"]), "skill"),
@@ -124,6 +124,10 @@ def _folds(results: list[dict[str, Any]], contest: Contest) -> Section:
     table = Table(columns=["fold", "from", "best epoch", "pinball", "skill", "coverage"], rows=rows)
     text = f"Model and baselines are refitted for each. Skill is against {NAMES[contest.opponent]}."
     return Section(name="folds", title="Folds", text=text, table=table)
+
+
+def _shown(text: str) -> str:
+    return f"{_time(text):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
 
 
 def _time(text: str) -> datetime:

@@ -55,8 +55,8 @@ def _fan(contest: Contest) -> Section:
         charts.append(whole.model_copy(update={"x_label": "steps ahead"}))
     target = "log return" if contest.of_returns else contest.target
     text = (
-        f"The last {len(rows)} test forecasts for {forecasts.symbols[code]} ({target}), "
-        "each at the time when it was made."
+        f"The last {len(rows)} test forecasts for {forecasts.symbols[code]}, each at the time "
+        f"when it was made. Target: {target}."
     )
     return Section(name="forecasts", title="Forecasts", text=text, charts=charts)
 

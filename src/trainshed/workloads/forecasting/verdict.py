@@ -93,7 +93,8 @@ def sentence(contest: Contest) -> str:
     claim = f"{contest.model} beats {NAMES[contest.opponent]}, the best baseline on validation"
     if not math.isfinite(gain.mean):
         return f"No evidence that {claim}, which makes no error at all on the test split."
-    loss = f"its test pinball loss is {abs(gain.mean):.1%} {'lower' if gain.mean > 0 else 'higher'}"
+    side = "lower" if gain.mean > 0 else "higher"
+    loss = f"its test pinball loss is {_percent(abs(gain.mean))} {side}"
     if contest.outcome == "too_short":
         have, need = len(contest.forecasts.times), times_needed(contest.overlap)
         return (
@@ -102,7 +103,7 @@ def sentence(contest: Contest) -> str:
         )
     p = p_text(gain.p_value)
     if contest.outcome == "better":
-        return f"{claim}: {loss} (95% interval {gain.low:.1%} to {gain.high:.1%}, {p})."
+        return f"{claim}: {loss} (95% interval {_percent(gain.low)} to {_percent(gain.high)}, {p})."
     if contest.outcome == "worse":
         return f"No evidence that {claim}: {loss}, which is significantly worse ({p})."
     if gain.is_positive:
@@ -125,10 +126,12 @@ def _lesser_wins(contest: Contest) -> str | None:
     if contest.outcome == "better":
         return None
     beaten = [
-        f"{NAMES[name]} by {gain.mean:.1%}"
+        f"{NAMES[name]} by {_percent(gain.mean)}"
         for name, gain in contest.gains.items()
         if name != contest.opponent and gain.mean > 0 and gain.p_value < LEVEL / len(contest.gains)
     ]
+    if len(beaten) > 1:
+        beaten[-2:] = [" and ".join(beaten[-2:])]
     return f"It does beat {', '.join(beaten)}." if beaten else None
 
 
@@ -142,8 +145,8 @@ def _direction(contest: Contest) -> str | None:
     gain = mean_of(constant - contest.ours.by_time["mae"], contest.overlap)
     if gain.is_positive:
         return (
-            f"Its median is closer to the return than a constant is, by "
-            f"{gain.mean / constant.mean():.1%} ({p_text(gain.p_value)}). Costs are not counted."
+            f"Its median is {_percent(gain.mean / constant.mean())} closer to the return than a "
+            f"constant is ({p_text(gain.p_value)}). Costs are not counted."
         )
     return (
         "No evidence that it foresees the direction of returns: its median is not measurably "
@@ -176,3 +179,8 @@ def _dominance(contest: Contest) -> str | None:
         f"{contest.forecasts.symbols[losses.argmax()]} makes up {losses.max() / losses.sum():.0%} "
         "of the loss, so the verdict is mostly about that one series."
     )
+
+
+def _percent(share: float) -> str:
+    """A small share is not rounded to nothing."""
+    return f"{share:.1%}" if share >= 0.001 else f"{share:.2%}"
