@@ -26,6 +26,15 @@ class Windows(NamedTuple):
     target: NDArray[np.float32]  # [batch, horizon], scaled
 
 
+class Prices(NamedTuple):
+    """What a backtest needs, for each row."""
+
+    open: Floats  # adjusted for rolls, splits and dividends
+    close: Floats  # likewise
+    stated_close: Floats
+    contract: Ints  # changes at a roll; 0 where the bars name no contract
+
+
 @dataclass(frozen=True)
 class Contents:
     """All that the cache holds. It does not depend on the context or the horizon."""
@@ -65,6 +74,16 @@ class Panel:
         return self.context + int(self._facts["memory"])
 
     @property
+    def prices(self) -> Prices | None:
+        """Only the returns of bars can be traded."""
+        names = ("open", "adjusted_close", "close", "contract")
+        return Prices(*(self._arrays[name] for name in names)) if "open" in self._arrays else None
+
+    @property
+    def costs(self) -> Any:
+        return self._config["costs"]
+
+    @property
     def preprocessing(self) -> dict[str, Any]:
         """What the source's `restore` needs to treat new data as the training data was."""
         kept = ("symbols", "time_zone", "observed_names", "known_names", "static_names", "learnt")
@@ -84,18 +103,20 @@ class Panel:
             | {f"{split}_windows": sum(self.counts(split)) for split in SPLITS}
         )
 
-    def rows(self, split: str) -> NDArray[np.int64]:
+    def rows(self, split: str, horizon: int | None = None) -> NDArray[np.int64]:
         """The origins of `train`, `val`, `test`, `all` (those with labels) or `live` (any)."""
-        runs = [np.arange(run.start, run.stop, dtype=np.int64) for run in self._origins(split)]
+        horizon = horizon or self.horizon
+        spans = self._origins(split, horizon)
+        runs = [np.arange(run.start, run.stop, dtype=np.int64) for run in spans]
         found = np.concatenate(runs) if len(runs) > 1 else runs[0]
         if "unlabelled" in self._arrays:
-            return found[self._usable(found, 0 if split == "live" else self.horizon)]
+            return found[self._usable(found, 0 if split == "live" else horizon)]
         return found
 
     def counts(self, split: str) -> list[int]:
         """How many windows each series has in the split."""
         if "unlabelled" not in self._arrays:
-            return [len(run) for run in self._origins(split)]
+            return [len(run) for run in self._origins(split, self.horizon)]
         found = np.bincount(self.symbol[self.rows(split)], minlength=len(self.symbols))
         return [int(count) for count in found]
 
@@ -115,6 +136,11 @@ class Panel:
             labels.astype(np.float32),
         )
 
+    def bar_inputs(self) -> NDArray[np.float32]:
+        """[rows, observed + known] for bars: each one's features, and the next one's calendar."""
+        coming = self._arrays["calendar"][self._ahead[:, 0]][self._arrays["slot"]]
+        return np.concatenate([self._arrays["observed"], coming], axis=1)
+
     def actual(self, rows: Ints) -> Floats:
         """[rows, horizon] in the target's own units; NaN where the data has no value."""
         actual = self._target.actual(rows)
@@ -131,11 +157,11 @@ class Panel:
     def stamps(self, rows: Ints) -> pl.Series:
         return stamps(self.time[rows], self.time_zone)
 
-    def _origins(self, split: str) -> list[range]:
+    def _origins(self, split: str, horizon: int) -> list[range]:
         cuts = Cuts(self.boundaries, self._facts["limit"])
         if split != "live":
-            return origins(self._timeline, cuts, split, self.context, self.horizon)
-        ahead = self.horizon if "known_columns" in self._arrays else 0
+            return origins(self._timeline, cuts, split, self.context, horizon)
+        ahead = horizon if "known_columns" in self._arrays else 0
         return origins(self._timeline, cuts, "all", self.context, ahead)
 
     def _usable(self, rows: Ints, horizon: int) -> NDArray[np.bool_]:

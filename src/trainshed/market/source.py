@@ -16,13 +16,14 @@ from trainshed.market.assembly import (
     live_panel,
     training_panel,
 )
+from trainshed.market.backtest.costs import Costs
 from trainshed.market.cache import cached
 from trainshed.market.features import BarFeatures
 from trainshed.market.own_features import Function, numbers, own_columns
 from trainshed.market.panel import Contents, Panel
 from trainshed.market.reading import Bars, ReadOptions, bars_from_frame, load_bars
 from trainshed.market.sample import sample_files, sample_frame
-from trainshed.market.timeline import MEMORY
+from trainshed.market.timeline import MEMORY, Ints
 from trainshed.tables import content_key
 
 _ALWAYS_THERE = ("open", "high", "low", "close", "volume", "raw_close")
@@ -32,6 +33,10 @@ class BarsSource:
     class Config(WindowOptions, ReadOptions):
         target: str = "return"
         features: tuple[str | Function, ...] = ()
+        costs: Costs = "auto"
+
+        def cached_by(self) -> dict[str, Any]:
+            return super().cached_by() | {"costs": None}
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -92,6 +97,9 @@ class BarsSource:
                 "values": features.returns,
                 "volatility": features.volatility.astype(np.float32),
                 "typical": features.typical,
+                "open": frame["open"].cast(pl.Float64).to_numpy(),
+                "adjusted_close": frame["close"].cast(pl.Float64).to_numpy(),
+                "contract": _contract_numbers(frame["contract"]),
             }
         else:
             own = target == "volatility"
@@ -138,6 +146,10 @@ def content_keys(path: str | None) -> list[tuple[str, str]]:
     """The name counts too, since a file without a symbol column is named after it."""
     paths = [path] if path else [str(file) for file in sample_files().values()]
     return [(PurePath(each).name, content_key(each)) for each in paths]
+
+
+def _contract_numbers(contract: pl.Series) -> Ints:
+    return ((contract.rle_id() + 1) * contract.is_not_null()).cast(pl.Int32).to_numpy()
 
 
 def _selected(frame: pl.DataFrame, saved: dict[str, Any]) -> pl.DataFrame:

@@ -4,6 +4,14 @@ import math
 
 _HEADINGS = {"mse": "MSE", "mae": "MAE", "rank_ic": "rank IC"}
 _FORMATS = {"skill": "+.1%", "coverage": ".1%", "rank_ic": "+.3f"}
+# Of a backtest.
+_HEADINGS |= {"sharpe": "Sharpe", "sharpe_low": "from", "sharpe_high": "to"}
+_HEADINGS |= {"net_return": "net", "gross_return": "gross", "break_even_bps": "break-even bp"}
+_HEADINGS |= {"net_at_double_cost": "2x cost", "net_one_bar_later": "bar later"}
+_FORMATS |= dict.fromkeys(("sharpe", "sharpe_low", "sharpe_high", "break_even_bps"), ".2f")
+_FORMATS |= dict.fromkeys(("net_return", "gross_return", "buy_and_hold", "momentum"), "+.1%")
+_FORMATS |= dict.fromkeys(("net_at_double_cost", "net_one_bar_later"), "+.1%")
+_FORMATS |= {"drawdown": ".1%", "exposure": ".0%", "turnover": ",.0f"}
 
 
 def heading(metric: str) -> str:

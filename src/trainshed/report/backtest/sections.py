@@ -77,8 +77,7 @@ def _symbols(test: Backtest) -> list[Section]:
     for name, ledger in list(test.ledger.by_symbol())[:_MOST_SYMBOLS]:
         others = baselines(ledger.tape)
         rows[name] = figures(ledger) | {
-            f"{each}_return": others[each].total(others[each].net)
-            for each in ("buy_and_hold", "momentum")
+            each: others[each].total(others[each].net) for each in ("buy_and_hold", "momentum")
         }
     text = "Each on its own capital. Among many symbols, some look good by chance."
     if len(test.ledger.tape.symbols) > _MOST_SYMBOLS:

@@ -10,6 +10,7 @@ from functools import cached_property
 
 from trainshed.market.backtest.ledger import Ledger, baselines
 from trainshed.market.backtest.performance import figures
+from trainshed.market.reading.bars import counted
 from trainshed.report.content import Outcome
 from trainshed.report.significance import Estimate, mean_of, p_text
 
@@ -80,8 +81,9 @@ def sentence(test: Backtest) -> str:
         return f"{doubt}: it stayed flat throughout the test split."
     if test.outcome == "too_short":
         return (
-            f"{doubt}: {result}, but the test split is too short to tell. Over {test.days} days, "
-            f"luck alone moves a Sharpe ratio by up to {test.detectable_sharpe:.1f}."
+            f"{doubt}: {result}, but the test split is too short to tell. Over "
+            f"{counted(test.days, 'day')}, luck alone can give a Sharpe ratio of "
+            f"{test.detectable_sharpe:.1f}."
         )
     if test.outcome == "worse":
         return f"{doubt}: {result}, a loss beyond noise ({p_text(test.profit.p_value)})."

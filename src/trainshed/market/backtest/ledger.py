@@ -1,0 +1,103 @@
+"""Positions on a tape, and what they earn: returns on a fixed capital, which add up."""
+
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import polars as pl
+
+from trainshed.market.backtest.tape import Tape
+from trainshed.market.timeline import Floats, Ints, Mask
+from trainshed.runs.files import write_atomically
+
+POSITIONS = (-1, 0, 1)  # short, flat and long; an action is an index into these
+FLAT = POSITIONS.index(0)
+BACKTEST_FILE, TAPE_FILE = "backtest.parquet", "tape.parquet"  # row for row
+
+Array = TypeVar("Array", bound=Any)  # numpy's or torch's
+
+
+def sides_traded(position: Array, held: Array, forced: Array) -> Array:
+    """A reversal is two sides, and so is a roll. The agents' environment calls this too."""
+    return abs(position - held) + forced * abs(position)
+
+
+def follow(choices: Ints, first: Mask) -> Floats:
+    """The positions of a policy that starts flat; `choices` is [steps, action before]."""
+    actions, action = [], FLAT
+    for starts, *choice in zip(first.tolist(), *choices.T.tolist(), strict=True):
+        action = choice[FLAT if starts else action]
+        actions.append(action)
+    return np.array(POSITIONS, np.float64)[actions]
+
+
+@dataclass(frozen=True)
+class Ledger:
+    tape: Tape
+    position: Floats
+
+    @cached_property
+    def sides(self) -> Floats:
+        return sides_traded(self.position, self.tape.before(self.position), self.tape["forced"])
+
+    @cached_property
+    def gross(self) -> Floats:
+        return self.position * self.tape["move"]
+
+    @cached_property
+    def cost(self) -> Floats:
+        return self.sides * self.tape["fee"]
+
+    @cached_property
+    def net(self) -> Floats:
+        return self.gross - self.cost
+
+    @cached_property
+    def passive(self) -> Floats:
+        """What each symbol's average position earns, held throughout and for free."""
+        symbol = self.tape.symbol
+        average = np.bincount(symbol, self.position) / np.bincount(symbol)
+        return average[symbol] * self.tape["move"]
+
+    def total(self, values: Floats) -> float:
+        """For the portfolio."""
+        return float(values.sum()) / len(self.tape.symbols)
+
+    def delayed(self) -> Self:
+        """Every order is filled one bar later."""
+        return replace(self, position=self.tape.before(self.position))
+
+    def by_symbol(self) -> Iterator[tuple[str, Self]]:
+        edges = np.searchsorted(self.tape.symbol, np.arange(len(self.tape.symbols) + 1)).tolist()
+        for name, (start, stop) in zip(self.tape.symbols, pairwise(edges), strict=True):
+            yield name, type(self)(self.tape.part(slice(start, stop)), self.position[start:stop])
+
+    def write(self, folder: Path) -> None:
+        table = self.tape.steps.select("symbol", "time").with_columns(
+            position=self.position.astype(np.int8), gross=self.gross, cost=self.cost, net=self.net
+        )
+        table.write_parquet(content := io.BytesIO())
+        self.tape.write(folder / TAPE_FILE)
+        write_atomically(folder / BACKTEST_FILE, content.getvalue())
+
+    @classmethod
+    def read(cls, folders: Sequence[Path]) -> Self:
+        """The backtests of splits that follow each other. Each starts and ends flat."""
+        tables = (pl.read_parquet(folder / BACKTEST_FILE, glob=False) for folder in folders)
+        position = pl.concat(tables).sort("symbol", "time")["position"].to_numpy()
+        tape = Tape.read([folder / TAPE_FILE for folder in folders])
+        return cls(tape, position.astype(np.float64))
+
+
+def baselines(tape: Tape) -> dict[str, Ledger]:
+    """Rules with nothing to fit, which pay the same costs."""
+    return {
+        "flat": Ledger(tape, np.zeros(len(tape))),
+        "buy_and_hold": Ledger(tape, np.ones(len(tape))),
+        "momentum": Ledger(tape, tape["trend"].astype(np.float64)),
+    }

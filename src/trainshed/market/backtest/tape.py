@@ -1,0 +1,155 @@
+"""What the market offers after each close: the move that a position earns, and what it costs.
+
+A step is a decision at the close of one bar. It is filled at the next bar's open and held to the
+open after that. A split's last step is closed at that bar's close, so nothing crosses a boundary.
+"""
+
+import io
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from trainshed.market.backtest.costs import fees, in_words, rate_for
+from trainshed.market.panel import Panel, Prices
+from trainshed.market.timeline import DAY, Floats, Ints, Mask, stamps
+from trainshed.runs.files import write_atomically
+
+MOMENTUM_BARS = 20
+_YEAR = 365.25
+_WEEKDAYS_A_YEAR = 252.0
+
+
+@dataclass(frozen=True)
+class Tape:
+    """`steps` is sorted by symbol and time, and has these columns.
+
+    symbol, time  the last bar seen
+    day           the date of the bar that fills the order
+    move          the simple return that a long position earns
+    fee           the cost of one side
+    forced        sides that any position trades during the step: 2 at a roll, 1 at the end
+    last          whether the position is closed in this step
+    trend         the sign of the return over the last `MOMENTUM_BARS` bars
+    stale         whether the fill is at exactly the close that was seen
+    """
+
+    steps: pl.DataFrame
+    days_a_year: float
+    costs: str  # in words
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __getitem__(self, column: str) -> NDArray[Any]:
+        return self.steps[column].to_numpy()
+
+    @cached_property
+    def symbols(self) -> list[str]:
+        return self.steps["symbol"].unique(maintain_order=True).to_list()
+
+    @cached_property
+    def symbol(self) -> Ints:
+        return self.steps["symbol"].rle_id().to_numpy().astype(np.int64)
+
+    @cached_property
+    def first(self) -> Mask:
+        """The steps that start from no position."""
+        return np.roll(self["last"], 1)
+
+    @cached_property
+    def days(self) -> pl.Series:
+        return self.steps["day"].unique().sort()
+
+    @property
+    def years(self) -> float:
+        return len(self.days) / self.days_a_year
+
+    def by_day(self, values: Floats) -> Floats:
+        """The portfolio's sum for each day; every symbol has an equal share of the capital."""
+        return np.bincount(self._day, values) / len(self.symbols)
+
+    def by_time(self, values: Floats) -> Floats:
+        return np.bincount(self._time, values) / len(self.symbols)
+
+    def before(self, values: Floats) -> Floats:
+        """Each step's predecessor, or 0 where it has none."""
+        return np.where(self.first, 0, np.roll(values, 1))
+
+    def part(self, steps: slice) -> Self:
+        return replace(self, steps=self.steps[steps])
+
+    def write(self, path: Path) -> None:
+        facts = json.dumps({"days_a_year": self.days_a_year, "costs": self.costs})
+        self.steps.write_parquet(content := io.BytesIO(), metadata={"tape": facts})
+        write_atomically(path, content.getvalue())
+
+    @classmethod
+    def read(cls, paths: Sequence[Path]) -> Self:
+        """The tapes of splits that follow each other, as one."""
+        contents = [path.read_bytes() for path in paths]
+        steps = pl.concat(pl.read_parquet(content) for content in contents)
+        facts = json.loads(pl.read_parquet_metadata(io.BytesIO(contents[0]))["tape"])
+        return cls(steps.sort("symbol", "time"), **facts)
+
+    @cached_property
+    def _day(self) -> Ints:
+        return self.steps["day"].rank("dense").to_numpy().astype(np.int64) - 1
+
+    @cached_property
+    def _time(self) -> Ints:
+        return self.steps["time"].rank("dense").to_numpy().astype(np.int64) - 1
+
+
+def decision_rows(panel: Panel, split: str) -> NDArray[np.int64]:
+    """The panel's rows whose next bar lies in the split: one for each step of its tape."""
+    return panel.rows(split, horizon=1)
+
+
+def tape_of(panel: Panel, split: str) -> Tape:
+    prices, seen = panel.prices, decision_rows(panel, split)
+    assert prices is not None
+    filled, last = seen + 1, np.diff(seen, append=-1) != 1
+    after = np.where(last, filled, filled + 1)
+    sold_at = np.where(last, prices.close[filled], prices.open[after])
+    fee, costs = _fees(panel, prices, filled)
+    earlier = np.maximum(seen - MOMENTUM_BARS, np.searchsorted(panel.symbol, panel.symbol[seen]))
+    steps = {
+        "symbol": pl.Series(panel.symbols).gather(panel.symbol[seen]),
+        "time": panel.stamps(seen),
+        "day": panel.stamps(filled).dt.date(),
+        "move": sold_at / prices.open[filled] - 1,
+        "fee": fee,
+        "forced": (last + 2 * (prices.contract[after] != prices.contract[filled])).astype(np.int8),
+        "last": last,
+        "trend": np.sign(prices.close[seen] - prices.close[earlier]).astype(np.int8),
+        "stale": prices.open[filled] == prices.close[seen],
+    }
+    return Tape(pl.DataFrame(steps), days_a_year(panel.time, panel.time_zone), costs)
+
+
+def days_a_year(time: Ints, zone: str | None) -> float:
+    """How many dates a year have a bar: about 252 for shares, 365 for coins, 52 for weekly bars."""
+    days = stamps(time, zone).dt.date().unique().sort().to_physical().to_numpy()
+    if time.max() - time.min() < 7 * DAY:  # no weekend shows whether the market closes
+        return _WEEKDAYS_A_YEAR
+    # Over whole weeks, since a span from a Monday to a Friday has one weekend too few.
+    span = (days[-1] - days[0]) // 7 * 7 or days[-1] - days[0]
+    return float((days < days[0] + span).sum() / span * _YEAR)
+
+
+def _fees(panel: Panel, prices: Prices, filled: Ints) -> tuple[Floats, str]:
+    traded_at = prices.open[filled] * prices.stated_close[filled] / prices.close[filled]
+    codes, starts = np.unique(panel.symbol[filled], return_index=True)
+    rates = [
+        rate_for(panel.costs, panel.symbols[code], is_future=bool(prices.contract[row]))
+        for code, row in zip(codes, filled[starts], strict=True)
+    ]
+    parts = [fees(*each) for each in zip(rates, np.split(traded_at, starts[1:]), strict=True)]
+    return np.concatenate(parts), " or ".join(dict.fromkeys(map(in_words, rates)))
