@@ -58,8 +58,9 @@ def test_a_server_that_stops_hangs_and_comes_back(server, tmp_path, capsys):
         flag.unlink()
         code, output = finish(process)
     assert code == 0
-    assert "MLflow is not taking updates (connection refused)" in output
+    assert "MLflow is not taking updates (" in output
     assert run(["sync"]) == 1
+    assert "(connection refused)" in capsys.readouterr().err
 
     server.start()
     server.signal(signal.SIGSTOP)  # it accepts connections and never answers
@@ -96,6 +97,7 @@ def test_the_ui_serves_the_runs_store_and_ends_with_its_command(tmp_path):
     with started("ui", "--no-browser", "--port", port) as process:
         try:
             assert b"trainshed" in wait_for(lambda: answers(url), process)
+            assert "/#/experiments/1/runs" in next(line for line in process.stdout if "UI" in line)
         finally:
             process.terminate()
             finish(process)

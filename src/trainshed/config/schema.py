@@ -1,4 +1,7 @@
-"""The typed run config. Defaults and the meaning of each key are in conf/config.yaml."""
+"""The typed run config. Defaults and the meaning of each key are in conf/config.yaml.
+
+It also reads the config.yaml of stored runs, so a key that is added later needs a default here.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -114,7 +117,7 @@ class RunConfig(Settings):
     weight_decay: float = Field(ge=0)
     grad_clip: float | None = Field(gt=0)
     init_from: str | None
-    refit: bool
+    refit: bool = False
     early_stopping: EarlyStopping
     scheduler: Scheduler
     checkpoint: Checkpointing

@@ -70,6 +70,8 @@ def find_by_id(client: MlflowClient, experiment: str, identifier: str) -> Run | 
 def reason(error: Exception) -> str:
     """A store's error in a few words. MLflow's own repeat the URL and the SQL."""
     text = " ".join(scrubber()(str(error)).split())
-    if cause := re.search(r"Connection refused|timed out|Name or service not known", text):
+    if cause := re.search(
+        r"Connection (refused|reset|aborted|broken)|timed out|Name or service not known", text
+    ):
         return cause[0].lower()
     return text.partition(" [SQL")[0][:300] or type(error).__name__

@@ -1,5 +1,6 @@
 """MLflow's UI on the store in use, reachable from this machine only."""
 
+import json
 import os
 import signal
 import socket
@@ -7,7 +8,8 @@ import subprocess
 import sys
 import time
 import webbrowser
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 
 from trainshed.config.errors import RunError, UserError
 from trainshed.tracking.store import environment, shown_store, sqlite_file, store_uri
@@ -29,6 +31,7 @@ def serve(port: int | None, *, browser: bool) -> None:
     env = {
         "MLFLOW_BACKEND_STORE_URI": store_uri(),  # not an argument: it may hold a password
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # with one worker: 2 processes, not 16
+        "PYTHONWARNINGS": "ignore",
     }
     options = ["--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     quiet = ["--uvicorn-opts", "--log-level warning --no-access-log"]
@@ -37,8 +40,8 @@ def serve(port: int | None, *, browser: bool) -> None:
     for signum in (signal.SIGTERM, signal.SIGHUP):  # so that the server is ended below
         signal.signal(signum, lambda signum, _: sys.exit(128 + signum))
     try:
-        _wait_until_up(server, port)
-        url = f"http://{HOST}:{port}/#/experiments"
+        runs = f"experiments/{_newest_experiment(server, port)}/runs"
+        url = f"http://{HOST}:{port}/#/{runs}?workflowType=machine_learning"
         print(f"MLflow's UI for {shown_store()}: {url}\nCtrl-C ends it.", flush=True)
         if browser and (sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ}):
             webbrowser.open(url)
@@ -58,9 +61,13 @@ def _free_port(wanted: int | None) -> int:
     raise UserError(f"Port {wanted or USUAL_PORTS[0]} is in use. Name another with --port.")
 
 
-def _wait_until_up(server: subprocess.Popen[bytes], port: int) -> None:
+def _newest_experiment(server: subprocess.Popen[bytes], port: int) -> str:
+    """Asked again until the server is up."""
+    path = "/api/2.0/mlflow/experiments/search?max_results=1&order_by=creation_time+DESC"
     while server.poll() is None:
-        with suppress(OSError), socket.create_connection((HOST, port), timeout=1):
-            return
+        with suppress(OSError), closing(HTTPConnection(HOST, port, timeout=60)) as connection:
+            connection.request("GET", path)
+            found = json.load(connection.getresponse()).get("experiments", [])
+            return found[0]["experiment_id"] if found else "0"
         time.sleep(0.2)
     raise RunError(f"MLflow's server ended with code {server.returncode}; its output is above.")

@@ -11,13 +11,14 @@ from trainshed.hardware.choice import Choice
 from trainshed.report.summary import summary_table
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import DataReady, Emit, HardwareChanged
-from trainshed.runs.files import write_atomically, write_json
+from trainshed.runs.files import write_json
 from trainshed.runs.metrics import append_row
 from trainshed.runs.outputs import cache_folder
 from trainshed.runs.provenance import Data
 from trainshed.runs.status import FORMAT
 from trainshed.runs.stopping import StopRequest
 from trainshed.worker.checks import Parts, describe, load_parts
+from trainshed.workloads.manifest import copy_folder
 
 if TYPE_CHECKING:
     from trainshed.engine.job import Result
@@ -79,8 +80,7 @@ def _pool(run: RunDir, parts: Parts) -> None:
     assert parts.model
     folds = [run.fold(index) for index in range(parts.config.folds)]
     logger.info("\nPooling the test blocks of %d folds.", len(folds))
-    for file in folds[-1].model.glob("[!.]*"):
-        write_atomically(run.model / file.name, file.read_bytes())
+    copy_folder(folds[-1].model, run.model)
     _conclude(run, parts, _workload_class(parts).pool(folds, run))
 
 

@@ -99,6 +99,16 @@ def write_folder(
                 path.unlink()
 
 
+def copy_folder(source: Path, folder: Path) -> None:
+    """Replace one model by another, with the same care as `write_folder`."""
+    names = [*Manifest.read(source).files.values(), MANIFEST]
+    for name in names:
+        write_atomically(folder / name, (source / name).read_bytes())
+    for path in folder.iterdir():
+        if path.name not in names and path.is_file():
+            path.unlink()
+
+
 def _stored_name(name: str, content: bytes) -> str:
     path = PurePath(name)
     return f"{path.stem}-{hashlib.sha256(content).hexdigest()[:16]}{path.suffix}"
