@@ -1,4 +1,5 @@
 import errno
+import os
 import signal
 import subprocess
 import sys
@@ -111,3 +112,15 @@ def test_a_cache_that_cannot_be_made_is_done_without(tmp_path, caplog):
     (tmp_path / "file").touch()
     assert_whole(cached(tmp_path / "file" / "cache", "a", Builder(), write=True))
     assert "Could not cache" in caplog.text
+
+
+def test_entries_that_nothing_starts_from_go_when_another_is_built(tmp_path):
+    build = Builder()
+    forgotten, _ = (cached(tmp_path, key, build, write=True) for key in ("forgotten", "used"))
+    for entry in tmp_path.iterdir():
+        os.utime(entry, (0, 0))
+    for key in ("used", "new", "used"):
+        cached(tmp_path, key, build, write=True)
+    assert build.calls == 3
+    assert len(list(tmp_path.glob("panel-*/"))) == 2
+    assert_whole(forgotten)

@@ -7,8 +7,11 @@ lock and renamed into place, so parallel trials build it once and a kill leaves 
 import hashlib
 import json
 import logging
+import os
 import shutil
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,13 +29,16 @@ _MANIFEST = "manifest.json"
 _UNCACHED = "Could not cache the prepared data (%s); going on without."
 _PACKAGE = Path(__file__).parents[1]
 # A change to this code may change what is prepared, so it is part of every key.
-_CODE = ("market/**/*.py", "tables/**/*.py", "workloads/forecasting/table*.py")
+_CODE = ("market/*.py", "market/reading/*.py", "tables/*.py", "workloads/forecasting/table*.py")
+_KEPT_SECONDS = 30 * 86_400
 
 
 def cached(folder: Path, key: Any, build: Callable[[], Contents], *, write: bool) -> Contents:
     """The entry for `key`, which is anything that JSON can hold; built if missing or damaged."""
     entry = folder / f"panel-{_digest([key, _code_version()])}"
     if found := _load(entry):
+        with suppress(OSError):  # the cache may be read-only
+            os.utime(entry)
         return found
     lock = _lock(entry) if write else None
     if lock is None:
@@ -60,11 +66,20 @@ def _rebuilt(entry: Path, build: Callable[[], Contents]) -> Contents:
     if entry.exists():
         log.warning("The cached data in %s is damaged; preparing it again.", entry)
     contents = build()
+    _evict(entry.parent)
     try:
         _store(entry, contents)
     except OSError as error:
         log.warning(_UNCACHED, error)
     return _load(entry) or contents
+
+
+def _evict(folder: Path) -> None:
+    """Remove the entries that no run has started from lately. Arrays stay mapped if in use."""
+    for entry in folder.glob("panel-*/"):
+        with suppress(OSError):
+            if time.time() - entry.stat().st_mtime > _KEPT_SECONDS:
+                shutil.rmtree(entry)
 
 
 def _store(entry: Path, contents: Contents) -> None:
