@@ -104,6 +104,10 @@ def test_names_that_only_look_like_contracts(names):
         ("M2KM24", "M2K", (2024, 6)),
         ("6EH4.XCME", "6E", (2024, 3)),
         ("CME_MINI:ESH2025", "ES", (2025, 3)),
+        ("ES_M24_1min", "ES", (2024, 6)),
+        ("ES-2024M", "ES", (2024, 6)),
+        ("F.US.EPM24", "EP", (2024, 6)),
+        ("C K4 Comdty", "C", (2024, 5)),
         ("ES 06-24", "ES", (2024, 6)),
         ("BRN FMZ0024!", "BRN", (2024, 12)),
         ("FESX SI 20240315 PS", "FESX", (2024, 3)),
@@ -125,7 +129,10 @@ def test_combination_names():
     ]
     assert all(map(is_combination, spreads))
     assert not any(
-        map(is_combination, ["BRK-B", "BTC-USD", "EUR/USD", "NYSE:GE", "ES.v.0", "NYSE:GE 1D"])
+        map(
+            is_combination,
+            ["BRK-B", "BTC-USD", "EUR/USD", "NYSE:GE", "ES.v.0", "NYSE:GE 1D", "BMW:GR Equity"],
+        )
     )
 
 
@@ -193,3 +200,21 @@ def test_databento_exports_that_cannot_be_bars(tmp_path):
     assert set(load(tmp_path, columns={"symbol": "instrument_id"}).frame["symbol"]) == {"7", "8"}
     with pytest.raises(UserError, match="trades"):
         load(save(tmp_path / "x.csv", rows.select("ts_event", "rtype", price="close")))
+
+
+def test_a_delivery_month_marks_the_rolls():
+    frame = SPLICED.with_columns(symbol=pl.lit("&ES")).rename({"id": "Delivery Month"})
+    np.testing.assert_allclose(read(frame).frame["close"], PATH["close"])
+
+
+def test_timeframes_in_names_are_no_contracts():
+    steps = {"GOLDM5": timedelta(minutes=5), "GOLDH4": timedelta(hours=4)}
+    frames = (walk(step=step).with_columns(symbol=pl.lit(name)) for name, step in steps.items())
+    assert set(read(*frames).frame["symbol"]) == set(steps)
+
+
+def test_a_series_stuck_in_a_quiet_contract_is_pointed_out():
+    near = contract("CLJ4", 1, [900] * 40, walk())
+    far = contract("CLZ4", 1.1, [9, 9, 2000] + [9] * 37, walk())
+    assert "first: CLZ4 on 2024-01-05" in read(near, far).warnings[0]
+    assert read(MARCH, JUNE).warnings == []

@@ -9,6 +9,7 @@ import polars as pl
 
 from trainshed.config.errors import UserError, suggest
 from trainshed.market.reading.bars import Ledger, counted, some, with_sorted_symbols
+from trainshed.market.reading.sessions import describe_interval, intervals
 
 _MONTHS = "FGHJKMNQUVXZ"
 _LEG = rf"[A-Z0-9]{{1,5}}?[{_MONTHS}]\d{{1,4}}"
@@ -16,17 +17,22 @@ _OUTRIGHTS = [
     re.compile(pattern)
     for pattern in (
         # ESH4, ESH24, /ESH2024, CME_MINI:ESH2024, 6EH4.XCME
-        rf"(?:\w+:|[/@])?(?P<root>[A-Z0-9]{{1,5}}?)(?P<code>[{_MONTHS}])"
+        rf"(?:\w+:|F\.US\.|[/@])?(?P<root>[A-Z0-9]{{1,5}}?)(?P<code>[{_MONTHS}])"
         r"(?P<year>\d\d?|(?:19|20)\d\d)(?:[._ ,\-].*)?",
+        # ES_H24 and C H4 Comdty. ES_H4 is a file of four-hour bars
+        rf"(?P<root>[A-Z0-9]{{1,5}})[_ ](?P<code>[{_MONTHS}])"
+        r"(?P<year>\d\d|\d(?= Comdty))(?:[._ ].*)?",
+        rf"(?P<root>[A-Z0-9]{{1,5}})-(?P<year>(?:19|20)\d\d)(?P<code>[{_MONTHS}])",  # ES-2024H
         rf"(?P<root>[A-Z0-9]+) +FM(?P<code>[{_MONTHS}])00(?P<year>\d\d)!",  # ICE
         r"(?P<root>[A-Z0-9]+) (?P<month>0[1-9]|1[0-2])-(?P<year>\d\d)(?:\..*)?",  # ES 03-24
         r"(?P<root>.+?)(?: SI)? (?P<year>(?:19|20)\d\d)-?(?P<month>0[1-9]|1[0-2])"
         r"(?:-?\d\d)?(?: [PC]S)?",  # ES 202403, FESX SI 20240315 PS
     )
 ]
+_TIMEFRAME = re.compile(r"(M(1|5|15|30)|H[14])$")
 _COMBINATION = re.compile(
     rf"{_LEG} ?[-/+] ?{_LEG}\b"  # NQH4-NQM4
-    r"|[A-Z0-9]{1,3}:[A-Z0-9]{2}[ :]"  # CL:BF F4-G4-H4, UD:1V: VT 123
+    r"|[A-Z0-9]{1,3}:[A-Z0-9]{2}[ :].*\d"  # CL:BF F4-G4-H4, UD:1V: VT 123
     rf"|[A-Z0-9]+ +F[MQSY][{_MONTHS}]\d{{4}}[-.]"  # BRN FMZ0024-BRN FMF0025
     rf"|{_LEG} [CP]\d"  # an option: ESH4 C5000
 )
@@ -73,11 +79,20 @@ def find_contracts(frame: pl.DataFrame, *, certain: bool) -> dict[str, Contract]
             and not -4 <= named[symbol].expiry(day) - day.year * 12 - day.month <= 96
         ):
             shares.add(symbol)
+    shares |= _timeframes(frame, named)
     families = defaultdict(list)
     for contract in named.values():
         families[contract.root].append(contract)
     classes = {root for root, family in families.items() if _are_share_classes(family)}
     return {s: c for s, c in named.items() if s not in shares and c.root not in classes}
+
+
+def _timeframes(frame: pl.DataFrame, named: dict[str, Contract]) -> set[str]:
+    """GOLDM5 and GOLDH4 are no contracts if they hold bars of five minutes and four hours."""
+    steps = intervals(frame) if all(map(_TIMEFRAME.search, named)) and len(named) > 1 else {}
+    held = {symbol: describe_interval(step) for symbol, step in steps.items()}
+    stated = {symbol: f"{c.year}{_MONTHS[c.month - 1].lower()}" for symbol, c in named.items()}
+    return set(named) if stated.items() <= held.items() else set()
 
 
 def _are_share_classes(family: list[Contract]) -> bool:

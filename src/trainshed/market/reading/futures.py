@@ -63,6 +63,7 @@ def _fronts(
     kept, links, done = [], {}, 0
     for _, own in runs.sort("series", "session", "expiry").group_by("series", maintain_order=True):
         chosen = own.sort("first") if _is_spliced(own) else own[_choose(own)]
+        _note_thin_front(own, chosen, ledger)
         starts = done + np.cumsum([0, *chosen["rows"]])
         for i in np.flatnonzero(np.diff(chosen["symbol"].to_physical().cast(pl.Int64))) + 1:
             if ratio := _link(own, chosen[int(i) - 1], chosen[int(i)], times, closes):
@@ -132,6 +133,19 @@ def _choose(runs: pl.DataFrame) -> list[int]:
         skipped = not skipped and sum(today.values()) < _THIN * sum(previous.values())
         previous = previous if skipped else today
     return chosen
+
+
+def _note_thin_front(runs: pl.DataFrame, chosen: pl.DataFrame, ledger: Ledger) -> None:
+    """One busy day in a far contract moves the series there, and it never rolls back."""
+    busiest = runs.group_by("session").agg(most=pl.col("volume").max())
+    thin = chosen.join(busiest, on="session").filter(4 * pl.col("volume") < pl.col("most"))
+    if len(thin) > max(5, 0.05 * len(busiest)):
+        first = thin.sort("session").row(0, named=True)
+        ledger.warn(
+            f"In {len(thin):,} of {len(busiest):,} sessions {first['series']} holds a contract "
+            f"with under a quarter of the busiest one's volume (first: {first['symbol']} on "
+            f"{first['session']}). See whether the rolls in `trainshed inspect` are those you want."
+        )
 
 
 def _rows(runs: pl.DataFrame) -> Ints:

@@ -29,27 +29,29 @@ _FILLERS = {"price", "px", "kurs", "koers", "cours", "precio", "preco", "prezzo"
 # For each role, names from the most certain to the least. Within a tier, two hits are a tie.
 NAMES = {
     "open": _tiers(
-        "open opening o first eröffnung eroeffnung eröffnungskurs erster ouverture ouv premier "
-        "apertura abertura otwarcie öppning öppningskurs åpning åbning avaus открытие откр",
+        "open opening o first firsttrade openprc prcod eröffnung eroeffnung eröffnungskurs erster "
+        "ouverture ouv premier apertura abertura otwarcie öppning öppningskurs åpning åbning avaus "
+        "открытие откр",
         "adjopen adjustedopen",
     ),
     "high": _tiers(
-        "high h hi highest max maximum hoch höchst höchstkurs tageshoch haut plushaut máximo "
-        "máxima máx massimo hoog hoogste najwyższy maks högsta högst høy ylin максимум макс",
+        "high h hi highest hightrade askhi prchd max maximum hoch höchst höchstkurs tageshoch haut "
+        "plushaut máximo máxima máx massimo hoog hoogste najwyższy maks högsta högst høy ylin "
+        "максимум макс",
         "adjhigh adjustedhigh",
     ),
     "low": _tiers(
-        "low l lo lowest min minimum tief tiefst tiefstkurs tagestief bas plusbas mínimo mínima "
-        "laag laagste najniższy lägsta lägst lav alin минимум мин",
+        "low l lo lowest lowtrade bidlo prcld min minimum tief tiefst tiefstkurs tagestief bas "
+        "plusbas mínimo mínima laag laagste najniższy lägsta lägst lav alin минимум мин",
         "adjlow adjustedlow",
     ),
     "close": _tiers(
         "close closing c closelast schluss schlusskurs clôture clot fermeture cierre chiusura "
         "fechamento fecho slot slotkoers zamknięcie stängning stängningskurs slutkurs sluttkurs "
         "lukke päätös закрытие",
-        "last latest ltp settle settlement zuletzt letzter dernier último ultima laatste ostatnio "
-        "senaste siste viimeisin",
-        "price kurs koers cours precio preço prezzo prix цена",
+        "last lasttrade latest ltp settle settlement zuletzt letzter dernier último ultima laatste "
+        "ostatnio senaste siste viimeisin",
+        "price prc prccd kurs koers cours precio preço prezzo prix цена",
     ),
     "adj_close": _tiers(
         "adjclose adjustedclose closeadj closeadjusted adjusted adjschluss adjschlusskurs "
@@ -61,21 +63,22 @@ NAMES = {
         "tickvol tickvolume",
         "volume vol v stücke stück",
         "volumen volumi volym wolumen volum объем объём totalvolume totalvol realvolume",
-        "sharestraded totaltradedquantity tottrdqty quantity qty volumefrom basevolume",
+        "sharestraded totaltradedquantity tottrdqty quantity qty volumefrom basevolume cshtrd",
     ),
     "symbol": _tiers(
-        "symbol ticker sym tic symbole símbolo tickersymbol тикер",
-        "instrument pair market asset stock security secid code tscode ric isin wkn permno",
+        "symbol ticker sym tic symbole símbolo tickersymbol тикер permno",
+        "instrument pair market asset stock security secid code tscode ric isin wkn",
         "name",
     ),
     "contract": _tiers(
-        "contract contractmonth contractname localsymbol expiry expiration kontrakt"
+        "contract contractmonth contractname deliverymonth localsymbol expiry expiration kontrakt"
     ),
 }
 TIMES = _tiers(
     "tsevent unix unixtimestamp unixtime epoch opentime timeopen timeperiodstart windowstart",
     "datetime timestamp ts t dt dateandtime zeitstempel datumzeit datumuhrzeit dateheure fechahora",
-    "date day tradedate tradingday datum data fecha dato päivä jour tag dtyyyymmdd дата",
+    "date dates day tradedate datadate tradingday dtyyyymmdd "
+    "datum data fecha dato päivä jour tag дата",
     "time zeit uhrzeit heure hora ora tijd czas godzina tid время",
 )
 TIME_WORDS = frozenset().union(*TIMES) - {"t"}
