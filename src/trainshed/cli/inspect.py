@@ -149,6 +149,8 @@ def _series_table(series: list[dict[str, Any]]) -> "Table":
 
 
 def _notes(summary: dict[str, Any]) -> list[str]:
+    from trainshed.market.reading.bars import tally
+
     lines = []
     for row in (row for row in summary["series"] if row["rolls"]):
         rolls = row["rolls"]
@@ -159,8 +161,7 @@ def _notes(summary: dict[str, Any]) -> list[str]:
             f"a step of {roll['ratio'] - 1:+.2%} taken out"
             for roll in rolls[-_MOST_ROLLS:]
         ]
-    counts = [f"{count:,} {why.replace('_', ' ')}" for why, count in summary["dropped"].items()]
-    lines += ["", f"Rows dropped: {', '.join(counts) or 'none'}"]
+    lines += ["", f"Rows dropped: {tally(summary['dropped']) or 'none'}"]
     return lines + [f"Warning: {warning}" for warning in summary["warnings"]]
 
 

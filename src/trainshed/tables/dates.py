@@ -11,21 +11,9 @@ DAY = 86_400 * SECOND
 YEARS = range(1800, 2200)
 
 # How the months start in English, German, French, Spanish, Italian, Portuguese and Dutch.
-_MONTHS = [
-    re.compile(pattern)
-    for pattern in (
-        *("jan|ene|gen", "fe[bv]", "mar|maer|mrz|mrt|maart", "a[pvb]r", "ma[yig]|mei"),
-        *(
-            "jun|juin|giu",
-            "jul|juil|lug",
-            "aug|aou|ago",
-            "se[pt]",
-            "o[ckt]t|out",
-            "nov",
-            "de[cz]|dic",
-        ),
-    )
-]
+_MONTHS = ["jan|ene|gen", "fe[bv]", "mar|maer|mrz|mrt|maart", "a[pvb]r", "ma[yig]|mei"]
+_MONTHS += ["jun|juin|giu", "jul|juil|lug", "aug|aou|ago", "se[pt]", "o[ckt]t|out", "nov"]
+_MONTHS += ["de[cz]|dic"]
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
 _ZONES = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "mez": 1, "mesz": 2}
 _ZONES |= {"eet": 2, "eest": 3, "msk": 3, "hkt": 8, "sgt": 8, "jst": 9, "est": -5, "edt": -4}
@@ -69,7 +57,7 @@ def read_date(text: str) -> Readings:
 
 
 def _with_month_name(numbers: list[str], words: list[str]) -> int | None:
-    month = next((str(i) for i, name in enumerate(_MONTHS, 1) if name.match(words[0])), None)
+    month = next((str(i) for i, name in enumerate(_MONTHS, 1) if re.match(name, words[0])), None)
     if not month or len(words) > 1:
         return None
     if len(numbers) == 1 and len(numbers[0]) == 4:
@@ -94,6 +82,7 @@ def _days(year: str, month: str, day: str) -> int | None:
 def read_clock(text: str) -> tuple[int | None, int | None]:
     """Nanoseconds since midnight, and the stated offset from UTC in minutes."""
     text = unicodedata.normalize("NFKC", text).lower().strip().lstrip(" t_,")
+    text = re.sub(r"^[d\-](?=\d\d:\d\d:)", "", text)
     if not text:
         return 0, None
     match = _CLOCK.fullmatch(re.sub(r" \(.*\)$", "", text))

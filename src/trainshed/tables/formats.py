@@ -53,6 +53,7 @@ def _open_parquet(part: Part) -> Sheet:
         facts, stored = file.metadata, file.schema_arrow.names
         limits.check_columns(facts.num_columns, part.label)
         limits.check_size(8 * facts.num_rows * facts.num_columns, part.label)
+        _refuse_periods(file.schema_arrow, part.label)
         header = _levels(stored)
         names = dict(zip(column_names(header), stored, strict=True))
         sample = _from_arrow(next(file.iter_batches(SAMPLE_ROWS), None), names)
@@ -67,6 +68,15 @@ def _open_parquet(part: Part) -> Sheet:
     pairs = (facts.metadata or {}).items()
     metadata = {k.decode(errors="replace"): v.decode(errors="replace") for k, v in pairs}
     return Sheet(part.name, part.label, sample, chunks, header, {"format": "Parquet"}, metadata)
+
+
+def _refuse_periods(schema: Any, label: str) -> None:
+    """They are stored as counts, and a count of days would pass for a spreadsheet's date."""
+    for field in schema:
+        if "pandas.period" in f"{field.type}{field.metadata}":
+            raise UserError(
+                f"{label} holds pandas periods in {field.name!r}. Save it after to_timestamp()."
+            )
 
 
 def _from_arrow(batch: Any, names: dict[str, str]) -> pl.DataFrame:

@@ -15,6 +15,8 @@ _LABEL = "The frame"
 def sheet_of_frame(frame: Any) -> Sheet:
     if isinstance(frame, pl.LazyFrame):
         frame = frame.collect()
+    elif hasattr(frame, "to_frame") and hasattr(frame, "index"):  # a pandas Series
+        frame = frame.to_frame()
     if isinstance(frame, pl.DataFrame):
         header, columns = [frame.columns], frame.get_columns()
     elif hasattr(frame, "reset_index") and hasattr(frame, "columns"):

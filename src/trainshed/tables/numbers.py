@@ -9,6 +9,7 @@ from trainshed.tables.conventions import Conventions, Undecided
 MISSING = frozenset(
     {"", "-", "--", "---", ".", "?", "\N{EN DASH}", "\N{EM DASH}", "\\n", "<na>", "n.a.", "n/d"}
     | {"na", "n/a", "nan", "-nan", "nat", "nd", "nil", "none", "null", "#n/a", "#nv"}
+    | {"#n/a n/a", "#n/a field not applicable", "#div/0!", "#num!", "#ref!", "#value!"}
 )
 _CODES = "USD|EUR|GBP|GBX|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|CZK|HUF|INR|CNY|HKD|BRL|USDT|kr|zł"
 _CURRENCY = rf"(?:[A-Z]{{1,2}}\$|\p{{Sc}}|{_CODES})"

@@ -1,7 +1,7 @@
 """Any table as a typed frame."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -21,6 +21,8 @@ from trainshed.tables.times import parse_times, time_kind, to_utc
 
 log = logging.getLogger(__name__)
 
+Warn = Callable[[str], None]
+
 
 def read_table(
     path: str,
@@ -28,13 +30,14 @@ def read_table(
     dayfirst: bool | None = None,
     decimal: str | None = None,
     file_column: str | None = None,
+    warn: Warn = log.warning,
 ) -> pl.DataFrame:
     """Read a file, folder, glob or URL whose tables share their columns.
 
     A column of text becomes whole numbers, floats or times if all of its values are such; times
     with an offset are in UTC. `file_column` names a further column for each row's file.
     """
-    scans = _scan(path, Conventions.of(dayfirst, decimal))
+    scans = _scan(path, Conventions.of(dayfirst, decimal), warn)
     shared = Conventions.shared(scan.conventions for scan in scans)
     for scan in scans:
         scan.settle(shared)
@@ -52,20 +55,21 @@ def read_table(
         raise UserError(f"The files of {redact(path)} differ in a column's type: {error}") from None
 
 
-def _scan(path: str, given: Conventions) -> list[Scan]:
+def _scan(path: str, given: Conventions, warn: Warn) -> list[Scan]:
     files, scans, skipped = find_files(path), [], []
     progress = Progress(len(files))
     for file in files:
         for part in open_parts(file):
             try:
-                scans += [_read(sheet, given, progress) for sheet in _tables(open_sheets(part))]
+                sheets = _tables(open_sheets(part))
+                scans += [_read(sheet, given, progress, warn) for sheet in sheets]
             except NoTable as error:
                 skipped.append(error)
         progress.file += 1
     if not scans:
         raise skipped[0] if skipped else UserError(f"{redact(path)} holds no table.")
     for reason in skipped:
-        log.warning("Skipped: %s", reason)
+        warn(f"Skipped: {reason}")
     return scans
 
 
@@ -75,13 +79,13 @@ def _tables(sheets: list[Sheet]) -> list[Sheet]:
     return filled
 
 
-def _read(sheet: Sheet, given: Conventions, progress: Progress) -> Scan:
+def _read(sheet: Sheet, given: Conventions, progress: Progress, warn: Warn) -> Scan:
     # A column's type depends on all of its values, so the sheet is converted in one piece.
     whole = partial(_whole, sheet, progress)
-    scan = Scan(replace(sheet, chunks=whole), _typed, Conventions(given.given))
+    scan = Scan(replace(sheet, chunks=whole), partial(_typed, warn), Conventions(given.given))
     scan.read(sheet.sample.columns, Progress(1))
     for warning in sheet.warnings:
-        log.warning("%s", warning)
+        warn(warning)
     return scan
 
 
@@ -102,13 +106,13 @@ def _finished(scan: Scan, file_column: str | None) -> pl.DataFrame:
     return frame.with_columns(pl.lit(scan.sheet.name).alias(file_column)) if file_column else frame
 
 
-def _typed(frame: pl.DataFrame, conventions: Conventions) -> pl.DataFrame:
+def _typed(warn: Warn, frame: pl.DataFrame, conventions: Conventions) -> pl.DataFrame:
     texts = [cells for cells in frame if cells.dtype == pl.String]
     numeric = [cells for cells in texts if _looks_numeric(cells)]
     learn_decimal(numeric, conventions)
     names = {cells.name for cells in numeric}
     return frame.with_columns(
-        _as_numbers(cells, conventions) if cells.name in names else _as_times(cells, conventions)
+        (_as_numbers if cells.name in names else _as_times)(cells, conventions, warn)
         for cells in texts
     )
 
@@ -122,33 +126,34 @@ def _looks_numeric(cells: pl.Series) -> bool:
     if some.is_empty() or some.str.contains(r"^0\d+$").any():  # 00501 is a code
         return False
     marks = (Conventions.of(decimal=mark) for mark in ("point", "comma"))
-    return any(not parse_numbers(some, mark).has_nulls() for mark in marks)
+    # A few slips make it text in the end, but with a warning that names one.
+    return any(parse_numbers(some, mark).count() >= 0.9 * len(some) for mark in marks)
 
 
-def _as_numbers(cells: pl.Series, conventions: Conventions) -> pl.Series:
+def _as_numbers(cells: pl.Series, conventions: Conventions, warn: Warn) -> pl.Series:
     missing = is_missing(cells)
     whole = cells.cast(pl.Int64, strict=False)  # ids have more digits than a float holds
     if whole.null_count() == missing.sum():
         return whole
     if _present(cells).str.contains(r"^-?\d+$").all():
         return cells
-    return _if_complete(parse_numbers(cells, conventions), cells, "a number")
+    return _if_complete(parse_numbers(cells, conventions), cells, "a number", warn)
 
 
-def _as_times(cells: pl.Series, conventions: Conventions) -> pl.Series:
+def _as_times(cells: pl.Series, conventions: Conventions, warn: Warn) -> pl.Series:
     if time_kind(cells) not in ("date", "stamp"):
         return cells
     times = parse_times(cells, conventions)
     stated = times.filter(pl.col("wall").is_not_null())["offset"].is_not_null()
     if stated.any() and not stated.all():
-        log.warning("Column %r stays text: only some of its times state an offset.", cells.name)
+        warn(f"Column {cells.name!r} stays text: only some of its times state an offset.")
         return cells
-    return _if_complete(to_utc(times) if stated.any() else times["wall"], cells, "a time")
+    return _if_complete(to_utc(times) if stated.any() else times["wall"], cells, "a time", warn)
 
 
-def _if_complete(parsed: pl.Series, cells: pl.Series, kind: str) -> pl.Series:
+def _if_complete(parsed: pl.Series, cells: pl.Series, kind: str, warn: Warn) -> pl.Series:
     unreadable = cells.filter(parsed.is_null() & ~is_missing(cells))
     if unreadable.is_empty():
         return parsed.alias(cells.name)
-    log.warning("Column %r stays text: %r is not %s.", cells.name, unreadable[0][:40], kind)
+    warn(f"Column {cells.name!r} stays text: {unreadable[0][:40]!r} is not {kind}.")
     return cells

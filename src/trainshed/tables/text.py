@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
+from operator import itemgetter
 
 import polars as pl
 
@@ -60,7 +61,19 @@ def _first_lines(part: Part, encoding: str) -> list[str]:
             raise NoTable(f"{part.label} is {kind}, not a table such as CSV or Parquet.")
     # Excel's own hint and comments say nothing of the table's shape.
     return ["" if re.match(r'"?sep=.|```|# ', line) and not _is_commented_header(line) else line
-            for line in lines[:SAMPLE_ROWS]]  # fmt: skip
+            for line in _unwrapped(lines[:SAMPLE_ROWS])]  # fmt: skip
+
+
+def _unwrapped(lines: list[str]) -> list[str]:
+    """A row with a line break in quotes, as one line. Blank ones keep the lines' numbers."""
+    for i, line in enumerate(lines):
+        if line.count('"') % 2 and re.search(r'(^|[,;|\t])"[^"]*$', line):
+            for j in range(i + 1, min(i + 20, len(lines))):
+                line += " " + lines[j]
+                if not line.count('"') % 2:
+                    lines[i : j + 1] = [line] + [""] * (j - i)
+                    break
+    return lines
 
 
 def _is_commented_header(line: str) -> bool:
@@ -85,8 +98,10 @@ def _separator(lines: list[str], label: str) -> str:
         ) / 4
 
     present = [mark for mark in _SEPARATORS if any(mark in line for line in some)]
-    best = max(present, key=score, default=",")
-    return best if present and score(best)[1] else ","
+    if present in ([], [","]):
+        return ","
+    (_, merit), best = max(((score(mark), mark) for mark in present), key=itemgetter(0))
+    return best if merit else ","
 
 
 def _split(line: str, separator: str, label: str) -> list[str]:

@@ -21,6 +21,7 @@ NAIVE = pl.Datetime("ns")
 
 _CLOCK_PART = (
     r"(?:T|[\s_,]+)(?:\d{1,2}[:h]\d\d|\d{6}(?:\b|Z)|\d{1,2}[\- ]?[AaPp][Mm]|\d\d\.\d\d\.\d\d$).*"
+    r"|[D\-]\d\d:\d\d:\d\d.*"  # as kdb+ and FIX write it
 )
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d:\d\d(\.\d+)?(Z|\+00:00)?)?")
 _NUMBER = r"^-?\d+(?:[.,]\d+)?(?:[eE]\+?\d+)?$"

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from trainshed.config.errors import UserError
-from trainshed.market.reading import ReadOptions, load_bars
+from trainshed.market.reading import ReadOptions, bars_from_frame, load_bars
 from trainshed.market.reading.load import load_stated
 from trainshed.market.reading.summary import summarize
 from trainshed.tables import read_table
@@ -115,3 +115,14 @@ def test_other_tables_are_typed(real_data):
     card = table("fraud/User0_credit_card_transactions.csv").row(0, named=True)
     assert (card["Amount"], card["Merchant Name"]) == (134.09, 3527213246127876953)
     assert table("fraud/*.parquet")["TX_FRAUD"].sum() == 4960
+
+
+@pytest.mark.parametrize("resample", [None, "1h", "1d"])
+def test_cutting_the_contracts_short_changes_no_finished_bar(real_data, resample):
+    stated = load_stated(str(real_data / "bars/nq_1m_databento"), ReadOptions()).frame
+    stated, options = stated.drop("contract", "raw_close"), ReadOptions(resample=resample)
+    whole = bars_from_frame(stated, options).frame
+    for day in (11, 12, 13):  # around the roll
+        known = stated.filter(pl.col("time") < datetime(2024, 3, day, 14, 7, tzinfo=UTC))
+        early = bars_from_frame(known, options).frame.head(-1)
+        assert early.equals(whole.head(len(early)))

@@ -86,6 +86,10 @@ def counted(count: SupportsInt, noun: str) -> str:
     return f"{int(count):,} {noun}{'' if int(count) == 1 else 's'}"
 
 
+def tally(dropped: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in dropped.items())
+
+
 def first_of(frame: pl.DataFrame, rows: pl.Series) -> str:
     """Name the first of some bars, so that the user can look it up."""
     row = frame.row(rows.arg_true()[0], named=True)

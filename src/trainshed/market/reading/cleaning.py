@@ -6,6 +6,7 @@ from trainshed.config.errors import UserError
 from trainshed.market.reading.bars import PRICES, SAME_SYMBOL, Ledger, counted, first_of, some
 
 _OPEN, _HIGH, _LOW, _CLOSE = map(pl.col, PRICES)
+_REPEATED = SAME_SYMBOL & (pl.col("time") == pl.col("time").shift())
 # Beyond these shares, the file is something other than it seems.
 _MOST_CONFLICTS = 0.1
 _MOST_IMPOSSIBLE = 0.25
@@ -18,10 +19,15 @@ def _where(frame: pl.DataFrame, condition: pl.Expr) -> pl.Series:
 
 
 def without_repeats(frame: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
-    """Of several bars for one time, the first in the file stays."""
-    repeated = _where(frame, SAME_SYMBOL & (pl.col("time") == pl.col("time").shift()))
+    """Of several bars for one time, the first in the file stays, unless it was unfinished."""
+    repeated = _where(frame, _REPEATED)
     if not repeated.any():
         return frame
+    # A download made during a bar holds the start of it, and the next download the whole.
+    grown = (_OPEN.diff() == 0) & (_HIGH.diff() >= 0) & (_LOW.diff() <= 0)
+    grown &= (pl.col("volume").diff() > 0) & (_CLOSE.diff() != 0)
+    frame = ledger.drop(frame, _where(frame, (_REPEATED & grown).shift(-1)), "unfinished")
+    repeated = _where(frame, _REPEATED)
     # Two exports of one bar often differ by a tick in the open, and in how they round.
     apart = ((price - price.shift()).abs() > 1e-3 * price.abs() for price in (_OPEN, _HIGH, _LOW))
     conflicting = repeated & _where(frame, pl.any_horizontal(_CLOSE.shift() != _CLOSE, *apart))
@@ -123,17 +129,31 @@ def sensible_volume(frame: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     return frame.with_columns(frame["volume"].set(negative, None))
 
 
-def adjusted(frame: pl.DataFrame) -> pl.DataFrame:
+def adjusted(frame: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     """Scale each bar as its adjusted close is scaled, so that splits and dividends are no jumps."""
     frame = frame.with_columns(raw_close=_CLOSE)
     if "adj_close" not in frame:
         return frame
+    _check_one_basis(frame, ledger)
     frame = frame.with_columns(close=pl.col("adj_close").fill_null(_CLOSE)).drop("adj_close")
-    for name in (
-        "open",
-        "high",
-        "low",
-    ):  # dividing first keeps a high that is the close equal to it
+    for name in PRICES[:3]:  # dividing first keeps a high that is the close equal to it
         price = pl.when(pl.col("raw_close") == _CLOSE).then(name)
         frame = frame.with_columns(price.otherwise(pl.col(name) / pl.col("raw_close") * _CLOSE))
     return frame
+
+
+def _check_one_basis(frame: pl.DataFrame, ledger: Ledger) -> None:
+    """Each download adjusts up to its own day, so two of them do not join."""
+    close = pl.col("adj_close").fill_null(_CLOSE)
+    stated, step = _CLOSE.log().diff(), close.log().diff()
+    seam = pl.col("adj_close").is_null() != pl.col("adj_close").shift().is_null()
+    # A dividend or a split adds to the stated return; a reverse split takes a jump out of it.
+    lowered = (step < stated - 0.005) & (stated < 0.3)
+    false = _where(frame, SAME_SYMBOL & (lowered | (seam & ((step - stated).abs() > 0.005))))
+    if false.any():
+        ledger.warn(
+            f"At {counted(false.sum(), 'bar')} the adjusted close moves as no dividend or split "
+            f"would move it (first: {first_of(frame, false)}), which makes a false return. If "
+            "downloads of different days meet there, download the whole range at once, or add "
+            "data.columns.adj_close=none."
+        )

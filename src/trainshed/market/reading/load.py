@@ -10,7 +10,14 @@ import polars as pl
 from trainshed.config.errors import UserError
 from trainshed.config.validation import validate
 from trainshed.market.reading import cleaning, contracts, sessions
-from trainshed.market.reading.bars import COLUMNS, Bars, Ledger, in_order, with_sorted_symbols
+from trainshed.market.reading.bars import (
+    COLUMNS,
+    Bars,
+    Ledger,
+    in_order,
+    tally,
+    with_sorted_symbols,
+)
 from trainshed.market.reading.doubts import note_doubts
 from trainshed.market.reading.futures import continuous
 from trainshed.market.reading.options import ReadOptions
@@ -33,7 +40,7 @@ def read_bars(path: str | os.PathLike[str], **options: Any) -> pl.DataFrame:
     for warning in bars.warnings:
         log.warning("%s", warning)
     if bars.dropped:
-        log.warning("Rows dropped: %s.", _tally(bars.dropped))
+        log.warning("Rows dropped: %s.", tally(bars.dropped))
     return bars.frame
 
 
@@ -75,7 +82,7 @@ def _load(gather: Gather, options: ReadOptions, extra: Sequence[str]) -> Bars:
     frame = cleaning.positive(frame, ledger)
     frame = cleaning.possible(frame, ledger, trusted={"high", "low"} <= set(options.columns))
     frame = cleaning.sensible_volume(_any_left(frame, ledger), ledger)
-    frame = cleaning.adjusted(frame)
+    frame = cleaning.adjusted(frame, ledger)
     found = contracts.find_contracts(frame, certain=gathering.from_databento)
     frame = continuous(frame, found, options.symbols or (), ledger).drop("adjusted", strict=False)
     frame = sessions.within_hours(frame, options, ledger)
@@ -87,10 +94,6 @@ def _load(gather: Gather, options: ReadOptions, extra: Sequence[str]) -> Bars:
 
 def _any_left(frame: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     if frame.is_empty():
-        dropped = f"Rows dropped: {_tally(ledger.dropped)}." if ledger.dropped else ""
+        dropped = f"Rows dropped: {tally(ledger.dropped)}." if ledger.dropped else ""
         raise UserError(" ".join(["No usable bar is left.", dropped, *ledger.warnings[:3]]).strip())
     return frame
-
-
-def _tally(dropped: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in dropped.items())

@@ -1,5 +1,7 @@
 """Decide which column plays which role in a bar."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -11,17 +13,19 @@ from trainshed.market.reading.options import advice
 from trainshed.market.reading.positions import roles_by_position
 from trainshed.market.reading.time_columns import find_time_columns
 from trainshed.market.reading.vocabulary import NAMES, OTHER, key, words
+from trainshed.tables.header import is_value
 from trainshed.tables.limits import NoTable
 from trainshed.tables.sheet import Sheet
 
 _VALUES = (*PRICES, "adj_close", "volume")
+_ALL = "all"  # data.columns.close=all: each column is a symbol's closes
 
 
 @dataclass(frozen=True)
 class Roles:
     """Role -> column. A wide table has value columns for each symbol; any other, for None."""
 
-    keys: dict[str, str]  # time, and perhaps clock, symbol and contract
+    keys: dict[str, str]  # those of the time, and perhaps symbol and contract
     values: dict[str | None, dict[str, str]]
     warnings: tuple[str, ...] = ()
 
@@ -34,6 +38,8 @@ class Roles:
 def find_roles(sheet: Sheet, wanted: Mapping[str, str]) -> Roles:
     if sheet.sample.is_empty():
         raise NoTable(f"{sheet.label} has a header but no rows.")
+    if wanted.get("close") == _ALL and _ALL not in sheet.sample.columns:
+        return _closes_side_by_side(sheet, wanted)
     groups = _groups(sheet)
     given = {role: _column(sheet, role, name) for role, name in wanted.items() if len(groups) == 1}
     keys = find_time_columns(sheet, given)
@@ -50,6 +56,21 @@ def find_roles(sheet: Sheet, wanted: Mapping[str, str]) -> Roles:
     roles = Roles(keys | _naming_columns(sheet, given), values)
     _refuse_fractions(sheet, next(iter(values.values()))["close"])
     return replace(roles, warnings=tuple(_overlooked(sheet, roles, wanted)))
+
+
+def _closes_side_by_side(sheet: Sheet, wanted: Mapping[str, str]) -> Roles:
+    given = {
+        role: _column(sheet, role, wanted[role]) for role in ("date", "time") if role in wanted
+    }
+    keys = find_time_columns(sheet, given)
+    names = [n for n in sheet.sample.columns if n not in keys.values() and not _is_unnamed(n)]
+    if not names:
+        raise NoTable(f"{sheet.label} has no named column beside its times.")
+    return Roles(keys, {name: {"close": name} for name in names})
+
+
+def _is_unnamed(column: str) -> bool:
+    return bool(re.fullmatch(r"column_\d+|Unnamed: \d+|__index_level_\d+_+", column))
 
 
 def _refuse_fractions(sheet: Sheet, close: str) -> None:
@@ -96,9 +117,13 @@ def _groups(sheet: Sheet) -> dict[str | None, dict[str, str]]:
     """Column -> the header cell that names its role, for each symbol in the header."""
     columns, levels = sheet.sample.columns, sheet.header or [sheet.sample.columns]
     known = frozenset().union(*(tier for role in _VALUES for tier in NAMES[role]))
-    main = max(levels, key=lambda level: len({key(cell) for cell in level} & known))
+    roles_named = [[key(cell) for cell in level if key(cell) in known] for level in levels]
+    main = levels[roles_named.index(max(roles_named, key=lambda n: (len(n), len(set(n)))))]
     labels = dict(zip(columns, main, strict=True))
-    closes = sum(key(cell) in NAMES["close"][0] for cell in main)
+    if not {"H", "L", "C"} <= set(main):  # C and V are tickers too
+        labels = {column: label for column, label in labels.items() if not _is_capital(label)}
+    spellings = Counter(map(key, labels.values()))
+    closes = max(spellings[name] for name in NAMES["close"][0] | NAMES["close"][1])
     if len(levels) > 1 and closes:  # "Price" is yfinance's name for the row itself
         labels = {column: label for column, label in labels.items() if key(label) != "price"}
     for level in (level for level in levels if level is not main and any(level[1:])):
@@ -114,6 +139,10 @@ def _groups(sheet: Sheet) -> dict[str | None, dict[str, str]]:
     return {None: labels}
 
 
+def _is_capital(label: str) -> bool:
+    return len(label) == 1 and label.isupper()
+
+
 def _naming_columns(sheet: Sheet, given: Mapping[str, str | None]) -> dict[str, str]:
     found = {}
     for role in ("symbol", "contract"):
@@ -121,7 +150,18 @@ def _naming_columns(sheet: Sheet, given: Mapping[str, str | None]) -> dict[str, 
         hits = (c for c in named if key(c) in NAMES[role][0] or not _is_amount(sheet.sample[c]))
         if name := given.get(role, next((c for c in hits if c not in given.values()), None)):
             found[role] = name
+    if "symbol" not in found and "symbol" not in given:
+        unnamed = (name for name in sheet.sample.columns if _is_unnamed(name))
+        if name := next((c for c in unnamed if _holds_names(sheet.sample[c])), None):
+            found["symbol"] = name
     return found
+
+
+def _holds_names(cells: pl.Series) -> bool:
+    """What `pd.concat({"AAPL": ..., "MSFT": ...})` leaves in an index without a name."""
+    if cells.dtype != pl.String or cells.has_nulls():
+        return False
+    return cells.n_unique() < len(cells) and not any(map(is_value, cells.unique()))
 
 
 def _is_amount(cells: pl.Series) -> bool:
@@ -161,11 +201,17 @@ def _close(sheet: Sheet, labels: dict[str, str]) -> str:
     affixed = [c for c, part in parts.items() if part & certain and not part & OTHER]
     hits = _hits(labels, "close") or affixed or _hits(labels, "adj_close")
     if not hits:
+        likely = (c for c in labels if _has_decimals(sheet.sample[c]))
         raise NoTable(
             f"{sheet.label} has no column of closing prices among {some(sheet.sample.columns, 12)}."
-            f" Name it, as in {advice('columns.close', next(iter(labels), 'NAME'))}."
+            f" Name it, as in {advice('columns.close', next(likely, 'NAME'))}. If each column "
+            f"holds the closes of a symbol, add data.columns.close={_ALL}."
         )
     return _only(sheet, "close", hits)
+
+
+def _has_decimals(cells: pl.Series) -> bool:
+    return not cells.dtype.is_nested() and cells.cast(pl.String).str.contains(r"\d[.,]\d").any()
 
 
 def _only(sheet: Sheet, role: str, hits: list[str]) -> str:

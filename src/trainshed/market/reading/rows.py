@@ -14,10 +14,11 @@ from trainshed.market.reading.vocabulary import key, words
 from trainshed.tables.conventions import Conventions
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
 from trainshed.tables.sheet import LINE, Sheet
-from trainshed.tables.times import parse_times
+from trainshed.tables.time_parts import parse_parts
 
 # More unreadable cells than this are not slips but a format that was misunderstood.
 _SLIPS, _SLIP_SHARE = 3, 0.02
+_NAMING = ("symbol", "contract")
 
 
 def extra_name(index: int) -> str:
@@ -64,13 +65,13 @@ class Converter:
 
     def _keys(self, chunk: pl.DataFrame, conventions: Conventions) -> pl.DataFrame:
         cells = {role: chunk[name] for role, name in self.roles.keys.items()}
-        keys = parse_times(cells["time"], conventions, cells.get("clock"))
+        keys = parse_parts(cells, conventions)
         stated = {
             word for role in ("time", "clock") for word in words(self.roles.keys.get(role, ""))
         }
         if self.zoned and stated & {"utc", "gmt"}:  # the header names the zone
             keys = keys.with_columns(pl.col("offset").fill_null(0))
-        names = {role: _names(cells[role]) for role in ("symbol", "contract") if role in cells}
+        names = {role: _names(cells[role]) for role in _NAMING if role in cells}
         if databento.is_databento(self.sheet) and "contract" not in names:
             by_id = key(self.roles.keys.get("symbol", "")) == "instrumentid"
             ids = None if by_id else databento.contracts(chunk, names.get("symbol"))
@@ -88,11 +89,11 @@ class Converter:
             return frame
         timeless = frame["wall"].is_null()
         priceless = frame["close"].is_null()
-        blank = timeless & priceless & is_missing(chunk[self.roles.keys["time"]])
+        when = [name for role, name in self.roles.keys.items() if role not in _NAMING]
+        blank = timeless & priceless & is_missing(chunk[when[0]])
         self.dropped["not_bars"] += int((timeless & priceless & ~blank).sum())
         unreadable = timeless & ~priceless
-        clock = self.roles.keys.get("clock")
-        self._note("bar", unreadable, chunk, [self.roles.keys["time"], *filter(None, [clock])])
+        self._note("bar", unreadable, chunk, when)
         for role, name in roles.items():
             if frame[role].has_nulls():
                 bad = frame[role].is_null() & ~is_missing(chunk[name]) & ~timeless & ~unreadable

@@ -10,8 +10,10 @@ import polars as pl
 from trainshed.config.errors import UserError
 from trainshed.market.reading import databento
 from trainshed.market.reading.bars import Layout, Ledger, counted, with_sorted_symbols
+from trainshed.market.reading.blocks import blocks
 from trainshed.market.reading.naming import series_names
 from trainshed.market.reading.options import ReadOptions
+from trainshed.market.reading.overlaps import refuse_mixed_intervals
 from trainshed.market.reading.roles import find_roles
 from trainshed.market.reading.rows import Converter
 from trainshed.tables.conventions import Conventions
@@ -62,7 +64,7 @@ class Gathering:
             return
         for sheet in sheets:
             sheet.layout.update({"compression": part.compression} if part.compression else {})
-            yield sheet
+            yield from blocks(sheet)
 
     def _read(self, sheet: Sheet, progress: Progress) -> None:
         try:
@@ -88,6 +90,7 @@ class Gathering:
         frames = [converter.finish(scan.chunks, self.ledger) for scan, converter in self.scans]
         self._record_layouts()
         self._name(frames, [scan.sheet.name for scan in scans], folder)
+        refuse_mixed_intervals(frames, [scan.sheet.label for scan in scans])
         frame = pl.concat(frames, how="diagonal")
         absent = {name: kind for name, kind in _OPTIONAL.items() if name not in frame}
         frame = frame.with_columns(pl.lit(None, kind).alias(name) for name, kind in absent.items())

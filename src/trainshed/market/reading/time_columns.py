@@ -1,6 +1,7 @@
-"""Find the column, or the two columns, that say when a bar was."""
+"""Find the column, or the columns, that say when a bar was."""
 
 from collections.abc import Mapping
+from typing import NoReturn
 
 import polars as pl
 
@@ -9,13 +10,17 @@ from trainshed.market.reading.bars import some
 from trainshed.market.reading.vocabulary import NAMES, TIME_WORDS, TIMES, key, words
 from trainshed.tables.limits import NoTable
 from trainshed.tables.sheet import Sheet
+from trainshed.tables.time_parts import clock_parts, date_parts
 from trainshed.tables.times import time_kind
 
 _OTHER_TIMES = {"expiry", "expiration", "maturity", "update", "updated", "download"}
 
 
 def find_time_columns(sheet: Sheet, given: Mapping[str, str | None]) -> dict[str, str]:
-    """`time` holds the date, with the time of day unless that is in `clock`."""
+    """`time` holds the date, with the time of day unless that is in `clock`.
+
+    Either may instead be spread over columns: `year`, `month`, `day`; `hour`, `minute`, `second`.
+    """
     date, time = given.get("date"), given.get("time")
     if date and time and date != time:
         return {"time": date, "clock": time}
@@ -26,10 +31,22 @@ def find_time_columns(sheet: Sheet, given: Mapping[str, str | None]) -> dict[str
     free = [name for name in named if name != time and kinds[name] not in (None, "clock")]
     # A full time beats a date, which needs a clock beside it.
     full = [name for name in free if kinds[name] in ("epoch", "stamp") and _rank(name) < len(TIMES)]
-    day = date or next(iter(full or free), None) or _unnamed_time(sheet, named)
-    clocks = (name for name in named if name != day and _is_clock(sheet.sample[name]))
-    clock = time if "time" in given else None if day in full else next(clocks, None)
-    return {"time": day} | ({"clock": clock} if clock else {})
+    day = date or next(iter(full or free), None) or _unnamed_time(sheet)
+    found = {"time": day} if day else date_parts(sheet.sample.columns) or _refuse(sheet, named)
+    if "time" in given or day in full:
+        return found | ({"clock": time} if time else {})
+    return found | _clock(sheet, day, named)
+
+
+def _clock(sheet: Sheet, day: str | None, named: list[str]) -> dict[str, str]:
+    dates_only = day is None or time_kind(sheet.sample[day]) in ("date", "serial")
+    parts = clock_parts(sheet.sample.columns) if dates_only else {}
+    clock = next((name for name in named if name != day and _is_clock(sheet.sample[name])), None)
+    minutes = (c for c in sheet.sample if key(c.name) == "minute" and time_kind(c) == "clock")
+    clock = clock or next((cells.name for cells in minutes), None)
+    if clock and not ("minute" in parts and clock == parts["hour"]):
+        return {"clock": clock}
+    return parts
 
 
 def _rank(name: str) -> int:
@@ -57,14 +74,28 @@ def _is_clock(cells: pl.Series) -> bool:
     return text.str.contains(r"^\s*(\d{1,6}(\.0)?|0[.,]\d+|\d\d?\.\d\d(\.\d\d)?)\s*$").all()
 
 
-def _unnamed_time(sheet: Sheet, named: list[str]) -> str:
-    for cells in sheet.sample[:, :12]:
+def _unnamed_time(sheet: Sheet) -> str | None:
+    # pandas stores its index after all other columns.
+    for cells in (c for i, c in enumerate(sheet.sample) if i < 12 or c.dtype.is_temporal()):
         kind = time_kind(cells)
         unnamed = not sheet.has_names or cells.name == "column_1"
         if kind in ("date", "stamp") and (unnamed or not _is_number(cells)):
             return cells.name
-        if kind == "epoch" and unnamed and cells.name in sheet.sample.columns[:2]:
+        early = cells.name in sheet.sample.columns[:2]
+        if kind == "epoch" and early and (unnamed or _ticks(cells)):
             return cells.name
+    return None
+
+
+def _ticks(cells: pl.Series) -> bool:
+    """Large numbers that mostly move by one step are times, whatever their name."""
+    steps = cells.cast(pl.Float64, strict=False).diff().drop_nulls()
+    return (
+        len(steps) > 2 and bool(steps.median()) and 2 * (steps == steps.median()).sum() > len(steps)
+    )
+
+
+def _refuse(sheet: Sheet, named: list[str]) -> NoReturn:
     for name in named[:1]:
         # With a close, these are surely bars, and a folder must not pass over them.
         has_close = NAMES["close"][0] & set(map(key, sheet.sample.columns))

@@ -27,7 +27,7 @@ def settle_times(frame: pl.DataFrame, zone: str | None, ledger: Ledger) -> pl.Da
             "those are in, such as data.timezone=UTC or data.timezone=America/New_York."
         )
     else:
-        time = to_utc(frame).dt.convert_time_zone(zone).fill_null(_localized(frame, zone))
+        time = to_utc(frame).dt.convert_time_zone(zone).fill_null(localized(frame, zone))
     return _without_skipped_hours(frame.with_columns(time=time), ledger).drop("wall", "offset")
 
 
@@ -53,18 +53,25 @@ def _offsets(frame: pl.DataFrame) -> dict[str, tuple[int, int]]:
     return {symbol: (first, last) for symbol, first, last in ends.drop_nulls().iter_rows()}
 
 
-def _localized(frame: pl.DataFrame, zone: str) -> pl.Series:
-    """The hour that autumn repeats is told apart by the order of the rows."""
+def localized(frame: pl.DataFrame, zone: str) -> pl.Series:
+    """Each row's `wall` in a zone. The hour that autumn repeats goes by the order of the rows."""
     time = frame["wall"].dt.replace_time_zone(zone, ambiguous="null", non_existent="null")
     if not time.has_nulls():
         return time
     rows = time.is_null().arg_true()
     step = _WALL.to_physical().diff()
     forward = frame.select("symbol", "wall").select(step.over("symbol").sign().sum() >= 0).item()
+    # Of two different rows for one time, the second is the later, even in a sorted file.
+    # A time that comes once is the later if the clock has turned back before it.
+    row = pl.struct(pl.all()).hash()
     turned = (step <= 0 if forward else step >= 0).fill_null(False).cum_sum() > 0
-    second = turned.over("symbol", _WALL.dt.date()) == forward
-    which = pl.when(second).then(pl.lit("latest")).otherwise(pl.lit("earliest"))
-    repeated = frame.select("symbol", "wall")[rows].select(
+    second = (
+        pl.when(row.n_unique().over("symbol", "wall") > 1)
+        .then(row != row.first().over("symbol", "wall"))
+        .otherwise(turned.over("symbol", _WALL.dt.date()))
+    )
+    which = pl.when(second == forward).then(pl.lit("latest")).otherwise(pl.lit("earliest"))
+    repeated = frame[rows].select(
         _WALL.dt.replace_time_zone(zone, ambiguous=which, non_existent="null")
     )
     return time.scatter(rows, repeated.to_series())
