@@ -1,5 +1,5 @@
 import json
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from trainshed.config.errors import UserError
 from trainshed.workloads.forecasting.table import TableSource
 
 CONF = Path(__file__).parents[3] / "conf"
+T = pl.col("t")
 ROLES = {
     "series": "store",
     "target": "sales",
@@ -237,3 +238,51 @@ def test_real_tables_load_with_no_more_than_a_target(
     panel = from_file(real_data / "forecasting" / name, tmp_path, target=target)
     assert (panel.summary["rows"], panel.summary["series"]) == (rows, series)
     assert all(np.isfinite(part).all() for part in panel.windows(panel.rows("all")))
+
+
+def hourly(start=datetime(2023, 10, 20)):
+    time = pl.datetime_range(start, start + timedelta(hours=399), "1h", eager=True)
+    return pl.DataFrame({"t": time, "load": np.random.default_rng(0).normal(size=400)})
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"year": T.dt.year(), "month": T.dt.month(), "day": T.dt.day(), "hour": T.dt.hour()},
+        {"Date": T.dt.date(), "Hour": T.dt.hour()},
+        {"Datum": T.dt.strftime("%d.%m.%Y"), "Uhrzeit": T.dt.strftime("%H:%M")},
+        {"ts": T.dt.epoch("ms")},
+        {"date": T.dt.epoch("s") / 86_400 + 25_569},
+    ],
+)
+def test_times_in_several_columns_or_as_numbers_are_no_targets(tmp_path, columns):
+    hourly().select("load", **columns).write_csv(tmp_path / "load.csv")
+    panel = from_file(tmp_path / "load.csv", tmp_path)
+    assert panel.symbols == ["load"] and "day_sin" in panel.known_names
+    np.testing.assert_array_equal(panel.time, hourly()["t"].dt.epoch("ns"))
+
+
+def test_the_hour_that_autumn_repeats_keeps_both_rows(tmp_path):
+    local = T.dt.replace_time_zone("UTC").dt.convert_time_zone("Europe/Berlin")
+    frame = hourly().with_columns(local.dt.replace_time_zone(None))
+    panel = table(frame, tmp_path, timezone="Europe/Berlin")
+    np.testing.assert_array_equal(panel.time, hourly()["t"].dt.epoch("ns"))
+
+
+def test_a_cell_that_is_no_number_is_named(tmp_path):
+    frame = hourly().with_columns(heat=pl.col("load").cast(pl.String))
+    frame[3, "heat"] = "about 12"
+    frame.write_csv(path := tmp_path / "load.csv")
+    assert "'about 12' is not a number" in from_file(path, tmp_path, target="load").warnings[0]
+    with pytest.raises(UserError, match="'about 12' is not a number"):
+        from_file(path, tmp_path, target="heat")
+    frame[3, "heat"] = "#DIV/0!"
+    frame.write_csv(path)
+    assert "missing in 1" in from_file(path, tmp_path, target="heat").warnings[0]
+
+
+def test_a_line_break_in_the_first_row_does_not_hide_the_header(tmp_path):
+    frame = hourly().select("t", pl.lit("x").alias("note"), "load")
+    frame[0, "note"] = "two\nlines"
+    frame.write_csv(tmp_path / "load.csv")
+    assert len(from_file(tmp_path / "load.csv", tmp_path, target="load").time) == 400

@@ -24,6 +24,7 @@ from trainshed.market.reading import ReadOptions
 from trainshed.market.sample import sample_frame
 from trainshed.market.source import content_keys
 from trainshed.tables import read_table
+from trainshed.tables.files import SUFFIX
 from trainshed.workloads.forecasting.table_inputs import add_static, changing
 from trainshed.workloads.forecasting.table_roles import (
     FILE,
@@ -34,8 +35,6 @@ from trainshed.workloads.forecasting.table_roles import (
     settle,
 )
 from trainshed.workloads.forecasting.table_times import as_time, has_dates
-
-_EXTENSIONS = r"(?i)\.[a-z]+(\.(gz|zst|zip))?$"
 
 
 class TableSource:
@@ -67,8 +66,8 @@ class TableSource:
         """Windows for a new table (a path, or a polars or pandas frame), made as in training."""
         source = cls(cls.Config.model_validate(preprocessing["config"]))
         roles = Roles.model_validate(preprocessing["learnt"]["roles"] | {"static": ()})
-        table = source._read(data)
         warnings: list[str] = []
+        table = source._read(data, warnings)
         require_columns(roles, table)
         frame = in_training_order(source._series(table, roles, warnings), preprocessing)
         assembly = Assembly.for_new_data(frame, preprocessing)
@@ -76,41 +75,45 @@ class TableSource:
         return live_panel(source._contents(frame, roles, assembly), preprocessing)
 
     def _build(self) -> Contents:
-        table = self._read(self.config.path or _sample())
         warnings: list[str] = []
+        table = self._read(self.config.path or _sample(), warnings)
         roles = settle(self.config, table, warnings)
         if self.config.symbols:
             _require_series(table, roles, self.config.symbols)
         frame = self._series(table, roles, warnings)
         assembly = Assembly.for_training(frame, self.config)
         assembly.warnings += warnings
-        dated = bool(roles.time and has_dates(table[roles.time[0]]))
+        dated = bool(roles.time and has_dates(table[list(roles.time)]))
         assembly.fit.learnt |= {"roles": roles.model_dump(mode="json"), "dated": dated}
         return self._contents(frame, roles, assembly)
 
-    def _read(self, data: Any) -> pl.DataFrame:
+    def _read(self, data: Any, warnings: list[str]) -> pl.DataFrame:
         if not isinstance(data, str | os.PathLike):
             return _as_polars(data)
         config, own = self.config, f"\0{FILE}"
         table = read_table(
-            os.fspath(data), dayfirst=config.dayfirst, decimal=config.decimal, file_column=own
+            os.fspath(data),
+            dayfirst=config.dayfirst,
+            decimal=config.decimal,
+            file_column=own,
+            warn=warnings.append,
         )
         if FILE not in table.columns:
-            table = table.with_columns(pl.col(own).str.replace(_EXTENSIONS, "").alias(FILE))
+            table = table.with_columns(
+                pl.col(own).str.replace(f"(?i){SUFFIX.pattern}", "").alias(FILE)
+            )
         return table.drop(own)
 
     def _series(self, table: pl.DataFrame, roles: Roles, warnings: list[str]) -> pl.DataFrame:
         config = self.config
-        for name in roles.target or ():
-            numbers(table[name], "data.target")
+        _require_numbers(table, roles, warnings)
         if config.symbols and roles.series:
             table = table.filter(table[roles.series].cast(pl.String).is_in(config.symbols))
         if table.is_empty():
             raise UserError(
                 "The table has no row" + (" of data.symbols." if config.symbols else ".")
             )
-        columns = [table[name] for name in roles.time or ()]
-        time = as_time(columns, config.timezone, config.dayfirst) if columns else None
+        time = as_time(table, roles.time or (), roles.series, config.timezone, config.dayfirst)
         return by_channel(as_series(table, roles, time, warnings), roles)
 
     def _contents(self, frame: pl.DataFrame, roles: Roles, assembly: Assembly) -> Contents:
@@ -140,6 +143,13 @@ def _as_polars(data: Any) -> pl.DataFrame:
         raise UserError(f"Expected a path, or a polars or pandas frame, not {type(data).__name__}.")
     plain = data.index.names == [None] and data.index.dtype.kind in "iu"
     return pl.DataFrame(data.reset_index(drop=plain))
+
+
+def _require_numbers(table: pl.DataFrame, roles: Roles, warnings: list[str]) -> None:
+    for name in roles.target or ():
+        for cause in (text for text in warnings if text.startswith(f"Column {name!r} stays")):
+            raise UserError(f"data.target needs numbers. {cause} Mend that cell, or empty it.")
+        numbers(table[name], "data.target")
 
 
 def _require_series(table: pl.DataFrame, roles: Roles, wanted: list[str]) -> None:

@@ -19,7 +19,7 @@ _MOST_REPEATS = 0.01
 class Roles(Settings):
     """Unset roles are worked out from the table by `settle`."""
 
-    time: tuple[str, ...] | None = Field(None, max_length=2)
+    time: tuple[str, ...] | None = Field(None, max_length=6)
     series: str | None = None
     target: tuple[str, ...] | None = None
     observed: tuple[str, ...] | None = None
@@ -110,7 +110,8 @@ def as_series(
     frame = frame.with_columns(time=row_numbers() if time is None else time)
     placed = frame.drop_nulls(["symbol", "time"])
     if placed.is_empty():
-        raise UserError("The table has no row with both a time and a series.")
+        named = ", ".join(filter(None, [*(roles.time or ()), roles.series]))
+        raise UserError(f"The table has no row with both a time and a series (columns: {named}).")
     if lost := len(frame) - len(placed):
         warnings.append(f"Rows dropped: {lost:,} without a time or a series.")
     return _without_repeats(placed.sort("symbol", "time", maintain_order=True), warnings)

@@ -1,39 +1,77 @@
 """A table's time column: finding it, and reading it as dates or as steps."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from trainshed.config.errors import UserError
+from trainshed.market.reading.vocabulary import TIME_WORDS, key
+from trainshed.market.reading.zones import localized
 from trainshed.tables.conventions import Conventions
-from trainshed.tables.times import parse_times, time_kind, to_utc
+from trainshed.tables.time_parts import clock_parts, date_parts, parse_parts
+from trainshed.tables.times import time_kind, to_utc
 
 _NAMES = ("timestamp", "datetime", "date", "time", "ds", "time_idx")
 _STAMP = pl.Datetime("ns")
 
 
 def find_time(table: pl.DataFrame) -> tuple[str, ...]:
-    """No column, one, or a date and its time of day."""
+    """No column, or those of a date and then those of its time of day."""
     lower = {name.lower(): name for name in table.columns}
     named = [lower[name] for name in _NAMES if name in lower]
-    kinds = {cells.name: time_kind(cells) for cells in table if not cells.dtype.is_numeric()}
-    dated = [name for name, kind in kinds.items() if kind in ("date", "stamp")]
-    if len(dated) > 1 and not set(dated) & set(named):
+    timely = [*named, *(name for name in table.columns if key(name) in TIME_WORDS)]
+    worth = (cells for cells in table if cells.name in timely or not cells.dtype.is_numeric())
+    kinds = {cells.name: time_kind(cells) for cells in worth}
+    dated = [name for name in kinds if _holds_dates(table[name])]
+    if len(dated) > 1 and not set(dated) & set(timely):
         raise UserError(f"Set data.time to the rows' time: one of {', '.join(dated)}.")
-    clocks = [name for name in named if kinds.get(name) == "clock"]
-    best = [name for name in named if name in dated] + dated
-    best += [name for name in named if name not in clocks]
-    return (best[0], *clocks[:1]) if best else ()
+    best = [name for name in timely if name in dated] + dated
+    date = best[:1] or list(date_parts(table.columns).values())
+    if not date:
+        return tuple(name for name in named if kinds[name] != "clock")[:1]
+    if kinds.get(date[0]) in ("stamp", "epoch"):
+        return tuple(date)
+    clocks = [name for name in timely if kinds[name] == "clock"]
+    return (*date, *(clocks[:1] or clock_parts(table.columns).values()))
 
 
-def has_dates(cells: pl.Series) -> bool:
-    return time_kind(cells) in ("date", "stamp", "epoch")
+def has_dates(columns: pl.DataFrame) -> bool:
+    return bool(date_parts(columns.columns)) or _holds_dates(columns.to_series())
 
 
-def as_time(columns: list[pl.Series], zone: str | None, dayfirst: bool | None) -> pl.Series:
+def _holds_dates(cells: pl.Series) -> bool:
+    kind = time_kind(cells)
+    if kind == "serial":  # 45292 is a day in a spreadsheet, unless the name says that it is a step
+        return key(cells.name).startswith(("date", "datum", "fecha"))
+    return kind in ("date", "stamp", "epoch")
+
+
+def _parts(table: pl.DataFrame, names: Sequence[str]) -> dict[str, pl.Series]:
+    date = date_parts(names) or {"time": names[0]}
+    rest = [name for name in names if name not in date.values()]
+    clock = {"clock": rest[0]} if len(rest) == 1 else clock_parts(rest)
+    if len(clock) < len(rest):
+        raise UserError(
+            f"data.time: cannot join {', '.join(names)}. Name a date and a time of day, or columns "
+            "called year, month, day, hour, minute and second."
+        )
+    return {part: table[name] for part, name in (date | clock).items()}
+
+
+def as_time(
+    table: pl.DataFrame,
+    names: Sequence[str],
+    series: str | None,
+    zone: str | None,
+    dayfirst: bool | None,
+) -> pl.Series | None:
     """Null where a row has none. Times without an offset stay as stated, unless given a zone."""
-    cells, *clock = columns
-    if not has_dates(cells):
+    if not names:
+        return None
+    cells = table[names[0]]
+    if not has_dates(table[list(names)]):
         return _steps(cells)
-    times = parse_times(cells, Conventions.of(dayfirst), *clock)
+    times = parse_parts(_parts(table, names), Conventions.of(dayfirst))
     unreadable = cells.filter(times["wall"].is_null()).drop_nulls()
     if len(unreadable) > len(cells) // 100:
         raise UserError(
@@ -47,7 +85,10 @@ def as_time(columns: list[pl.Series], zone: str | None, dayfirst: bool | None) -
         return to_utc(times).dt.convert_time_zone(
             zone or getattr(cells.dtype, "time_zone", None) or "UTC"
         )
-    return times["wall"].dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+    if zone is None:
+        return times["wall"]
+    symbol = table[series] if series else pl.lit("")
+    return localized(times.with_columns(symbol=symbol, row=table.hash_rows()), zone)
 
 
 def row_numbers() -> pl.Expr:
