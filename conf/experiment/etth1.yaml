@@ -9,3 +9,7 @@ data:
   horizon: 96
   split: ["2017-06-26", "2017-10-24", "2018-02-21"] # 12, 4 and 4 months of 30 days
   standardize: true # the published errors are in training standard deviations
+
+epochs: 2
+model:
+  linear_path: true # a model of your own without this key needs ~model.linear_path

@@ -39,7 +39,7 @@ def run(tmp_path):
 def test_a_workload_without_sections_gets_a_self_contained_frame(run):
     write_report(run, RESULT)
     html = run.report.read_text()
-    order = [RESULT["verdict"], "1.250", "Learning curves", "Data warnings", "Provenance"]
+    order = [RESULT["verdict"], ">1.25", "Learning curves", "Data warnings", "Provenance"]
     assert sorted(order, key=html.index) == order
     assert re.findall(r'(?:src|href)="(.{5})', html) == ["data:"]
     assert (run.plots / "learning_curves.png").read_bytes().startswith(b"\x89PNG")
