@@ -11,7 +11,7 @@ MARKETS = [
     {"days": 60},
     {"days": 750},
     {"days": 750, "drift": 2.0},
-    {"days": 750, "drift": 1.0, "symbols": 10},
+    {"days": 750, "drift": 1.5, "symbols": 40},
 ]
 
 

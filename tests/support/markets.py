@@ -76,7 +76,7 @@ def tape(moves, fee=FEE):
     return Tape(pl.DataFrame(steps), 252, f"{1e4 * fee:g} bp")
 
 
-RULES = ("long", "random", "mostly_long", "rare", "trend", "contrarian", "buy_the_dip")
+RULES = ("long", "random", "mostly_long", "rare", "trend", "contrarian", "buy_the_dip", "laggards")
 
 
 def simulated(seed, rule, days=750, symbols=1, drift=0.0, skill=0.0):
@@ -97,6 +97,8 @@ def simulated(seed, rule, days=750, symbols=1, drift=0.0, skill=0.0):
 
 def _positions(rule, price, rng):
     """`price` [symbols, days] is as it stood before each move."""
+    if rule == "laggards":
+        return price <= 0
     if rule in ("trend", "contrarian", "buy_the_dip"):
         trend = np.sign(price - np.pad(price, ((0, 0), (50, 0)))[:, :-50])
         return {"trend": trend, "contrarian": -trend, "buy_the_dip": trend <= 0}[rule]

@@ -50,6 +50,12 @@ def test_each_symbol_starts_flat_and_pays_to_leave():
     assert held.delayed().position.tolist() == [0, 1, 1, 0, 1, 1]
 
 
+def test_passive_holdings_are_the_overall_average_and_each_symbol_s_so_far():
+    overall, so_far = Ledger(tape(np.ones((2, 2))), np.array([1.0, 0, -1, 1])).passive
+    assert overall.tolist() == [0.25] * 4
+    assert so_far.tolist() == [1, 0.5, -1, 0]
+
+
 def test_momentum_goes_by_the_twenty_bars_up_to_the_close_seen(tmp_path):
     frame = planted(1, days=400, symbols=2)
     momentum = baselines(tape_of(prepared(frame, tmp_path), "test"))["momentum"]

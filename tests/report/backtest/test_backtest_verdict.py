@@ -22,6 +22,12 @@ def test_rules_without_skill_are_seldom_credited_with_an_edge():
     assert np.mean([case.outcome == "better" for case in cases]) <= 0.04
 
 
+def test_holding_the_laggards_of_many_rising_symbols_is_no_skill():
+    cases = [judged(seed, "laggards", symbols=40, drift=2.0) for seed in range(40)]
+    assert sum(case.made_money for case in cases) >= 30
+    assert sum(case.outcome == "better" for case in cases) <= 3
+
+
 def test_real_skill_is_found():
     cases = [judged(seed, "random", skill=3.0) for seed in range(20)]
     assert sum(case.outcome == "better" for case in cases) >= 18

@@ -58,11 +58,16 @@ class Ledger:
         return self.gross - self.cost
 
     @cached_property
-    def passive(self) -> Floats:
-        """What each symbol's average position earns, held throughout and for free."""
-        symbol = self.tape.symbol
-        average = np.bincount(symbol, self.position) / np.bincount(symbol)
-        return average[symbol] * self.tape["move"]
+    def passive(self) -> list[Floats]:
+        """What two average positions earn for free: the portfolio's, and each symbol's so far.
+
+        A symbol's average over the whole tape would flatter buying the dip. Such a rule holds
+        least of what rose most, so in hindsight it beats that average by no skill at all.
+        """
+        steps, totals = np.arange(len(self.tape)), self.position.cumsum()
+        start = np.searchsorted(self.tape.symbol, self.tape.symbol)
+        so_far = (totals - totals[start] + self.position[start]) / (steps - start + 1)
+        return [average * self.tape["move"] for average in (self.position.mean(), so_far)]
 
     def total(self, values: Floats) -> float:
         """For the portfolio."""

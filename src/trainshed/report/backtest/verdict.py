@@ -1,7 +1,7 @@
 """What may honestly be said of a backtest.
 
 An edge takes three things: a net return above zero beyond noise; a gain, also beyond noise, over
-holding the same average position throughout; and a Sharpe ratio above every baseline's.
+holding its own average position; and a Sharpe ratio above every baseline's.
 """
 
 import math
@@ -41,7 +41,9 @@ class Backtest:
     @cached_property
     def timing(self) -> Estimate:
         """A day's net return beyond that of the average position, which needs no skill."""
-        return mean_of(self.ledger.tape.by_day(self.ledger.net - self.ledger.passive))
+        ledger = self.ledger
+        gains = (mean_of(ledger.tape.by_day(ledger.net - each)) for each in ledger.passive)
+        return min(gains, key=lambda gain: gain.low)
 
     @property
     def strongest(self) -> str:
@@ -93,12 +95,18 @@ def sentence(test: Backtest) -> str:
     if test.outcome == "better":
         return f"{test.model} has an edge: {result}, and its timing adds to that of holding ({p})."
     if not test.timing.is_positive:
-        side = "long in a rising" if test.ledger.position.mean() > 0 else "short in a falling"
-        return f"{doubt}: {result}, but merely being {side} market would explain that."
+        return f"{doubt}: {result}, but {_without_timing(test)} could explain that."
     return (
         f"No evidence that {test.model} beats {NAMES[test.strongest]}, whose Sharpe ratio is "
         f"{test.theirs[test.strongest]['sharpe']:.2f}, although {result} with real timing ({p})."
     )
+
+
+def _without_timing(test: Backtest) -> str:
+    average, market = test.ledger.position.mean(), test.theirs["buy_and_hold"]["gross_return"]
+    if average * market <= 0:
+        return "merely holding its average positions"
+    return f"merely being {'long in a rising' if market > 0 else 'short in a falling'} market"
 
 
 def _result(test: Backtest) -> str:
@@ -122,7 +130,8 @@ def _attribution(test: Backtest) -> str:
     costs = f"Each side of a trade costs {ledger.tape.costs} (data.costs)."
     if not test.ours["exposure"]:
         return costs
-    passive, timing = ledger.total(ledger.passive), ledger.total(ledger.gross - ledger.passive)
+    passive = ledger.total(ledger.passive[0])
+    timing = ledger.total(ledger.gross) - passive
     return (
         f"Holding its average position ({ledger.position.mean():+.2f}) made {passive:+.1%}, its "
         f"timing {timing:+.1%} and costs {-ledger.total(ledger.cost):+.1%}. {costs}"
