@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import pairwise
 
 from trainshed.tables.numbers import MISSING
@@ -26,7 +25,6 @@ class Header:
     titles: int  # rows above the header that are not blank
 
 
-@lru_cache(maxsize=4096)  # the same cells are judged several times
 def is_value(cell: str) -> bool:
     return len(cell) < 64 and bool(_VALUE.fullmatch(cell)) and not _TICKER.fullmatch(cell)
 

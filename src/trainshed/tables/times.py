@@ -25,6 +25,8 @@ _CLOCK_PART = (
 )
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d:\d\d(\.\d+)?(Z|\+00:00)?)?")
 _NUMBER = r"^-?\d+(?:[.,]\d+)?(?:[eE]\+?\d+)?$"
+# To the hour or to the millisecond. As epochs, these would lie in the 2030s or in 1970.
+_COMPACT = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d(\d{7})?$"
 _SERIALS = (10_000, 80_000)  # 1927 to 2119
 _SERIAL_OF_1970 = 25_569
 _RECENT = (6e8, 4.2e9)  # epoch seconds from 1989 to 2103
@@ -225,7 +227,8 @@ def _from_numbers(cells: pl.Series) -> pl.DataFrame:
     whole = whole.fill_null(real.cast(pl.Int64, strict=False))
     size = cast(float, real.abs().quantile(0.5, "lower") or 0)
     kind = _kind_of(str(int(min(size, 1e19))))
-    if kind in ("date", "stamp"):
+    first = whole.drop_nulls().head(200).cast(pl.String)
+    if kind in ("date", "stamp") or first.str.contains(_COMPACT).mean() == 1:
         return _from_compact(whole, digits=len(str(int(size))))
     if kind == "epoch":
         return _from_epochs(whole, real, size)
@@ -237,8 +240,8 @@ def _from_numbers(cells: pl.Series) -> pl.DataFrame:
 
 
 def _from_compact(whole: pl.Series, digits: int) -> pl.DataFrame:
-    text = (whole * 10 ** (14 - digits)).cast(pl.String)
-    return _times(text.str.to_datetime("%Y%m%d%H%M%S", time_unit="us", strict=False), None)
+    text = (whole * 10 ** (17 - digits)).cast(pl.String)
+    return _times(text.str.to_datetime("%Y%m%d%H%M%S%3f", time_unit="us", strict=False), None)
 
 
 def _from_epochs(whole: pl.Series, real: pl.Series, size: float) -> pl.DataFrame:

@@ -33,6 +33,7 @@ def as_pandas(bars):
     [
         (f"Date,{NAMES}", "{time:%Y%m%d-%H:%M:%S}," + BAR),
         (f"time,{NAMES}", "{time:%Y.%m.%dD%H:%M:%S}.000000000," + BAR),
+        (f"time,{NAMES}", "{time:%Y%m%d%H%M%S}000," + BAR),
         (f"start,{NAMES}", "{epoch}," + BAR),
         (f"MTS,{NAMES}", "{epoch}000," + BAR),
         (f"date,minute,{NAMES}", "{time:%Y-%m-%d,%H:%M}," + BAR),
@@ -123,3 +124,29 @@ def test_pandas_periods_do_not_pass_for_a_spreadsheet_s_dates(tmp_path):
     as_pandas(DAYS).to_period("D").rename_axis("date").to_parquet(tmp_path / "x.parquet")
     with pytest.raises(UserError, match="to_timestamp"):
         load(tmp_path)
+
+
+def test_dates_with_an_hour_are_no_epochs(tmp_path):
+    hours = walk(step=timedelta(hours=1))
+    assert same_bars(
+        load(written(tmp_path, hours, f"date,{NAMES}", "{time:%Y%m%d%H}," + BAR)), hours
+    )
+
+
+def test_an_offset_in_the_header(tmp_path):
+    path = written(tmp_path, MINUTES, f"Time (UTC+8),{NAMES}", "{time}," + BAR)
+    assert load(path, timezone="UTC").frame["time"][0] == datetime(2024, 1, 16, 1, 30, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    ("time", "warning"),
+    [
+        (pl.col("time").dt.epoch("d"), "Saturday"),  # R counts from 1970
+        (pl.col("time").dt.epoch("d") + 3653, "Saturday"),  # Stata and SAS, from 1960
+        (pl.col("time").dt.epoch("s") + 4 * 10**9, "yet to come"),
+    ],
+)
+def test_numbers_that_count_from_another_day_are_doubted(tmp_path, time, warning):
+    weekdays = walk(60).filter(pl.col("time").dt.weekday() < 6)
+    assert load(save(tmp_path / "x.csv", weekdays)).warnings == []
+    assert warning in load(save(tmp_path / "x.csv", weekdays.with_columns(time))).warnings[0]

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
+from datetime import date, timedelta
 
 import polars as pl
 
@@ -21,6 +22,7 @@ def note_doubts(frame: pl.DataFrame, ledger: Ledger) -> None:
     _mixed_intervals(frame, ledger)
     _fillers(frame, ledger)
     _sundays(frame, ledger)
+    _odd_dates(frame, ledger)
 
 
 def _jumps(frame: pl.DataFrame, ledger: Ledger) -> None:
@@ -81,3 +83,16 @@ def _sundays(frame: pl.DataFrame, ledger: Ledger) -> None:
             "These daily bars are calendar days, so Sunday evenings make short bars of their own. "
             "data.resample=1d joins them to Mondays."
         )
+
+
+def _odd_dates(frame: pl.DataFrame, ledger: Ledger) -> None:
+    """A number can be read as a time, and yet have been counted from another day."""
+    days = frame["time"].dt.date().unique()
+    weekdays = set(days.dt.weekday())
+    if (days > date.today() + timedelta(days=31)).any():
+        odd = f"The bars run to {days.max()!s}, which is yet to come."
+    elif len(days) >= 30 and len(weekdays) == 5 and 6 in weekdays:
+        odd = "The bars fill five days a week, and Saturday is one of them."
+    else:
+        return
+    ledger.warn(f"{odd} If their times are wrong, write them like 2024-01-31 09:30:00.")

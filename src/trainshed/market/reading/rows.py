@@ -1,5 +1,6 @@
 """Convert one sheet's cells into rows with a stated time and numeric prices."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from trainshed.market.reading.bars import ADJUSTED, PRICES, Ledger, counted
 from trainshed.market.reading.roles import Roles
 from trainshed.market.reading.vocabulary import key, words
 from trainshed.tables.conventions import Conventions
+from trainshed.tables.dates import read_clock
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
 from trainshed.tables.sheet import LINE, Sheet
 from trainshed.tables.time_parts import parse_parts
@@ -66,11 +68,11 @@ class Converter:
     def _keys(self, chunk: pl.DataFrame, conventions: Conventions) -> pl.DataFrame:
         cells = {role: chunk[name] for role, name in self.roles.keys.items()}
         keys = parse_parts(cells, conventions)
-        stated = {
-            word for role in ("time", "clock") for word in words(self.roles.keys.get(role, ""))
-        }
-        if self.zoned and stated & {"utc", "gmt"}:  # the header names the zone
-            keys = keys.with_columns(pl.col("offset").fill_null(0))
+        header = " ".join(self.roles.keys.get(role, "") for role in ("time", "clock"))
+        if self.zoned and {"utc", "gmt"} & set(words(header)):  # it names the zone
+            ahead = re.search(r"(?i)(?:utc|gmt) ?([-+]\d[\d:]*)", header)
+            minutes = read_clock(f"00:00{ahead[1]}")[1] if ahead else 0
+            keys = keys.with_columns(pl.col("offset").fill_null(pl.lit(minutes, pl.Int16)))
         names = {role: _names(cells[role]) for role in _NAMING if role in cells}
         if databento.is_databento(self.sheet) and "contract" not in names:
             by_id = key(self.roles.keys.get("symbol", "")) == "instrumentid"
