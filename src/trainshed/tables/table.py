@@ -34,8 +34,8 @@ def read_table(
 ) -> pl.DataFrame:
     """Read a file, folder, glob or URL whose tables share their columns.
 
-    A column of text becomes whole numbers, floats or times if all of its values are such; times
-    with an offset are in UTC. `file_column` names a further column for each row's file.
+    A column of text becomes whole numbers, floats, booleans or times if all its values are such;
+    times with an offset are in UTC. `file_column` names a further column for each row's file.
     """
     scans = _scan(path, Conventions.of(dayfirst, decimal), warn)
     shared = Conventions.shared(scan.conventions for scan in scans)
@@ -49,6 +49,7 @@ def read_table(
                 f"({', '.join(sorted(different)[:5])}). Name the files to read with a glob."
             )
     frames = [_finished(scan, file_column) for scan in scans]
+    frames = [_untyped_if_empty(frame) for frame in frames] if len(frames) > 1 else frames
     try:
         return pl.concat(frames, how="diagonal_relaxed")
     except pl.exceptions.PolarsError as error:
@@ -106,7 +107,15 @@ def _finished(scan: Scan, file_column: str | None) -> pl.DataFrame:
     return frame.with_columns(pl.lit(scan.sheet.name).alias(file_column)) if file_column else frame
 
 
+def _untyped_if_empty(frame: pl.DataFrame) -> pl.DataFrame:
+    """A column that one file leaves empty takes its type from the others."""
+    texts = (cells for cells in frame if cells.dtype == pl.String)
+    empty = (c.name for c in texts if is_missing(c.head(1)).all() and is_missing(c).all())
+    return frame.with_columns(pl.lit(None).alias(name) for name in empty)
+
+
 def _typed(warn: Warn, frame: pl.DataFrame, conventions: Conventions) -> pl.DataFrame:
+    frame = frame.with_columns(c.str.to_lowercase() == "true" for c in frame if _is_logical(c))
     texts = [cells for cells in frame if cells.dtype == pl.String]
     numeric = [cells for cells in texts if _looks_numeric(cells)]
     learn_decimal(numeric, conventions)
@@ -115,6 +124,12 @@ def _typed(warn: Warn, frame: pl.DataFrame, conventions: Conventions) -> pl.Data
         (_as_numbers if cells.name in names else _as_times)(cells, conventions, warn)
         for cells in texts
     )
+
+
+def _is_logical(cells: pl.Series) -> bool:
+    if cells.dtype != pl.String or cells.null_count() == len(cells):
+        return False
+    return all(some.str.contains("(?i)^(true|false)$").all() for some in (cells.head(9), cells))
 
 
 def _present(cells: pl.Series) -> pl.Series:

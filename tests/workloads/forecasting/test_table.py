@@ -286,3 +286,24 @@ def test_a_line_break_in_the_first_row_does_not_hide_the_header(tmp_path):
     frame[0, "note"] = "two\nlines"
     frame.write_csv(tmp_path / "load.csv")
     assert len(from_file(tmp_path / "load.csv", tmp_path, target="load").time) == 400
+
+
+def test_a_column_that_one_file_leaves_empty_and_one_of_true_and_false_are_inputs(tmp_path):
+    frame = hourly().with_columns(heat=pl.col("load").shift(), sale=pl.col("load") > 1)
+    (folder := tmp_path / "parts").mkdir()
+    frame.head(300).write_csv(folder / "1.csv")
+    frame.tail(100).with_columns(heat=None).write_csv(folder / "2.csv")
+    panel = from_file(folder, tmp_path, target="load")
+    assert panel.observed_names == ["load", "observed/heat", "observed/sale"]
+
+
+def test_dates_stay_in_any_zone_and_a_row_of_totals_is_dropped(tmp_path):
+    days = (
+        stores().head(90).select(pl.col("day").cast(pl.Datetime).dt.epoch("s").alias("ts"), "sales")
+    )
+    panel = table(days, tmp_path, timezone="America/New_York", context=4)
+    assert panel.summary["first_time"] == "2020-01-01T00:00:00-05:00"
+    (path := tmp_path / "x.csv").write_text(
+        stores().head(90)["day", "sales"].write_csv() + "Total,9"
+    )
+    assert len(from_file(path, tmp_path, context=4).time) == 90

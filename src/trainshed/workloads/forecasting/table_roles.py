@@ -53,9 +53,7 @@ def settle(given: Roles, table: pl.DataFrame, warnings: list[str]) -> Roles:
     time = find_time(free) if given.time is None else given.time
     series = given.series or _find_series(free, table.select(pl.col(name) for name in time))
     spare = tuple(
-        column.name
-        for column in free
-        if column.dtype.is_numeric() and column.name not in (*time, series) and _is_data(column)
+        column.name for column in free if column.name not in (*time, series) and _is_data(column)
     )
     if not time and given.time is None:
         warnings.append("No time column was found, so rows count as equal steps. See data.time.")
@@ -93,7 +91,9 @@ def _find_series(table: pl.DataFrame, times: pl.DataFrame) -> str | None:
 
 
 def _is_data(column: pl.Series) -> bool:
-    """Neither a constant nor a row number."""
+    """Numbers, but neither a constant nor a row number."""
+    if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
+        return False
     steps = column.cast(pl.Float64).diff().drop_nulls()
     return column.drop_nulls().n_unique() > 1 and (steps == 1).sum() <= 0.99 * len(steps)
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from trainshed.config.errors import UserError
 from trainshed.market.reading.vocabulary import TIME_WORDS, key
-from trainshed.market.reading.zones import localized
+from trainshed.market.reading.zones import localized, midnights
 from trainshed.tables.conventions import Conventions
 from trainshed.tables.time_parts import clock_parts, date_parts, parse_parts
 from trainshed.tables.times import time_kind, to_utc
@@ -73,7 +73,7 @@ def as_time(
         return _steps(cells)
     times = parse_parts(_parts(table, names), Conventions.of(dayfirst))
     unreadable = cells.filter(times["wall"].is_null()).drop_nulls()
-    if len(unreadable) > len(cells) // 100:
+    if len(unreadable) > max(len(cells) // 100, 1):  # one may be a row of totals
         raise UserError(
             f"data.time: {len(unreadable):,} values of {cells.name}, such as {unreadable[0]}, are "
             "not times of the 19th to 22nd century. Write them like 2024-01-31 09:30:00."
@@ -81,6 +81,8 @@ def as_time(
     stated = times["offset"].count()
     if stated and stated < times["wall"].count():
         raise UserError(f"data.time: only some times in {cells.name} state an offset from UTC.")
+    if zone and (times["wall"].dt.time().cast(pl.Int64) == 0).all():
+        return midnights(times["wall"], zone)  # a date stays that date
     if stated:
         return to_utc(times).dt.convert_time_zone(
             zone or getattr(cells.dtype, "time_zone", None) or "UTC"
