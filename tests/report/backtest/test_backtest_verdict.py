@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -15,8 +16,8 @@ def judged(*arguments, **market):
 
 def test_rules_without_skill_are_seldom_credited_with_an_edge():
     cases = [
-        judged(seed, RULES[seed % len(RULES)], days=500, drift=2.0 * (seed % 2))
-        for seed in range(280)
+        judged(seed, rule, days=500, drift=drift)
+        for seed, (rule, drift, _) in enumerate(product(RULES, (0, 2.0), range(20)))
     ]
     assert np.mean([case.profit.is_positive for case in cases]) > 0.12  # the drift does pay
     assert np.mean([case.outcome == "better" for case in cases]) <= 0.04
