@@ -1,22 +1,17 @@
 """Writing a trained forecaster to its run's model folder; trained.py opens it."""
 
-import io
-
-import torch
-
 from trainshed.engine.job import Job
 from trainshed.market.panel import Panel
 from trainshed.workloads.forecasting.network import Forecaster, Sizes
-from trainshed.workloads.forecasting.new_data import intervals
 from trainshed.workloads.forecasting.task import QUANTILES
 from trainshed.workloads.forecasting.trained import (
-    WEIGHTS,
     Details,
     TrainedForecaster,
     closes_of,
-    code_digest,
 )
 from trainshed.workloads.manifest import Column, write_folder
+from trainshed.workloads.networks import WEIGHTS, code_digest, weights_of
+from trainshed.workloads.new_data import bar_columns, intervals
 
 
 def save_model(job: Job, network: Forecaster, sizes: Sizes, panel: Panel) -> None:
@@ -34,32 +29,15 @@ def save_model(job: Job, network: Forecaster, sizes: Sizes, panel: Panel) -> Non
         intervals=intervals(panel),
         preprocessing=panel.preprocessing,
     )
-    state = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
-    torch.save(state, weights := io.BytesIO())
     write_folder(
         job.run,
         TrainedForecaster,
-        {WEIGHTS: weights.getvalue()},
-        inputs=_table_columns(panel) if data.kind == "table" else _bar_columns(panel),
+        {WEIGHTS: weights_of(network)},
+        inputs=_table_columns(panel) if data.kind == "table" else bar_columns(panel),
         outputs=_forecast_columns(panel),
         options={"newest": False, "symbol": ""},
         details=details.model_dump(mode="json"),
     )
-
-
-def _bar_columns(panel: Panel) -> list[Column]:
-    features = panel.preprocessing["config"].get("features", ())
-    named = [name for name in (panel.target, *features) if isinstance(name, str)]
-    own = [name for name in named if name not in ("return", "volatility", "raw_close")]
-    needed = dict.fromkeys(["open", "high", "low", "close", *own])
-    optional = [name for name in ("volume", "adj_close") if name not in needed]
-    return [
-        Column(name="symbol", type="text", required=False),
-        Column(name="time", type="time"),
-        *(Column(name=name, type="number") for name in needed),
-        *(Column(name=name, type="number", required=False) for name in optional),
-        Column(name="contract", type="text", required=False),
-    ]
 
 
 def _table_columns(panel: Panel) -> list[Column]:

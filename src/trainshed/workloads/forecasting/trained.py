@@ -1,12 +1,6 @@
 """A forecaster opened from its model folder. Folders name this class, so it must not move."""
 
-import hashlib
-import inspect
-import io
-import logging
-import pickle
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,18 +12,15 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel
 
-from trainshed.config.errors import UserError
 from trainshed.config.validation import validate
 from trainshed.market.panel import Panel
 from trainshed.workloads.exporting import export_onnx
 from trainshed.workloads.forecasting.network import Forecaster, Inputs, Sizes
-from trainshed.workloads.forecasting.new_data import Reader, RestorableSource
 from trainshed.workloads.loading import Folder, PathLike, TrainedModel
 from trainshed.workloads.manifest import MANIFEST
+from trainshed.workloads.networks import WEIGHTS, restored
+from trainshed.workloads.new_data import Reader
 
-logger = logging.getLogger(__name__)
-
-WEIGHTS = "weights.pt"
 _STEPS_A_BATCH = 8192  # windows times their length, which is what a network's memory grows with
 
 
@@ -83,11 +74,11 @@ class TrainedForecaster(TrainedModel):
         details = validate(
             Details, folder.manifest.revealed(), f"{folder.path / MANIFEST}: details"
         )
-        for function in _named_code(details.preprocessing["config"]):
-            folder.require_trust(function)
-        source = folder.subclass(details.source, RestorableSource)  # type: ignore[type-abstract]
-        self._reader = Reader(source, details.preprocessing, details.intervals)
-        self._details, self.network = details, _network(folder, details)
+        self._reader = Reader.of(folder, details.source, details.preprocessing, details.intervals)
+        kind = folder.subclass(details.network, Forecaster)
+        config = validate(kind.Config, details.settings, "model")
+        self._details = details
+        self.network = restored(folder, kind, details.code, config, details.sizes)
 
     def batches(self, data: Any, *, newest: bool = False, symbol: str = "") -> Iterator[Batch]:
         """The windows that `predict` feeds to the network, for use with the ONNX export."""
@@ -113,41 +104,6 @@ class TrainedForecaster(TrainedModel):
 def closes_of(panel: Panel) -> NDArray[Any] | None:
     """The prices that forecast returns start from; other targets have none."""
     return panel.close if panel.target == "return" else None
-
-
-def code_digest(network: type) -> str | None:
-    if not network.__module__.startswith("trainshed."):
-        with suppress(OSError, TypeError):  # defined in no file
-            return hashlib.sha256(Path(inspect.getfile(network)).read_bytes()).hexdigest()[:16]
-    return None
-
-
-def _named_code(node: Any) -> Iterator[str]:
-    if isinstance(node, dict):
-        yield from [node["_target_"]] if "_target_" in node else []
-        node = list(node.values())
-    for child in node if isinstance(node, list) else ():
-        yield from _named_code(child)
-
-
-def _network(folder: Folder, details: Details) -> Forecaster:
-    kind = folder.subclass(details.network, Forecaster)
-    if code_digest(kind) != details.code:
-        logger.warning("The file that defines %s has changed since training.", details.network)
-    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
-        network = kind(validate(kind.Config, details.settings, "model"), details.sizes)
-    try:
-        weights = torch.load(io.BytesIO(folder.content(WEIGHTS)), "cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError):
-        raise UserError(f"The weights in {folder.path} are not plain tensors.") from None
-    try:
-        network.load_state_dict(weights)
-    except RuntimeError as error:
-        raise UserError(
-            f"The weights no longer fit {details.network}. Use its code as it was in training. "
-            + " ".join(str(error).split())[:300]
-        ) from None
-    return network.eval()
 
 
 def _random_inputs(sizes: Sizes, batch: int) -> Inputs:

@@ -1,17 +1,20 @@
-"""New data as a panel, and the ways in which it may not suit a trained forecaster."""
+"""New data as a panel, and the ways in which it may not suit a trained model."""
 
 import logging
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import pairwise
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.config.errors import UserError, suggest
 from trainshed.market.panel import Panel
+from trainshed.workloads.loading import Folder
+from trainshed.workloads.manifest import Column
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +34,16 @@ class Reader:
     source: type[RestorableSource]
     preprocessing: dict[str, Any]
     intervals: list[int | None]  # of each series in training
+
+    @classmethod
+    def of(
+        cls, folder: Folder, source: str, preprocessing: dict[str, Any], intervals: list[int | None]
+    ) -> Self:
+        """Reading runs the source and any feature functions, so the folder must be trusted to."""
+        for function in _named_code(preprocessing["config"]):
+            folder.require_trust(function)
+        kind = folder.subclass(source, RestorableSource)  # type: ignore[type-abstract]
+        return cls(kind, preprocessing, intervals)
 
     def read(self, data: Any, *, newest: bool, symbol: str) -> tuple[Panel, NDArray[np.int64]]:
         """The panel, and the rows to forecast from."""
@@ -101,6 +114,29 @@ class Reader:
 def intervals(panel: Panel) -> list[int | None]:
     """Each series' usual step, in nanoseconds."""
     return [_usual(steps) for steps in _steps(panel)]
+
+
+def bar_columns(panel: Panel) -> list[Column]:
+    features = panel.preprocessing["config"].get("features", ())
+    named = [name for name in (panel.target, *features) if isinstance(name, str)]
+    own = [name for name in named if name not in ("return", "volatility", "raw_close")]
+    needed = dict.fromkeys(["open", "high", "low", "close", *own])
+    optional = [name for name in ("volume", "adj_close") if name not in needed]
+    return [
+        Column(name="symbol", type="text", required=False),
+        Column(name="time", type="time"),
+        *(Column(name=name, type="number") for name in needed),
+        *(Column(name=name, type="number", required=False) for name in optional),
+        Column(name="contract", type="text", required=False),
+    ]
+
+
+def _named_code(node: Any) -> Iterator[str]:
+    if isinstance(node, dict):
+        yield from [node["_target_"]] if "_target_" in node else []
+        node = list(node.values())
+    for child in node if isinstance(node, list) else ():
+        yield from _named_code(child)
 
 
 def _edges(panel: Panel) -> NDArray[np.intp]:
