@@ -87,7 +87,7 @@ def _symbols(test: Backtest) -> list[Section]:
 
 
 def _table(corner: str, rows: dict[str, dict[str, float]]) -> Table:
-    keys = list(max(rows.values(), key=len))
+    keys = max((list(row) for row in rows.values()), key=len)  # a flat book lacks some
     cells = [[name, *(figure(row.get(key), key) for key in keys)] for name, row in rows.items()]
     return Table(columns=[corner, *map(heading, keys)], rows=cells)
 

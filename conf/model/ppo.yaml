@@ -1,0 +1,25 @@
+# @package _global_
+# Proximal policy optimisation: an agent that is short, flat or long, judged by a backtest.
+defaults:
+  - override /data: bars
+
+lr: 3.0e-4
+
+model:
+  _target_: trainshed.workloads.trading.ppo.PPO
+  name: ppo
+  accepts: [bars]
+  batch_sizes: {cpu: 64, low: 32, medium: 230, high: 512, max: 1024}
+  width: 64  # size of each hidden layer
+  depth: 2  # hidden layers of the actor, and of the critic
+  gamma: 0.9  # discount for each bar
+  envs: 64  # episodes stepped together
+  rollout: 32  # steps in each of them between rounds of updates
+  episode_length: 256  # bars after which an episode starts afresh
+  steps_per_epoch: 16384  # environment steps between validations
+  passes: 4  # over each rollout
+  clip: 0.2  # how far an action's probability may move, as a ratio
+  gae_lambda: 0.8  # 0 trusts the critic, 1 the rewards
+  entropy: 0.01  # weight of the bonus for an undecided policy
+  value_weight: 0.5  # weight of the critic's loss
+  max_kl: 0.03  # no further pass once the policy has moved this far; null for no limit

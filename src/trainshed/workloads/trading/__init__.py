@@ -1,0 +1,1 @@
+"""Agents that learn when to be short, flat or long."""

@@ -1,0 +1,74 @@
+"""What every agent is: a network that scores the three positions, and a task that trains it."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from trainshed.config.errors import RunError
+from trainshed.config.parts import Settings
+from trainshed.market.backtest.ledger import POSITIONS
+from trainshed.market.timeline import Ints
+from trainshed.workloads.trading.observations import Observer
+
+if TYPE_CHECKING:
+    from trainshed.workloads.trading.task import AgentTask
+
+_ROWS_AT_ONCE = 4096
+
+
+class AgentConfig(Settings):
+    width: PositiveInt = 64
+    depth: PositiveInt = 2
+    gamma: float = Field(0.9, ge=0, lt=1)
+    envs: int = Field(64, ge=1, le=65_536)
+    rollout: int = Field(32, ge=1, le=65_536)
+    episode_length: PositiveInt = 256
+    steps_per_epoch: int = Field(16_384, ge=1, le=100_000_000)
+
+    @property
+    def steps_per_rollout(self) -> int:
+        return self.envs * self.rollout
+
+
+class Agent(nn.Module):
+    """`forward` maps observations [batch, inputs] to scores [batch, 3]; the highest is taken."""
+
+    workload: ClassVar[str] = "trainshed.workloads.trading.workload.Trading"
+    Config: ClassVar[type[AgentConfig]]
+    task: ClassVar[type["AgentTask"]]
+
+    def __init__(self, config: AgentConfig, inputs: int) -> None:
+        super().__init__()
+        self.config, self.inputs = config, inputs
+
+
+def mlp(inputs: int, config: AgentConfig, outputs: int, activation: type[nn.Module]) -> nn.Module:
+    """Its outputs start near zero, so that no position is favoured by chance."""
+    layers: list[nn.Module] = []
+    for size in [inputs] + [config.width] * (config.depth - 1):
+        layers += [nn.Linear(size, config.width), activation()]
+    head = nn.Linear(config.width, outputs)
+    nn.init.orthogonal_(head.weight, gain=0.01)
+    nn.init.zeros_(head.bias)
+    return nn.Sequential(*layers, head)
+
+
+@torch.no_grad()
+def choices(policy: Callable[[Tensor], Tensor], observer: Observer, rows: Ints) -> Ints:
+    """[rows, action before]: the best action from each position that could be held.
+
+    Trades do not move the market, so all of time is one batch and `follow` picks the path.
+    """
+    count, device, parts = len(POSITIONS), observer.device, []
+    for part in torch.tensor(rows, device=device).split(_ROWS_AT_ONCE):
+        held = torch.arange(count, device=device).repeat(len(part))
+        with torch.autocast(device.type, enabled=False):  # as the saved model decides
+            scores = policy(observer(part.repeat_interleave(count), held))
+        if not scores.isfinite().all():
+            raise RunError("The agent's scores are NaN or infinite. Train it with a lower lr.")
+        parts.append(scores.argmax(1).view(-1, count).cpu().numpy())
+    return np.concatenate(parts)

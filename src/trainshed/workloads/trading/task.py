@@ -1,0 +1,122 @@
+"""Training an agent. One step of the engine is a rollout and all the updates that follow it."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+
+from trainshed.engine.batches import Batches
+from trainshed.engine.job import Job
+from trainshed.engine.randomness import derive
+from trainshed.engine.state import State
+from trainshed.engine.task import Split, Task
+from trainshed.engine.update import Loss, Outcome
+from trainshed.market.backtest.ledger import FLAT, Ledger, follow
+from trainshed.market.backtest.tape import Tape, decision_rows, tape_of
+from trainshed.market.panel import Panel
+from trainshed.workloads.trading.agent import Agent, choices
+from trainshed.workloads.trading.environment import Environment, Transition
+from trainshed.workloads.trading.observations import Observer
+
+
+class AgentTask(Task):
+    """An agent gives `explore` and `improve`.
+
+    Both draw from `self.generator`, which depends on the seed and the step but not on the rank.
+    So all ranks have the same experience, and they share the work of each update.
+    """
+
+    def __init__(self, job: Job, network: Agent, panel: Panel, observer: Observer) -> None:
+        super().__init__(job)
+        self.network, self.panel, self.observer = network, panel, observer
+        config = network.config
+        self.environment = Environment(
+            panel, "train", observer, episodes=config.envs, length=config.episode_length
+        )
+        self.generator = Generator(job.device).manual_seed(derive(job.config.seed, "episodes"))
+        self.environment.reset(self.generator)
+        self.reward_scale = reward_scale(self.environment.tape)
+        self._tapes = {"train": self.environment.tape}
+
+    def explore(self, scores: Tensor) -> Tensor:
+        """The actions [envs] to try, given the network's scores [envs, 3]."""
+        raise NotImplementedError
+
+    def improve(self, rollout: Transition) -> list[Outcome | None]:
+        """Learn from transitions [time, envs], whose rewards are scaled; one outcome an update."""
+        raise NotImplementedError
+
+    @property
+    def steps_taken(self) -> int:
+        """In all environments, before the current rollout."""
+        return self.state.step * self.network.config.steps_per_rollout
+
+    def learn(self, indices: Tensor) -> Outcome | None:
+        self.generator.manual_seed(derive(self.job.config.seed, "rollout", self.state.step))
+        rollout = self.collect()
+        outcomes = self.improve(rollout._replace(reward=rollout.reward * self.reward_scale))
+        self.log("rollout/net_bps", 1e4 * rollout.reward.mean())
+        self.log("rollout/exposure", (rollout.action != FLAT).float().mean())
+        return _together(filter(None, outcomes))
+
+    @torch.no_grad()
+    def collect(self) -> Transition:
+        environment, steps = self.environment, []
+        for _ in range(self.network.config.rollout):
+            action = self.explore(self.network(environment.observe()))
+            steps.append(environment.step(action, self.generator))
+        return Transition(*map(torch.stack, zip(*steps, strict=True)))
+
+    def random(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self.generator, device=self.job.device)
+
+    def update_on(
+        self, loss_of: Callable[[Tensor], Tensor], indices: Tensor
+    ) -> list[Outcome | None]:
+        """One update for each batch of `indices`; `loss_of` gives the sum over its samples."""
+        batches = indices.split(self.job.hardware.batch_size)
+        return [self.update(lambda part: Loss(loss_of(part), len(part)), each) for each in batches]
+
+    def backtest(self, split: str) -> Ledger:
+        """The agent as it would trade: its best action, through the whole split."""
+        if split not in self._tapes:
+            self._tapes[split] = tape_of(self.panel, split)
+        tape, rows = self._tapes[split], decision_rows(self.panel, split)
+        return Ledger(tape, follow(choices(self.network, self.observer, rows), tape.first))
+
+    def loss(self, split: Split, indices: Tensor) -> Loss:
+        """For validation: minus the net return."""
+        ledger = self.backtest(split)
+        return Loss(torch.tensor(-ledger.total(ledger.net), dtype=torch.float64), 1)
+
+    def train_dataloader(self) -> Batches:
+        """A batch only counts the steps of one rollout; an epoch is a whole number of them."""
+        config = self.network.config
+        size = config.steps_per_rollout
+        return Batches(math.ceil(config.steps_per_epoch / size) * size, size, self.state, None)
+
+    def val_dataloader(self) -> Batches:
+        """One backtest: each position depends on the one before, so it has no parts."""
+        return Batches(1, 1, State(), None)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["environment"] = self.environment.state_dict()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.environment.load_state_dict(checkpoint["environment"])
+
+
+def reward_scale(tape: Tape) -> float:
+    """One factor for all rewards, which gives them a spread of about 1 and changes no optimum."""
+    return 1 / max(float(tape["move"].std()), float(tape["fee"].mean()), 1e-8)
+
+
+def _together(outcomes: Iterable[Outcome]) -> Outcome | None:
+    if not (found := list(outcomes)):
+        return None
+    losses, weights, norms = zip(*found, strict=True)
+    return Outcome(sum(losses), sum(weights), sum(norms) / len(norms))

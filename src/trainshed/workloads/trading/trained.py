@@ -1,0 +1,129 @@
+"""An agent in a model folder. Folders name `TrainedAgent`, so it must not move."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+
+from trainshed.config.validation import validate
+from trainshed.engine.job import Job
+from trainshed.market.backtest.ledger import POSITIONS, follow
+from trainshed.market.panel import Panel
+from trainshed.workloads.exporting import export_onnx
+from trainshed.workloads.loading import Folder, PathLike, TrainedModel
+from trainshed.workloads.manifest import MANIFEST, Column, write_folder
+from trainshed.workloads.networks import WEIGHTS, code_digest, restored, weights_of
+from trainshed.workloads.new_data import Reader, bar_columns, intervals
+from trainshed.workloads.trading.agent import Agent, choices
+from trainshed.workloads.trading.observations import Observer
+
+_IF_HELD = ("if_short", "if_flat", "if_long")
+
+
+class Details(BaseModel):
+    """An agent's part of model.json."""
+
+    network: str
+    code: str | None  # a digest of the file that defines a user's agent
+    settings: dict[str, Any]
+    observation: list[str]
+    source: str
+    intervals: list[int | None]
+    preprocessing: dict[str, Any]
+
+
+class TrainedAgent(TrainedModel):
+    def __init__(self, folder: Folder) -> None:
+        super().__init__(folder)
+        where = f"{folder.path / MANIFEST}: details"
+        self._details = details = validate(Details, folder.manifest.revealed(), where)
+        self._reader = Reader.of(folder, details.source, details.preprocessing, details.intervals)
+        kind = folder.subclass(details.network, Agent)
+        config = validate(kind.Config, details.settings, "model")
+        self.network = restored(folder, kind, details.code, config, len(details.observation))
+
+    def positions(
+        self,
+        policy: Callable[[Tensor], Tensor],
+        data: Any,
+        *,
+        newest: bool = False,
+        symbol: str = "",
+    ) -> pl.DataFrame:
+        """`predict`, with any function from observations to scores, such as the ONNX export.
+
+        `position` is the agent's own, had it traded since the first bar. The other columns give
+        its choice for each position that may really be held.
+        """
+        panel, rows = self._reader.read(data, newest=False, symbol=symbol)
+        table = choices(policy, Observer(panel, torch.device("cpu")), rows)
+        series = panel.symbol[rows]
+        frame = pl.DataFrame(
+            {
+                "symbol": pl.Series(panel.symbols).gather(series),
+                "time": panel.stamps(rows),
+                "position": follow(table, np.diff(series, prepend=-1) != 0).astype(np.int64),
+                **dict(zip(_IF_HELD, np.array(POSITIONS)[table.T], strict=True)),
+            }
+        )
+        return frame.filter(pl.col("symbol").is_last_distinct()) if newest else frame
+
+    def _parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
+        yield self.positions(self.network, data, **options)
+
+    def export(self, path: PathLike) -> float:
+        names = self.folder.manifest.details["observation"]
+        weights = self.folder.manifest.files[WEIGHTS]
+        facts = {"observation": names, "positions": POSITIONS, "weights": weights}
+
+        def example(batch: int) -> _Inputs:
+            source = torch.Generator().manual_seed(batch)
+            return _Inputs(torch.randn(batch, len(names), generator=source))
+
+        return export_onnx(_Scores(self.network), example, "scores", facts, Path(path))
+
+
+class _Inputs(NamedTuple):
+    observation: Tensor
+
+
+class _Scores(nn.Module):
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        self.agent = agent
+
+    def forward(self, inputs: _Inputs) -> Tensor:
+        return self.agent(inputs.observation)
+
+
+def save_agent(job: Job, agent: Agent, panel: Panel, observation: list[str]) -> None:
+    model = job.config.model
+    assert model
+    details = Details(
+        network=model.class_path,
+        code=code_digest(type(agent)),
+        # With the defaults written out, a release that changes one leaves this model as it is.
+        settings=agent.config.model_dump(mode="json", by_alias=True) | model.settings,
+        observation=observation,
+        source=job.config.data.class_path,
+        intervals=intervals(panel),
+        preprocessing=panel.preprocessing,
+    )
+    write_folder(
+        job.run,
+        TrainedAgent,
+        {WEIGHTS: weights_of(agent)},
+        inputs=bar_columns(panel),
+        outputs=[
+            Column(name="symbol", type="text"),
+            Column(name="time", type="time"),
+            *(Column(name=name, type="integer") for name in ("position", *_IF_HELD)),
+        ],
+        options={"newest": False, "symbol": ""},
+        details=details.model_dump(mode="json"),
+    )
