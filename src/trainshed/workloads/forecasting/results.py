@@ -8,10 +8,13 @@ import numpy as np
 import polars as pl
 
 from trainshed.engine.job import Result, Training
+from trainshed.market.backtest.ledger import TAPE_FILE
+from trainshed.market.backtest.tape import Tape
 from trainshed.report.content import Section, Span, Spans, Table, write_sections
 from trainshed.report.numbers import figure
 from trainshed.runs.directory import RunDir
 from trainshed.workloads.forecasting.forecasts import Forecasts, write_table
+from trainshed.workloads.forecasting.rule import with_backtest
 from trainshed.workloads.forecasting.scores import NOMINAL_COVERAGE, skill
 from trainshed.workloads.forecasting.sections import sections
 from trainshed.workloads.forecasting.verdict import NAMES, Contest, notes, sentence
@@ -30,12 +33,13 @@ def conclude(
     training: Training,
     splits: list[dict[str, str]],
     more: list[Section],
+    tape: Tape | None = None,
 ) -> Result:
     """Write the forecasts, the scores and the report's sections. `splits` has one entry a fit."""
     contest.forecasts.write(run)
     write_table(_score_table(contest), run.path / SCORES_FILE)
     write_sections(run, [*sections(contest), _splits(splits), *more])
-    return Result(
+    result = Result(
         objective=validation["val/pinball"],
         metrics=validation | contest.metrics(contest.ours),
         baselines={name: contest.metrics(scores) for name, scores in contest.theirs.items()},
@@ -52,6 +56,7 @@ def conclude(
             "splits": splits,
         },
     )
+    return with_backtest(result, run, contest.model, contest.forecasts, tape) if tape else result
 
 
 def pool(folds: list[RunDir], parent: RunDir) -> Result:
@@ -71,7 +76,8 @@ def pool(folds: list[RunDir], parent: RunDir) -> Result:
         fits[-1], steps=sum(fit.steps for fit in fits), epochs=sum(fit.epochs for fit in fits)
     )
     splits = [result["details"]["splits"][0] for result in results]
-    return conclude(parent, contest, validation, training, splits, [_folds(results, contest)])
+    tape = Tape.read([fold.path / TAPE_FILE for fold in folds]) if "backtest" in details else None
+    return conclude(parent, contest, validation, training, splits, [_folds(results, contest)], tape)
 
 
 def _score_table(contest: Contest) -> pl.DataFrame:

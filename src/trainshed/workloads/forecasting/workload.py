@@ -8,6 +8,7 @@ from trainshed.config.parts import Settings
 from trainshed.engine.fit import Fit
 from trainshed.engine.job import Job, Result, Stage
 from trainshed.engine.refit import Refit
+from trainshed.market.backtest.tape import tape_of
 from trainshed.market.panel import Panel
 from trainshed.market.timeline import iso
 from trainshed.runs.directory import RunDir
@@ -76,6 +77,7 @@ class Forecasting:
             self.fit.training,
             [_splits(panel)],
             explanation(panel, task.explain(sample(test, WINDOWS_TO_EXPLAIN))),
+            tape_of(panel, "test") if panel.prices else None,
         )
 
     @staticmethod
