@@ -46,14 +46,16 @@ def test_copies_of_a_symbol_add_no_evidence():
     assert many.gains["garch"] == pytest.approx(one.gains["garch"])
 
 
-def test_the_opponent_comes_from_validation_but_an_edge_must_lead_all_baselines():
+def test_the_opponent_comes_from_validation_but_an_edge_must_hold_against_all():
     base = contest(0, times=2000, edge=0.8)
-    oracle = base.forecasts.actual[..., None] + 0.1 * SHAPE
+    as_good = base.forecasts.model.copy()
+    as_good[0] += 10  # behind the model, by one unlucky forecast
     both = with_forecasts(
-        base, {"garch": 1.0, "ewma": 2.0}, baselines=base.forecasts.baselines | {"ewma": oracle}
+        base, {"garch": 1.0, "ewma": 2.0}, baselines=base.forecasts.baselines | {"ewma": as_good}
     )
     assert both.opponent == "garch"
     assert both.gains["garch"].is_positive
+    assert both.gains["ewma"].low < 0 < both.gains["ewma"].mean
     assert both.outcome == "no_evidence"
     assert sentence(both).startswith("No evidence that net beats EWMA")
 

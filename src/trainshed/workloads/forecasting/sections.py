@@ -91,8 +91,8 @@ def _evidence(contest: Contest) -> Section:
     text = (
         "The pinball loss saved, as a share of each baseline's total: an edge builds up steadily, "
         "and luck comes in a few jumps. The tests pool "
-        f"{len(contest.forecasts.actual):,} windows into {len(times):,} times. Only the one "
-        f"against {NAMES[contest.opponent]} was fixed in advance."
+        f"{len(contest.forecasts.actual):,} windows into {len(times):,} times. An edge is "
+        "claimed only if every interval lies above zero."
     )
     table = Table(columns=columns, rows=rows)
     return Section(name="evidence", title="Evidence", text=text, charts=charts, table=table)

@@ -66,16 +66,18 @@ class Contest:
         return self.target == "return"
 
     @property
-    def best_on_test(self) -> str:
-        return min(self.theirs, key=lambda name: self.theirs[name].overall("pinball"))
+    def unbeaten(self) -> list[str]:
+        """The baselines that the model does not significantly beat, the strongest first."""
+        names = (name for name, gain in self.gains.items() if not gain.is_positive)
+        return sorted(names, key=lambda name: self.gains[name].mean)
 
     @property
     def outcome(self) -> Outcome:
-        """Validation can pick a weak opponent by chance, so an edge must also lead all others."""
+        """Validation can pick a weak opponent by chance, so an edge must hold against all."""
         gain = self.gains[self.opponent]
         if math.isnan(gain.p_value):
             return "too_short"
-        if gain.is_positive and self.gains[self.best_on_test].mean > 0:
+        if not self.unbeaten:
             return "better"
         return "worse" if gain.is_negative else "no_evidence"
 
@@ -108,9 +110,8 @@ def sentence(contest: Contest) -> str:
         return f"No evidence that {claim}: {loss}, which is significantly worse ({p})."
     if gain.is_positive:
         return (
-            f"No evidence that {contest.model} beats {NAMES[contest.best_on_test]}, which did "
-            f"better on the test split, although against {NAMES[contest.opponent]}, the best "
-            f"baseline on validation, {loss} ({p})."
+            f"No evidence that {contest.model} beats {NAMES[contest.unbeaten[0]]}, although "
+            f"against {NAMES[contest.opponent]}, the best baseline on validation, {loss} ({p})."
         )
     return f"No evidence that {claim}: {loss}, which is within noise ({p})."
 
