@@ -88,7 +88,7 @@ def _lines(axes: Axes, chart: Lines) -> None:
     others = iter(_OTHERS * len(chart.lines))
     dots: dict[str, Any] = {"marker": "o", "markersize": 3} if len(x) <= 24 else {}
     for line in chart.lines:
-        colour = {"color": next(others)} if line.role == "other" else {}
+        colour: dict[str, Any] = {"color": next(others)} if line.role == "other" else {}
         axes.plot(x, _numbers(line.y), label=line.label, **(dots | colour | _ROLES[line.role]))
     for value, draw in ((chart.level, axes.axhline), (chart.mark, axes.axvline)):
         if value is not None:
