@@ -63,8 +63,8 @@ def test_cfg_prints_the_config(capsys):
         ([f"data.path={ROOT}/cnof/bars.csv"], "Did you mean conf?"),
         (["model.heads=5"], "heads"),
         (["model.heads=5", "dry_run=true"], "heads"),
-        (["data.context=4000", "debug=fast"], "rows"),
-        (["data.split=[2018-12-27,2018-12-28]", "debug=fast"], "rows"),
+        (["data.context=4000", "debug=fast"], "needs 4005 rows"),
+        (["data.split=[2018-12-27,2018-12-28]", "debug=fast"], "it needs 5 rows"),
         (["hardware=h100", "hardware.strict=true"], "this machine has"),
     ],
 )

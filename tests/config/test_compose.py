@@ -41,6 +41,8 @@ def test_every_yaml_composes_validates_and_says_what_it_is_for(word):
         (["+scheduler.facter=1"], ["scheduler.facter is not a key. Did you mean factor?"]),
         (["~epochs"], ["epochs needs a value"]),
         (["data=table", "model.accepts=[bars]"], ["cannot train on data=table. Use data=bars."]),
+        (["data.path="], ["data.path is empty"]),
+        (["lr", "=", "0.1"], ["without spaces"]),
         (["tft"], ["KEY=VALUE"]),
         (["lr=1e-3,1e-4"], ["Add -m"]),
         (["data.path=a=b!.csv"], ["""'data.path="a=b!.csv"'"""]),
@@ -62,12 +64,12 @@ def test_model_and_data_problems_come_together():
 def test_hydras_grammar():
     composed = config(
         "+experiment=next_bar", "data.context=${model.width}", "trainer.profiler=simple",
-        "data.columns.close=Last", "hardware.precision=bf16", "run_name=2024",
+        "data.columns.close=Last", "hardware.precision=bf16", "run_name=2024_01.10",
     )  # fmt: skip
     data = composed.data.settings
     assert (data["horizon"], data["context"], data["columns"]) == (1, 32, {"close": "Last"})
     assert composed.trainer == {"profiler": "simple"}
-    assert (composed.hardware.precision, composed.run_name) == ("bf16-mixed", "2024")
+    assert (composed.hardware.precision, composed.run_name) == ("bf16-mixed", "2024_01.10")
 
 
 def test_a_file_is_found_by_its_own_name_however_odd(tmp_path, monkeypatch):

@@ -45,3 +45,28 @@ def test_a_config_holds_references_and_gets_its_secrets_back():
     del os.environ["TRAINSHED_SECRET_DATA_PATH"]
     with pytest.raises(UserError, match=r"data\.path is a secret"):
         reveal(stored)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"slackToken": "4711"},
+        {"api_keys": ["4711"]},
+        {"password": 4711},
+        {"headers": {"Authorization": "Basic 4711"}},
+        {"url": "https://hooks.slack.com/services/T0/4711"},
+    ],
+)
+def test_common_names_of_secrets(settings):
+    assert "4711" not in str(conceal({"callbacks": {"mine": settings}}))
+
+
+def test_two_values_of_one_key_stay_two():
+    first, second = conceal({"token": "a"}), conceal({"token": "b"})
+    assert (reveal(first), reveal(second)) == ({"token": "a"}, {"token": "b"})
+
+
+def test_a_weak_password_that_is_a_word_of_the_config_changes_nothing():
+    os.environ["POSTGRES_PASSWORD"] = "trainshed"
+    tree = {"callbacks": {"a": {"_target_": "trainshed.A"}}, "mlflow": {"experiment": "trainshed"}}
+    assert conceal(tree) == tree

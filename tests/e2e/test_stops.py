@@ -48,7 +48,8 @@ def test_ctrl_c_saves_the_step_and_prints_the_resume_command(folder, flag):
         os.killpg(process.pid, signal.SIGINT)  # as a terminal sends it
         code, output = finish(process)
     assert code == 130
-    assert f"Stopped at step 13.\nContinue with: trainshed resume {folder}" in output
+    assert "Stopped at step 13." in output
+    assert output.endswith(f"trainshed resume {folder}\n")
     assert "Traceback" not in output
     assert (status(folder)["state"], checkpoint(folder)["trainshed"]["step"]) == ("stopped", 13)
 
@@ -139,3 +140,27 @@ def test_python_api_raises():
         trainshed.train(epoch=3)
     with pytest.raises(RuntimeError, match="planted"):
         trainshed.train("debug=fast", *callback("Crash", step=1), {"data.context": 4})
+
+
+def test_a_supervisor_that_falls_behind_still_finds_the_result(folder):
+    with started(*train(folder)) as process:
+        wait_for(lambda: (folder / "train.log").exists() and _worker_of(process), process)
+        process.send_signal(signal.SIGSTOP)  # as Ctrl-Z does
+        wait_for((folder / "result.json").exists)
+        process.send_signal(signal.SIGCONT)
+        assert finish(process)[0] == 0
+
+
+def _worker_of(process):
+    return psutil.Process(process.pid).children()
+
+
+def test_a_stop_before_training_keeps_the_run_and_its_log(folder):
+    with started(*train(folder, "mlflow.enabled=true")) as process:
+        wait_for(lambda: (folder / "train.log").exists(), process)
+        process.terminate()
+        assert finish(process)[0] == 143
+    before = status(folder)
+    assert toy(folder) == 0
+    assert (status(folder)["id"], status(folder)["attempt"]) == (before["id"], 2)
+    assert "attempt 1" in (folder / "train.log").read_text()

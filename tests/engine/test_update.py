@@ -93,6 +93,7 @@ def test_a_nan_step_changes_no_weight_and_no_statistic(tmp_path, capsys):
     toy(tmp_path / "four", *words, "max_steps=4")
     assert toy(tmp_path / "five", *words, "max_steps=5") == 0
     assert "not finite at step 5" in capsys.readouterr().out
+    assert result(tmp_path / "five")["training"]["skipped"] == 1
     torch.testing.assert_close(
         weights(tmp_path / "five"), weights(tmp_path / "four"), rtol=0, atol=0
     )
@@ -103,6 +104,7 @@ def test_a_nan_step_changes_no_weight_and_no_statistic(tmp_path, capsys):
     [
         ([f"model.nan_steps={list(range(13, 40))}"], "from step 13 to step 22"),
         (["model.nan_steps=[1,2,3]", "max_steps=3"], "from step 1 to step 3"),
+        ([f"model.nan_steps={[s for s in range(30) if s % 5]}"], "most updates up to step 12"),
         (["lr=1e30"], "step"),
     ],
 )
@@ -143,3 +145,10 @@ def test_self_log_reaches_the_metrics_file_under_the_engines_step(tmp_path):
     assert logged == {step: step for step in range(5, 31, 5)}
     assert [row["step"] for row in rows if "val/loss" in row["metrics"]][:3] == [10, 20, 30]
     assert any("toy/spread" in row["metrics"] for row in rows)
+
+
+def test_ranks_validate_the_statistics_that_are_saved(tmp_path):
+    words = ["epochs=1", "hardware.devices=2", "model.batch_norm=true", f"run_dir={tmp_path}"]
+    assert command("train", *TOY, NO_MLFLOW, *words)[0] == 0
+    metrics = result(tmp_path)["metrics"]  # the toy's test figure is its validation loss, redone
+    assert metrics["val/loss"] == pytest.approx(metrics["test/mse"])

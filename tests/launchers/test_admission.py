@@ -24,7 +24,8 @@ def test_other_settings_are_refused_with_the_difference(tmp_path, capsys):
     for line in ("lr: 0.01 -> 0.5", "model.width: 8 -> 9", "batch_size: 20 -> 7"):
         assert line in error
     assert "epochs" not in error
-    assert run(["resume", str(tmp_path), "seed=1"]) == 2
+    for word in ("seed=1", "init_from=elsewhere", "python_path.0.x=1"):
+        assert run(["resume", str(tmp_path), word]) == 2
     assert contents(tmp_path) == before
 
 
@@ -38,6 +39,8 @@ def test_changed_data_is_refused_and_moved_data_is_not(tmp_path, capsys, first):
 
     assert toy(folder, f"data.path={data}") == 2
     assert "seed: 1 -> 2" in capsys.readouterr().err
+    for word in ("detach=true", "dry_run=true") if first else ():
+        assert toy(folder, f"data.path={data}", "launcher.in_process=false", word) == 2
     assert contents(folder) == before
 
     (moved := tmp_path / "moved.txt").write_text("1")

@@ -28,7 +28,8 @@ def test_trials_are_nested_in_mlflow_and_a_failure_stops_no_other(tmp_path, capf
 def test_repeating_a_sweep_continues_it_and_a_wider_grid_adds_trials(tmp_path):
     words = [*SWEEP, *HERE, f"run_dir={tmp_path}"]
     assert run([*words, "seed=0,1", *callback("Crash", step=2)]) == 1
-    assert run([*words, "seed=0,1", "lr=0.01,0.02"]) == 0
+    assert run([*words, "seed=0,1", "lr=0.01,0.02", "hardware=l4"]) == 0
+    assert {each["total_steps"] for each in trials(tmp_path).values()} == {10}  # one batch size
     assert {name: (s["state"], s["attempt"]) for name, s in trials(tmp_path).items()} == {
         "seed=0 lr=0.01": ("finished", 2),
         "seed=1 lr=0.01": ("finished", 2),
@@ -51,3 +52,9 @@ def test_a_dry_run_lists_the_trials(outputs, capsys):
         ("hardware=l4", 32),
     ]
     assert not outputs.exists()
+
+
+def test_a_signal_ends_the_whole_sweep(tmp_path):
+    words = [*SWEEP, *HERE, f"run_dir={tmp_path}", "seed=0,1", *callback("SignalSelf", step=2)]
+    assert run(words) == 143
+    assert [each["state"] for each in trials(tmp_path).values()] == ["stopped"]

@@ -3,7 +3,7 @@
 import sys
 from contextlib import suppress
 
-from trainshed.runs.directory import RunDir
+from trainshed.runs.directory import RunDir, program
 
 
 def say_farewell(run: RunDir) -> None:
@@ -18,12 +18,13 @@ def say_farewell(run: RunDir) -> None:
     elif status.state == "finished":
         lines = ["", f"Finished: {run.shown}"]
         lines += [f"  report  {run.shown}/{run.report.name}"] * run.report.exists()
-        lines += ["  MLflow  trainshed ui"] * bool(status.mlflow_run_id)
+        lines += [f"  MLflow  {program()} ui"] * bool(status.mlflow_run_id)
     elif status.state == "stopped":
         saved = status.checkpoint_step
         lines = [f"Stopped {'before training' if saved is None else f'at step {saved:,}'}.", resume]
     else:
-        lines = [f"Error: {status.error}", f"The log is {run.shown}/{run.log.name}", resume]
+        lines = [f"Error: {status.error}", f"The log is {run.shown}/{run.log.name}"]
+        lines += [resume] * ("Start a new run" not in (status.error or ""))
     with suppress(OSError):  # the terminal may be gone
         stream = sys.stderr if status.state in ("failed", "lost") else sys.stdout
         print("\n".join(lines), file=stream, flush=True)

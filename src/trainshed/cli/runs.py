@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -36,7 +37,9 @@ def runs() -> None:
 
 
 def _row(run: RunDir, status: Status) -> list[object]:
-    objective = (run.result() or {}).get("objective")
+    objective = None
+    with suppress(UserError):  # one damaged file must not hide the other runs
+        objective = (run.result() or {}).get("objective")
     return [
         run.shown,
         "" if status.name == run.path.name else status.name,

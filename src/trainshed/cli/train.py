@@ -15,8 +15,9 @@ from trainshed.config.compose import Composer, resolve
 from trainshed.config.errors import UserError, suggest
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import conceal
+from trainshed.launchers.admission import folder_for
 from trainshed.launchers.checking import check
-from trainshed.launchers.launch import Launched, dry_run, launch
+from trainshed.launchers.launch import Launched, data_so_far, dry_run, launch
 from trainshed.launchers.watching import Watcher
 from trainshed.sweeps.grid import Grid, make_grid
 from trainshed.sweeps.run import run_grid
@@ -31,7 +32,7 @@ def train(verb: str, words: list[str]) -> int:
     flags = parse_flags(words)
     composer = _composer(flags, trains=verb == "train")
     if flags.help:
-        print(help_page(verb, composer, flags.overrides))
+        print(help_page(verb, composer, [] if flags.multirun else flags.overrides))
     elif flags.cfg or flags.info:
         print(_shown_config(composer, flags), end="")
     elif flags.multirun:
@@ -94,7 +95,7 @@ def _shown_config(composer: Composer, flags: argparse.Namespace) -> str:
 def start(config: RunConfig) -> int:
     if config.dry_run:
         plan = dry_run(config)
-        check([config], data="read")
+        check([config], data="read", before=data_so_far(folder_for(config)))
         print(_yaml(plan), end="")
         return 0
     launched = launch(config, Watcher())

@@ -67,16 +67,9 @@ class Composer:
                 raise UserError(f"{group.input_line} cannot be applied to a run that exists.")
             tree[key] = resolve(self._hydra([str(group.input_line)]))[key]
         _check_keys(values, tree)
-        for override in values:
-            *parents, last = override.key_or_group.split(".")
-            node = tree
-            for parent in parents:
-                node[parent] = node.get(parent) or {}
-                node = node[parent]
-            if override.is_delete():
-                node.pop(last, None)
-            else:
-                node[last] = resolve(OmegaConf.create({"value": override.value()}))["value"]
+        with _readable_errors():
+            for override in values:
+                _apply(override, tree)
         return self._finish(tree)
 
     def _sort(self, words: Sequence[str]) -> tuple[list[Override], list[Override]]:
@@ -160,6 +153,22 @@ def _as_word(override: Override) -> str:
     return word if override.is_delete() else "++" + word.lstrip("+")
 
 
+def _apply(override: Override, tree: dict[str, Any]) -> None:
+    """By hand, since stored text must not be read for interpolations a second time."""
+    node: Any = tree
+    *parents, last = override.key_or_group.split(".")
+    for word in parents:
+        key = int(word) if isinstance(node, list) else word
+        if isinstance(node, dict) and not isinstance(node.get(word), dict | list):
+            node[word] = {}
+        node = node[key]
+    if isinstance(node, dict) and override.is_delete():
+        node.pop(last, None)
+    else:
+        value = resolve(OmegaConf.create({"value": override.value()}))["value"]
+        node[int(last) if isinstance(node, list) else last] = value
+
+
 def _check_keys(values: list[Override], tree: dict[str, Any]) -> None:
     refuse(_unknown_keys(values, tree))
 
@@ -200,7 +209,7 @@ def _nearest_key(key: str, tree: dict[str, Any]) -> str:
         last = "lr" if last == "learning_rate" else "epochs"
     if elsewhere := [name for name in keys if name.rsplit(".", 1)[-1] == last]:
         return f"Did you mean {' or '.join(dict.fromkeys(elsewhere))}?"
-    return suggest(key, keys) or "--help lists the keys."
+    return suggest(key, keys, likeness=0.6) or "--help lists the keys."
 
 
 def _absolute(path: str) -> str:

@@ -3,6 +3,11 @@
 import difflib
 from collections.abc import Iterable
 
+WHAT_TO_SHRINK = (
+    "Shrink the model (such as model.width) or its input (such as data.context), use a 16-bit "
+    "hardware.precision, or resume on a device with more free memory."
+)
+
 
 class UserError(ValueError):
     """Bad config or input. Printed without a traceback; the command exits 2."""
@@ -12,11 +17,11 @@ class RunError(RuntimeError):
     """A run that failed for a known cause. Printed without a traceback; the command exits 1."""
 
 
-def suggest(word: str, choices: Iterable[str], most: int = 12) -> str:
+def suggest(word: str, choices: Iterable[str], most: int = 12, likeness: float = 0.5) -> str:
     """Name the choice nearest to `word`, and list the choices when they are few."""
     options = sorted(set(choices))
     folded = {option.lower(): option for option in options}
-    nearest = difflib.get_close_matches(word.lower(), folded, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(word.lower(), folded, n=1, cutoff=likeness)
     sentences = [f"Did you mean {folded[nearest[0]]}?"] if nearest else []
     if 0 < len(options) <= most:
         sentences.append(f"Choices: {', '.join(options)}.")

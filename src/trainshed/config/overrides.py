@@ -1,6 +1,7 @@
 """Hydra's override grammar: parse it, write it, and expand its sweeps."""
 
 import itertools
+import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -31,8 +32,13 @@ def write(value: Any) -> str:
 
 def parse(word: str) -> Override:
     key, equals, text = word.partition("=")
-    if key in PATH_KEYS and text not in ("", "null") and _exists(text):
-        word = f"{key}={write(text)}"  # a file's own name needs no quoting
+    if not key.strip():
+        raise UserError(f"{word} has no key. Write KEY=VALUE without spaces.")
+    if key in PATH_KEYS and equals and not text.strip("'\""):  # often an unset shell variable
+        raise UserError(f"{key} is empty. Give it a path, or leave it out.")
+    is_file = key in PATH_KEYS and text != "null" and _exists(text)
+    if is_file or (key in (*PATH_KEYS, "run_name") and re.fullmatch(r"[\d_.eE+-]+", text)):
+        word = f"{key}={write(text)}"  # a file's own name needs no quoting, and 1.10 is not 1.1
     try:
         return OverridesParser.create().parse_override(word)
     except HydraException as error:

@@ -4,6 +4,7 @@ A secret is the value of a key or an environment variable that is named like one
 credentials in a URL. In a config it is replaced by a reference to an environment variable.
 """
 
+import itertools
 import os
 import re
 from collections.abc import Callable
@@ -11,16 +12,21 @@ from typing import Any
 
 from trainshed.config.errors import UserError
 
-_NAME = r"(?:token|secret|password|passwd|api_?key|access_?key|private_?key|credentials|webhook)"
-SECRET_NAME = re.compile(rf"(?:^|_){_NAME}(?:_url|_id)?$|PASSWORD$|SECRET_KEY$", re.IGNORECASE)
+_NAME = (
+    r"(?:token|secrets?|passw(?:or)?ds?|(?:api|access|private|secret)_?keys?|credentials"
+    r"|webhook|auth|authorization)"
+)
+SECRET_NAME = re.compile(rf"(?:^|_){_NAME}(?:_url|_id)?$|PASSWORD$", re.IGNORECASE)
 URL_SECRET = re.compile(
     r"(?<=://)(?:[^/\s:@]*:(?!\d+/)[^\s@]+|[^/\s:@]{20,})(?=@)"  # user:password@, or a token@
-    r"|(?<=[?&])[\w-]*(?:token|sig|signature|key|secret|password|credential)=[^&\s'\"]+",
+    r"|(?<=[?&])[\w-]*(?:token|sig|signature|key|secret|password|credential)=[^&\s'\"]+"
+    r"|(?:(?<=hooks\.slack\.com/)|(?<=/api/webhooks/))[\w/-]+",
     re.IGNORECASE,
 )
 ASSIGNMENT = re.compile(rf"({_NAME}['\"]?\s*[=:]\s*['\"]?)(?!\$\{{)[^\s'\",)]{{6,}}", re.IGNORECASE)
 REFERENCE = re.compile(r"\$\{oc\.env:(\w+)\}")
 SHORTEST = 6  # shorter values, such as "true", would blank out ordinary words
+UNMISTAKABLE = 12
 
 
 def _from_environment() -> dict[str, str]:
@@ -52,15 +58,36 @@ def conceal(tree: dict[str, Any]) -> dict[str, Any]:
     known = _from_environment()
 
     def hide(path: tuple[str, ...], text: str) -> str:
-        named = any(SECRET_NAME.search(key) for key in path[-1:])
-        secret = named or URL_SECRET.search(text) or any(value in text for value in known)
-        if not secret or REFERENCE.fullmatch(text):
+        if REFERENCE.fullmatch(text) or not _is_secret(path, text, known):
             return text
-        name = known.get(text) or re.sub(r"\W", "_", "_".join(("TRAINSHED_SECRET", *path))).upper()
+        name = known.get(text) or _free_variable(path, text)
         os.environ[name] = text
         return f"${{oc.env:{name}}}"
 
     return _map_text(tree, hide)
+
+
+def _is_named_as_secret(path: tuple[str, ...]) -> bool:
+    key = next((word for word in reversed(path) if not word.isdigit()), "")
+    return SECRET_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", key)) is not None
+
+
+def _is_secret(path: tuple[str, ...], text: str, known: dict[str, str]) -> bool:
+    if _is_named_as_secret(path) or URL_SECRET.search(text):
+        return True
+    if path[-1] == "_target_":
+        return False
+    # A weak password such as "postgres" may be a word of the config by chance.
+    if "callbacks" in path or "features" in path:
+        return any(value in text for value in known)
+    return any(value in text for value in known if len(value) >= UNMISTAKABLE)
+
+
+def _free_variable(path: tuple[str, ...], text: str) -> str:
+    """Numbered when the trials of a sweep give one key several values."""
+    stem = re.sub(r"\W", "_", "_".join(("TRAINSHED_SECRET", *path))).upper()
+    names = (f"{stem}_{number}" if number > 1 else stem for number in itertools.count(1))
+    return next(name for name in names if os.environ.get(name, text) == text)
 
 
 def reveal(tree: dict[str, Any]) -> dict[str, Any]:
@@ -86,4 +113,6 @@ def _map_text(
         return {key: _map_text(value, change, (*path, str(key))) for key, value in node.items()}
     if isinstance(node, list):
         return [_map_text(value, change, (*path, str(i))) for i, value in enumerate(node)]
+    if type(node) is int and path[-1].lower().endswith("password"):  # a token may be an index
+        node = str(node)
     return change(path, node) if isinstance(node, str) else node

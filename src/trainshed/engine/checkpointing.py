@@ -30,7 +30,7 @@ class Checkpointing(Checkpoint):
         # Lightning puts the earlier handlers back when the fit ends.
         if threading.current_thread() is threading.main_thread():
             for signum in STOP_SIGNALS:
-                signal.signal(signum, self.job.stop.ask)
+                signal.signal(signum, self.job.stop.at_next_step)
         if self.state.step == 0:
             self._save(trainer)
 

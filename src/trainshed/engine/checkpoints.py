@@ -3,12 +3,12 @@
 import io
 import logging
 import pickle
-import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
+import xxhash
 from torch import nn
 
 from trainshed.config.errors import RunError, UserError
@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 Checkpoint = dict[str, Any]
 LAST, PREVIOUS, BEST = "last.ckpt", "previous.ckpt", "best.ckpt"
 LOG_COLUMNS = ("epoch", "train_loss", "val_loss", "lr")
+SEAL = b"xxh3 "
+SEAL_BYTES = len(SEAL) + 16
 
 
 class Damaged(Exception):
@@ -29,14 +31,15 @@ class Damaged(Exception):
 
 def read(path: Path) -> Checkpoint:
     try:
-        with zipfile.ZipFile(path) as archive:  # torch.load does not verify the checksums
-            if archive.testzip():
-                raise Damaged("a checksum is wrong")
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        content = path.read_bytes()
+        body, seal = content[:-SEAL_BYTES], content[-SEAL_BYTES:]
+        if seal.startswith(SEAL) and seal != _seal(body):
+            raise ValueError("its checksum is wrong")
+        checkpoint = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise Damaged("it holds Python objects, which are never loaded") from None
-    except (zipfile.BadZipFile, OSError, RuntimeError, EOFError, ValueError) as error:
-        raise Damaged(str(error).splitlines()[0]) from None
+    except Exception as error:  # damage can surface as almost any error
+        raise Damaged(str(error).partition("\n")[0][:120] or type(error).__name__) from None
     if not isinstance(checkpoint, dict) or "state_dict" not in checkpoint:
         raise Damaged("it holds no state_dict")
     return checkpoint
@@ -136,7 +139,13 @@ def warm_start(module: nn.Module, source: Path) -> None:
 def _serialise(value: Any) -> bytes:
     buffer = io.BytesIO()  # torch.save to a file turns a full disk into an obscure RuntimeError
     torch.save(value, buffer)
-    return buffer.getvalue()
+    # torch.load checks nothing, so a digest goes into the zip archive's empty comment.
+    body = buffer.getvalue()[:-2] + SEAL_BYTES.to_bytes(2, "little")
+    return body + _seal(body)
+
+
+def _seal(body: bytes) -> bytes:
+    return SEAL + xxhash.xxh3_64_hexdigest(body).encode()
 
 
 def _is_finite(values: Iterable[Any]) -> bool:

@@ -55,7 +55,12 @@ class Fit(Generic[SomeTask]):
         state = self.task.state
         assert state.ended_by is not None
         return Training(
-            state.step, len(state.history), state.best_step, state.best_epoch, state.ended_by
+            state.step,
+            len(state.history),
+            state.best_step,
+            state.best_epoch,
+            state.ended_by,
+            state.skipped,
         )
 
 

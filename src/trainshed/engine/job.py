@@ -49,6 +49,7 @@ class Training:
     best_step: int
     best_epoch: int
     ended_by: str  # "epochs", "max_steps", "early_stopping" or "callback"
+    skipped: int = 0  # updates whose loss was not finite
 
 
 @dataclass(frozen=True)

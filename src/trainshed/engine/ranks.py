@@ -1,7 +1,7 @@
 """The processes that train one model together. With one process, every operation is free."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
@@ -43,11 +43,28 @@ class Ranks:
             for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
                 tensor.copy_(part.view_as(tensor))
 
+    def copy_from_head(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors if self.size > 1 else ():
+            dist.broadcast(tensor, src=0)
+
     def from_head(self, value: T) -> T:
         box = [value]
         if self.size > 1:
             dist.broadcast_object_list(box, src=0, device=self.device)
         return box[0]
+
+
+def cuda_works() -> bool:
+    """A card that is too old for this build of torch is "available" and fails its first kernel."""
+    if not torch.cuda.is_available():
+        return False
+    try:
+        torch.ones(1, device=f"cuda:{os.environ.get('LOCAL_RANK', 0)}").add(1).item()
+    except RuntimeError as error:
+        if "no kernel image" not in str(error):
+            raise
+        return False
+    return True
 
 
 @contextmanager

@@ -25,6 +25,8 @@ class State:
     best_epoch: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
+    updates: int = 0
+    skipped: int = 0  # updates whose loss was not finite
     skipped_in_a_row: int = 0
     loss_scale: float = 2.0**16  # used with 16-mixed only
     steps_at_scale: int = 0

@@ -96,6 +96,7 @@ class Task(LightningModule):
         return loss
 
     def on_validation_epoch_start(self) -> None:
+        self.updater.agree_on_statistics()
         reseed(self.job.config.seed, "validation", self.job.ranks.rank)
         self._validation_sums = [0.0, 0.0]
 

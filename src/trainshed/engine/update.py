@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from trainshed.config.errors import RunError
+from trainshed.config.errors import WHAT_TO_SHRINK, RunError
 from trainshed.engine.job import Job
 from trainshed.engine.randomness import reseed
 from trainshed.engine.state import State
@@ -57,6 +57,7 @@ class Updater:
         """One optimiser step on the mean loss of a global batch; None if that was not finite."""
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
         statistics = [buffer.clone() for buffer in self._statistics]
+        first_scale = self.state.loss_scale
         while True:
             # The loss is a sum, which the batch size has scaled up already.
             scale = self.state.loss_scale / len(indices) if self._scales else 1.0
@@ -72,6 +73,7 @@ class Updater:
             self._restore(statistics)
         if not math.isfinite(loss_sum + norm):
             self._restore(statistics)
+            self.state.loss_scale = first_scale  # no scale helped, so the scale was not at fault
             self._skip()
             return None
         clip = min(1.0, (self.job.config.grad_clip or math.inf) / (norm + 1e-6))
@@ -79,6 +81,10 @@ class Updater:
         optimizer.step()
         self._count_good_step()
         return Outcome(loss_sum, weight, norm)
+
+    def agree_on_statistics(self) -> None:
+        """Batch norms see different samples on each rank, and the head's are the ones saved."""
+        self.job.ranks.copy_from_head(self._statistics)
 
     def each_part(self, function: Callable[[Tensor], T], indices: Tensor) -> Iterator[T]:
         """Apply a function without gradients, in parts that fit in memory."""
@@ -152,13 +158,17 @@ class Updater:
         return True
 
     def _skip(self) -> None:
+        self.state.skipped += 1
         self.state.skipped_in_a_row += 1
         step, skipped = self.state.step + 1, self.state.skipped_in_a_row
         if skipped >= MOST_SKIPS:
             raise not_finite(f"from step {max(1, step - skipped + 1)} to step {step}")
+        if self.state.skipped >= MOST_SKIPS and self.state.skipped > self.state.updates:
+            raise not_finite(f"in most updates up to step {step}")
         logger.warning("The loss or its gradient is not finite at step %d; skipping it.", step)
 
     def _count_good_step(self) -> None:
+        self.state.updates += 1
         self.state.skipped_in_a_row = 0
         if self._scales:
             self.state.steps_at_scale += 1
@@ -175,11 +185,7 @@ def not_finite(when: str) -> RunError:
 
 def _halved(size: int) -> int:
     if size == 1:
-        raise RunError(
-            "Out of memory with a micro-batch of one sample. Shrink the model (such as "
-            "model.width) or its input (such as data.context), use a 16-bit hardware.precision, "
-            "or resume on a device with more free memory."
-        )
+        raise RunError(f"Out of memory with a micro-batch of one sample. {WHAT_TO_SHRINK}")
     return math.ceil(size / 2)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from trainshed.config.errors import UserError
@@ -37,7 +38,9 @@ def in_use(run: RunDir) -> UserError:
 
 def admit(config: RunConfig, run: RunDir) -> RunConfig:
     """The config to run with. A run that has begun keeps its settings, or is refused."""
-    if not run.exists() and (taken := [p.name for p in run.own_files() if p != run.lock_file]):
+    if not run.exists() and (
+        taken := [p.name for p in run.own_files() if p not in (run.lock_file, run.stop_request)]
+    ):
         raise UserError(
             f"{run.shown} holds {', '.join(taken)} but no status.json, so it is no run that can "
             "be resumed, and nothing in it is overwritten. Name another run_dir."
@@ -48,7 +51,7 @@ def admit(config: RunConfig, run: RunDir) -> RunConfig:
     kept = {"run_name": config.run_name or stored.run_name, "init_from": stored.init_from}
     if config.batch_size == "auto":
         kept["batch_size"] = stored.batch_size  # type: ignore[assignment]
-    if config.init_from and not stored.init_from:
+    if config.init_from and not _is_source_of(stored, config.init_from):
         del kept["init_from"]
     config = config.model_copy(update=kept)
     if changes := differences(identity(stored), identity(config)):
@@ -58,6 +61,14 @@ def admit(config: RunConfig, run: RunDir) -> RunConfig:
             + f"\nContinue it as it was with `{run.command('resume')}`, or name another run_dir."
         )
     return config
+
+
+def _is_source_of(stored: RunConfig, init_from: str) -> bool:
+    """The source may have moved or gone since, and is no longer needed."""
+    source = Path(stored.init_from or "")
+    with suppress(UserError):
+        return source == find_run(init_from).path or source.name == Path(init_from).name
+    return source.name == Path(init_from).name
 
 
 def _with_weights_found(config: RunConfig) -> RunConfig:

@@ -8,7 +8,7 @@ from typing import Literal
 from trainshed.config.errors import RunError, UserError
 from trainshed.config.schema import RunConfig
 from trainshed.launchers.local import PYTHON
-from trainshed.runs.events import Ended, split_line
+from trainshed.runs.events import Ended, Said, split_line
 from trainshed.runs.provenance import Data
 
 
@@ -37,5 +37,5 @@ def check(
         if isinstance(event, Ended) and event.exit_code == 2:
             raise UserError(event.error)
     if done.returncode:
-        output = "\n".join(text for text, _ in lines if text)
+        output = "\n".join(event.text if isinstance(event, Said) else text for text, event in lines)
         raise RunError(f"{output}\nChecking the config failed with exit code {done.returncode}.")

@@ -1,7 +1,7 @@
 """`data.folds=N`: each fold is a run of its own inside its parent, whose worker then pools them."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from trainshed.config.errors import UserError
@@ -59,6 +59,7 @@ class WalkForward(Supervisor):
         status = self.record.status
         if fold["total_steps"] and fold["state"] == "running":
             self._note_training()
+            self.run.drop_result()
             status.step, status.epoch = self._steps_before + fold["step"], fold["epoch"]
             status.total_steps = self._steps_before + fold["total_steps"]
         if fold["checkpoint_step"] is not None:
@@ -79,9 +80,8 @@ class _FoldWatcher(Watcher):
         self.impatient = self._parent.watcher.impatient
         return self._parent.wants_stop()
 
-    @contextmanager
-    def catching_signals(self) -> Iterator[None]:
-        yield
+    def catching_signals(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
 
 class _Relay(Console):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from trainshed.config.errors import UserError
+from trainshed.config.errors import RunError, UserError
 from trainshed.config.schema import RunConfig
 from trainshed.launchers.admission import (
     admit,
@@ -24,6 +24,7 @@ from trainshed.launchers.supervisor import Supervisor
 from trainshed.launchers.watching import Watcher
 from trainshed.runs.directory import RunDir
 from trainshed.runs.lock import Lock
+from trainshed.runs.provenance import Data
 from trainshed.runs.status import Parent
 
 
@@ -39,6 +40,10 @@ def dry_run(config: RunConfig) -> dict[str, Any]:
     refuse_if_live(run)
     config = admit(config, run)
     return make_plan(config, run).describe(config, run)
+
+
+def data_so_far(run: RunDir) -> Data | None:
+    return run.provenance().data if run.has_begun() else None
 
 
 def launch(
@@ -72,6 +77,7 @@ def _claim(run: RunDir) -> Lock:
         ) from None
     if lock is None:
         raise in_use(run)
+    run.stop_request.unlink(missing_ok=True)  # one that the last attempt did not live to see
     return lock
 
 
@@ -89,7 +95,9 @@ def _launch(
         return 0
     plan = make_plan(config, run)
     if config.detach:
-        check([config], data="skip")
+        # Nobody will be there to undo a refusal, so a run with work to lose has its data checked.
+        before = data_so_far(run)
+        check([config], data="cache" if before else "skip", before=before)
         enter(run, config, plan.hardware, parent)
         _detach(run, plan, lock)
         return 0
@@ -103,6 +111,8 @@ def _launch(
             undo.apply()
             raise UserError(ended.error)
         supervisor.conclude(ended)
+    if not run.exists():
+        raise RunError(f"{run.shown} was moved or deleted as it ran. Resume it where it is now.")
     return ended.exit_code
 
 

@@ -6,6 +6,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from trainshed.config.identity import identity
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import scrubber
 from trainshed.hardware.choice import Choice
@@ -22,26 +23,32 @@ RESERVE_BYTES = 64 * 1024
 def enter(run: RunDir, config: RunConfig, hardware: Choice, parent: Parent | None) -> None:
     """Record a new attempt, as `queued`. The caller holds the run's lock."""
     model = config.model.name if config.model else None
-    if run.has_begun():
+    config = config.model_copy(update={"batch_size": hardware.batch_size})
+    begun = run.has_begun()
+    if begun or _holds(run, config):
         status = run.status()
-    else:  # whatever is here never trained
-        remove_files(run, keep=(run.lock_file, run.status_file))
+    else:  # whatever is here never trained, and had other settings
+        remove_files(run, keep=(run.lock_file, run.status_file, run.stop_request))
         status = Status(name=run.path.name, model=model, parent=parent)
     provenance = run.provenance()
+    provenance.data = provenance.data if begun else None
     provenance.attempts.append(new_attempt(hardware.record()))
     status.name = config.run_name or status.name
     status.state, status.error, status.attempt = "queued", None, len(provenance.attempts)
     status.exit_code = None
     status.host, status.pid, status.heartbeat = platform.node(), os.getpid(), now()
 
-    run.stop_request.unlink(missing_ok=True)
     run.write_status(status)
-    run.write_config(config.model_copy(update={"batch_size": hardware.batch_size}))
+    run.write_config(config)
     run.write_provenance(provenance)
     run.reserve.write_bytes(os.urandom(RESERVE_BYTES))  # random, or compression would shrink it
     end_line(run.log)
     end_line(run.metrics)
     remember(run)
+
+
+def _holds(run: RunDir, config: RunConfig) -> bool:
+    return run.config_file.exists() and identity(run.config()) == identity(config)
 
 
 def remove_files(run: RunDir, keep: tuple[Path, ...] = ()) -> None:
@@ -84,7 +91,8 @@ class Record:
     def save_status(self) -> None:
         self.status.heartbeat = now()
         with suppress(OSError):
-            self.run.write_status(self.status)
+            if self.run.path.exists():  # a folder that was moved away is not made again
+                self.run.write_status(self.status)
 
     def save_provenance(self) -> None:
         with suppress(OSError):

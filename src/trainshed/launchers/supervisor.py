@@ -17,7 +17,7 @@ from trainshed.runs import events
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Ended, Event
 from trainshed.runs.metrics import append_row
-from trainshed.runs.stopping import StopRequest
+from trainshed.runs.stopping import STOP_SIGNALS, StopRequest, handling
 from trainshed.tracking.mirror import Mirror
 
 POLL_SECONDS = 0.1
@@ -68,7 +68,8 @@ class Supervisor:
 
     def conclude(self, ended: Ended) -> None:
         self.record.close(ended)
-        if self.mirror:
+        # A stop before there is anything to show does not wait for a store to be created.
+        if self.mirror and (ended.state != "stopped" or self.run.has_begun()):
             self.mirror.finish(give_up=lambda: self.watcher.impatient)
             self._look_at_mirror()
         self._save_status()
@@ -111,8 +112,15 @@ class Supervisor:
         from trainshed.worker.outcome import outcome_of
         from trainshed.worker.work import work
 
+        def work_until_signalled() -> None:
+            with handling(STOP_SIGNALS, self.stop.at_once):
+                work(self.run, self._on, self.stop)
+
         with _environment(self.plan.env), self._ticking():
-            return outcome_of(lambda: work(self.run, self._on, self.stop), self._on).exit_code
+            ended = outcome_of(work_until_signalled, self._on)
+        if not self.wants_stop():  # the worker took the signal, and a sweep must hear of it
+            self.watcher.signum = self.stop.signum
+        return ended.exit_code
 
     @contextmanager
     def _ticking(self) -> Iterator[None]:
@@ -143,7 +151,7 @@ class Supervisor:
     def _on(self, event: Event) -> None:
         status, provenance = self.record.status, self.record.provenance
         match event:
-            case events.Said():
+            case events.Said() if not (self._ended and self._ended.state == "failed"):
                 self._say(event.text, warning=event.warning)
             case events.DataReady():
                 provenance.data = event.data
@@ -173,8 +181,6 @@ class Supervisor:
         """From here on the attempt counts: it can no longer be refused and undone."""
         if not self.trained:
             self.trained = True
-            for outdated in (self.run.result_file, self.run.report):  # of a run that is extended
-                outdated.unlink(missing_ok=True)
             if self.mirror:
                 self.mirror.start()
 

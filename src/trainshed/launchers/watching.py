@@ -3,10 +3,12 @@
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
+
+from trainshed.runs.stopping import STOP_SIGNALS, handling
 
 
 @dataclass
@@ -33,19 +35,9 @@ class Watcher:
             except Exception as error:
                 self.error = error
 
-    @contextmanager
-    def catching_signals(self) -> Iterator[None]:
-        signals = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup is respected
-            signals.append(signal.SIGHUP)
-        if threading.current_thread() is not threading.main_thread():
-            signals = []
-        before = {signum: signal.signal(signum, self._note) for signum in signals}
-        try:
-            yield
-        finally:
-            for signum, handler in before.items():
-                signal.signal(signum, signal.SIG_DFL if handler is None else handler)
+    def catching_signals(self) -> AbstractContextManager[None]:
+        under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        return handling(STOP_SIGNALS if under_nohup else (*STOP_SIGNALS, signal.SIGHUP), self._note)
 
     def _note(self, signum: int, _: object) -> None:
         if not self.signum:

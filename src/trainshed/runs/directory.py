@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import shutil
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,14 +79,11 @@ class RunDir:
 
     def command(self, verb: str) -> str:
         """A `trainshed` command for this run, ready to paste."""
-        return f"trainshed {verb} {shlex.quote(self.shown)}"
+        return f"{program()} {verb} {shlex.quote(self.shown)}"
 
     @property
     def shown(self) -> str:
-        with suppress(ValueError):
-            if not (short := str(self.path.relative_to(Path.cwd()))).startswith("-"):
-                return short
-        return str(self.path)
+        return _short(self.path)
 
     def config(self) -> RunConfig:
         return validate(RunConfig, self._read(self.config_file))
@@ -126,6 +125,11 @@ class RunDir:
     def write_provenance(self, provenance: Provenance) -> None:
         write_json(self.provenance_file, provenance.model_dump(mode="json"))
 
+    def drop_result(self) -> None:
+        """For a finished run that trains on."""
+        for outdated in (self.result_file, self.report):
+            outdated.unlink(missing_ok=True)
+
     def result(self) -> dict[str, Any] | None:
         return self._read(self.result_file) if self.result_file.exists() else None
 
@@ -142,6 +146,21 @@ class RunDir:
                 "from this one's weights with init_from."
             )
         return values
+
+
+def program() -> str:
+    """How to call trainshed from this shell: scripts/train leaves .venv off the PATH."""
+    script = Path(sys.executable).with_name("trainshed")
+    if shutil.which("trainshed") or not script.exists():
+        return "trainshed"
+    return shlex.quote(_short(script))
+
+
+def _short(path: Path) -> str:
+    with suppress(ValueError):
+        if not (short := str(path.relative_to(Path.cwd()))).startswith("-"):
+            return short
+    return str(path)
 
 
 def _lost(status: Status) -> Status:

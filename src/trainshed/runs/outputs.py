@@ -12,6 +12,8 @@ from trainshed.config.errors import UserError, suggest
 from trainshed.runs.directory import RunDir
 from trainshed.runs.status import Status
 
+SWEEP_FILE = "sweep.json"
+
 
 def outputs_folder() -> Path:
     return Path(os.environ.get("TRAINSHED_OUTPUTS") or "outputs").expanduser().absolute()
@@ -66,6 +68,11 @@ def find_run(word: str) -> RunDir:
     """A run by its path, its folder's name or its own name."""
     if (run := RunDir(Path(os.path.normpath(Path(word).expanduser().absolute())))).exists():
         return run
+    if (run.path / SWEEP_FILE).exists():
+        raise UserError(
+            f"{word} is a sweep. Name one of its trials, or continue it by repeating its command "
+            f"with run_dir={word}."
+        )
     runs = readable_runs()
     matches = [run for run, status in runs.items() if word in (run.path.name, status.name)]
     if len(matches) > 1:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from trainshed.config import overrides
 from trainshed.config.compose import Composer
 from trainshed.config.errors import UserError
@@ -15,29 +17,32 @@ from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import scrubber
 from trainshed.config.validation import refuse
 from trainshed.launchers.admission import folder_for
+from trainshed.launchers.plan import make_plan
 from trainshed.runs.directory import RunDir
 from trainshed.runs.files import write_json
-from trainshed.runs.outputs import new_folder, slug
+from trainshed.runs.outputs import SWEEP_FILE, new_folder, slug
 from trainshed.runs.status import FORMAT, Parent
 
-SWEEP_FILE = "sweep.json"
+
+class Record(BaseModel):
+    """The content of sweep.json."""
+
+    format: int = FORMAT
+    id: str
+    name: str
+    batch_sizes: dict[str, int] = {}  # what `auto` came to for each model, on the first machine
 
 
 @dataclass(frozen=True)
 class Grid:
     folder: Path
-    name: str
+    record: Record
     trials: list[RunConfig]
 
-    def record(self) -> Parent:
-        """Create the folder, or recognise the sweep that it holds."""
-        file = self.folder / SWEEP_FILE
-        if file.exists():
-            return Parent.model_validate_json(file.read_bytes())
-        sweep = Parent(id=uuid.uuid4().hex, name=self.name)
+    def save(self) -> Parent:
         self.folder.mkdir(parents=True, exist_ok=True)
-        write_json(file, {"format": FORMAT} | sweep.model_dump())
-        return sweep
+        write_json(self.folder / SWEEP_FILE, self.record.model_dump())
+        return Parent(id=self.record.id, name=self.record.name)
 
 
 def make_grid(composer: Composer, words: Sequence[str]) -> Grid:
@@ -59,7 +64,21 @@ def make_grid(composer: Composer, words: Sequence[str]) -> Grid:
     if RunDir(folder).exists():
         raise UserError(f"With -m, run_dir names a sweep's folder, but {folder} is one run's.")
     trials = [_place(c, folder, point, keys) for c, point in zip(configs, points, strict=True)]
-    return Grid(folder, name, list({trial.run_dir: trial for trial in trials}.values()))
+    record = Record(id=uuid.uuid4().hex, name=name)
+    if (file := folder / SWEEP_FILE).exists():
+        record = Record.model_validate_json(file.read_bytes())
+    if not any(key.startswith("hardware") for key in keys):
+        trials = [_with_batch_size(trial, record) for trial in trials]
+    return Grid(folder, record, list({trial.run_dir: trial for trial in trials}.values()))
+
+
+def _with_batch_size(trial: RunConfig, record: Record) -> RunConfig:
+    """Trials that are added on other hardware must still compare with the first ones."""
+    if trial.batch_size != "auto" or trial.model is None:
+        return trial
+    chosen = make_plan(trial, folder_for(trial)).hardware.batch_size
+    size = record.batch_sizes.setdefault(trial.model.name, chosen)
+    return trial.model_copy(update={"batch_size": size})
 
 
 def _place(config: RunConfig, folder: Path, point: dict[str, str], keys: list[str]) -> RunConfig:

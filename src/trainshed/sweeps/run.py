@@ -16,7 +16,7 @@ def run_grid(grid: Grid, watcher: Watcher) -> list[Launched]:
     for trial in grid.trials:
         dry_run(trial)
     check(grid.trials, data="cache")
-    sweep, console, ended = grid.record(), Console(), []
+    sweep, console, ended = grid.save(), Console(), []
     for number, trial in enumerate(grid.trials, start=1):
         console.say(f"\nTrial {number} of {len(grid.trials)}: {trial.run_name}")
         try:

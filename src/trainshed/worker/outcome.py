@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from trainshed.config.errors import RunError, UserError
+from trainshed.config.errors import WHAT_TO_SHRINK, RunError, UserError
 from trainshed.runs.events import Emit, Ended, Said
 from trainshed.runs.files import DISK_FULL, is_disk_full
 from trainshed.runs.stopping import Stopped
@@ -20,13 +20,13 @@ def is_head() -> bool:
 def outcome_of(action: Callable[[], None], emit: Emit) -> Ended:
     """Run the action and report its end. Ranks other than the head report only failure."""
     with _logging_to(emit if is_head() else lambda _: None):
-        ended = _attempt(action)
+        ended = _attempt(action, emit)
     if is_head() or ended.state == "failed":
         emit(ended)
     return ended
 
 
-def _attempt(action: Callable[[], None]) -> Ended:
+def _attempt(action: Callable[[], None], emit: Emit) -> Ended:
     try:
         action()
     except Stopped as stop:
@@ -40,7 +40,9 @@ def _attempt(action: Callable[[], None]) -> Ended:
     except Exception as error:
         if is_disk_full(error):
             return Ended("failed", 1, DISK_FULL)
-        traceback.print_exc()
+        if type(error).__name__ == "OutOfMemoryError":  # torch's, where no smaller batch helps
+            return Ended("failed", 1, f"Out of memory for the model itself. {WHAT_TO_SHRINK}")
+        emit(Said(traceback.format_exc().rstrip()))
         return Ended("failed", 1, f"{type(error).__name__}: {error}"[:1000])
     return Ended("finished", 0)
 

@@ -10,7 +10,7 @@ from trainshed.config.validation import locate
 from trainshed.hardware.choice import Choice
 from trainshed.report.summary import summary_table
 from trainshed.runs.directory import RunDir
-from trainshed.runs.events import DataReady, Emit, HardwareChanged
+from trainshed.runs.events import Checkpointed, DataReady, Emit, Event, HardwareChanged
 from trainshed.runs.files import write_json
 from trainshed.runs.metrics import append_row
 from trainshed.runs.outputs import cache_folder
@@ -56,18 +56,24 @@ def _train(run: RunDir, parts: Parts, prepared: Prepared, emit: Emit, stop: Stop
     import torch
 
     from trainshed.engine.job import Job, Workload
-    from trainshed.engine.ranks import joined
+    from trainshed.engine.ranks import cuda_works, joined
 
     assert parts.model
     attempts = run.provenance().attempts
     hardware = Choice(**attempts[-1].hardware)
-    if hardware.gpus and not torch.cuda.is_available():
+    if hardware.gpus and not cuda_works():
         hardware = _without_gpus(hardware, torch.__version__, parts.config.hardware.strict)
         emit(HardwareChanged(hardware.record()))
     torch.set_num_threads(hardware.threads)
 
     with joined(devices=hardware.devices, on_gpu=bool(hardware.gpus)) as ranks:
-        job = Job(run, parts.config, hardware, len(attempts), emit, ranks, stop)
+
+        def tell(event: Event) -> None:
+            if isinstance(event, Checkpointed):  # the weights have moved on from the result's
+                run.drop_result()
+            emit(event)
+
+        job = Job(run, parts.config, hardware, len(attempts), tell, ranks, stop)
         workload: Workload = _workload_class(parts)(*parts.model, prepared, job)
         for stage in workload.stages():
             stage.run(job)
@@ -101,6 +107,8 @@ def _conclude(run: RunDir, parts: Parts, scored: "Result") -> None:
     }
     figures = {"objective": scored.objective} | scored.metrics | baselines
     append_row(run.metrics, run.status().attempt, scored.training.steps, figures)
+    if skipped := scored.training.skipped:
+        logger.warning("%d updates were skipped because their loss was not finite.", skipped)
     write_report(run, result)
     write_json(run.result_file, result)  # last: it is what makes the run finished
     logger.info("\n%s", summary_table(result))
