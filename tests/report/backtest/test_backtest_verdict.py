@@ -83,6 +83,17 @@ def test_a_fragile_or_incredible_profit_gets_a_note():
     assert "100% of the opens" in " ".join(notes(Backtest("ppo", Ledger(stale, np.sign(moves)))))
 
 
+def test_an_edge_from_a_few_days_gets_a_note():
+    side = np.tile([1.0, -1], 250)
+    gains = np.full(500, 1e-4)
+    steady = Backtest("ppo", Ledger(tape(side * np.linspace(1, 2, 500) * gains, fee=0), side))
+    gains[::100] = 0.02
+    lumpy = Backtest("ppo", Ledger(tape(side * gains, fee=0), side))
+    assert steady.outcome == lumpy.outcome == "better"
+    assert "5 days made 67% of the profit" in " ".join(notes(lumpy))
+    assert "days made" not in " ".join(notes(steady))
+
+
 def test_thinned_charts_keep_the_final_return_and_the_deepest_drawdown():
     test = judged(0, "trend", days=5003, symbols=2)
     equity, _, symbols = sections(test)

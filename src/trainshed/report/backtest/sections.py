@@ -16,7 +16,7 @@ LEGEND = (
     "whole split. Sharpe (net, with its 95% interval) and turnover are annual. Break-even is the "
     "cost of a side at which the net return would be zero."
 )
-_MOST_POINTS = 1000
+_MOST_POINTS, _MOST_POSITIONS = 1000, 200
 _MOST_SYMBOLS = 200
 
 
@@ -36,7 +36,7 @@ def _equity(test: Backtest) -> Section:
         (NAMES["buy_and_hold"], "opponent", others["buy_and_hold"]),
         (NAMES["momentum"], "other", others["momentum"]),
     ]
-    times, starts, ends = _blocks(test.ledger)
+    times, starts, ends = _blocks(test.ledger, _MOST_POINTS)
     equity, depth = [], []
     for label, role, ledger in entrants:
         returns = tape.by_time(ledger.net)
@@ -59,7 +59,7 @@ def _equity(test: Backtest) -> Section:
 
 def _positions(test: Backtest) -> Section:
     ledger = test.ledger
-    times, starts, ends = _blocks(ledger)
+    times, starts, ends = _blocks(ledger, _MOST_POSITIONS)
     held: Floats = np.add.reduceat(ledger.tape.by_time(ledger.position), starts)
     line = Line(label=test.model, role="model", y=(held / (ends - starts + 1)).tolist())
     short, flat, long = (np.mean(ledger.position == each) for each in (-1, 0, 1))
@@ -92,9 +92,9 @@ def _table(corner: str, rows: dict[str, dict[str, float]]) -> Table:
     return Table(columns=[corner, *map(heading, keys)], rows=cells)
 
 
-def _blocks(ledger: Ledger) -> tuple[list[datetime], Ints, Ints]:
+def _blocks(ledger: Ledger, most: int) -> tuple[list[datetime], Ints, Ints]:
     """Few enough runs of times to draw: each one's last time, and its first and last index."""
     times = ledger.tape.steps["time"].unique().sort().dt.replace_time_zone(None)
-    starts = np.arange(0, len(times), len(times) // _MOST_POINTS + 1)
+    starts = np.arange(0, len(times), len(times) // most + 1)
     ends = np.append(starts[1:], len(times)) - 1
     return times.gather(ends).to_list(), starts, ends

@@ -8,6 +8,8 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from trainshed.market.backtest.ledger import Ledger, baselines
 from trainshed.market.backtest.performance import figures
 from trainshed.market.reading.bars import counted
@@ -17,6 +19,7 @@ from trainshed.report.significance import Estimate, mean_of, p_text
 LEAST_DAYS = 60
 NAMES = {"flat": "staying flat", "buy_and_hold": "buy-and-hold", "momentum": "momentum"}
 _SHARPE_WORTH_FINDING = 2.0
+_FEW_DAYS = 5
 _SUSPECT_SHARPE, _SUSPECT_STALE = 3.0, 0.8
 
 
@@ -121,7 +124,7 @@ def _result(test: Backtest) -> str:
 
 def notes(test: Backtest) -> list[str]:
     """What a reader would otherwise wrongly take from the verdict."""
-    found = (note(test) for note in (_attribution, _fragility, _suspicion))
+    found = (note(test) for note in (_attribution, _fragility, _concentration, _suspicion))
     return [note for note in found if note]
 
 
@@ -146,6 +149,15 @@ def _fragility(test: Backtest) -> str | None:
     if test.ours["net_return"] <= 0 or not gone:
         return None
     return f"The profit is gone if it trades {' or '.join(gone)}."
+
+
+def _concentration(test: Backtest) -> str | None:
+    if test.outcome != "better":
+        return None
+    daily = np.sort(test.ledger.tape.by_day(test.ledger.net))
+    if (share := daily[-_FEW_DAYS:].sum() / daily.sum()) < 0.5:
+        return None
+    return f"{_FEW_DAYS} days made {share:.0%} of the profit. See whether other seeds repeat it."
 
 
 def _suspicion(test: Backtest) -> str | None:
