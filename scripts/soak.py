@@ -75,7 +75,7 @@ def strike(run: RunDir, overrides: list[str], dice: random.Random) -> str:
             victim.send_signal(signum)
     process.wait()
     time.sleep(1)
-    require(not any(map(is_alive, tree)), f"a process outlived {name}")
+    require(not (left := [p.cmdline() for p in tree if is_alive(p)]), f"{left} outlived {name}")
     require(saved_step(run) >= before, f"{name} lost a checkpoint")
     return name
 

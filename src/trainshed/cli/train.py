@@ -112,20 +112,28 @@ def _sweep(grid: Grid) -> int:
     watcher = Watcher()
     ended = run_grid(grid, watcher)
     print(f"\nSweep: {grid.folder}")
-    rows = [_trial_row(t, e) for t, e in zip(grid.trials, ended, strict=False)]
-    print_table(["trial", "state", "objective", "error"], rows)
+    _print_trials(grid, ended)
     if watcher.signum:
         print(f"To continue, repeat the command with run_dir={grid.folder}")
         return 128 + watcher.signum
     return int(any(launched.exit_code for launched in ended))
 
 
-def _trial_row(trial: RunConfig, launched: Launched) -> list[object]:
-    if launched.exit_code == 2:
-        return [trial.run_name, "refused", "", "see above"]
-    status, objective = launched.run.status(), (launched.run.result() or {}).get("objective")
-    shown = "" if objective is None else f"{objective:.5g}"
-    return [trial.run_name, status.state, shown, status.error or ""]
+def _print_trials(grid: Grid, ended: list[Launched]) -> None:
+    """Test figures are left out, so that nobody chooses a trial by them."""
+    rows, kinds = [], set()
+    for trial, launched in zip(grid.trials, ended, strict=False):
+        if launched.exit_code == 2:
+            rows.append([trial.run_name, "refused", "", "see above"])
+            continue
+        status, result = launched.run.status(), launched.run.result() or {}
+        objective = f"{result['objective']:.5g}" if "objective" in result else ""
+        rows.append([trial.run_name, status.state, objective, status.error or ""])
+        if objective:
+            kinds.add(frozenset(key for key in result["metrics"] if key.startswith("val/")))
+    print_table(["trial", "state", "objective", "error"], rows)
+    if len(kinds) > 1:
+        print("These models measure different things: compare objectives only within one kind.")
 
 
 def _yaml(value: object) -> str:

@@ -1,14 +1,12 @@
-"""The mirror's process: `python -m trainshed.tracking.follow RUN_DIR`. See mirror.py."""
+"""What the mirror's process does. mirror.py is the other end."""
 
 import select
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from trainshed.runs.directory import RunDir
-from trainshed.runs.lifeline import die_with_supervisor
 from trainshed.runs.outputs import readable_runs
 from trainshed.tracking.client import connect, ensure_store, reason
 from trainshed.tracking.cursor import is_behind
@@ -47,8 +45,3 @@ def _catch_up(backlog: Iterator[RunDir], seconds: float) -> None:
     while time.monotonic() < deadline and (run := next(backlog, None)):
         with suppress(Exception):
             sync(connect(), run)
-
-
-if __name__ == "__main__":
-    die_with_supervisor()
-    follow(RunDir(Path(sys.argv[1])))

@@ -38,7 +38,7 @@ class Mirror:
         if self._process is None:
             enrol(self.run)
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "trainshed.tracking.follow", str(self.run.path)],
+                [sys.executable, "-P", "-m", "trainshed.tracking", str(self.run.path)],
                 env=os.environ | environment(),
                 stdin=subprocess.PIPE,  # closing it asks for the last sync
                 stdout=subprocess.PIPE,

@@ -5,13 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
-from trainshed.runs.directory import RunDir
-from trainshed.runs.events import emit_to_output
 from trainshed.runs.lifeline import die_with_supervisor
-from trainshed.runs.stopping import StopRequest
-from trainshed.worker.checks import check_request
-from trainshed.worker.outcome import outcome_of
-from trainshed.worker.work import work
 
 
 def main(words: list[str]) -> int:
@@ -20,6 +14,15 @@ def main(words: list[str]) -> int:
     die_with_supervisor()
     # Outside a fit there is nothing to save and every write is atomic, so a signal just ends us.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    # Only now, so that both of the above hold from the first moment.
+    from trainshed.runs.directory import RunDir
+    from trainshed.runs.events import emit_to_output
+    from trainshed.runs.stopping import StopRequest
+    from trainshed.worker.checks import check_request
+    from trainshed.worker.outcome import outcome_of
+    from trainshed.worker.work import work
+
     if words == ["--check"]:
         ended = outcome_of(lambda: check_request(sys.stdin.read()), emit_to_output)
     else:
