@@ -2,13 +2,9 @@
 
 from trainshed.engine.job import Job
 from trainshed.market.panel import Panel
+from trainshed.workloads.forecasting.forecasts import QUANTILES
 from trainshed.workloads.forecasting.network import Forecaster, Sizes
-from trainshed.workloads.forecasting.task import QUANTILES
-from trainshed.workloads.forecasting.trained import (
-    Details,
-    TrainedForecaster,
-    closes_of,
-)
+from trainshed.workloads.forecasting.trained import Details, TrainedForecaster, closes_of
 from trainshed.workloads.manifest import Column, write_folder
 from trainshed.workloads.networks import WEIGHTS, code_digest, weights_of
 from trainshed.workloads.new_data import bar_columns, intervals

@@ -19,8 +19,6 @@ from trainshed.workloads.forecasting.averaging import Average
 from trainshed.workloads.forecasting.forecasts import QUANTILES
 from trainshed.workloads.forecasting.network import Forecaster, Inputs
 
-__all__ = ["QUANTILES", "ForecastTask"]
-
 T = TypeVar("T")
 
 
