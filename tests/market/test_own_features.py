@@ -76,3 +76,22 @@ def test_an_edited_function_is_computed_afresh_and_reported(tmp_path, monkeypatc
     warnings = BarsSource.restore(panels[0].preprocessing, path).warnings
     del sys.modules["mine"]
     assert "The file that defines mine.move has changed since training." in warnings
+
+
+@pytest.mark.parametrize(
+    "account",
+    [
+        {"api_key": "sesame"},
+        {"login": {"password": "sesame"}},
+        {"url": "postgres://me:sesame@localhost/bars"},
+        {"pin": "open-sesame"},
+    ],
+)
+def test_a_secret_argument_is_in_no_name_and_not_in_the_cache(tmp_path, monkeypatch, account):
+    monkeypatch.setenv("VENDOR_TOKEN", "open-sesame")
+    two_symbols().write_parquet(path := tmp_path / "bars.parquet")
+    config = BarsSource.Config(path=str(path), features=[function("from_vendor", **account)])
+    panel = BarsSource(config).prepare(tmp_path)
+    assert '"***"' in panel.observed_names[-1]
+    (manifest,) = tmp_path.rglob("manifest.json")
+    assert "sesame" not in manifest.read_text()

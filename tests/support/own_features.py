@@ -40,3 +40,7 @@ def too_short(bars):
 
 def broken(bars):
     return bars["missing"]
+
+
+def from_vendor(bars, **account):
+    return momentum(bars)

@@ -67,6 +67,14 @@ def conceal(tree: dict[str, Any]) -> dict[str, Any]:
     return _map_text(tree, hide)
 
 
+def blanked(tree: dict[str, Any], under: str) -> dict[str, Any]:
+    """The settings under a key, with stars for what `conceal` would take out."""
+    known = _from_environment()
+    return _map_text(
+        tree, lambda path, text: "***" if _is_secret(path, text, known) else text, (under,)
+    )
+
+
 def _is_named_as_secret(path: tuple[str, ...]) -> bool:
     key = next((word for word in reversed(path) if not word.isdigit()), "")
     return SECRET_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", key)) is not None

@@ -13,6 +13,7 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 
 from trainshed.config.errors import UserError
+from trainshed.config.secrets import blanked
 from trainshed.market.timeline import Floats, Timeline
 
 _CHECKED_SERIES = 4
@@ -62,9 +63,8 @@ class Function(BaseModel):
         return {column.name: column.to_numpy() for column in columns}
 
     def _label(self) -> str:
-        arguments = ",".join(
-            f"{k}={json.dumps(v)}" for k, v in sorted((self.model_extra or {}).items())
-        )
+        shown = blanked(self.model_extra or {}, under="features")
+        arguments = ",".join(f"{k}={json.dumps(v)}" for k, v in sorted(shown.items()))
         return self.target.rpartition(".")[2] + (f"({arguments})" if arguments else "")
 
 

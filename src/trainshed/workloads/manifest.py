@@ -129,7 +129,5 @@ def _reference(name: str) -> str:
 
 
 def _swapped(tree: dict[str, Any], old: str, new: str) -> dict[str, Any]:
-    """Replace a text where it is a value, and where another quotes it, as a feature's name does."""
-    old, new = json.dumps(old), json.dumps(new)
-    text = json.dumps(tree).replace(json.dumps(old)[1:-1], json.dumps(new)[1:-1])
-    return json.loads(text.replace(old, new))
+    """Replace a text wherever it is a whole value."""
+    return json.loads(json.dumps(tree).replace(json.dumps(old), json.dumps(new)))
