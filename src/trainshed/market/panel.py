@@ -74,6 +74,11 @@ class Panel:
         return self.context + int(self._facts["memory"])
 
     @property
+    def dated(self) -> bool:
+        """A table without dates counts steps, which stand as seconds from 1970."""
+        return bool(self._facts["learnt"].get("dated", True))
+
+    @property
     def prices(self) -> Prices | None:
         """Only the returns of bars can be traded."""
         names = ("open", "adjusted_close", "close", "contract")
@@ -99,9 +104,12 @@ class Panel:
         }
         return (
             {"rows": len(self.time), "series": len(self.symbols), "target": self.target}
-            | {name: iso(int(time), self.time_zone) for name, time in times.items()}
+            | {name: self._shown(int(time)) for name, time in times.items()}
             | {f"{split}_windows": sum(self.counts(split)) for split in SPLITS}
         )
+
+    def _shown(self, time: int) -> str | int:
+        return iso(time, self.time_zone) if self.dated else -(-time // 10**9)
 
     def rows(self, split: str, horizon: int | None = None) -> NDArray[np.int64]:
         """The origins of `train`, `val`, `test`, `all` (those with labels) or `live` (any)."""

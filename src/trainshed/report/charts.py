@@ -131,13 +131,15 @@ def _bars(axes: Axes, chart: Bars) -> None:
 def _spans(axes: Axes, chart: Spans) -> None:
     rows = list(dict.fromkeys(span.row for span in chart.spans))
     labels = list(dict.fromkeys(span.label for span in chart.spans))
+    dated = any(isinstance(span.start, datetime) for span in chart.spans)
     for span in chart.spans:
-        start, end = dates.date2num([span.start, span.end])
+        start, end = (dates.date2num if dated else np.array)([span.start, span.end])
         colour = _SPANS[labels.index(span.label) % len(_SPANS)]
         axes.barh(rows.index(span.row), end - start, 0.7, start, color=colour, label=span.label)
     axes.set_yticks(range(len(rows)), rows)
     axes.invert_yaxis()
-    _date_ticks(axes)
+    if dated:
+        _date_ticks(axes)
 
 
 def _legend(figure: Figure) -> None:

@@ -56,8 +56,8 @@ class Bars(BaseModel):
 class Span(BaseModel):
     row: str
     label: str
-    start: datetime
-    end: datetime
+    start: float | datetime
+    end: float | datetime
 
 
 class Spans(BaseModel):

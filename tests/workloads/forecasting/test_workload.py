@@ -9,6 +9,7 @@ from polars.testing import assert_frame_equal
 import trainshed
 from tests.support.contests import planted_bars
 from tests.support.panels import two_symbols
+from trainshed.report.content import read_sections
 from trainshed.report.page import write_report
 from trainshed.runs.directory import RunDir
 from trainshed.workloads.forecasting.averaging import Average
@@ -138,3 +139,13 @@ def test_each_model_finds_a_planted_signal(tmp_path, model):
 def test_no_model_claims_an_edge_on_a_random_walk(tmp_path, model):
     run = train(tmp_path / "run", planted_bars(2000, 0), QUICK | {"model": model, "epochs": 3})
     assert run.result()["verdict"].startswith("No evidence")
+
+
+def test_the_report_of_a_table_without_dates_counts_steps(tmp_path):
+    table = pl.DataFrame({"load": np.random.default_rng(0).normal(size=400)})
+    run = train(tmp_path / "run", table, TINY | {"data": "table"})
+    sections = {section.name: section for section in read_sections(run)}
+    assert sections["splits"].text.startswith("Validation starts on step 280 and")
+    assert sections["forecasts"].charts[0].x[-1] == 397
+    assert not any("1970-01" in section.model_dump_json() for section in sections.values())
+    assert "1970-01" not in run.report.read_text()

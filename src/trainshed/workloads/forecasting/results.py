@@ -1,7 +1,8 @@
 """From forecasts to a run's result and files, for one run and for the folds of a walk forward."""
 
 import dataclasses
-from datetime import datetime
+import math
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def conclude(
     """Write the forecasts, the scores and the report's sections. `splits` has one entry a fit."""
     contest.forecasts.write(run)
     write_table(_score_table(contest), run.path / SCORES_FILE)
-    write_sections(run, [*sections(contest), _splits(splits), *more])
+    write_sections(run, [*sections(contest), _splits(splits, contest.dated), *more])
     result = Result(
         objective=validation["val/pinball"],
         metrics=validation | contest.metrics(contest.ours),
@@ -51,6 +52,7 @@ def conclude(
             "notes": notes(contest),
             "legend": _LEGEND,
             "target": contest.target,
+            "dated": contest.dated,
             "gains": {name: gain._asdict() for name, gain in contest.gains.items()},
             "validation": contest.validation,
             "splits": splits,
@@ -68,7 +70,11 @@ def pool(folds: list[RunDir], parent: RunDir) -> Result:
     results.sort(key=lambda result: _time(result["details"]["splits"][0]["test"]))
     first, details = results[0], results[0]["details"]
     contest = Contest(
-        first["model"], details["target"], Forecasts.read(folds), details["validation"]
+        first["model"],
+        details["target"],
+        Forecasts.read(folds),
+        details["validation"],
+        details["dated"],
     )
     validation = {key: value for key, value in first["metrics"].items() if key.startswith("val/")}
     fits = [Training(**result["training"]) for result in results]
@@ -96,19 +102,20 @@ def _score_table(contest: Contest) -> pl.DataFrame:
     )
 
 
-def _splits(fits: list[dict[str, str]]) -> Section:
+def _splits(fits: list[dict[str, str]], dated: bool) -> Section:
     parts = {"training": ("train", "val"), "validation": ("val", "test"), "test": ("test", "end")}
+    place = _time if dated else _step
     spans = [
         Span(
             row=f"fold {index}" if len(fits) > 1 else "",
             label=label,
-            start=_time(fit[start]),
-            end=_time(fit[end]),
+            start=place(fit[start]),
+            end=place(fit[end]),
         )
         for index, fit in enumerate(fits)
         for label, (start, end) in parts.items()
     ]
-    val, test = (_shown(fits[0][name]) for name in ("val", "test"))
+    val, test = (_shown(fits[0][name], dated) for name in ("val", "test"))
     text = f"Validation starts on {val} and the test on {test}, for every series."
     return Section(name="splits", title="Splits", text=text, charts=[Spans(spans=spans)])
 
@@ -120,7 +127,7 @@ def _folds(results: list[dict[str, Any]], contest: Contest) -> Section:
         rows.append(
             [
                 str(index),
-                _shown(result["details"]["splits"][0]["test"]),
+                _shown(result["details"]["splits"][0]["test"], contest.dated),
                 f"{result['training']['best_epoch']} of {result['training']['epochs']}",
                 figure(ours["test/pinball"]),
                 figure(skill(ours["test/pinball"], theirs["test/pinball"]), "skill"),
@@ -132,8 +139,15 @@ def _folds(results: list[dict[str, Any]], contest: Contest) -> Section:
     return Section(name="folds", title="Folds", text=text, table=table)
 
 
-def _shown(text: str) -> str:
+def _shown(text: str, dated: bool) -> str:
+    if not dated:
+        return f"step {_step(text):,}"
     return f"{_time(text):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+
+
+def _step(text: str) -> int:
+    """Steps stand as seconds from 1970."""
+    return math.ceil(_time(text).replace(tzinfo=UTC).timestamp())
 
 
 def _time(text: str) -> datetime:

@@ -30,6 +30,7 @@ class Contest:
     target: str
     forecasts: Forecasts
     validation: dict[str, float]  # each baseline's pinball loss
+    dated: bool = True  # or else the times count steps
 
     @cached_property
     def opponent(self) -> str:

@@ -72,7 +72,7 @@ class Forecasting:
         }
         return results.conclude(
             job.run,
-            Contest(job.config.model.name, panel.target, forecasts, theirs.validation),
+            Contest(job.config.model.name, panel.target, forecasts, theirs.validation, panel.dated),
             validation,
             self.fit.training,
             [_splits(panel)],
