@@ -1,5 +1,6 @@
 """A time that is spread over columns: year, month and day, or a date, an hour and a minute."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 import polars as pl
@@ -17,6 +18,7 @@ _CLOCK = {
     "minute": {"minute", "minuto", "minuut"},  # "min" is a low
     "second": {"second", "sekunde", "seconde", "segundo"},
 }
+_TWELVE_HOURS = r"^\s*(0?[1-9]|1[0-2])\s*$|(^|[\sT])(0?[1-9]|1[0-2]):\d\d[:.\d]*\s*$"
 
 
 def date_parts(names: Iterable[str]) -> dict[str, str]:
@@ -40,11 +42,41 @@ def _leading(parts: Mapping[str, set[str]], names: Iterable[str]) -> dict[str, s
     return found
 
 
+def half_part(table: pl.DataFrame, clock: str) -> dict[str, str]:
+    """The column of AM and PM, if `clock` ends in a twelve-hour time that does not say which."""
+    half = next((cells.name for cells in table if is_half(cells) and _no_ticker(cells)), None)
+    if half is None:
+        return {}
+    times = table[clock].drop_nulls().cast(pl.String, strict=False)
+    return {"half": half} if times.str.contains(_TWELVE_HOURS).mean() == 1 else {}
+
+
+def is_half(cells: pl.Series) -> bool:
+    if cells.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return False
+    first = cells.drop_nulls().head(200).cast(pl.String)
+    return first.str.contains(r"(?i)^\s*[ap]\.?m\.?\s*$").mean() == 1
+
+
+def _no_ticker(cells: pl.Series) -> bool:
+    """AM and PM are shares too, so one of them alone needs a header that says what it is."""
+    named = re.search(r"(?i)a\.?m\W*_?p\.?m|meridie|half|period", cells.name)
+    return bool(named) or cells.drop_nulls().n_unique() > 1
+
+
 def parse_parts(cells: Mapping[str, pl.Series], conventions: Conventions) -> pl.DataFrame:
-    """`cells` has `time` or the parts of a date, and perhaps `clock` or the parts of one."""
+    """`cells` has `time` or the parts of a date, perhaps `clock` or its parts, perhaps `half`."""
     date = cells["time"] if "time" in cells else _joined(cells, _DATE, "-", "1")
     clock = _joined(cells, _CLOCK, ":", "00") if "hour" in cells else cells.get("clock")
-    return parse_times(date, conventions, clock)
+    times = parse_times(date, conventions, clock)
+    return _in_24_hours(times, cells["half"]) if "half" in cells else times
+
+
+def _in_24_hours(times: pl.DataFrame, half: pl.Series) -> pl.DataFrame:
+    wall, late = pl.col("wall"), half.cast(pl.String).str.contains("(?i)p")
+    hour = wall.dt.hour().cast(pl.Int64)
+    shift = pl.when(hour.is_between(1, 12)).then(hour % 12 + 12 * pl.lit(late) - hour).otherwise(0)
+    return times.with_columns(wall + pl.duration(hours=shift, time_unit="ns"))
 
 
 def _joined(

@@ -262,3 +262,32 @@ def test_parquet_with_dotted_names_decimals_and_coded_symbols(tmp_path, kind):
     frame.clear().write_parquet(tmp_path / "x.parquet")
     with pytest.raises(UserError, match="no rows"):
         load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("names", "pattern"),
+    [
+        ("Date,Time,AM/PM", "%Y-%m-%d,%I:%M,%p"),
+        ("Time,Half", "%Y-%m-%d %I:%M:%S,%p"),
+        ("Date,Hour,Minute,Half", "%Y-%m-%d,%I,%M,%p"),
+        ("Date,Time,Session", "%Y-%m-%d,%H:%M,PM"),  # a label beside a 24-hour clock
+    ],
+)
+def test_am_and_pm_in_a_column_of_their_own(file, names, pattern):
+    times = [datetime(2024, 3, 14, 0, 30) + timedelta(hours=hour) for hour in range(48)]
+    rows = [f"{time:{pattern}},{100 + index}" for index, time in enumerate(times)]
+    assert load(file("\n".join([f"{names},Close", *rows]))).frame["time"].to_list() == times
+
+
+def test_the_ticker_pm_is_no_afternoon(file):
+    times = [datetime(2024, 3, day, 5) for day in range(11, 16)]
+    rows = [f"PM,{time},{100 + index}" for index, time in enumerate(times)]
+    assert load(file("\n".join(["Symbol,Time,Close", *rows]))).frame["time"].to_list() == times
+
+
+def test_am_and_pm_are_no_symbols_in_a_file_without_a_header(file):
+    times = [datetime(2024, 3, 14, hour, 30) for hour in range(24)]
+    rows = [f"{time:%Y-%m-%d,%I:%M,%p},100.1,102.5,99.2,101.3,500" for time in times]
+    frame = load(file("\n".join(rows))).frame
+    assert frame["time"].to_list() == times
+    assert frame["symbol"].n_unique() == 1

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from tests.support.panels import assert_same_inputs, prepared
 from trainshed.config.errors import UserError
 from trainshed.workloads.forecasting.table import TableSource
+from trainshed.workloads.forecasting.table_times import as_time, find_time
 
 CONF = Path(__file__).parents[3] / "conf"
 T = pl.col("t")
@@ -307,3 +308,10 @@ def test_dates_stay_in_any_zone_and_a_row_of_totals_is_dropped(tmp_path):
         stores().head(90)["day", "sales"].write_csv() + "Total,9"
     )
     assert len(from_file(path, tmp_path, context=4).time) == 90
+
+
+def test_am_and_pm_in_a_column_of_their_own():
+    times = [datetime(2024, 3, 14, hour) for hour in range(24)]
+    rows = [f"{time:%Y-%m-%d %I:%M %p}".split() for time in times]
+    table = pl.DataFrame(rows, ["date", "time", "half"], orient="row")
+    assert as_time(table, find_time(table), None, None, None).to_list() == times

@@ -16,6 +16,7 @@ from trainshed.market.reading.vocabulary import NAMES, OTHER, key, words
 from trainshed.tables.header import is_value
 from trainshed.tables.limits import NoTable
 from trainshed.tables.sheet import Sheet
+from trainshed.tables.time_parts import half_part
 
 _VALUES = (*PRICES, "adj_close", "volume")
 _ALL = "all"  # data.columns.close=all: each column is a symbol's closes
@@ -45,6 +46,9 @@ def find_roles(sheet: Sheet, wanted: Mapping[str, str]) -> Roles:
     keys = find_time_columns(sheet, given)
     if not sheet.has_names:
         found = roles_by_position(sheet, keys, given) | given
+        if (clock := found.get("clock")) and (half := half_part(sheet.sample, clock)):
+            keys |= half  # or else it would pass for the symbol
+            found = roles_by_position(sheet, keys, given) | given
         keys |= {
             role: name for role in ("symbol", "clock", "contract") if (name := found.get(role))
         }

@@ -10,7 +10,7 @@ from trainshed.market.reading.bars import some
 from trainshed.market.reading.vocabulary import NAMES, TIME_WORDS, TIMES, key, words
 from trainshed.tables.limits import NoTable
 from trainshed.tables.sheet import Sheet
-from trainshed.tables.time_parts import clock_parts, date_parts
+from trainshed.tables.time_parts import clock_parts, date_parts, half_part
 from trainshed.tables.times import time_kind
 
 _OTHER_TIMES = {"expiry", "expiration", "maturity", "update", "updated", "download"}
@@ -20,7 +20,14 @@ def find_time_columns(sheet: Sheet, given: Mapping[str, str | None]) -> dict[str
     """`time` holds the date, with the time of day unless that is in `clock`.
 
     Either may instead be spread over columns: `year`, `month`, `day`; `hour`, `minute`, `second`.
+    `half` holds AM and PM, where they stand apart.
     """
+    found = _date_and_clock(sheet, given)
+    clock = found.get("hour") or found.get("clock") or found.get("time")
+    return found | (half_part(sheet.sample, clock) if clock else {})
+
+
+def _date_and_clock(sheet: Sheet, given: Mapping[str, str | None]) -> dict[str, str]:
     date, time = given.get("date"), given.get("time")
     if date and time and date != time:
         return {"time": date, "clock": time}

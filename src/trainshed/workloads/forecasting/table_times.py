@@ -8,7 +8,7 @@ from trainshed.config.errors import UserError
 from trainshed.market.reading.vocabulary import TIME_WORDS, key
 from trainshed.market.reading.zones import localized, midnights
 from trainshed.tables.conventions import Conventions
-from trainshed.tables.time_parts import clock_parts, date_parts, parse_parts
+from trainshed.tables.time_parts import clock_parts, date_parts, half_part, is_half, parse_parts
 from trainshed.tables.times import time_kind, to_utc
 
 _NAMES = ("timestamp", "datetime", "date", "time", "ds", "time_idx")
@@ -30,9 +30,10 @@ def find_time(table: pl.DataFrame) -> tuple[str, ...]:
     if not date:
         return tuple(name for name in named if kinds[name] != "clock")[:1]
     if kinds.get(date[0]) in ("stamp", "epoch"):
-        return tuple(date)
+        return (*date, *half_part(table, date[0]).values())
     clocks = [name for name in timely if kinds[name] == "clock"]
-    return (*date, *(clocks[:1] or clock_parts(table.columns).values()))
+    clock = clocks[:1] or list(clock_parts(table.columns).values())
+    return (*date, *clock, *(half_part(table, clock[0]).values() if clock else ()))
 
 
 def has_dates(columns: pl.DataFrame) -> bool:
@@ -48,14 +49,15 @@ def _holds_dates(cells: pl.Series) -> bool:
 
 def _parts(table: pl.DataFrame, names: Sequence[str]) -> dict[str, pl.Series]:
     date = date_parts(names) or {"time": names[0]}
-    rest = [name for name in names if name not in date.values()]
+    half = {"half": names[-1]} if len(names) > 1 and is_half(table[names[-1]]) else {}
+    rest = [name for name in names if name not in (date | half).values()]
     clock = {"clock": rest[0]} if len(rest) == 1 else clock_parts(rest)
     if len(clock) < len(rest):
         raise UserError(
             f"data.time: cannot join {', '.join(names)}. Name a date and a time of day, or columns "
             "called year, month, day, hour, minute and second."
         )
-    return {part: table[name] for part, name in (date | clock).items()}
+    return {part: table[name] for part, name in (date | clock | half).items()}
 
 
 def as_time(
