@@ -145,3 +145,11 @@ def test_date_order_is_never_guessed():
         times("13/01/2024", "01/14/2024")
     with pytest.raises(UserError, match="year of two digits"):
         times("24/01/30", "24/01/31", "24/02/01")
+
+
+@pytest.mark.parametrize("seconds", [1, 60, 3600, 86_400])
+def test_dotnet_ticks_are_not_taken_for_the_nanoseconds_of_1990(seconds):
+    with pytest.raises(UserError, match="NET ticks"):
+        times(*(638_460_000_000_000_000 + step * seconds * 10**7 for step in range(3)))
+    days = [datetime(1990, 3, day, tzinfo=UTC) for day in (1, 2, 5)]
+    assert times(*(int(day.timestamp()) * 10**9 for day in days)) == days

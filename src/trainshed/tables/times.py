@@ -30,6 +30,7 @@ _COMPACT = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d(\d{7})?$"
 _SERIALS = (10_000, 80_000)  # 1927 to 2119
 _SERIAL_OF_1970 = 25_569
 _RECENT = (6e8, 4.2e9)  # epoch seconds from 1989 to 2103
+_TICKS = (6e17, 6.5e17)  # .NET's from 1902 to 2060, or epoch nanoseconds of 1989 and 1990
 
 
 def time_kind(sample: pl.Series) -> Kind | None:
@@ -231,12 +232,23 @@ def _from_numbers(cells: pl.Series) -> pl.DataFrame:
     if kind in ("date", "stamp") or first.str.contains(_COMPACT).mean() == 1:
         return _from_compact(whole, digits=len(str(int(size))))
     if kind == "epoch":
+        _refuse_ticks(whole)
         return _from_epochs(whole, real, size)
     # A row number would pass through the serials on its way up from zero.
     counts = kind != "serial" or cast(float, real.min()) < 100
     serial = real.set(~real.is_between(100, _SERIALS[1]).fill_null(False) | counts, None)
     seconds = ((serial - _SERIAL_OF_1970) * 86_400).round().cast(pl.Int64)
     return _times((seconds * SECOND).cast(NAIVE), None)
+
+
+def _refuse_ticks(whole: pl.Series) -> None:
+    """Bars that really are from those two years fall on whole minutes."""
+    stated = whole.filter(whole > 0)
+    if stated.is_between(*_TICKS).all() and (stated % (60 * SECOND) != 0).any():
+        raise UserError(
+            f"times such as {stated[0]} seem to be .NET ticks, which would pass for epochs of "
+            "1990. Write them like 2024-01-31 09:30:00."
+        )
 
 
 def _from_compact(whole: pl.Series, digits: int) -> pl.DataFrame:
