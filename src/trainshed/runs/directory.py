@@ -43,6 +43,10 @@ class RunDir:
     checkpoints = File("checkpoints")
     result_file = File("result.json")
     predictions = File("predictions.parquet")
+    baselines = File("baselines.parquet")  # row for row beside the predictions
+    scores = File("scores.parquet")
+    backtest = File("backtest.parquet")
+    tape = File("tape.parquet")  # row for row beside the backtest
     report = File("report.html")
     plots = File("plots")
     model = File("model")

@@ -17,7 +17,6 @@ from trainshed.runs.files import write_atomically
 QUANTILES = (0.1, 0.5, 0.9)
 MEDIAN = len(QUANTILES) // 2
 COLUMNS = [f"q{level}" for level in QUANTILES]
-BASELINES_FILE = "baselines.parquet"  # row for row beside predictions.parquet
 
 
 @dataclass(frozen=True)
@@ -66,14 +65,14 @@ class Forecasts:
         theirs: dict[str, Floats] = {}
         for name, quantiles in self.baselines.items():
             theirs |= _columns(quantiles, f"{name}/")
-        write_table(pl.DataFrame(theirs), run.path / BASELINES_FILE)
+        write_table(pl.DataFrame(theirs), run.baselines)
 
     @classmethod
     def read(cls, runs: Sequence[RunDir]) -> Self:
         """The forecasts of runs whose test splits follow each other, with the shared baselines."""
         tables = [
             pl.read_parquet(run.predictions, glob=False).hstack(
-                pl.read_parquet(run.path / BASELINES_FILE, glob=False)
+                pl.read_parquet(run.baselines, glob=False)
             )
             for run in runs
         ]

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from trainshed.engine.job import Result, Training
-from trainshed.market.backtest.ledger import TAPE_FILE
 from trainshed.market.backtest.tape import Tape
 from trainshed.report.content import Section, Span, Spans, Table, write_sections
 from trainshed.report.numbers import figure
@@ -20,7 +19,6 @@ from trainshed.workloads.forecasting.scores import NOMINAL_COVERAGE, skill
 from trainshed.workloads.forecasting.sections import sections
 from trainshed.workloads.forecasting.verdict import NAMES, Contest, notes, sentence
 
-SCORES_FILE = "scores.parquet"
 _LEGEND = (
     "Skill is the pinball loss saved against the best on validation. MSE and MAE are the "
     f"median's; coverage and width are the {NOMINAL_COVERAGE:.0%} interval's."
@@ -38,7 +36,7 @@ def conclude(
 ) -> Result:
     """Write the forecasts, the scores and the report's sections. `splits` has one entry a fit."""
     contest.forecasts.write(run)
-    write_table(_score_table(contest), run.path / SCORES_FILE)
+    write_table(_score_table(contest), run.scores)
     write_sections(run, [*sections(contest), _splits(splits, contest.dated), *more])
     result = Result(
         objective=validation["val/pinball"],
@@ -82,7 +80,7 @@ def pool(folds: list[RunDir], parent: RunDir) -> Result:
         fits[-1], steps=sum(fit.steps for fit in fits), epochs=sum(fit.epochs for fit in fits)
     )
     splits = [result["details"]["splits"][0] for result in results]
-    tape = Tape.read([fold.path / TAPE_FILE for fold in folds]) if "backtest" in details else None
+    tape = Tape.read([fold.tape for fold in folds]) if "backtest" in details else None
     return conclude(parent, contest, validation, training, splits, [_folds(results, contest)], tape)
 
 
