@@ -4,7 +4,7 @@ import pytest
 from tests.support.markets import planted
 from trainshed.config.errors import UserError
 from trainshed.config.validation import validate
-from trainshed.market.backtest.costs import fees, rate_for
+from trainshed.market.backtest.costs import fees, rate_for, shared_terms
 from trainshed.market.backtest.tape import tape_of
 from trainshed.market.source import BarsSource
 
@@ -41,3 +41,9 @@ def test_other_costs_reuse_the_cached_data(tmp_path):
         panel = BarsSource(BarsSource.Config(path=str(path), costs=costs)).prepare(tmp_path)
         assert tape_of(panel, "test")["fee"] == pytest.approx(costs / 1e4)
     assert sum(entry.is_dir() for entry in tmp_path.iterdir()) == 1
+
+
+def test_contracts_of_one_root_may_share_their_terms():
+    assert shared_terms("ES", ["ESH4", "ESM4", "ES.v.0"]) is None
+    assert shared_terms("auto", ["ESH4", "NQH4"]) is None
+    assert "ES and NQ" in shared_terms("ES", ["ESH4", "NQH4"])

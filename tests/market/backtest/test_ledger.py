@@ -97,6 +97,22 @@ def test_a_year_is_counted_on_the_calendar_of_the_data(times, expected):
     assert round(days_a_year(times.to_physical().to_numpy(), None)) == expected
 
 
+def test_a_share_beside_a_coin_keeps_its_own_year(tmp_path):
+    coin = planted(1, days=1400, symbols=1)
+    daily = pl.col("time").first() + pl.duration(days=pl.int_range(pl.len()))
+    coin = coin.with_columns(symbol=pl.lit("BTC"), time=daily.dt.cast_time_unit("ns"))
+    panel = prepared(pl.concat([coin, planted(0, days=1000, symbols=1)]), tmp_path)
+    parts = baselines(tape_of(panel, "test"))["momentum"].by_symbol()
+    years = {name: part.tape.days_a_year for name, part in parts}
+    assert years == pytest.approx({"BTC": 365, "S0": 261}, rel=0.01)
+
+
+def test_unchanged_closes_are_no_stale_opens(tmp_path):
+    frame = planted(0, days=400, symbols=1).select("time", "close")
+    frame = frame.with_columns(pl.col("close").gather(np.arange(400) // 4 * 4))
+    assert not tape_of(prepared(frame, tmp_path), "test")["stale"].any()
+
+
 def test_bars_of_one_day_add_up_to_that_day(tmp_path):
     held = baselines(tape_of(prepared(random_bars(hours(140)), tmp_path), "test"))["buy_and_hold"]
     assert len(held.tape) == 7 * 15

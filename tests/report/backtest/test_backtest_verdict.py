@@ -1,11 +1,13 @@
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
+import polars as pl
 import pytest
 
-from tests.support.markets import RULES, simulated, tape
+from tests.support.markets import RULES, bars, planted, simulated, tape
+from tests.support.panels import prepared
 from trainshed.market.backtest.ledger import Ledger, baselines
+from trainshed.market.backtest.tape import decision_rows, tape_of
 from trainshed.report.backtest.sections import sections
 from trainshed.report.backtest.verdict import Backtest, notes, sentence
 
@@ -14,13 +16,12 @@ def judged(*arguments, **market):
     return Backtest("ppo", simulated(*arguments, **market))
 
 
-def test_rules_without_skill_are_seldom_credited_with_an_edge():
-    cases = [
-        judged(seed, rule, days=500, drift=drift)
-        for seed, (rule, drift, _) in enumerate(product(RULES, (0, 2.0), range(20)))
-    ]
-    assert np.mean([case.profit.is_positive for case in cases]) > 0.12  # the drift does pay
-    assert np.mean([case.outcome == "better" for case in cases]) <= 0.04
+@pytest.mark.parametrize("rule", RULES)
+def test_no_rule_without_skill_is_often_credited_with_an_edge(rule):
+    cases = [judged(seed, rule, days=500, drift=2.0 * (seed % 2)) for seed in range(80)]
+    assert sum(case.outcome == "better" for case in cases) <= 5  # 2 are due at the test's level
+    if rule in ("long", "mostly_long"):
+        assert sum(case.made_money for case in cases) >= 20  # the drift does pay
 
 
 def test_holding_the_laggards_of_many_rising_symbols_is_no_skill():
@@ -58,7 +59,15 @@ def test_an_edge_that_momentum_has_too_is_not_credited():
 def test_a_short_test_split_is_called_short(days, skill):
     test = judged(0, "long" if days == 1 else "random", days=days, skill=skill)
     assert test.outcome == "too_short"
-    assert f"too short to tell. Over {days} day" in sentence(test)
+    said = sentence(test).partition("too short to tell.")[2]
+    assert f" {days} return" in said
+    assert ("needs 60" in said, "luck" in said) == (days < 60, days >= 60)
+
+
+def test_monthly_bars_are_not_called_days():
+    ledger = simulated(0, "random", days=57)
+    monthly = replace(ledger, tape=replace(ledger.tape, days_a_year=12))
+    assert "57 returns (at most one a day) in 4.8 years" in sentence(Backtest("ppo", monthly))
 
 
 def test_trading_noise_at_a_cost_is_a_loss():
@@ -79,8 +88,60 @@ def test_a_fragile_or_incredible_profit_gets_a_note():
     said = " ".join(notes(test))
     assert test.outcome == "better"
     assert all(words in said for words in ("double the cost", "one bar later", "So high"))
-    stale = replace(test.ledger.tape, steps=test.ledger.tape.steps.with_columns(stale=True))
-    assert "100% of the opens" in " ".join(notes(Backtest("ppo", Ledger(stale, np.sign(moves)))))
+
+
+def with_stale_opens(steps):
+    return replace(steps, steps=steps.steps.with_columns(stale=True))
+
+
+@pytest.mark.parametrize(("copied", "sound_symbols"), [(1, 0), (0.7, 0), (1, 2)])
+def test_the_bounce_between_bid_and_ask_is_no_edge(tmp_path, copied, sound_symbols):
+    rng = np.random.default_rng(0)
+    middle = 100 * np.exp(rng.normal(0, 0.005, 2000).cumsum())
+    closes, fresh = (middle * (1 + 0.004 * rng.choice([-1, 1], (2, 2000)))).round(2)
+    opens = np.r_[100, np.where(rng.random(2000) < copied, closes, fresh)[:-1]]
+    sound = [planted(0, signal=0, days=2000, symbols=sound_symbols)] if sound_symbols else []
+    frame = pl.concat([bars(opens, closes), *sound])
+    frame = frame.with_columns(adj_close=(0.87 * pl.col("close") + 3e-7 * np.pi).round(6))
+    panel = prepared(frame, tmp_path, split=[0.3, 0.1, 0.6], costs=1)
+    steps, last = tape_of(panel, "test"), panel.values[decision_rows(panel, "test")]
+    test = Backtest("ppo", Ledger(steps, -np.sign(last) * (steps.symbol == 0)))
+    assert test.made_money
+    assert test.timing.is_positive
+    assert test.outcome == "no_evidence"
+    assert "opens of AAA equal the close before, and filled one bar later" in sentence(test)
+
+
+def test_an_edge_that_survives_a_delay_is_credited_on_stale_opens_with_a_note():
+    ledger = simulated(0, "random", skill=6.0)
+    test = Backtest("ppo", replace(ledger, tape=with_stale_opens(ledger.tape)))
+    assert test.outcome == "better"
+    assert "100% of the opens" in " ".join(notes(test))
+
+
+def test_stale_training_opens_get_a_note():
+    ledger = simulated(0, "random")
+    for trained_on, noted in ((ledger.tape, False), (with_stale_opens(ledger.tape), True)):
+        assert ("training split" in " ".join(notes(Backtest("ppo", ledger, trained_on)))) == noted
+
+
+def test_a_rising_market_is_not_blamed_for_what_it_did_not_earn():
+    noise = np.random.default_rng(0).normal(0, 0.001, (2, 500))
+    moves = noise + np.array([[0.002], [-0.001]])
+    position = np.r_[np.ones(500), -np.ones(490), np.zeros(10)]
+    test = Backtest("ppo", Ledger(tape(moves), position))
+    assert "did not beat holding its average positions" in sentence(test)
+
+
+@pytest.mark.parametrize(("costs", "symbols"), [("ES", 1), ("ES", 2), (3, 2)])
+def test_the_notes_give_the_cost_paid_and_warn_of_shared_terms(tmp_path, costs, symbols):
+    frame = planted(0, days=200, symbols=symbols)
+    held = baselines(tape_of(prepared(frame, tmp_path, costs=costs), "test"))["buy_and_hold"]
+    held.write(tmp_path)
+    said = " ".join(notes(Backtest("ppo", Ledger.read([tmp_path]))))
+    paid = 1e4 * held.cost.sum() / held.sides.sum()
+    assert (f"about {paid:.3g} bp" if costs == "ES" else "costs 3 bp (") in said
+    assert ("one contract's terms to 2 markets" in said) == ((costs, symbols) == ("ES", 2))
 
 
 def test_an_edge_from_a_few_days_gets_a_note():

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -14,6 +16,13 @@ def test_it_enters_on_a_median_that_pays_and_leaves_when_the_sign_turns():
     quantiles[:, -1] = medians[:, None] + [-1, 0, 1]
     ledger = traded(steps, steps.steps["symbol", "time"][:7], quantiles)
     assert ledger.position.tolist() == [0, 1, 1, 0, -1, 1, 1, 0]
+
+
+def test_it_decides_on_the_fee_that_it_has_seen():
+    steps = tape(np.zeros(4))
+    steps = replace(steps, steps=steps.steps.with_columns(fee=FEE * np.array([9, 1, 9, 9])))
+    ledger = traded(steps, steps.steps["symbol", "time"], np.full((4, 1, 3), 3 * FEE))
+    assert ledger.position.tolist() == [0, 0, 1, 1]
 
 
 @pytest.mark.parametrize("folds", [1, 2])

@@ -1,5 +1,6 @@
 """`data.costs`: what one side of a trade costs, as a share of the position's value."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -51,9 +52,23 @@ def rate_for(costs: Any, symbol: str, *, is_future: bool) -> Rate:
     """`auto` takes a preset only where the bars name contracts: ES is also a share's ticker."""
     if (rate := _checked(costs)) != "auto":
         return rate
+    return PRESETS.get(_root(symbol), DEFAULT_BPS) if is_future else DEFAULT_BPS
+
+
+def shared_terms(costs: Any, symbols: Iterable[str]) -> str | None:
+    """A warning if one contract's terms are set against the prices of several markets."""
+    roots = sorted(set(map(_root, symbols)))
+    if len(roots) < 2 or not isinstance(_checked(costs), PerContract):
+        return None
+    return (
+        f"data.costs applies one contract's terms to {len(roots):,} markets, such as {roots[0]} "
+        f"and {roots[1]}. Give basis points or auto, or pick one market with data.symbols."
+    )
+
+
+def _root(symbol: str) -> str:
     contract = parse_contract(symbol)
-    root = contract.root if contract else symbol.partition(".")[0]
-    return PRESETS[root] if is_future and root in PRESETS else DEFAULT_BPS
+    return contract.root if contract else symbol.partition(".")[0]
 
 
 def fees(rate: Rate, price: Floats) -> Floats:

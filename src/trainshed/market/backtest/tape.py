@@ -8,7 +8,7 @@ import io
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from trainshed.market.backtest.costs import fees, in_words, rate_for
+from trainshed.market.backtest.costs import fees, in_words, rate_for, shared_terms
 from trainshed.market.panel import Panel, Prices
 from trainshed.market.timeline import DAY, Floats, Ints, Mask, stamps
 from trainshed.runs.files import write_atomically
@@ -37,12 +37,13 @@ class Tape:
     forced        sides that any position trades during the step: 2 at a roll, 1 at the end
     last          whether the position is closed in this step
     trend         the sign of the return over the last `MOMENTUM_BARS` bars
-    stale         whether the fill is at exactly the close that was seen
+    stale         whether the fill is at an open that equals the close that was seen
     """
 
     steps: pl.DataFrame
     days_a_year: float
     costs: str  # in words
+    warning: str | None = None  # about the costs
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -71,6 +72,12 @@ class Tape:
     def years(self) -> float:
         return len(self.days) / self.days_a_year
 
+    @cached_property
+    def stalest(self) -> tuple[str, float]:
+        """The symbol with the largest share of stale opens, and that share."""
+        shares = np.bincount(self.symbol, self["stale"]) / np.bincount(self.symbol)
+        return self.symbols[shares.argmax()], float(shares.max())
+
     def by_day(self, values: Floats) -> Floats:
         """The portfolio's sum for each day; every symbol has an equal share of the capital."""
         return np.bincount(self._day, values) / len(self.symbols)
@@ -83,10 +90,14 @@ class Tape:
         return np.where(self.first, 0, np.roll(values, 1))
 
     def part(self, steps: slice) -> Self:
-        return replace(self, steps=self.steps[steps])
+        """On its own calendar: a share trades on fewer of the portfolio's days than a coin."""
+        own = self.steps[steps]
+        days = own["day"].unique().sort()
+        share = len(days) / self.days.is_between(days[0], days[-1]).sum()
+        return replace(self, steps=own, days_a_year=self.days_a_year * float(share))
 
     def write(self, path: Path) -> None:
-        facts = json.dumps({"days_a_year": self.days_a_year, "costs": self.costs})
+        facts = json.dumps({key: getattr(self, key) for key in ("days_a_year", "costs", "warning")})
         self.steps.write_parquet(content := io.BytesIO(), metadata={"tape": facts})
         write_atomically(path, content.getvalue())
 
@@ -129,9 +140,10 @@ def tape_of(panel: Panel, split: str) -> Tape:
         "forced": (last + 2 * (prices.contract[after] != prices.contract[filled])).astype(np.int8),
         "last": last,
         "trend": np.sign(prices.close[seen] - prices.close[earlier]).astype(np.int8),
-        "stale": prices.open[filled] == prices.close[seen],
+        "stale": _stale(panel, prices, seen),
     }
-    return Tape(pl.DataFrame(steps), days_a_year(panel.time, panel.time_zone), costs)
+    warning = shared_terms(panel.costs, panel.symbols)
+    return Tape(pl.DataFrame(steps), days_a_year(panel.time, panel.time_zone), costs, warning)
 
 
 def days_a_year(time: Ints, zone: str | None) -> float:
@@ -142,6 +154,14 @@ def days_a_year(time: Ints, zone: str | None) -> float:
     # Over whole weeks, since a span from a Monday to a Friday has one weekend too few.
     span = (days[-1] - days[0]) // 7 * 7 or days[-1] - days[0]
     return float((days < days[0] + span).sum() / span * _YEAR)
+
+
+def _stale(panel: Panel, prices: Prices, seen: Ints) -> Mask:
+    """A symbol with closes only is filled at the next close, which is not stale if unchanged."""
+    symbol, opens = panel.symbol[seen], prices.open[seen + 1]
+    same = partial(np.isclose, opens, rtol=1e-6, atol=0)  # adjusting a price rounds it
+    has_opens = np.bincount(symbol, ~same(prices.close[seen + 1])) > 0
+    return same(prices.close[seen]) & has_opens[symbol]
 
 
 def _fees(panel: Panel, prices: Prices, filled: Ints) -> tuple[Floats, str]:

@@ -28,7 +28,9 @@ def traded(tape: Tape, origins: pl.DataFrame, quantiles: Floats) -> Ledger:
     steps = tape.steps.join(medians, ["symbol", "time"], how="left", maintain_order="left")
     expected = np.expm1(steps["median"].fill_null(0).to_numpy())[:, None]
     side = np.sign(expected).astype(np.int64)
-    worth_it = (np.abs(expected) > 2 * tape["fee"][:, None]) | (side == POSITIONS)
+    # A step's own fee depends on the next open, which is not known when it decides.
+    fee = np.where(tape.first, tape["fee"], tape.before(tape["fee"]))
+    worth_it = (np.abs(expected) > 2 * fee[:, None]) | (side == POSITIONS)
     return Ledger(tape, follow(FLAT + side * worth_it, tape.first))
 
 

@@ -47,7 +47,7 @@ class Trading:
             "val/net_return": val.total(val.net),
             "val/sharpe": sharpe_of(val),
         }
-        test = Backtest(job.config.model.name, task.backtest("test"))
+        test = Backtest(job.config.model.name, task.backtest("test"), task.environment.tape)
         return results.conclude(job.run, test, validation, self.fit.training, [])
 
     @staticmethod
