@@ -13,11 +13,11 @@ import polars as pl
 
 from trainshed.market.backtest.tape import Tape
 from trainshed.market.timeline import Floats, Ints, Mask
+from trainshed.runs.directory import RunDir
 from trainshed.runs.files import write_atomically
 
 POSITIONS = (-1, 0, 1)  # short, flat and long; an action is an index into these
 FLAT = POSITIONS.index(0)
-BACKTEST_FILE, TAPE_FILE = "backtest.parquet", "tape.parquet"  # row for row
 
 Array = TypeVar("Array", bound=Any)  # numpy's or torch's
 
@@ -87,15 +87,15 @@ class Ledger:
             position=self.position.astype(np.int8), gross=self.gross, cost=self.cost, net=self.net
         )
         table.write_parquet(content := io.BytesIO())
-        self.tape.write(folder / TAPE_FILE)
-        write_atomically(folder / BACKTEST_FILE, content.getvalue())
+        self.tape.write(RunDir(folder).tape)
+        write_atomically(RunDir(folder).backtest, content.getvalue())
 
     @classmethod
     def read(cls, folders: Sequence[Path]) -> Self:
         """The backtests of splits that follow each other. Each starts and ends flat."""
-        tables = (pl.read_parquet(folder / BACKTEST_FILE, glob=False) for folder in folders)
+        tables = (pl.read_parquet(RunDir(folder).backtest, glob=False) for folder in folders)
         position = pl.concat(tables).sort("symbol", "time")["position"].to_numpy()
-        tape = Tape.read([folder / TAPE_FILE for folder in folders])
+        tape = Tape.read([RunDir(folder).tape for folder in folders])
         return cls(tape, position.astype(np.float64))
 
 
