@@ -107,7 +107,7 @@ def _launch(
         supervisor = supervisor_for(run, plan, watcher, console)
         ended = supervisor.supervise()
         if ended.exit_code == 2 and not supervisor.trained:
-            supervisor.record.close(ended)
+            supervisor.discard(ended)
             undo.apply()
             raise UserError(ended.error)
         supervisor.conclude(ended)

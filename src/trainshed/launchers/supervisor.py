@@ -55,7 +55,7 @@ class Supervisor:
         self._usage_timer = Timer(USAGE_SECONDS, first=1)
 
     def supervise(self) -> Ended:
-        """Run the worker to its end. The caller then calls `conclude`, or undoes the attempt."""
+        """Run the worker to its end. The caller then calls `conclude` or `discard`."""
         self._begin()
         return self._work()
 
@@ -72,9 +72,19 @@ class Supervisor:
         if self.mirror and (ended.state != "stopped" or self.run.has_begun()):
             self.mirror.finish(give_up=lambda: self.watcher.impatient)
             self._look_at_mirror()
+        elif self.mirror:
+            self.mirror.close()
         self._save_status()
 
+    def discard(self, ended: Ended) -> None:
+        """In place of `conclude`, for an attempt that is about to be undone."""
+        self.record.close(ended)
+        if self.mirror:
+            self.mirror.close()
+
     def _begin(self) -> None:
+        if self.mirror:
+            self.mirror.warm_up()
         self._save_status()
         status, hardware = self.record.status, self.plan.hardware
         self.record.log(f"--- attempt {status.attempt}, {status.heartbeat:%Y-%m-%d %H:%M:%S} UTC")

@@ -1,5 +1,6 @@
 """What the mirror's process does. mirror.py is the other end."""
 
+import os
 import select
 import sys
 import time
@@ -20,6 +21,8 @@ def follow(run: RunDir) -> None:
     with suppress(Exception):  # the first sync meets the same trouble, and reports it
         ensure_store()
     print(READY, flush=True)
+    if not os.read(sys.stdin.fileno(), 1):
+        return
     backlog = (other for other, status in readable_runs().items() if is_behind(other, status))
     wait = 0
     while not select.select([sys.stdin], [], [], wait)[0]:

@@ -27,20 +27,21 @@ class Mirror:
     def __init__(self, run: RunDir) -> None:
         self.run = run
         self._process: subprocess.Popen[bytes] | None = None
-        self._ready = self._synced = self._warned = False
+        self._started = self._ready = self._synced = self._warned = False
         self._news: list[str] = []
 
     @property
     def run_id(self) -> str | None:
         return Cursor.load(self.run).run_id
 
-    def start(self) -> subprocess.Popen[bytes]:
+    def warm_up(self) -> subprocess.Popen[bytes]:
+        """Import MLflow and create the store while the worker starts. Nothing is sent yet."""
         if self._process is None:
-            enrol(self.run)
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "trainshed.tracking", str(self.run.path)],
                 env=os.environ | environment(),
-                stdin=subprocess.PIPE,  # closing it asks for the last sync
+                stdin=subprocess.PIPE,  # a byte starts the syncs, and closing it asks for the last
+                bufsize=0,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
@@ -48,6 +49,24 @@ class Mirror:
             assert self._process.stdout
             os.set_blocking(self._process.stdout.fileno(), False)
         return self._process
+
+    def start(self) -> subprocess.Popen[bytes]:
+        process = self.warm_up()
+        if not self._started:
+            self._started = True
+            enrol(self.run)
+            assert process.stdin
+            with suppress(BrokenPipeError):  # `finish` reports a process that has died
+                process.stdin.write(b"\n")
+        return process
+
+    def close(self) -> None:
+        if process := self._process:
+            with process:
+                process.kill()
+                process.wait()
+                self._listen()
+            self._process = None
 
     def news(self) -> list[str]:
         """What the user should be told, each line once."""
@@ -70,12 +89,7 @@ class Mirror:
                 if over() or give_up():
                     break
                 time.sleep(0.05)
-        process.kill()
-        process.wait()
-        self._listen()
-        assert process.stdout
-        process.stdout.close()
-        self._process = None
+        self.close()
         if not self._synced:
             self._news.append(
                 f"MLflow at {shown_store()} does not have all of this run. Nothing is lost: "
