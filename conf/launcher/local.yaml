@@ -1,4 +1,5 @@
 # Train on this machine.
 _target_: trainshed.launchers.local.Local
 grace: 30  # seconds that a stopping worker gets before it is killed
+timeout: null  # stop the run, with a checkpoint, after this many seconds
 in_process: false  # run the worker in the command's own process, so that breakpoint() works

@@ -23,6 +23,7 @@ from trainshed.config import overrides
 from trainshed.config.catalog import CONF, GROUPS, choices
 from trainshed.config.errors import UserError, suggest
 from trainshed.config.identity import flatten
+from trainshed.config.paths import absolute, map_paths
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import conceal
 from trainshed.config.validation import refuse, validate
@@ -104,11 +105,10 @@ class Composer:
 
     def _finish(self, tree: dict[str, Any]) -> RunConfig:
         """Make the config independent of this shell: no relative path, and no secret."""
-        data = tree.get("data")
-        if isinstance(data, dict) and isinstance(data.get("path"), str | int):
-            data["path"] = _absolute(str(data["path"]))
+        if isinstance(data := tree.get("data"), dict):
+            tree["data"] = map_paths(data, absolute)
         config = validate(RunConfig, conceal(tree))
-        folders = [_absolute(folder) for folder in config.python_path]
+        folders = [absolute("path", folder) for folder in config.python_path]
         if _names_own_code(tree):
             folders += [str(folder) for folder in (Path.cwd(), *self.extra)]
         return config.model_copy(update={"python_path": list(dict.fromkeys(folders))})
@@ -210,12 +210,6 @@ def _nearest_key(key: str, tree: dict[str, Any]) -> str:
     if elsewhere := [name for name in keys if name.rsplit(".", 1)[-1] == last]:
         return f"Did you mean {' or '.join(dict.fromkeys(elsewhere))}?"
     return suggest(key, keys, likeness=0.6) or "--help lists the keys."
-
-
-def _absolute(path: str) -> str:
-    if not path or "://" in path or path.startswith("${"):
-        return path
-    return str(Path(path).expanduser().absolute())
 
 
 def _names_own_code(node: Any) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from trainshed.config.paths import is_path_key
 from trainshed.config.schema import RunConfig
 
 # Where and for how long a run trains, and who watches it, may change between its attempts.
@@ -21,9 +22,9 @@ CIRCUMSTANCES = (
     "dry_run",
     "python_path",
     "mlflow",
-    "data.path",  # the content is compared instead
     "model.accepts",
     "model.batch_sizes",
+    "model.search_space",
     "trainer.detect_anomaly",
     "trainer.log_every_n_steps",
     "trainer.max_time",
@@ -44,6 +45,8 @@ def flatten(tree: Mapping[str, Any], under: str = "") -> dict[str, Any]:
 
 
 def is_circumstance(key: str) -> bool:
+    if key.startswith("data.") and is_path_key(key.rpartition(".")[2]):
+        return True  # the content is compared instead
     return any(f"{key}.".startswith(f"{name}.") for name in CIRCUMSTANCES)
 
 

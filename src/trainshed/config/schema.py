@@ -57,6 +57,7 @@ class ModelPart(Part):
     name: str
     accepts: list[str]
     batch_sizes: dict[Tier, Count] = Field(min_length=5)
+    search_space: list[str] = []  # overrides in Hydra's sweep syntax, for search=optuna
 
 
 class DataPart(Part):
@@ -65,6 +66,7 @@ class DataPart(Part):
 
 class LauncherPart(Part):
     grace: float = Field(30, gt=0)
+    timeout: float | None = Field(None, gt=0)
 
 
 class Hardware(Settings):

@@ -5,11 +5,11 @@ import select
 import signal
 import subprocess
 import uuid
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import psutil
 
+from trainshed.launchers.plan import Plan
 from trainshed.runs.lifeline import PR_SET_CHILD_SUBREAPER, prctl
 
 TAG = "TRAINSHED_PROCESS_TREE"
@@ -19,7 +19,8 @@ LONGEST_LINE = 1 << 20
 class Process:
     """A child in its own session, so that Ctrl-C reaches it only through the supervisor."""
 
-    def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(self, plan: Plan) -> None:
+        command, env = plan.command, plan.env
         self._tag = uuid.uuid4().hex
         self._torchrun = "torch.distributed.run" in command
         self._unfinished = b""

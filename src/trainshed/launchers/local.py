@@ -42,9 +42,7 @@ class Local:
         return Plan(
             launcher="local",
             hardware=hardware,
-            command=worker_command(
-                run, hardware.devices if config.model and not config.folds else 1
-            ),
+            command=worker_command(run, 1 if config.folds else hardware.devices),
             env=hardware.environment(),
             in_process=self.config.in_process,
         )

@@ -1,13 +1,15 @@
 """A plan says how a run's worker will be started. Making one has no side effect."""
 
 import shlex
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from pydantic import BaseModel
 
-from trainshed.config.schema import RunConfig
+from trainshed.config.schema import LauncherPart, RunConfig
 from trainshed.config.validation import load_part, search_also
 from trainshed.hardware.choice import Choice
+from trainshed.hardware.probe import Machine, probe
 from trainshed.runs.directory import RunDir
 
 
@@ -17,6 +19,9 @@ class Plan(BaseModel, frozen=True):
     command: list[str]
     env: dict[str, str]  # added to the user's own environment
     in_process: bool = False
+    # For a worker that is not the command's own child, as in a container.
+    stop: list[str] | None = None  # sends the worker SIGTERM
+    cleanup: list[str] | None = None  # removes what is left, however the command ended
 
     def describe(self, config: RunConfig, run: RunDir) -> dict[str, Any]:
         """What `dry_run=true` prints."""
@@ -40,6 +45,14 @@ class Plan(BaseModel, frozen=True):
         }
 
 
+@dataclass(frozen=True)
+class Place:
+    """Somewhere that the trials of a sweep can train."""
+
+    launcher: LauncherPart  # the settings that send a run there
+    machine: Machine | None  # None: a scheduler shares out the machines
+
+
 class Launcher(Protocol):
     """What a launcher YAML names. It is built from its `Config` alone."""
 
@@ -47,7 +60,16 @@ class Launcher(Protocol):
 
 
 def make_plan(config: RunConfig, run: RunDir) -> Plan:
+    return _launcher(config).plan(config, run)
+
+
+def places(config: RunConfig) -> list[Place]:
+    """A launcher without a `places` method of its own trains on this machine."""
+    ask = getattr(_launcher(config), "places", None)
+    return ask(config) if ask else [Place(config.launcher, probe())]
+
+
+def _launcher(config: RunConfig) -> Launcher:
     search_also(config.python_path)
     launcher_class, settings = load_part(config.launcher, "launcher")
-    launcher: Launcher = launcher_class(settings)
-    return launcher.plan(config, run)
+    return launcher_class(settings)

@@ -1,5 +1,6 @@
 """Watch one attempt from start to end: its output, its status, a stop, and the mirror."""
 
+import math
 import os
 import signal
 import threading
@@ -53,6 +54,7 @@ class Supervisor:
         self._ended: Ended | None = None
         self._status_timer, self._quiet_timer = Timer(STATUS_SECONDS), Timer(QUIET_SECONDS)
         self._usage_timer = Timer(USAGE_SECONDS, first=1)
+        self._deadline = time.monotonic() + (self.config.launcher.timeout or math.inf)
 
     def supervise(self) -> Ended:
         """Run the worker to its end. The caller then calls `conclude` or `discard`."""
@@ -99,7 +101,7 @@ class Supervisor:
             )
 
     def _work_in_child(self) -> int | None:
-        process = Process(self.plan.command, self.plan.env)
+        process = Process(self.plan)
         grace: Timer | None = None
         reminder = Timer(1, first=0)  # a rank may not have existed at the first signal
         try:
@@ -195,11 +197,14 @@ class Supervisor:
                 self.mirror.start()
 
     def wants_stop(self) -> int:
-        return self.watcher.wants_stop or signal.SIGTERM * self.run.stop_request.exists()
+        due = self.run.stop_request.exists() or time.monotonic() > self._deadline
+        return self.watcher.wants_stop or signal.SIGTERM * due
 
     def _tick(self) -> None:
         if not self.stop.signum and (signum := self.wants_stop()):
             self.stop.ask(signum)
+            if time.monotonic() > self._deadline:
+                self._say(f"launcher.timeout={self.config.launcher.timeout:g} has passed.")
             self._say("Stopping at the next step. Ctrl-C again kills the worker.")
         self._keep_records()
 

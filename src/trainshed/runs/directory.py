@@ -50,6 +50,7 @@ class RunDir:
     report = File("report.html")
     plots = File("plots")
     model = File("model")
+    shards = File("shards")
     folds = File("folds")
     refit = File("refit")
     lock_file = File(".lock")

@@ -1,27 +1,16 @@
-"""One attempt at a run: prepare, train the stages, evaluate, report."""
+"""One attempt at a run: prepare the data, then train on it if there is a model."""
 
 import logging
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
 
-from trainshed.config.errors import UserError
-from trainshed.config.parts import Prepared
-from trainshed.config.validation import locate
-from trainshed.hardware.choice import Choice
-from trainshed.report.summary import summary_table
 from trainshed.runs.directory import RunDir
-from trainshed.runs.events import Checkpointed, DataReady, Emit, Event, HardwareChanged
+from trainshed.runs.events import DataReady, Emit
 from trainshed.runs.files import write_json
-from trainshed.runs.metrics import append_row
 from trainshed.runs.outputs import cache_folder
 from trainshed.runs.provenance import Data
 from trainshed.runs.status import FORMAT
 from trainshed.runs.stopping import StopRequest
-from trainshed.worker.checks import Parts, describe, load_parts
-from trainshed.workloads.manifest import copy_folder
-
-if TYPE_CHECKING:
-    from trainshed.engine.job import Result
+from trainshed.worker.checks import describe, load_parts
+from trainshed.worker.training import pool, train
 
 logger = logging.getLogger(__name__)
 
@@ -32,11 +21,11 @@ def work(run: RunDir, emit: Emit, stop: StopRequest) -> None:
     data = describe(prepared, run.provenance().data)
     emit(DataReady(data))
     if parts.config.folds:
-        _pool(run, parts)
+        pool(run, parts)
         return
     _show(data)
     if parts.model:
-        _train(run, parts, prepared, emit, stop)
+        train(run, parts, prepared, emit, stop)
     else:
         write_json(run.result_file, {"format": FORMAT, "model": None, "data": data.summary})
 
@@ -49,77 +38,3 @@ def _show(data: Data) -> None:
     logger.info("Data: %s.", ", ".join(facts))
     for warning in data.warnings:
         logger.warning("%s", warning)
-
-
-def _train(run: RunDir, parts: Parts, prepared: Prepared, emit: Emit, stop: StopRequest) -> None:
-    # Imported here, so that bad input is refused without waiting for Lightning.
-    import torch
-
-    from trainshed.engine.job import Job, Workload
-    from trainshed.engine.ranks import cuda_works, joined
-
-    assert parts.model
-    attempts = run.provenance().attempts
-    hardware = Choice(**attempts[-1].hardware)
-    if hardware.gpus and not cuda_works():
-        hardware = _without_gpus(hardware, torch.__version__, parts.config.hardware.strict)
-        emit(HardwareChanged(hardware.record()))
-    torch.set_num_threads(hardware.threads)
-
-    with joined(devices=hardware.devices, on_gpu=bool(hardware.gpus)) as ranks:
-
-        def tell(event: Event) -> None:
-            if isinstance(event, Checkpointed):  # the weights have moved on from the result's
-                run.drop_result()
-            emit(event)
-
-        job = Job(run, parts.config, hardware, len(attempts), tell, ranks, stop)
-        workload: Workload = _workload_class(parts)(*parts.model, prepared, job)
-        for stage in workload.stages():
-            stage.run(job)
-    if ranks.is_head:
-        _conclude(run, parts, workload.evaluate())
-
-
-def _pool(run: RunDir, parts: Parts) -> None:
-    """The folds have been trained as runs of their own; the last one's model is the run's."""
-    assert parts.model
-    folds = [run.fold(index) for index in range(parts.config.folds)]
-    logger.info("\nPooling the test blocks of %d folds.", len(folds))
-    copy_folder(folds[-1].model, run.model)
-    _conclude(run, parts, _workload_class(parts).pool(folds, run))
-
-
-def _workload_class(parts: Parts) -> Any:
-    assert parts.model
-    return locate(parts.model[0].workload, "the model's workload")
-
-
-def _conclude(run: RunDir, parts: Parts, scored: "Result") -> None:
-    from trainshed.report.page import write_report
-
-    assert parts.config.model
-    result = {"format": FORMAT, "model": parts.config.model.name} | asdict(scored)
-    baselines = {
-        f"baseline/{name}/{key.removeprefix('test/')}": value
-        for name, metrics in scored.baselines.items()
-        for key, value in metrics.items()
-    }
-    figures = {"objective": scored.objective} | scored.metrics | baselines
-    append_row(run.metrics, run.status().attempt, scored.training.steps, figures)
-    if skipped := scored.training.skipped:
-        logger.warning("%d updates were skipped because their loss was not finite.", skipped)
-    write_report(run, result)
-    write_json(run.result_file, result)  # last: it is what makes the run finished
-    logger.info("\n%s", summary_table(result))
-
-
-def _without_gpus(hardware: Choice, torch_version: str, strict: bool) -> Choice:
-    problem = (
-        f"This machine has {hardware.actual}, but torch {torch_version} cannot use it: "
-        "install a CUDA build of torch that the driver supports."
-    )
-    if strict:
-        raise UserError(problem)
-    logger.warning("%s Training on the CPU, with the same batch size.", problem)
-    return hardware.model_copy(update={"gpus": (), "precision": "32-true"})

@@ -1,0 +1,58 @@
+"""The user's files that a config names: the keys under `data` called `path` or `*_path`.
+
+They are made absolute, sent to other machines and mounted into containers. They are no part of a
+run's identity, so the data's fingerprint must cover what they hold.
+"""
+
+import glob
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from trainshed.config.schema import DataPart, RunConfig
+
+
+def is_path_key(key: str) -> bool:
+    return key == "path" or key.endswith("_path")
+
+
+def map_paths(node: Any, change: Callable[[str, str], str], key: str = "") -> Any:
+    """A copy of the tree, with `change(key, text)` in place of each path."""
+    if isinstance(node, dict):
+        return {name: map_paths(value, change, str(name)) for name, value in node.items()}
+    if isinstance(node, list):
+        return [map_paths(value, change, key) for value in node]
+    return change(key, str(node)) if is_path_key(key) and type(node) in (str, int) else node
+
+
+def absolute(key: str, text: str) -> str:
+    """Under a `*_path` key, a text that names no file is left alone: it may be a hub id."""
+    if not text or "://" in text or text.startswith("${"):
+        return text
+    path = Path(text).expanduser().absolute()
+    return str(path) if key == "path" or path.exists() or glob.has_magic(text) else text
+
+
+def local_paths(config: RunConfig) -> list[str]:
+    """The files, folders and globs, without the URLs and hub ids."""
+    found: list[str] = []
+
+    def note(_: str, text: str) -> str:
+        found.append(text)
+        return text
+
+    map_paths(config.data.settings, note)
+    return [text for text in dict.fromkeys(found) if text.startswith("/")]
+
+
+def with_paths(config: RunConfig, moved: dict[str, str]) -> RunConfig:
+    data = map_paths(config.dump()["data"], lambda _, text: moved.get(text, text))
+    return config.model_copy(update={"data": DataPart.model_validate(data)})
+
+
+def root_of(text: str) -> Path:
+    """The file or folder itself, or the deepest folder that holds all the matches of a glob."""
+    path = Path(text)
+    if path.exists():
+        return path
+    return next(each for each in (path, *path.parents) if not glob.has_magic(str(each)))
