@@ -57,7 +57,7 @@ class ModelPart(Part):
     name: str
     accepts: list[str]
     batch_sizes: dict[Tier, Count] = Field(min_length=5)
-    search_space: list[str] = []  # overrides in Hydra's sweep syntax, for search=optuna
+    search_space: list[str] = Field([])  # overrides in Hydra's sweep syntax, for search=optuna
 
 
 class DataPart(Part):
