@@ -51,6 +51,13 @@ def test_without_out_the_newest_forecasts_are_printed(run, data, capsys):
     assert [float(row[-1]) for row in rows] == pytest.approx(list(newest["price_q0.9"]))
 
 
+def test_options_are_words_and_a_long_table_is_cut(run, data, capsys):
+    assert predict(run, data, "newest=false") == 0
+    printed = capsys.readouterr()
+    assert len(printed.out.splitlines()) == 1 + 40
+    assert "first 40 rows" in printed.err
+
+
 def test_a_file_under_another_name(run, data, tmp_path, capsys):
     pl.read_parquet(data).filter(symbol="BBB").drop("symbol").write_csv(new := tmp_path / "new.csv")
     out = tmp_path / "results" / "newest.csv"
@@ -66,6 +73,9 @@ def test_mistakes_exit_with_2(run, data, tmp_path, capsys):
         (["predict", run, data, "--out", data], "the file being read"),
         (["predict", run, tmp_path / "absent.csv"], "absent.csv"),
         (["predict", tmp_path / "nowhere", data], "no run at"),
+        (["predict", run, data, "newst=true"], "Did you mean newest? Its options and their"),
+        (["predict", run, data, "newest=often"], "newest=often: must be true or false"),
+        (["predict", run, data, "another.csv"], "in quotes"),
         (["export", run, "--out", tmp_path / "a.pt"], ".onnx"),
     ]:
         assert command(list(map(str, words))) == 2

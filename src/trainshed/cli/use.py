@@ -2,6 +2,8 @@
 
 import logging
 import os
+import re
+import sys
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from trainshed.workloads.loading import TrainedModel
 
 _ROWS_A_WRITE = 100_000
+_ROWS_SHOWN = 40
 
 Run = Annotated[str, typer.Argument(help="A finished run's folder or name, or a model folder.")]
 PythonPath = Annotated[
@@ -28,7 +31,14 @@ PythonPath = Annotated[
 
 def predict(
     run: Run,
-    data: Annotated[str, typer.Argument(help="A file, folder, glob or URL, as in training.")],
+    data: Annotated[
+        str,
+        typer.Argument(help="A file, folder, glob or URL, as in training; or a prompt."),
+    ],
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="The model's own options."),
+    ] = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="F", help="Write every prediction to this .csv or .parquet file."),
@@ -42,19 +52,21 @@ def predict(
     ] = None,
     python_path: PythonPath = None,
 ) -> None:
-    """Predict from new data. Without --out, print the newest prediction of each symbol."""
+    """Predict from new data. Without --out, print the first rows, or each symbol's newest."""
     if out:
         _check_target(out, (".csv", ".parquet"))
-        if out.resolve() == Path(data).resolve():
+        if os.path.realpath(out) == os.path.realpath(data):
             raise UserError(f"--out {out} is the file being read. Choose another name.")
+    given = dict(map(_option, words or ()))
     model = _load(run, python_path)
     newest |= not out and "newest" in model.folder.manifest.options
-    options = {name: value for name, value in (("newest", newest), ("symbol", symbol)) if value}
+    flags = {name: value for name, value in (("newest", newest), ("symbol", symbol)) if value}
+    options = model.folder.manifest.settled(flags | given)
+    parts = model.predict_in_parts(data, **options)
     if out:
-        rows = _write(model.predict_in_parts(data, **options), out)
-        print(f"Wrote {rows:,} rows to {out}")
+        print(f"Wrote {_write(parts, out):,} rows to {out}")
     else:
-        _show(model.predict(data, **options))
+        _show(model, parts, sys.maxsize if options.get("newest") else _ROWS_SHOWN)
 
 
 def export(
@@ -71,6 +83,16 @@ def export(
     out = out or Path(f"{model.folder.path.resolve()}.onnx")
     difference = model.export(out)
     print(f"Wrote {out}\nIn onnxruntime it differs from PyTorch by at most {difference:.1e}.")
+
+
+def _option(word: str) -> tuple[str, str]:
+    name, sign, value = word.partition("=")
+    if not (sign and name.isidentifier()):
+        raise UserError(
+            f"{word!r} is not of the form KEY=VALUE. DATA is one word: put a prompt, a glob or "
+            "a name with spaces in quotes."
+        )
+    return name, value
 
 
 def _load(run: str, python_path: list[Path] | None) -> "TrainedModel":
@@ -131,9 +153,24 @@ def _row_groups(group: "pl.DataFrame", rest: Iterator["pl.DataFrame"]) -> Iterat
     yield group
 
 
-def _show(frame: "pl.DataFrame") -> None:
-    filled = {column.name: _cells(column) for column in frame if column.count()}
-    print_table(list(filled), list(zip(*filled.values(), strict=True)))
+def _show(model: "TrainedModel", parts: Iterator["pl.DataFrame"], most: int) -> None:
+    """Rows that would not be shown are not computed either."""
+    frame = next(parts)
+    while len(frame) <= most and (part := next(parts, None)) is not None:
+        frame = frame.vstack(part)
+    shown = frame[: min(most, len(frame))]
+    if (passages := model.as_text(shown)) is not None:
+        print(*map(_harmless, passages), sep=f"\n{'-' * 40}\n")
+    else:
+        filled = {each.name: _cells(each) for each in shown if each.count() or shown.is_empty()}
+        print_table(list(filled), list(zip(*filled.values(), strict=True)))
+    if len(frame) > most:
+        print(f"These are the first {most} rows. --out F.csv writes them all.", file=sys.stderr)
+
+
+def _harmless(text: str) -> str:
+    """Without the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
 
 
 def _cells(column: "pl.Series") -> list[str]:

@@ -28,6 +28,13 @@ _TYPES = {
     "time": DataType.datetime,
     "number": DataType.double,
     "integer": DataType.long,
+    "boolean": DataType.boolean,
+}
+_OPTION_TYPES = {
+    bool: DataType.boolean,
+    int: DataType.long,
+    float: DataType.double,
+    str: DataType.string,
 }
 
 
@@ -106,7 +113,7 @@ def _signature(manifest: Manifest) -> ModelSignature:
     inputs = [ColSpec(AnyType(), each.name, each.required) for each in manifest.inputs]
     outputs = [ColSpec(_TYPES[each.type], each.name, each.required) for each in manifest.outputs]
     params = [
-        ParamSpec(name, DataType.boolean if isinstance(value, bool) else DataType.string, value)
+        ParamSpec(name, _OPTION_TYPES[type(value)], value)
         for name, value in manifest.options.items()
     ]
     options = {"params": ParamSchema(params)} if params else {}

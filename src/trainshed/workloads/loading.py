@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import polars as pl
 import yaml
 
-from trainshed.config.errors import UserError, suggest
+from trainshed.config.errors import UserError
 from trainshed.config.validation import locate, search_also
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import find_run
@@ -65,20 +65,21 @@ class TrainedModel(ABC):
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
 
-    def predict(self, data: Any, **options: Any) -> pl.DataFrame:
+    def predict(self, data: Any, /, **options: Any) -> pl.DataFrame:
         """Predictions for a path, or a polars or pandas frame."""
         return pl.concat(self.predict_in_parts(data, **options))
 
-    def predict_in_parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
+    def predict_in_parts(self, data: Any, /, **options: Any) -> Iterator[pl.DataFrame]:
         """The rows of `predict`, a few at a time, for results that are too large to hold."""
-        known = self.folder.manifest.options
-        for name in options.keys() - known.keys():
-            raise UserError(f"This model takes no option {name}. {suggest(name, known)}".strip())
-        return self._parts(data, **options)
+        return self._parts(data, **self.folder.manifest.settled(options))
 
     @abstractmethod
     def _parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
-        """At least one frame, with the manifest's output columns."""
+        """At least one frame, with the manifest's output columns. Every option is given."""
+
+    def as_text(self, part: pl.DataFrame) -> list[str] | None:
+        """A passage for each row, where the command should print those and not a table."""
+        return None
 
     def export(self, path: PathLike) -> float:
         """Write ONNX. Returns the largest difference from PyTorch that the check found."""

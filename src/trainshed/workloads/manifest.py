@@ -7,22 +7,24 @@ from importlib import metadata
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, StringConstraints
+from pydantic import BaseModel, ConfigDict, StringConstraints, TypeAdapter, ValidationError
 
-from trainshed.config.errors import UserError
+from trainshed.config.errors import UserError, suggest
 from trainshed.config.secrets import REFERENCE
-from trainshed.config.validation import validate
+from trainshed.config.validation import refuse, validate
 from trainshed.runs.directory import RunDir
 from trainshed.runs.files import write_atomically, write_json
 
 FORMAT = 1
 MANIFEST = "model.json"
 FileName = Annotated[str, StringConstraints(pattern=r"^\w+-[0-9a-f]{16}\.\w+$")]
+Option = bool | int | float | str
+_WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
 class Column(BaseModel):
     name: str
-    type: str  # "text", "time", "number" or "integer"
+    type: str  # "text", "time", "number", "integer" or "boolean"
     required: bool = True
 
 
@@ -35,7 +37,7 @@ class Manifest(BaseModel):
     files: dict[str, FileName]  # each stored name holds the digest of its content
     inputs: list[Column]  # what `predict` takes
     outputs: list[Column]  # and what it gives
-    options: dict[str, bool | str]  # its keywords, with their defaults
+    options: dict[str, Option]  # its keywords, with their defaults
     details: dict[str, Any]  # the loader's own
     secrets: list[str] = []  # environment variables that `details` refers to
 
@@ -58,6 +60,25 @@ class Manifest(BaseModel):
             raise UserError(f"{path} is {state}. Copy the model's whole folder again.")
         return content
 
+    def settled(self, given: dict[str, Any]) -> dict[str, Option]:
+        """Every option, in the type of its default. Text such as `40` or `true` is converted."""
+        options, problems = dict(self.options), []
+        for name, value in given.items():
+            if name not in options:
+                problems.append(f"This model takes no option {name}. {self._offer(name)}")
+            elif value is not None:
+                try:
+                    options[name] = _converted(value, kind := type(options[name]))
+                except ValidationError:
+                    problems.append(f"{name}={value}: must be {_WANTED[kind]}.")
+        refuse(problems)
+        return options
+
+    def _offer(self, name: str) -> str:
+        listed = " ".join(f"{key}={json.dumps(value)}" for key, value in self.options.items())
+        offer = f"Its options and their defaults: {listed}" if listed else "It has none."
+        return f"{suggest(name, self.options, most=0)} {offer}".strip()
+
     def revealed(self) -> dict[str, Any]:
         """The details, with the secrets that the environment gives."""
         details = self.details
@@ -75,7 +96,7 @@ def write_folder(
     *,
     inputs: list[Column],
     outputs: list[Column],
-    options: dict[str, bool | str],
+    options: dict[str, Option],
     details: dict[str, Any],
 ) -> None:
     """New content gets a new name and model.json comes last, so a kill leaves one whole model."""
@@ -107,6 +128,12 @@ def copy_folder(source: Path, folder: Path) -> None:
     for path in folder.iterdir():
         if path.name not in names and path.is_file():
             path.unlink()
+
+
+def _converted(value: Any, kind: type[Option]) -> Option:
+    rules = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
+    plain = os.fspath(value) if isinstance(value, os.PathLike) else value
+    return TypeAdapter(kind, config=rules).validate_python(plain)
 
 
 def _stored_name(name: str, content: bytes) -> str:
