@@ -5,6 +5,7 @@ defaults:
   - model: tft
   - hardware: auto
   - launcher: auto
+  - search: null
   - experiment: null
   - debug: null
 
@@ -31,6 +32,7 @@ callbacks: {}  # your Lightning callbacks: callbacks.NAME._target_=module.Class
 
 run_dir: null  # the run's folder; one that holds a run is resumed
 run_name: null  # the name in lists and in MLflow
+parallel: null  # with -m: trials at once; auto fills the machines, null is one on each
 detach: false  # return at once and train in the background
 dry_run: false  # check everything, print the plan, create nothing
 python_path: []  # more folders to search for your _target_ classes

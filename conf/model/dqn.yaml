@@ -23,3 +23,8 @@ model:
   target_every: 8192  # environment steps between copies to the target network
   epsilon: 0.05  # the final share of random actions
   exploration_steps: 32768  # environment steps over which that share falls from 1
+  search_space:
+    - lr=tag(log,interval(3e-5,3e-3))
+    - model.width=32,64,128
+    - model.gamma=interval(0.5,0.99)
+    - model.n_steps=range(1,6)

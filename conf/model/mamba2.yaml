@@ -16,3 +16,9 @@ model:
   head_width: 16  # channels that share one decay; must divide twice the width
   dropout: 0.1  # 0 turns it off
   linear_path: false  # add a linear map of the target's history; helps on seasonal series
+  search_space:
+    - lr=tag(log,interval(1e-4,1e-2))
+    - weight_decay=tag(log,interval(1e-4,0.3))
+    - model.dropout=interval(0,0.4)
+    - model.width=16,32,64
+    - model.layers=range(1,4)

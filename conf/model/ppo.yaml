@@ -23,3 +23,9 @@ model:
   entropy: 0.01  # weight of the bonus for an undecided policy
   value_weight: 0.5  # weight of the critic's loss
   max_kl: 0.03  # no further pass once the policy has moved this far; null for no limit
+  search_space:
+    - lr=tag(log,interval(3e-5,3e-3))
+    - model.width=32,64,128
+    - model.gamma=interval(0.5,0.99)
+    - model.entropy=tag(log,interval(1e-3,0.1))
+    - model.gae_lambda=interval(0.5,0.98)

@@ -15,3 +15,8 @@ model:
   lstm_layers: 1  # layers in the encoder and in the decoder
   dropout: 0.1  # 0 turns it off
   linear_path: false  # add a linear map of the target's history; helps on seasonal series
+  search_space:
+    - lr=tag(log,interval(1e-4,1e-2))
+    - weight_decay=tag(log,interval(1e-4,0.3))
+    - model.dropout=interval(0,0.4)
+    - model.width=16,32,64

@@ -19,6 +19,7 @@ Train a model, or resume the run that run_dir holds.
   {program} model=tft hardware=l4              the built-in sample
   {program} data.path=bars.csv epochs=10       your own bars
   {program} -m model=tft,cfc lr=1e-3,3e-4      a sweep
+  {program} -m search=optuna parallel=auto     a search
   {program} hardware=l4 dry_run=true           check, and print the plan
   {program} model=cfc data=table --help        this page, for those choices""",
     "preprocess": """\
@@ -28,7 +29,7 @@ Prepare data ahead of time, so that training starts from the cache.
 }
 FLAGS = """\
 Flags
-  -m, --multirun      sweep over a,b,c  range(1,4)  glob(*)
+  -m, --multirun      sweep over a,b,c  range(1,4)  glob(*); a search also takes interval(0,1)
   --cfg job           print the config; --resolve fills in ${...}, --package KEY picks a part
   --config-dir DIR    also find groups and _target_ classes in DIR
   --config-path DIR   take config.yaml, or --config-name, from DIR: a run's folder repeats the run
@@ -52,7 +53,7 @@ def help_page(verb: str, composer: Composer, words: Sequence[str]) -> str:
         parts.append(_columns(rows, indent=""))
     parts += ["Keys", _keys(CONF / "config.yaml", "", values)]
     explained_in = chosen | {"hardware": "auto", "launcher": _launcher(chosen)}
-    for group in ("model", "data", "hardware", "launcher"):
+    for group in ("model", "data", "hardware", "launcher", "search"):
         if path := choices(group, composer.folders).get(explained_in.get(group, "")):
             is_global = "@package _global_" in path.read_text()
             parts.append(_keys(path, "" if is_global else f"{group}.", values))

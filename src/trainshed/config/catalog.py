@@ -6,7 +6,7 @@ from pathlib import Path
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds conf/ inside the package; a checkout holds it at the top.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
-GROUPS = ("model", "data", "hardware", "launcher", "experiment", "debug")
+GROUPS = ("model", "data", "hardware", "launcher", "search", "experiment", "debug")
 
 
 def choices(group: str, folders: tuple[Path, ...] = (CONF,)) -> dict[str, Path]:

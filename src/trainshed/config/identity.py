@@ -18,6 +18,8 @@ CIRCUMSTANCES = (
     "callbacks",
     "run_dir",
     "run_name",
+    "parallel",
+    "search",
     "detach",
     "dry_run",
     "python_path",

@@ -78,6 +78,8 @@ class Hardware(Settings):
     nccl: Literal[Nccl, "auto"] = "auto"
     threads: CountOrAuto = "auto"
     strict: bool = False
+    # (i, n): the i-th of n runs side by side. A sweep sets it for one attempt; it is no user's key.
+    share: tuple[Annotated[int, Field(ge=0)], Count] | None = None
 
     @field_validator("precision", mode="before")
     @classmethod
@@ -104,6 +106,13 @@ class Mlflow(Settings):
     experiment: str = Field(min_length=1, max_length=250)
 
 
+class Search(Settings):
+    name: Literal["optuna"]
+    trials: Count
+    prune_after: Count | None
+    seed: int = Field(ge=0, lt=2**32)
+
+
 class RunConfig(Settings):
     model: ModelPart | None  # None: the run only prepares its data
     data: DataPart
@@ -128,6 +137,8 @@ class RunConfig(Settings):
 
     run_dir: str | None = Field(min_length=1)
     run_name: str | None = Field(min_length=1, max_length=250)
+    parallel: CountOrAuto | None = None
+    search: Search | None = None
     detach: bool
     dry_run: bool
     python_path: list[str]
@@ -148,6 +159,10 @@ class RunConfig(Settings):
         """How many folds this run walks through; 0 for a plain run, and for a fold itself."""
         folds, fold = self.data.settings.get("folds"), self.data.settings.get("fold")
         return folds if self.model and isinstance(folds, int) and folds > 1 and fold is None else 0
+
+    def with_share(self, share: tuple[int, int] | None) -> Self:
+        hardware = self.hardware.model_copy(update={"share": share})
+        return self.model_copy(update={"hardware": hardware})
 
     def dump(self) -> dict[str, Any]:
         """The config as plain values, under the keys that users write."""

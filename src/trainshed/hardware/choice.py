@@ -12,6 +12,7 @@ from trainshed.config.schema import Hardware, Nccl, Precision, Tier
 from trainshed.hardware.nccl import loopback, nccl_environment
 from trainshed.hardware.probe import Gpu, Machine
 from trainshed.hardware.profiles import meets, nccl_for, tier_of
+from trainshed.hardware.sharing import share_of
 
 MOST_THREADS = 8  # beyond this, small networks spend more on waking threads than they gain
 # glibc hands large blocks back to the kernel at once, so each step would fault them in again.
@@ -61,6 +62,7 @@ def choose(
 ) -> Choice:
     """`before` is a resumed run's last choice, which is kept where it can be: it fixes the bits."""
     notes: list[str] = []
+    machine = share_of(machine, profile)
     gpus = _pick_gpus(profile, machine, notes, resuming=before is not None)
     devices = len(gpus) or profile.devices
     found: Tier = tier_of(min(gpu.total_mib for gpu in gpus)) if gpus else "cpu"
@@ -139,7 +141,9 @@ def _threads(profile: Hardware, cores: int, before: Choice | None) -> int:
     if before and before.threads <= cores:
         return before.threads
     from_user = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, int(from_user)) if from_user.isdigit() else min(cores, MOST_THREADS)
+    if not from_user.isdigit():
+        return min(cores, MOST_THREADS)
+    return max(1, min(int(from_user), cores) if profile.share else int(from_user))
 
 
 def _nccl(profile: Hardware, gpus: tuple[Gpu, ...]) -> Nccl:
