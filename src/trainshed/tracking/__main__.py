@@ -1,14 +1,14 @@
-"""The mirror's process: `python -m trainshed.tracking RUN_DIR`."""
+"""The mirror's process. It reads from standard input which runs to copy."""
 
+import os
 import sys
-from pathlib import Path
 
 from trainshed.runs.lifeline import die_with_supervisor
 
 if __name__ == "__main__":
     die_with_supervisor()  # before the imports, which take seconds
 
-    from trainshed.runs.directory import RunDir
     from trainshed.tracking.follow import follow
 
-    follow(RunDir(Path(sys.argv[1])))
+    follow(sys.stdin)
+    os._exit(0)  # the user waits, and unloading MLflow takes most of a second

@@ -13,6 +13,7 @@ from trainshed.tracking.cursor import Cursor, ending
 from trainshed.tracking.model import send_model
 
 INTERIM_SECONDS = 30
+TRIAL_INTERIM_SECONDS = 300  # side by side, trials leave no core idle for drawing
 
 
 def send_artifacts(client: MlflowClient, run: RunDir, cursor: Cursor, status: Status) -> None:
@@ -36,7 +37,11 @@ def send_artifacts(client: MlflowClient, run: RunDir, cursor: Cursor, status: St
 
 def _send_interim_report(client: MlflowClient, run: RunDir, cursor: Cursor, status: Status) -> None:
     """The learning curves so far. Drawn here and seldom, so that they cost training nothing."""
-    version = ending(status) or f"interim {int(time.time() / INTERIM_SECONDS)}"
+    every = TRIAL_INTERIM_SECONDS if status.parent else INTERIM_SECONDS
+    period = int((time.time() - status.created.timestamp()) / every)
+    if status.parent and status.active and not period:
+        return
+    version = ending(status) or f"interim {period}"
     if cursor.files.get(run.report.name) != version:
         from trainshed.report.page import render
 

@@ -25,7 +25,7 @@ def valid_key(key: str) -> str:
     return "/".join(part if part.strip(".") else "_" for part in parts).lstrip(".")[:250]
 
 
-def _as_text(values: dict[str, Any]) -> dict[str, str]:
+def as_text(values: dict[str, Any]) -> dict[str, str]:
     return {
         valid_key(key): (value if isinstance(value, str) else json.dumps(value))[:5000]
         for key, value in values.items()
@@ -38,7 +38,7 @@ def params(config: RunConfig) -> dict[str, str]:
     values = {"model": values.pop("model.name", None), "data": values.pop("data.kind")} | values
     first = flatten(config.dump())
     keys = ("epochs", "max_steps", "micro_batch_size", "data.path", "hardware.devices")
-    return _as_text(
+    return as_text(
         values | {key: first.get(key) for key in keys} | {"hardware": config.hardware.name}
     )
 
@@ -50,7 +50,7 @@ def tags(
     values: dict[str, Any] = {
         "mlflow.runName": status.name,
         "mlflow.source.name": "trainshed",
-        "mlflow.note.content": _literal(status.error or (result or {}).get("verdict")),
+        "mlflow.note.content": literal(status.error or (result or {}).get("verdict")),
         "state": status.state,
         "attempt": status.attempt,
         "budget": f"{config.epochs} epochs"
@@ -64,9 +64,9 @@ def tags(
         values["host"] = attempt.host
         for key in ("requested", "actual", "precision", "micro_batch_size"):
             values[f"hardware.{key}"] = attempt.hardware[key]
-    return _as_text({key: value for key, value in values.items() if value is not None})
+    return as_text({key: value for key, value in values.items() if value is not None})
 
 
-def _literal(text: str | None) -> str:
+def literal(text: str | None) -> str:
     """The UI reads a run's description as Markdown."""
     return re.sub(r"([\\`*_\[\]<>#|~])", r"\\\1", text or "")

@@ -18,6 +18,7 @@ from trainshed.tracking import facts
 from trainshed.tracking.artifacts import send_artifacts
 from trainshed.tracking.client import ID_TAG, experiment_id, find_by_id, one_at_a_time
 from trainshed.tracking.cursor import Cursor, ending
+from trainshed.tracking.sweep import Sweep
 
 PARENT_TAG = "mlflow.parentRunId"
 METRICS_A_CALL = 1000
@@ -30,12 +31,15 @@ def sync(client: MlflowClient, run: RunDir) -> str:
         # The status first: once it says that the run has ended, every other file is whole.
         status, config = run.notice_loss(), run.config()
         mirrored, cursor = _find_or_create(client, run, status, config)
+        sweep = Sweep.of(run, status)
         if mirrored.info.lifecycle_stage == "active":  # a run that the user deleted stays so
-            _send_facts(client, mirrored, run, status, config)
+            _send_facts(client, mirrored, run, status, config, sweep)
             _send_metrics(client, run, cursor)
             # The state before the uploads, which may be large and slow.
             _send_state(client, mirrored, status)
             send_artifacts(client, run, cursor, status)
+        if parent := mirrored.data.tags.get(PARENT_TAG):
+            (sweep.send if sweep else _send_parent_state)(client, client.get_run(parent))
         cursor.complete = ending(status)
         cursor.save(run)
     _note_run_id(run, mirrored.info.run_id)
@@ -71,11 +75,18 @@ def _find_or_create(
 
 
 def _send_facts(
-    client: MlflowClient, mirrored: Run, run: RunDir, status: Status, config: RunConfig
+    client: MlflowClient,
+    mirrored: Run,
+    run: RunDir,
+    status: Status,
+    config: RunConfig,
+    sweep: Sweep | None,
 ) -> None:
     run_id, has, provenance = mirrored.info.run_id, mirrored.data, run.provenance()
-    params = [Param(k, v) for k, v in facts.params(config).items() if k not in has.params]
-    wanted = facts.tags(config, status, provenance, run.result())
+    settings, wanted = facts.params(config), facts.tags(config, status, provenance, run.result())
+    if sweep:
+        settings, wanted = sweep.params_of(run) | settings, wanted | sweep.tags_of(run, status)
+    params = [Param(k, v) for k, v in settings.items() if k not in has.params]
     tags = [RunTag(k, v) for k, v in wanted.items() if has.tags.get(k, "") != v]
     if params or tags:
         client.log_batch(run_id, params=params, tags=tags)
@@ -115,12 +126,10 @@ def _send_state(client: MlflowClient, mirrored: Run, status: Status) -> None:
             client.update_run(mirrored.info.run_id, state)
     else:
         client.set_terminated(mirrored.info.run_id, state, int(status.heartbeat.timestamp() * 1000))
-    if parent := mirrored.data.tags.get(PARENT_TAG):
-        _send_parent_state(client, client.get_run(parent))
 
 
 def _send_parent_state(client: MlflowClient, parent: Run) -> None:
-    """A sweep is as far along as its least finished trial. The parent of folds is a run itself."""
+    """For trials that came without their sweep's folder. The parent of folds is a run itself."""
     if "state" in parent.data.tags or parent.info.lifecycle_stage != "active":
         return
     run_id = parent.info.run_id
