@@ -22,7 +22,7 @@ class Checkpointing(Checkpoint):
 
     def __init__(self, job: Job, state: State) -> None:
         self.job, self.state = job, state
-        self._saved_at = time.monotonic()
+        self._saved_at, self._saved_step = time.monotonic(), state.step
         self._best_step_on_disk: int | None = None
 
     def on_train_start(self, trainer: Trainer, *_: Any) -> None:
@@ -36,9 +36,8 @@ class Checkpointing(Checkpoint):
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         self._stop_if_asked(trainer)
-        every = self.job.config.checkpoint
-        overdue = time.monotonic() - self._saved_at >= 60 * every.every_minutes
-        if overdue or self.state.step % every.every_steps == 0:
+        every = self.job.config.checkpoint.every_steps
+        if self._overdue() or self.state.step // every > self._saved_step // every:
             self._save(trainer)
 
     def on_validation_batch_end(self, trainer: Trainer, *_: Any) -> None:
@@ -47,13 +46,22 @@ class Checkpointing(Checkpoint):
     def on_train_epoch_end(self, trainer: Trainer, *_: Any) -> None:
         self._save(trainer)
 
+    def _overdue(self) -> bool:
+        return time.monotonic() - self._saved_at >= 60 * self.job.config.checkpoint.every_minutes
+
     def _stop_if_asked(self, trainer: Trainer) -> None:
-        if self.job.ranks.sum(self.job.stop.signum)[0]:  # one rank's request stops them all here
-            self._save(trainer)
-            raise Stopped(self.job.stop.signum or signal.SIGTERM)
+        if self._stop_is_agreed():
+            self._stop(trainer)
+
+    def _stop_is_agreed(self) -> bool:
+        return bool(self.job.ranks.sum(self.job.stop.signum)[0])  # one rank's request stops all
+
+    def _stop(self, trainer: Trainer) -> None:
+        self._save(trainer)
+        raise Stopped(self.job.stop.signum or signal.SIGTERM)
 
     def _save(self, trainer: Trainer) -> None:
-        self._saved_at = time.monotonic()
+        self._saved_at, self._saved_step = time.monotonic(), self.state.step
         if self.job.ranks.is_head:
             checkpoint = dump_checkpoint(trainer)
             checkpoints.require_loadable(checkpoint["callbacks"])

@@ -9,12 +9,13 @@ from lightning.pytorch import Callback
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from trainshed.config.errors import UserError
-from trainshed.engine import checkpoints
+from trainshed.engine import checkpoints, phases
 from trainshed.engine.checkpointing import Checkpointing
 from trainshed.engine.job import Job, Training
 from trainshed.engine.position import EpochLoop
 from trainshed.engine.randomness import reseed
 from trainshed.engine.reporting import MetricsFile, Reporting
+from trainshed.engine.rounds import CheckpointingInRounds, Rounds
 from trainshed.engine.schedule import Schedule, has_work_left
 from trainshed.engine.state import State
 from trainshed.engine.task import Task
@@ -37,18 +38,22 @@ class Fit(Generic[SomeTask]):
     def run(self, job: Job) -> None:
         reseed(job.config.seed, "weights")
         task = self.task = self.build(job)
-        checkpoint = _hand_out_checkpoint(job)
-        if checkpoint:
+        if cluster := job.ranks.cluster:
+            phases.require_samples(task)
+        if checkpoint := _hand_out_checkpoint(task):
             task.state = State(**checkpoint["trainshed"])
-        elif job.config.init_from:
-            checkpoints.warm_start(task, Path(job.config.init_from))
-        checkpointing = Checkpointing(job, task.state)
+        rounds = Rounds(task, cluster) if cluster else None
+        checkpointing = CheckpointingInRounds(rounds) if rounds else Checkpointing(job, task.state)
         if checkpoint and job.ranks.is_head:
             checkpointing.write_derived_files()
+        if cluster:
+            phases.divide(task, cluster)
         if has_work_left(task.state, job.config):
-            _fit(task, checkpoint, self.callbacks, checkpointing)
+            _fit(task, checkpoint, [*self.callbacks, *filter(None, [rounds])], checkpointing)
         task.load_state_dict(task.state.best_weights)
         task.to(job.device).eval()
+        if cluster:
+            phases.conclude(task, cluster)
 
     @property
     def training(self) -> Training:
@@ -64,12 +69,14 @@ class Fit(Generic[SomeTask]):
         )
 
 
-def _hand_out_checkpoint(job: Job) -> checkpoints.Checkpoint | None:
+def _hand_out_checkpoint(task: Task) -> checkpoints.Checkpoint | None:
     """Only the head reads the files. Every rank learns of a refusal, so that none waits."""
-    checkpoint, refusal = None, None
+    job, checkpoint, refusal = task.job, None, None
     if job.ranks.is_head:
         try:
             checkpoint = checkpoints.newest(job.run)
+            if not checkpoint and job.config.init_from:  # the fit starts from the head's weights
+                checkpoints.warm_start(task, Path(job.config.init_from))
         except UserError as error:
             refusal = str(error)
     checkpoint, refusal = job.ranks.from_head((checkpoint, refusal))
@@ -97,7 +104,7 @@ def _fit(
     trainer = build_trainer(
         job.config,
         job.device,
-        job.ranks.size,
+        job.ranks,
         _AlreadyRead(checkpoint),
         logger=MetricsFile(task),
         default_root_dir=job.run.path,

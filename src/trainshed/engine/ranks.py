@@ -1,24 +1,78 @@
 """The processes that train one model together. With one process, every operation is free."""
 
 import os
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from pydantic import BaseModel
 from torch import Tensor
+
+from trainshed.runs.nodes import Sync
 
 T = TypeVar("T")
 CPU = torch.device("cpu")
 
 
+class Member(BaseModel, frozen=True):
+    """What each rank of a cluster tells the others as they join."""
+
+    node: str
+    head: bool  # the node is; its first rank writes the run
+    local_rank: int
+    weight: float | None
+    device: str  # a card's name, or "cpu"
+    precision: str
+
+
+@dataclass
+class Cluster:
+    """What ranks on several machines have besides. Its lists have one entry for each rank."""
+
+    members: list[Member]
+    sync: Sync
+    backend: str
+    shares: list[float]  # of each batch; only their ratios count
+    records: list[dict[str, Any]] = field(default_factory=list)  # the phases of each fit
+
+    @property
+    def nodes(self) -> dict[str, list[int]]:
+        """The ranks of each node, the head's first."""
+        nodes: dict[str, list[int]] = {}
+        for rank, member in enumerate(self.members):
+            nodes.setdefault(member.node, []).append(rank)
+        return nodes
+
+
+@dataclass
+class Waits:
+    """The exchanges of one process, and the time that it spent in them."""
+
+    count: int = 0
+    seconds: float = 0.0
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.count += 1
+        self.seconds += time.perf_counter() - began
+
+
 @dataclass(frozen=True)
 class Ranks:
-    rank: int = 0
+    rank: int = 0  # the head is always 0; see joining.py
     size: int = 1
     device: torch.device = CPU
+    cluster: Cluster | None = None
+    group: dist.ProcessGroup | None = None  # None: all the processes
+    island: "Ranks | None" = None  # under local SGD, the ranks of this node
+    waits: Waits = field(default_factory=Waits)
 
     @property
     def is_head(self) -> bool:
@@ -26,32 +80,57 @@ class Ranks:
 
     def share(self, indices: Tensor) -> Tensor:
         """This rank's part of a batch. Nothing is padded, so a part may be empty."""
-        return indices if self.size == 1 else indices.tensor_split(self.size)[self.rank]
+        if self.size == 1:
+            return indices
+        if not self.cluster:
+            return indices.tensor_split(self.size)[self.rank]
+        edges = [0.0, *accumulate(self.cluster.shares)]
+        start, end = (round(len(indices) * e / edges[-1]) for e in edges[self.rank : self.rank + 2])
+        return indices[start:end]
 
     def sum(self, *values: float) -> list[float]:
+        return self.sum_in_place([], *values)
+
+    def sum_in_place(self, tensors: Sequence[Tensor], *values: float) -> list[float]:
+        """One exchange for all the tensors and the values, whose sums are returned."""
         if self.size == 1:
             return list(values)
-        total = torch.tensor(values, dtype=torch.float64, device=self.device)
-        dist.all_reduce(total)
-        return total.tolist()
-
-    def sum_in_place(self, tensors: list[Tensor]) -> None:
-        """One exchange for all the tensors."""
-        if self.size > 1:
-            flat = torch.cat([tensor.flatten() for tensor in tensors])
-            dist.all_reduce(flat)
+        total = torch.tensor(values, dtype=torch.float64, device=self._wire)
+        flat = torch.cat([t.flatten() for t in tensors]).to(self._wire) if tensors else total[:0]
+        with self.waits.timed():  # side by side, so that a slow link's delay is paid once
+            sent = (each for each in (total, flat) if len(each))
+            for work in [dist.all_reduce(each, group=self.group, async_op=True) for each in sent]:
+                work.wait()
+            sums = total.tolist()
+        if tensors:
             for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
                 tensor.copy_(part.view_as(tensor))
+        return sums
+
+    def gather(self, *values: float) -> list[list[float]]:
+        """The values of every rank."""
+        table = torch.zeros(self.size, len(values), dtype=torch.float64)
+        table[self.rank] = torch.tensor(values, dtype=torch.float64)
+        self.sum_in_place([table])
+        return table.tolist()
 
     def copy_from_head(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors if self.size > 1 else ():
-            dist.broadcast(tensor, src=0)
+            sent = tensor.to(self._wire)
+            dist.broadcast(sent, src=0)
+            if sent is not tensor:
+                tensor.copy_(sent)
 
     def from_head(self, value: T) -> T:
         box = [value]
         if self.size > 1:
-            dist.broadcast_object_list(box, src=0, device=self.device)
+            dist.broadcast_object_list(box, src=0, device=self._wire)
         return box[0]
+
+    @property
+    def _wire(self) -> torch.device:
+        """Where tensors must be to travel: a GPU node talks to CPU nodes through gloo."""
+        return self.device if dist.get_backend(self.group) == "nccl" else CPU
 
 
 def cuda_works() -> bool:
@@ -65,18 +144,3 @@ def cuda_works() -> bool:
             raise
         return False
     return True
-
-
-@contextmanager
-def joined(*, devices: int, on_gpu: bool) -> Iterator[Ranks]:
-    """Join the other processes that torchrun started, if there are any."""
-    local_rank = int(os.environ["LOCAL_RANK"]) if devices > 1 else 0
-    device = torch.device("cuda", local_rank) if on_gpu else CPU
-    if on_gpu:
-        torch.cuda.set_device(device)
-    if devices == 1:
-        yield Ranks(device=device)
-        return
-    dist.init_process_group("nccl" if on_gpu else "gloo")
-    yield Ranks(dist.get_rank(), dist.get_world_size(), device)
-    dist.destroy_process_group()  # not after an error: it could wait for a rank that never comes

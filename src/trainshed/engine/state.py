@@ -31,6 +31,10 @@ class State:
     loss_scale: float = 2.0**16  # used with 16-mixed only
     steps_at_scale: int = 0
 
+    # On several nodes.
+    cluster: dict[str, Any] = field(default_factory=dict)  # what was measured; see phases.py
+    outer_momentum: dict[str, Tensor] = field(default_factory=dict)  # of local SGD
+
     history: list[dict[str, float | None]] = field(default_factory=list)  # training_log.csv
     ended_by: str | None = None
     budget: tuple[int, int | None] = (0, None)  # epochs and max_steps when it ended

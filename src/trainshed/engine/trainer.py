@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from trainshed.config.errors import UserError, suggest
 from trainshed.config.schema import Part, RunConfig
 from trainshed.config.validation import locate, refuse
+from trainshed.engine.ranks import Ranks
 
 # Trainer arguments whose job the engine does, and the keys that steer it.
 REPLACED = {
@@ -62,16 +64,28 @@ NOISE = (
 class SummedGradients(DDPStrategy):
     """Lightning's view of the ranks, without the wrapper: update.py sums the gradients."""
 
+    def __init__(self, ranks: Ranks) -> None:
+        super().__init__()
+        self._ranks = ranks
+
     def configure_ddp(self) -> None:
         assert self.model is not None
-        for tensor in self.model.state_dict().values():
-            torch.distributed.broadcast(tensor, src=0)
+        self._ranks.copy_from_head(self.model.state_dict().values())
+
+    @property
+    def distributed_sampler_kwargs(self) -> dict[str, Any]:
+        return {"num_replicas": self._ranks.size, "rank": self._ranks.rank}
+
+
+class UnequalNodes(TorchElasticEnvironment):
+    def validate_settings(self, num_devices: int, num_nodes: int) -> None:
+        """Lightning would insist that all nodes have the same number of processes."""
 
 
 def build_trainer(
     config: RunConfig,
     device: torch.device,
-    ranks: int = 1,
+    ranks: Ranks | None = None,
     checkpoint_io: CheckpointIO | None = None,
     **more: Any,
 ) -> Trainer:
@@ -80,15 +94,16 @@ def build_trainer(
     refuse(_unusable_arguments(config.trainer))
     callbacks = [_callback(name, part) for name, part in config.callbacks.items() if part]
     # Named, because Lightning would take a Slurm or MPI job around us for its own.
-    environment = TorchElasticEnvironment() if ranks > 1 else LightningEnvironment()
+    several = ranks if ranks and ranks.size > 1 else None
+    environment = UnequalNodes() if several else LightningEnvironment()
     arguments = DEFAULTS | config.trainer | more
     arguments.pop("overfit_batches", None)  # batches.py does that
     try:
         return Trainer(
             **arguments,
             accelerator=device.type,
-            devices=ranks,
-            strategy=SummedGradients() if ranks > 1 else "auto",
+            devices=int(os.environ["LOCAL_WORLD_SIZE"]) if several else 1,
+            strategy=SummedGradients(several) if several else "auto",
             plugins=[environment, checkpoint_io] if checkpoint_io else [environment],
             max_epochs=-1,  # schedule.py ends the fit
             callbacks=callbacks,

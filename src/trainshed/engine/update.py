@@ -47,7 +47,13 @@ class Updater:
     backward: Callable[[Tensor], None] = Tensor.backward
 
     def __post_init__(self) -> None:
-        self._scales = self.job.hardware.precision == "16-mixed"
+        ranks = self.job.ranks
+        self._peers = ranks.island or ranks  # those who take each step together
+        others = [member.precision for member in ranks.cluster.members] if ranks.cluster else []
+        # Gradients that are summed must have one scale, so one node in fp16 makes all scale.
+        self._scales = "16-mixed" in (self.job.hardware.precision, *others)
+        self.samples = 0  # that this rank has learnt from
+        self.calling = self.called = False  # this rank, and any rank, asks for a meeting
         norms = [m for m in self.module.modules() if getattr(m, "track_running_stats", False)]
         self._statistics = [buffer for norm in norms for buffer in norm.buffers()]
 
@@ -57,16 +63,21 @@ class Updater:
         """One optimiser step on the mean loss of a global batch; None if that was not finite."""
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
         statistics = [buffer.clone() for buffer in self._statistics]
-        first_scale = self.state.loss_scale
+        first_scale, mine = self.state.loss_scale, self.job.ranks.share(indices)
         while True:
             # The loss is a sum, which the batch size has scaled up already.
             scale = self.state.loss_scale / len(indices) if self._scales else 1.0
-            sums = self._accumulate(loss_of, indices, parameters, scale)
-            loss_sum, weight, short_of_memory = self.job.ranks.sum(*sums)
-            if short_of_memory:
-                self._halve(math.ceil(len(indices) / self.job.ranks.size))
+            *sums, short_here = self._accumulate(loss_of, mine, parameters, scale)
+            gradients = _gradients(parameters)
+            loss_sum, weight, short, calls = self._peers.sum_in_place(
+                gradients, *sums, short_here, self.calling
+            )
+            self.called = bool(calls)
+            if short:
+                self._make_room(len(indices), len(mine) if short_here else 0)
+            elif not weight and self.job.ranks.island:  # no sample of this batch is this node's
+                return Outcome(0, 0, 0)
             else:
-                gradients = self._gradients(parameters)
                 norm = nn.utils.get_total_norm(gradients).item() / (scale * (weight or 1))
                 if math.isfinite(norm) or not math.isfinite(loss_sum) or not self._scale_down():
                     break
@@ -80,7 +91,16 @@ class Updater:
         torch._foreach_mul_(gradients, clip / (scale * (weight or 1)))
         optimizer.step()
         self._count_good_step()
+        self.samples += len(mine)
         return Outcome(loss_sum, weight, norm)
+
+    def rehearse(self, loss_of: Callable[[Tensor], Loss], indices: Tensor) -> int:
+        """The work of an update without its step, alone. Returns how many samples it got done."""
+        parameters = list(self.module.parameters())
+        if self._accumulate(loss_of, indices, parameters, 1)[2]:
+            self.micro_batch_size = _halved(self.micro_batch_size)
+            return 0
+        return len(indices)
 
     def agree_on_statistics(self) -> None:
         """Batch norms see different samples on each rank, and the head's are the ones saved."""
@@ -102,14 +122,13 @@ class Updater:
     def _accumulate(
         self,
         loss_of: Callable[[Tensor], Loss],
-        indices: Tensor,
+        mine: Tensor,
         parameters: list[nn.Parameter],
         scale: float,
     ) -> tuple[float, float, float]:
         """This rank's loss, its weight, and 1 if memory ran out."""
         for parameter in parameters:
             parameter.grad = None
-        mine = self.job.ranks.share(indices)
         totals, weight = [], 0.0
         with _catching_out_of_memory() as caught:
             for part in mine.split(self.micro_batch_size) if len(mine) else ():
@@ -120,16 +139,6 @@ class Updater:
                 weight += loss.weight
         return sum(total.item() for total in totals), weight, float(bool(caught))
 
-    def _gradients(self, parameters: list[nn.Parameter]) -> list[Tensor]:
-        """Summed over the ranks. An unused parameter gets zeros, so that all ranks step alike."""
-        gradients = []
-        for parameter in parameters:
-            if parameter.grad is None:
-                parameter.grad = torch.zeros_like(parameter)
-            gradients.append(parameter.grad)
-        self.job.ranks.sum_in_place(gradients)
-        return gradients
-
     def _autocast(self) -> AbstractContextManager[object]:
         dtype = AUTOCAST.get(self.job.hardware.precision)
         return torch.autocast(self.job.device.type, dtype, enabled=dtype is not None)
@@ -137,6 +146,13 @@ class Updater:
     def _restore(self, statistics: list[Tensor]) -> None:
         for buffer, saved in zip(self._statistics, statistics, strict=True):
             buffer.copy_(saved)
+
+    def _make_room(self, batch: int, too_many: int) -> None:
+        """The ranks of one machine keep one micro-batch size; in a cluster each has its own."""
+        if not self.job.ranks.cluster:
+            self._halve(math.ceil(batch / self.job.ranks.size))
+        elif too_many:
+            self._halve(too_many)
 
     def _halve(self, share: int) -> None:
         self.micro_batch_size = _halved(min(self.micro_batch_size, share))
@@ -174,6 +190,16 @@ class Updater:
             self.state.steps_at_scale += 1
             if self.state.steps_at_scale >= STEPS_BEFORE_SCALING_UP:
                 self.state.loss_scale, self.state.steps_at_scale = self.state.loss_scale * 2, 0
+
+
+def _gradients(parameters: list[nn.Parameter]) -> list[Tensor]:
+    """An unused parameter gets zeros, so that all ranks step alike."""
+    gradients = []
+    for parameter in parameters:
+        if parameter.grad is None:
+            parameter.grad = torch.zeros_like(parameter)
+        gradients.append(parameter.grad)
+    return gradients
 
 
 def not_finite(when: str) -> RunError:

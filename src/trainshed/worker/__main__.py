@@ -18,6 +18,7 @@ def main(words: list[str]) -> int:
     # Only now, so that both of the above hold from the first moment.
     from trainshed.runs.directory import RunDir
     from trainshed.runs.events import emit_to_output
+    from trainshed.runs.nodes import REGROUP
     from trainshed.runs.stopping import StopRequest
     from trainshed.worker.checks import check_request
     from trainshed.worker.outcome import outcome_of
@@ -28,6 +29,8 @@ def main(words: list[str]) -> int:
     else:
         run = RunDir(Path(words[0]).absolute())
         ended = outcome_of(lambda: work(run, emit_to_output, StopRequest()), emit_to_output)
+    if ended.exit_code == REGROUP:
+        return REGROUP
     # torchrun kills the other ranks when one fails, and the head may still be saving.
     return 0 if ended.state == "stopped" and "LOCAL_RANK" in os.environ else ended.exit_code
 

@@ -10,10 +10,13 @@ from contextlib import contextmanager
 from trainshed.config.errors import WHAT_TO_SHRINK, RunError, UserError
 from trainshed.runs.events import Emit, Ended, Said
 from trainshed.runs.files import DISK_FULL, is_disk_full
+from trainshed.runs.nodes import REGROUP, this_node
 from trainshed.runs.stopping import Stopped
 
 
 def is_head() -> bool:
+    if node := this_node():
+        return node.head and os.environ.get("LOCAL_RANK", "0") == "0"
     return "LOCAL_RANK" not in os.environ or os.environ.get("RANK") == "0"
 
 
@@ -21,6 +24,8 @@ def outcome_of(action: Callable[[], None], emit: Emit) -> Ended:
     """Run the action and report its end. Ranks other than the head report only failure."""
     with _logging_to(emit if is_head() else lambda _: None):
         ended = _attempt(action, emit)
+    if ended.state == "stopped" and _has_an_agent():  # which knows whether that is the run's end
+        return Ended("stopped", REGROUP)
     if is_head() or ended.state == "failed":
         emit(ended)
     return ended
@@ -38,6 +43,9 @@ def _attempt(action: Callable[[], None], emit: Emit) -> Ended:
     except RunError as error:
         return Ended("failed", 1, str(error))
     except Exception as error:
+        if _has_an_agent() and _came_from_an_exchange(error):
+            emit(Said(f"An exchange between the nodes failed: {str(error).splitlines()[0][:300]}"))
+            return Ended("stopped", REGROUP)
         if is_disk_full(error):
             return Ended("failed", 1, DISK_FULL)
         if type(error).__name__ == "OutOfMemoryError":  # torch's, where no smaller batch helps
@@ -45,6 +53,16 @@ def _attempt(action: Callable[[], None], emit: Emit) -> Ended:
         emit(Said(traceback.format_exc().rstrip()))
         return Ended("failed", 1, f"{type(error).__name__}: {error}"[:1000])
     return Ended("finished", 0)
+
+
+def _has_an_agent() -> bool:
+    return bool((node := this_node()) and node.meeting)
+
+
+def _came_from_an_exchange(error: Exception) -> bool:
+    """gloo raises plain RuntimeErrors, which name its source files."""
+    is_torchs = any(kind.__name__ == "DistError" for kind in type(error).__mro__)
+    return is_torchs or (isinstance(error, RuntimeError) and "gloo" in str(error).lower())
 
 
 class _Forward(logging.Handler):

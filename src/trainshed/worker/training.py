@@ -1,18 +1,23 @@
 """Train a workload's stages on prepared data, evaluate, and write the result."""
 
 import logging
+import os
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from trainshed.config.errors import UserError
 from trainshed.config.parts import Prepared
+from trainshed.config.schema import RunConfig
 from trainshed.config.validation import locate
-from trainshed.hardware.choice import Choice
+from trainshed.hardware.choice import Choice, choose
+from trainshed.hardware.probe import probe
+from trainshed.report.phases import add_to_report
 from trainshed.report.summary import summary_table
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Checkpointed, Emit, Event, HardwareChanged
 from trainshed.runs.files import write_json
 from trainshed.runs.metrics import append_row
+from trainshed.runs.nodes import this_node
 from trainshed.runs.status import FORMAT
 from trainshed.runs.stopping import StopRequest
 from trainshed.worker.checks import Parts
@@ -29,29 +34,46 @@ def train(run: RunDir, parts: Parts, prepared: Prepared, emit: Emit, stop: StopR
     import torch
 
     from trainshed.engine.job import Job, Workload
-    from trainshed.engine.ranks import cuda_works, joined
+    from trainshed.engine.joining import joined
+    from trainshed.engine.ranks import cuda_works
 
     assert parts.model
-    attempts = run.provenance().attempts
-    hardware = Choice(**attempts[-1].hardware)
-    if hardware.gpus and not cuda_works():
-        hardware = _without_gpus(hardware, torch.__version__, parts.config.hardware.strict)
-        emit(HardwareChanged(hardware.record()))
-    torch.set_num_threads(hardware.threads)
+    node, attempts = this_node(), run.provenance().attempts
+    is_recorded = node is None or node.head
 
-    with joined(devices=hardware.devices, on_gpu=bool(hardware.gpus)) as ranks:
-
-        def tell(event: Event) -> None:
-            if isinstance(event, Checkpointed):  # the weights have moved on from the result's
-                run.drop_result()
+    def tell(event: Event) -> None:
+        if isinstance(event, Checkpointed):  # the weights have moved on from the result's
+            run.drop_result()
+        if is_recorded or not isinstance(event, HardwareChanged):
             emit(event)
 
+    hardware = Choice(**attempts[-1].hardware) if is_recorded else _own_hardware(parts.config)
+    if hardware.gpus and not cuda_works():
+        hardware = _without_gpus(hardware, torch.__version__, parts.config.hardware.strict)
+        tell(HardwareChanged(hardware.record()))
+    torch.set_num_threads(hardware.threads)
+
+    with joined(hardware, node) as ranks:
+        if ranks.cluster and ranks.from_head(prepared.fingerprint) != prepared.fingerprint:
+            raise UserError(
+                "This node has other data than the head. Give every node the same files, or let "
+                "the launcher send them."
+            )
         job = Job(run, parts.config, hardware, len(attempts), tell, ranks, stop)
         workload: Workload = _workload_class(parts)(*parts.model, prepared, job)
         for stage in workload.stages():
             stage.run(job)
     if ranks.is_head:
-        _conclude(run, parts, workload.evaluate())
+        records = ranks.cluster.records if ranks.cluster else []
+        _conclude(run, parts, workload.evaluate(), records[0] if records else None)
+
+
+def _own_hardware(config: RunConfig) -> Choice:
+    """For a node besides the head. The batch size is the run's, which its config holds by now."""
+    assert config.model
+    profile = config.hardware.model_copy(update={"devices": int(os.environ["LOCAL_WORLD_SIZE"])})
+    sizes = config.model.batch_sizes
+    return choose(profile, probe(), sizes, config.batch_size, config.micro_batch_size)
 
 
 def pool(run: RunDir, parts: Parts) -> None:
@@ -68,11 +90,16 @@ def _workload_class(parts: Parts) -> Any:
     return locate(parts.model[0].workload, "the model's workload")
 
 
-def _conclude(run: RunDir, parts: Parts, scored: "Result") -> None:
+def _conclude(
+    run: RunDir, parts: Parts, scored: "Result", cluster: dict[str, Any] | None = None
+) -> None:
     from trainshed.report.page import write_report
 
     assert parts.config.model
     result = {"format": FORMAT, "model": parts.config.model.name} | asdict(scored)
+    if cluster:
+        result["cluster"] = cluster
+        add_to_report(run, cluster)
     baselines = {
         f"baseline/{name}/{key.removeprefix('test/')}": value
         for name, metrics in scored.baselines.items()

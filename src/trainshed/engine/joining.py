@@ -1,0 +1,81 @@
+"""Join the other processes that torchrun's agents started, on this machine or on several."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+from trainshed.engine.ranks import CPU, Cluster, Member, Ranks
+from trainshed.hardware.choice import Choice
+from trainshed.runs.nodes import Node
+
+# A dead node is noticed much sooner, by its agent's heartbeat. This only ends a hang, and must
+# outlast a slow node's preparation of the data.
+TIMEOUT = timedelta(minutes=30)
+
+
+@contextmanager
+def joined(hardware: Choice, node: Node | None) -> Iterator[Ranks]:
+    together = node is not None or hardware.devices > 1
+    local_rank = int(os.environ["LOCAL_RANK"]) if together else 0
+    device = torch.device("cuda", local_rank) if hardware.gpus else CPU
+    if hardware.gpus:
+        torch.cuda.set_device(device)
+    if not together:
+        yield Ranks(device=device)
+        return
+    if node:
+        yield _join_cluster(node, local_rank, hardware, device)
+    else:
+        dist.init_process_group("nccl" if hardware.gpus else "gloo")
+        yield Ranks(dist.get_rank(), dist.get_world_size(), device)
+    dist.destroy_process_group()  # not after an error: it could wait for a rank that never comes
+
+
+def _join_cluster(node: Node, local_rank: int, hardware: Choice, device: torch.device) -> Ranks:
+    """The ranks are numbered anew, the head's first: Lightning and callbacks expect it at 0."""
+    me = Member(
+        node=node.name,
+        head=node.head,
+        local_rank=local_rank,
+        weight=node.weight,
+        device=hardware.gpus[local_rank].name if hardware.gpus else "cpu",
+        precision=hardware.precision,
+    )
+    store, members = _introduce(me)
+    if not members[0].head:
+        raise dist.DistError("The head is not among the nodes.")
+    rank, size, backend = members.index(me), len(members), backend_for(members)
+    os.environ["RANK"] = str(rank)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT)
+    cluster = Cluster(members, node.sync, backend, shares=[1.0] * size)
+    ranks = Ranks(rank, size, device, cluster)
+    return replace(ranks, island=_island(ranks, cluster)) if node.sync.sync != "ddp" else ranks
+
+
+def _introduce(me: Member) -> tuple[dist.Store, list[Member]]:
+    store, rank, size = next(dist.rendezvous("env://", timeout=TIMEOUT))
+    store = dist.PrefixStore("trainshed", store)
+    store.set(f"member/{rank}", me.model_dump_json())
+    members = [Member.model_validate_json(store.get(f"member/{each}")) for each in range(size)]
+    return store, sorted(members, key=lambda each: (not each.head, each.node, each.local_rank))
+
+
+def backend_for(members: list[Member]) -> str:
+    return "gloo" if any(member.device == "cpu" for member in members) else "nccl"
+
+
+def _island(ranks: Ranks, cluster: Cluster) -> Ranks:
+    island = Ranks(device=ranks.device, waits=ranks.waits)
+    for together in cluster.nodes.values():  # every rank must take part in making every group
+        if len(together) > 1:
+            backend = backend_for([cluster.members[rank] for rank in together])
+            group = dist.new_group(together, TIMEOUT, backend)
+            if ranks.rank in together:
+                place = together.index(ranks.rank)
+                island = replace(island, rank=place, size=len(together), group=group)
+    return island

@@ -1,0 +1,151 @@
+"""Training on several nodes goes in rounds. At the end of each the nodes meet.
+
+There they average their models (under local SGD), compare their speeds, share the work out anew
+and agree on a stop. A validation, an epoch's end and a checkpoint come only after a meeting.
+"""
+
+import time
+from typing import Any, NamedTuple
+
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from trainshed.engine.averaging import Averaging
+from trainshed.engine.checkpointing import Checkpointing
+from trainshed.engine.ranks import Cluster
+from trainshed.engine.task import Task
+from trainshed.engine.traffic import bytes_sent
+from trainshed.runs.stopping import Stopped
+
+
+class Reading(NamedTuple):
+    """The counters of one rank, or what a round added to them."""
+
+    samples: float
+    seconds: float
+    waiting_seconds: float
+    bytes_sent: float
+    exchanges: float
+    loss_sum: float
+    loss_count: float
+
+    @property
+    def speed(self) -> float:
+        return self.samples / max(self.seconds - self.waiting_seconds, 1e-9)
+
+
+class Rounds(Checkpoint):
+    def __init__(self, task: Task, cluster: Cluster) -> None:
+        self.task, self.cluster = task, cluster
+        self.job, self.state, self.ranks = task.job, task.state, task.job.ranks
+        self.stop_agreed = False
+        self._met_at = self.state.step
+        self._averaging: Averaging | None = None
+        self._bytes_before = bytes_sent()  # so that handing out the first weights counts
+
+    @property
+    def just_met(self) -> bool:
+        return self._met_at == self.state.step
+
+    def on_train_start(self, *_: Any) -> None:
+        if self.ranks.island:
+            momentum = self.state.outer_momentum
+            self._averaging = Averaging(self.task, self.ranks, self.cluster.sync, momentum)
+        self._start = self._read()._replace(bytes_sent=self._bytes_before)
+
+    def on_train_epoch_start(self, *_: Any) -> None:
+        state = self.state
+        self._start = self._start._replace(loss_sum=state.loss_sum, loss_count=state.loss_count)
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        step, every = self.state.step, self.job.config.checkpoint.every_steps
+        called = not self._averaging and (self.task.updater.called or step % every == 0)
+        if called or step % self.cluster.sync.round_steps == 0:
+            self._meet()
+
+    def on_validation_start(self, *_: Any) -> None:
+        self._meet()
+
+    def on_validation_end(self, trainer: Trainer, *_: Any) -> None:
+        if not trainer.sanity_checking:  # its time is not training's
+            self._start = self._read()._replace(bytes_sent=self._start.bytes_sent)
+
+    def on_train_epoch_end(self, *_: Any) -> None:
+        self._meet()
+
+    def _read(self) -> Reading:
+        waits, state = self.ranks.waits, self.state
+        counters = time.perf_counter(), waits.seconds, bytes_sent(), waits.count
+        return Reading(self.task.updater.samples, *counters, state.loss_sum, state.loss_count)
+
+    def _meet(self) -> None:
+        if self.just_met:
+            return
+        self._met_at, start = self.state.step, self._start
+        if self._averaging:
+            self._averaging.average(self.task.updater.samples - int(start.samples))
+        now = self._read()
+        mine = (after - before for after, before in zip(now, start, strict=True))
+        table = self.ranks.gather(self.job.stop.signum, *mine)
+        self.stop_agreed = any(row[0] for row in table)
+        readings = [Reading(*row[1:]) for row in table]
+        if self._averaging:  # each node has seen only its own losses
+            firsts = [readings[ranks[0]] for ranks in self.cluster.nodes.values()]
+            self.state.loss_sum = start.loss_sum + sum(each.loss_sum for each in firsts)
+            self.state.loss_count = start.loss_count + sum(each.loss_count for each in firsts)
+        self._start = now._replace(loss_sum=self.state.loss_sum, loss_count=self.state.loss_count)
+        self._record(readings)
+        self._share_anew(readings)
+
+    def _record(self, readings: list[Reading]) -> None:
+        """The totals are part of the state, so they cover exactly the steps that were kept."""
+        totals, logged = self.state.cluster, {}
+        totals["rounds"] += 1
+        totals["seconds"] += readings[0].seconds
+        totals["exchanges"] += int(readings[0].exchanges)
+        for name, ranks in self.cluster.nodes.items():
+            summed = Reading(*map(sum, zip(*(readings[rank] for rank in ranks), strict=True)))
+            node, seconds = totals["nodes"][name], summed.seconds / len(ranks)
+            node["samples"] += int(summed.samples)
+            node["bytes_sent"] += int(summed.bytes_sent)
+            node["seconds"] += seconds
+            node["waiting_seconds"] += summed.waiting_seconds / len(ranks)
+            logged[f"node/{name}/samples_per_second"] = summed.samples / seconds
+            logged[f"node/{name}/utilisation"] = 1 - summed.waiting_seconds / summed.seconds
+        self.job.log(self.state.step, logged)
+
+    def _share_anew(self, readings: list[Reading]) -> None:
+        """Halfway to the speeds just seen. Shares settle where all ranks are busy equally long."""
+        if self.cluster.members[0].weight is None:
+            self.cluster.shares = [
+                (share + reading.speed) / 2 if reading.samples else share
+                for share, reading in zip(self.cluster.shares, readings, strict=True)
+            ]
+
+
+class CheckpointingInRounds(Checkpointing):
+    """Costs no exchange of its own: under ddp, a rank calls a meeting along with its gradients."""
+
+    def __init__(self, rounds: Rounds) -> None:
+        super().__init__(rounds.job, rounds.state)
+        self.rounds = rounds
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        self.rounds.task.updater.calling = bool(self.job.stop.signum) or self._overdue()
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        if self.rounds.just_met:
+            super().on_train_batch_end(trainer)
+
+    def _stop_is_agreed(self) -> bool:
+        return self.rounds.stop_agreed
+
+    def on_validation_batch_end(self, *_: Any) -> None:
+        """The nodes validate at their own pace, so a stop waits for the end."""
+
+    def _stop(self, trainer: Trainer) -> None:
+        try:
+            super()._stop(trainer)
+        except Stopped:
+            self.job.ranks.sum(0)  # a node that left sooner would have the head ended as it saves
+            raise
