@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from trainshed.cli import runs, use
+from trainshed.cli.compare import compare
 from trainshed.cli.hardware import hardware
 from trainshed.cli.inspect import inspect
 
@@ -25,6 +26,7 @@ app.command("train", help="Train a model. `trainshed train --help` lists the cho
 app.command("preprocess", help="Prepare data ahead of time; takes train's keys.")(lambda: None)
 for verb in (inspect, hardware, runs.runs, runs.logs, runs.stop, runs.resume, runs.sync):
     app.command()(verb)
+app.command()(compare)
 app.command()(use.predict)
 app.command()(use.export)
 

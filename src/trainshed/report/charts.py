@@ -12,7 +12,7 @@ from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from trainshed.report.content import Bars, Chart, Lines, Spans, Values
+from trainshed.report.content import Bars, Chart, Dots, Lines, Spans, Values
 
 INK, GREY, GRID, BLUE, ORANGE = "#1c2430", "#5d6877", "#e7eaef", "#2563c9", "#d9730d"
 _OTHERS = ("#8a94a3", "#3d9970", "#a070c0", "#c9a227", "#4fb0c6", "#b5656b")
@@ -76,6 +76,8 @@ def _draw(axes: Axes, chart: Chart) -> None:
         _lines(axes, chart)
     elif isinstance(chart, Bars):
         _bars(axes, chart)
+    elif isinstance(chart, Dots):
+        _dots(axes, chart)
     else:
         _spans(axes, chart)
 
@@ -126,6 +128,25 @@ def _bars(axes: Axes, chart: Bars) -> None:
     axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
     if chart.percent:
         axes.xaxis.set_major_formatter(_percent)
+
+
+def _dots(axes: Axes, chart: Dots) -> None:
+    if names := list(dict.fromkeys(each for each in chart.x if isinstance(each, str))):
+        nudge = np.random.default_rng(0).uniform(-0.12, 0.12, len(chart.x))  # so that none hides
+        x = np.array([names.index(str(each)) for each in chart.x]) + nudge
+        labels = [_shortened(name) for name in names]
+        slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if len("".join(labels)) > 36 else {}
+        axes.set_xticks(range(len(names)), labels, **slant)
+        axes.set_xlim(-0.5, len(names) - 0.5)
+    elif (x := np.array(chart.x)).min() > 0 and x.max() > 20 * x.min():
+        axes.set_xscale("log")
+    y, marked = np.array(chart.y), np.array(chart.marked)
+    axes.scatter(x[~marked], y[~marked], 18, _OTHERS[0], alpha=0.75, linewidths=0)
+    axes.scatter(x[marked], y[marked], 32, BLUE, linewidths=0, zorder=3)
+    axes.grid(axis="y")
+    axes.yaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
+    if chart.percent:
+        axes.yaxis.set_major_formatter(_percent)
 
 
 def _spans(axes: Axes, chart: Spans) -> None:

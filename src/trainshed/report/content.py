@@ -2,7 +2,7 @@
 
 A workload saves its sections with `write_sections`. `Result.details` may hold `outcome`, `notes`
 (sentences that qualify the verdict), `opponent` (the baseline that the verdict is about) and
-`legend` (how to read the table of metrics).
+`legend` (how to read the table of metrics). What comparing runs needs is in evidence.py.
 """
 
 from collections.abc import Sequence
@@ -66,7 +66,26 @@ class Spans(BaseModel):
     spans: Sequence[Span]
 
 
-Chart = Annotated[Lines | Bars | Spans, Field(discriminator="kind")]
+class Dots(BaseModel):
+    """Texts in `x` are categories, in the order of their first appearance."""
+
+    kind: Literal["dots"] = "dots"
+    title: str
+    x: Sequence[float] | Sequence[str]
+    y: Sequence[float]
+    marked: Sequence[bool]  # these stand out
+    percent: bool = False
+
+
+Chart = Annotated[Lines | Bars | Spans | Dots, Field(discriminator="kind")]
+
+
+class Card(BaseModel):
+    """A picture with a few labelled texts under it."""
+
+    title: str
+    jpeg: Annotated[str, Field(pattern=r"^[A-Za-z0-9+/=]*$")] = ""  # base64; empty for none
+    texts: Sequence[tuple[str, str]] = ()  # label and text; the first stands out
 
 
 class Table(BaseModel):
@@ -75,13 +94,14 @@ class Table(BaseModel):
 
 
 class Section(BaseModel):
-    """A heading, a few sentences, charts side by side, and a table."""
+    """A heading, a few sentences, charts side by side, a table, and a gallery of cards."""
 
     name: Annotated[str, Field(pattern=r"^[a-z0-9_]+$")]  # the charts become plots/NAME.png
     title: str
     text: str = ""
     charts: Sequence[Chart] = ()
     table: Table | None = None
+    cards: Sequence[Card] = ()
 
 
 _SECTIONS = TypeAdapter(list[Section])

@@ -12,6 +12,9 @@ _FORMATS |= dict.fromkeys(("sharpe", "sharpe_low", "sharpe_high", "break_even_bp
 _FORMATS |= dict.fromkeys(("net_return", "gross_return", "buy_and_hold", "momentum"), "+.1%")
 _FORMATS |= dict.fromkeys(("net_at_double_cost", "net_one_bar_later"), "+.1%")
 _FORMATS |= {"drawdown": ".1%", "exposure": ".0%", "turnover": ",.0f"}
+# Of captions.
+_HEADINGS |= {f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)}
+_FORMATS |= {f"bleu{n}": ".1f" for n in range(1, 5)}
 
 
 def heading(metric: str) -> str:

@@ -3,7 +3,7 @@
 import base64
 import re
 from functools import partial
-from importlib import resources
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
@@ -17,11 +17,12 @@ from trainshed.runs.directory import RunDir
 from trainshed.runs.files import write_atomically
 from trainshed.runs.provenance import Provenance
 
-_OUTCOMES = {
+OUTCOMES = {
     "better": "Evidence of an edge",
     "no_evidence": "No evidence of an edge",
     "worse": "Worse than a baseline",
     "too_short": "Too little test data",
+    "unconfirmed": "An unconfirmed edge",  # only of the best of many runs
 }
 
 
@@ -36,14 +37,16 @@ def render(run: RunDir, result: dict[str, Any] | None) -> Page:
     sections += read_sections(run) if result else []
     plots = {section.name: png(section.charts) for section in sections if section.charts}
     provenance, details = run.provenance(), (result or {}).get("details", {})
-    html = _template(run).render(
-        status=run.status(),
+    status = run.status()
+    html = template("page.html.jinja", run.path).render(
+        name=status.name,
+        status=status,
         result=result,
         details=details,
-        outcome=_OUTCOMES.get(details.get("outcome"), "Verdict"),
+        outcome=OUTCOMES.get(details.get("outcome"), "Verdict"),
         comparison=comparison(result) if result else None,
         sections=sections,
-        images={name: Markup(base64.b64encode(image).decode()) for name, image in plots.items()},
+        images={name: embedded(image) for name, image in plots.items()},
         warnings=provenance.data.warnings if provenance.data else [],
         facts=_facts(provenance),
         config=run.config_file.read_text(encoding="utf-8"),
@@ -58,16 +61,22 @@ def write_report(run: RunDir, result: dict[str, Any]) -> None:
     write_atomically(run.report, page.html)
 
 
-def _template(run: RunDir) -> jinja2.Template:
+def embedded(image: bytes) -> Markup:
+    return Markup(base64.b64encode(image).decode())
+
+
+def template(name: str, folder: Path | None = None) -> jinja2.Template:
+    """The page will not hold the path of `folder`, its own."""
+    own_path = re.compile(re.escape(str(folder.absolute())) + r"(?![\w-])") if folder else None
     environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=partial(_without, re.compile(re.escape(str(run.path.absolute())) + r"(?![\w-])")),
+        finalize=partial(_without, own_path) if own_path else None,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    source = resources.files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8")
-    return environment.from_string(source)
+    return environment.get_template(name)
 
 
 def _without(own_path: re.Pattern[str], value: Any) -> Any:

@@ -19,7 +19,13 @@ def comparison(result: dict[str, Any]) -> Table:
 
 
 def summary_table(result: dict[str, Any]) -> str:
-    table = comparison(result)
+    said = [result["verdict"], *result.get("details", {}).get("notes", [])]
+    sentences = (textwrap.fill(sentence, WIDTH) for sentence in said)
+    return "\n".join([narrow(comparison(result)), "", *sentences])
+
+
+def narrow(table: Table) -> str:
+    """As many columns as a line has room for."""
     names, *columns = zip(table.columns, *table.rows, strict=True)
     indent = min(max(map(len, names)), _LONGEST_NAME)
     lines = [name[:indent].ljust(indent) for name in names]
@@ -27,5 +33,4 @@ def summary_table(result: dict[str, Any]) -> str:
         width = max(map(len, column)) + 3
         if len(lines[0]) + width <= WIDTH:  # the others are in result.json and in the report
             lines = [line + cell.rjust(width) for line, cell in zip(lines, column, strict=True)]
-    said = [result["verdict"], *result.get("details", {}).get("notes", [])]
-    return "\n".join([*lines, "", *(textwrap.fill(sentence, WIDTH) for sentence in said)])
+    return "\n".join(lines)

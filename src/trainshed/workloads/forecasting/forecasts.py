@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from trainshed.market.panel import Panel
 from trainshed.market.timeline import Floats, Ints
 from trainshed.runs.directory import RunDir
 from trainshed.runs.files import write_atomically
@@ -92,6 +93,11 @@ class Forecasts:
             quantiles(""),
             {name: quantiles(f"{name}/") for name in names},
         )
+
+
+def origins_of(panel: Panel, rows: Ints) -> pl.DataFrame:
+    symbols = pl.Series("symbol", panel.symbols).gather(panel.symbol[rows])
+    return pl.DataFrame([symbols, panel.stamps(rows)])
 
 
 def _columns(quantiles: Floats, prefix: str = "") -> dict[str, Floats]:

@@ -11,6 +11,7 @@ import polars as pl
 from trainshed.engine.job import Result, Training
 from trainshed.market.backtest.tape import Tape
 from trainshed.report.content import Section, Span, Spans, Table, write_sections
+from trainshed.report.evidence import inherit
 from trainshed.report.numbers import figure
 from trainshed.runs.directory import RunDir
 from trainshed.workloads.forecasting.forecasts import Forecasts, write_table
@@ -29,6 +30,7 @@ def conclude(
     run: RunDir,
     contest: Contest,
     validation: dict[str, float],
+    scored_on: str | None,
     training: Training,
     splits: list[dict[str, str]],
     more: list[Section],
@@ -54,6 +56,7 @@ def conclude(
             "gains": {name: gain._asdict() for name, gain in contest.gains.items()},
             "validation": contest.validation,
             "splits": splits,
+            "scored_on": scored_on,
         },
     )
     return with_backtest(result, run, contest.model, contest.forecasts, tape) if tape else result
@@ -65,8 +68,9 @@ def pool(folds: list[RunDir], parent: RunDir) -> Result:
     """
     results = [result for fold in folds if (result := fold.result())]
     assert len(results) == len(folds), "every fold must be finished"
+    given = results.copy()
     results.sort(key=lambda result: _time(result["details"]["splits"][0]["test"]))
-    first, details = results[0], results[0]["details"]
+    first, details, earliest = results[0], results[0]["details"], folds[given.index(results[0])]
     contest = Contest(
         first["model"],
         details["target"],
@@ -81,7 +85,9 @@ def pool(folds: list[RunDir], parent: RunDir) -> Result:
     )
     splits = [result["details"]["splits"][0] for result in results]
     tape = Tape.read([fold.tape for fold in folds]) if "backtest" in details else None
-    return conclude(parent, contest, validation, training, splits, [_folds(results, contest)], tape)
+    inherit(parent, earliest)
+    scored_on, more = details.get("scored_on"), [_folds(results, contest)]
+    return conclude(parent, contest, validation, scored_on, training, splits, more, tape)
 
 
 def _score_table(contest: Contest) -> pl.DataFrame:

@@ -39,6 +39,7 @@ def with_backtest(result: Result, run: RunDir, model: str, made: Forecasts, tape
     test = verdict.Backtest(f"trading on {model}", traded(tape, made.origins, made.model))
     test.ledger.write(run.path)
     said, notes = verdict.sentence(test), verdict.notes(test)
+    said = said[0].upper() + said[1:]
     text = " ".join([_RULE, *notes, LEGEND])
     overview = Section(name="backtest", title="Backtest", text=text, table=comparison(test))
     write_sections(run, [*read_sections(run), overview, *sections(test)])
@@ -46,9 +47,10 @@ def with_backtest(result: Result, run: RunDir, model: str, made: Forecasts, tape
         name: metrics | _headline(traded(tape, made.origins, made.baselines[name]))
         for name, metrics in result.baselines.items()
     }
+    backtest = {"outcome": test.outcome, "verdict": said, "notes": notes}
     details = {
-        "notes": [*result.details["notes"], said[0].upper() + said[1:]],
-        "backtest": {"outcome": test.outcome, "metrics": test.ours, "baselines": test.theirs},
+        "notes": [*result.details["notes"], said],
+        "backtest": backtest | {"metrics": test.ours, "baselines": test.theirs},
     }
     metrics = result.metrics | _headline(test.ledger)
     return replace(result, metrics=metrics, baselines=theirs, details=result.details | details)

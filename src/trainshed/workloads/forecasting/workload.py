@@ -2,8 +2,6 @@
 
 import logging
 
-import polars as pl
-
 from trainshed.config.parts import Settings
 from trainshed.engine.fit import Fit
 from trainshed.engine.job import Job, Result, Stage
@@ -15,13 +13,13 @@ from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import cache_folder
 from trainshed.workloads.forecasting import results
 from trainshed.workloads.forecasting.baselines.spread import sample
-from trainshed.workloads.forecasting.baselines.suite import baselines, validation_rows
+from trainshed.workloads.forecasting.baselines.suite import baselines
 from trainshed.workloads.forecasting.explanation import explanation
-from trainshed.workloads.forecasting.forecasts import QUANTILES, Forecasts
+from trainshed.workloads.forecasting.forecasts import QUANTILES, Forecasts, origins_of
 from trainshed.workloads.forecasting.network import Forecaster, Sizes
 from trainshed.workloads.forecasting.saved import save_model
-from trainshed.workloads.forecasting.scores import pinball
 from trainshed.workloads.forecasting.task import ForecastTask
+from trainshed.workloads.forecasting.validation import scored_on, validate
 from trainshed.workloads.forecasting.verdict import Contest
 
 logger = logging.getLogger(__name__)
@@ -58,22 +56,16 @@ class Forecasting:
         kept.average.adopt()
         save_model(job, kept.network, self.sizes, panel)
         logger.info("Scoring the best epoch, %d, beside the baselines.", task.state.best_epoch)
-        val, test, theirs = (
-            validation_rows(panel),
-            panel.rows("test"),
-            baselines(panel, cache_folder()),
-        )
-        symbols = pl.Series("symbol", panel.symbols).gather(panel.symbol[test])
-        origins = pl.DataFrame([symbols, panel.stamps(test)])
+        test, theirs = panel.rows("test"), baselines(panel, cache_folder())
+        origins = origins_of(panel, test)
         forecasts = Forecasts(origins, panel.actual(test), task.forecast(test), theirs.test)
-        validation = {
-            "val/loss": task.state.best_loss,
-            "val/pinball": float(pinball(panel.actual(val), task.forecast(val)).mean()),
-        }
+        validation = {"val/loss": task.state.best_loss}
+        validation |= validate(job.run, panel, task.forecast, theirs)
         return results.conclude(
             job.run,
             Contest(job.config.model.name, panel.target, forecasts, theirs.validation, panel.dated),
             validation,
+            scored_on(panel),
             self.fit.training,
             [_splits(panel)],
             explanation(panel, task.explain(sample(test, WINDOWS_TO_EXPLAIN))),

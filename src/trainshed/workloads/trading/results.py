@@ -8,6 +8,7 @@ from trainshed.market.backtest.ledger import Ledger
 from trainshed.report.backtest.sections import LEGEND, sections
 from trainshed.report.backtest.verdict import Backtest, notes, sentence
 from trainshed.report.content import Section, Table, write_sections
+from trainshed.report.evidence import inherit
 from trainshed.report.numbers import figure, heading
 from trainshed.runs.directory import RunDir
 
@@ -18,6 +19,7 @@ def conclude(
     run: RunDir,
     test: Backtest,
     validation: dict[str, float],
+    scored_on: str | None,
     training: Training,
     more: list[Section],
 ) -> Result:
@@ -37,6 +39,7 @@ def conclude(
             "first_test_day": str(test.ledger.tape.days[0]),
             "daily_profit": test.profit._asdict(),
             "daily_timing": test.timing._asdict(),
+            "scored_on": scored_on,
         },
     )
 
@@ -53,7 +56,9 @@ def pool(folds: list[RunDir], parent: RunDir) -> Result:
     training = dataclasses.replace(
         fits[-1], steps=sum(fit.steps for fit in fits), epochs=sum(fit.epochs for fit in fits)
     )
-    return conclude(parent, test, validation, training, [_folds(results)])
+    inherit(parent, folds[0])
+    scored_on = results[0]["details"].get("scored_on")
+    return conclude(parent, test, validation, scored_on, training, [_folds(results)])
 
 
 def _of_test(figures: dict[str, float]) -> dict[str, float]:

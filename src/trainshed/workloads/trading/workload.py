@@ -8,6 +8,7 @@ from trainshed.engine.job import Job, Result, Stage
 from trainshed.market.backtest.performance import sharpe_of
 from trainshed.market.panel import Panel
 from trainshed.report.backtest.verdict import Backtest
+from trainshed.report.evidence import Returns
 from trainshed.runs.directory import RunDir
 from trainshed.workloads.trading import results
 from trainshed.workloads.trading.agent import Agent, AgentConfig
@@ -47,8 +48,9 @@ class Trading:
             "val/net_return": val.total(val.net),
             "val/sharpe": sharpe_of(val),
         }
+        (kept := Returns.of(val, self.panel)).write(job.run)
         test = Backtest(job.config.model.name, task.backtest("test"), task.environment.tape)
-        return results.conclude(job.run, test, validation, self.fit.training, [])
+        return results.conclude(job.run, test, validation, kept.traded_on, self.fit.training, [])
 
     @staticmethod
     def pool(folds: list[RunDir], parent: RunDir) -> Result:

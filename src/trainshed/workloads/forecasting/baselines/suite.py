@@ -23,13 +23,14 @@ _MOST_VALIDATION_WINDOWS = 100_000
 class Baselines(NamedTuple):
     validation: dict[str, float]  # pinball loss on `validation_rows`
     test: dict[str, Floats]  # [test windows, horizon, quantiles]
+    best_losses: Floats  # of the best on validation, for each of `validation_rows`
 
 
 def baselines(panel: Panel, cache: Path) -> Baselines:
     key = ["baselines", panel.fingerprint, panel.preprocessing, QUANTILES, _code_version()]
     contents = cached(cache, key, lambda: _computed(panel), write=True)
-    losses = contents.facts["validation"]
-    return Baselines(losses, {name: contents.arrays[name] for name in losses})
+    losses, arrays = contents.facts["validation"], contents.arrays
+    return Baselines(losses, {name: arrays[name] for name in losses}, arrays["best_losses"])
 
 
 def fitted(panel: Panel) -> dict[str, Baseline]:
@@ -38,9 +39,17 @@ def fitted(panel: Panel) -> dict[str, Baseline]:
 
 
 def validation_rows(panel: Panel) -> Ints:
-    """The validation windows on which the model and the baselines are compared."""
+    """The validation windows on which the model and the baselines are compared.
+
+    Each row has its own lot, so that runs whose contexts leave out a few rows share the others.
+    """
+    rows = panel.rows("val")
     most = min(_MOST_VALIDATION_WINDOWS, _MOST_TO_VALIDATE // panel.horizon)
-    return sample(panel.rows("val"), most)
+    if len(rows) <= most:
+        return rows
+    place = np.cumsum(panel.time >= panel.boundaries.val)[rows]
+    lots = np.random.default_rng(0).random(place[-1] + 1)[place]
+    return rows[np.sort(np.argpartition(lots, most)[:most])]
 
 
 def _methods(panel: Panel, train: Ints) -> list[Callable[[Panel, Ints], Baseline]]:
@@ -57,9 +66,13 @@ def _computed(panel: Panel) -> Contents:
         return np.concatenate([baseline(part).astype(precision) for part in chunks(panel, rows)])
 
     methods, actual = fitted(panel), panel.actual(val)
-    losses = {name: pinball(actual, forecast(each, val)).mean() for name, each in methods.items()}
+    by_window = {
+        name: pinball(actual, forecast(f, val)).mean(axis=1) for name, f in methods.items()
+    }
+    losses = {name: float(each.mean()) for name, each in by_window.items()}
     arrays = {name: forecast(each, test) for name, each in methods.items()}
-    return Contents(arrays, {"validation": {name: float(loss) for name, loss in losses.items()}})
+    arrays["best_losses"] = by_window[min(losses, key=losses.__getitem__)]
+    return Contents(arrays, {"validation": losses})
 
 
 def _precision(panel: Panel) -> type[np.float32 | np.float64]:

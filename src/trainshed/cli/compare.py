@@ -1,0 +1,53 @@
+"""`trainshed compare`: a leaderboard of runs and sweeps."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trainshed.config.errors import UserError
+from trainshed.runs.directory import RunDir
+from trainshed.runs.outputs import find_run
+
+
+class By(StrEnum):
+    auto = "auto"
+    objective = "objective"
+    sharpe = "sharpe"
+
+
+def compare(
+    runs: Annotated[
+        list[str],
+        typer.Argument(metavar="RUN_OR_SWEEP...", help="Folders or names.", show_default=False),
+    ],
+    by: Annotated[
+        By, typer.Option(help="auto takes the Sharpe ratio where agents meet forecasters.")
+    ] = By.auto,
+    apart: Annotated[
+        bool,
+        typer.Option("--apart", help="Rank in groups where data, target or split differ."),
+    ] = False,
+    test: Annotated[
+        bool, typer.Option("--test", help="Show the test figures of all, not only the winner's.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(help="Write leaderboard.csv and report.html into this folder.")
+    ] = None,
+) -> None:
+    """Rank runs on validation, and judge the best by how many were tried."""
+    from trainshed.sweeps.record import find_sweep
+    from trainshed.sweeps.review import review_of, save
+    from trainshed.sweeps.review.text import as_text
+
+    if out and (RunDir(out).exists() or out.is_file()):
+        raise UserError(f"--out {out} is a file or a run with its own report. Name another folder.")
+    places = [find_sweep(word) or find_run(word).path for word in runs]
+    review = review_of(places, by=by.value, apart=apart, all_tests=test)
+    if not review.standings:
+        raise UserError(as_text(review))
+    print(as_text(review))
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+        print(f"\n{save(review, out.absolute(), ', '.join(place.name for place in places))}")

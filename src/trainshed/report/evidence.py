@@ -1,0 +1,111 @@
+"""What a run keeps of its validation split, so that runs can be compared without their models.
+
+A workload may give any of three things. `Result.details["scored_on"]` is a digest of what its
+objective is measured on: runs are ranked together if theirs are equal. `Losses` allow a test of
+superior predictive ability, and `Returns` a deflated Sharpe ratio.
+"""
+
+import dataclasses
+import hashlib
+import io
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import polars as pl
+
+from trainshed.config.errors import UserError
+from trainshed.market.backtest.ledger import Ledger
+from trainshed.market.panel import Panel
+from trainshed.market.timeline import Floats
+from trainshed.runs.directory import RunDir
+from trainshed.runs.files import write_atomically
+from trainshed.runs.status import FORMAT
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """A Parquet file, with the other fields in its metadata."""
+
+    table: pl.DataFrame
+    name: ClassVar[str]
+
+    def write(self, run: RunDir) -> None:
+        facts = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
+        metadata = {"trainshed": json.dumps({"format": FORMAT} | facts)}
+        self.table.write_parquet(content := io.BytesIO(), metadata=metadata)
+        write_atomically(self.file(run), content.getvalue())
+
+    @classmethod
+    def file(cls, run: RunDir) -> Path:
+        return run.path / "validation" / f"{cls.name}.parquet"
+
+    @classmethod
+    def read(cls, run: RunDir) -> Self | None:
+        if not (file := cls.file(run)).exists():
+            return None
+        try:
+            content = file.read_bytes()
+            facts = json.loads(pl.read_parquet_metadata(io.BytesIO(content))["trainshed"])
+            table = pl.read_parquet(content)
+        except (OSError, KeyError, ValueError, pl.exceptions.PolarsError):
+            raise UserError(
+                f"{run.shown}/validation/{file.name} cannot be read. Restore it, or delete it."
+            ) from None
+        if facts.pop("format") > FORMAT:
+            raise UserError(f"{run.shown} has a newer format. Upgrade trainshed.")
+        return cls(table, **facts)
+
+
+@dataclass(frozen=True)
+class Losses(_Stored):
+    """`table` has `series`, `time`, `loss` and `baseline` for each example behind the objective."""
+
+    name = "losses"
+    baseline: str  # the best on validation, in words
+    overlap: int  # how many of the distinct times one example spans
+
+
+@dataclass(frozen=True)
+class Returns(_Stored):
+    """`table` has `day` and `net`: the backtest of the validation split."""
+
+    name = "returns"
+    days_a_year: float
+    traded_on: str  # a digest of the prices, the split and the costs
+
+    @classmethod
+    def of(cls, ledger: Ledger, panel: Panel) -> Self:
+        tape, prices = ledger.tape, panel.prices
+        assert prices is not None
+        table = pl.DataFrame({"day": tape.days, "net": tape.by_day(ledger.net)})
+        digest = held_out(panel, [prices.open, prices.close, prices.stated_close], tape.costs)
+        return cls(table, tape.days_a_year, digest)
+
+    @property
+    def daily(self) -> Floats:
+        return self.table["net"].to_numpy()
+
+
+def inherit(parent: RunDir, first_fold: RunDir) -> None:
+    """Later folds validate on test data, so a walk forward is ranked by its first."""
+    for kind in (Losses, Returns):
+        if found := kind.read(first_fold):
+            found.write(parent)
+
+
+def held_out(panel: Panel, columns: list[Floats], *terms: Any) -> str:
+    """A digest of `columns` from the start of validation on, and of where the splits lie.
+
+    The context, the features, the training rows and the names of the series have no part in it.
+    """
+    rows = np.flatnonzero(panel.time >= panel.boundaries.val)
+    time, weights = panel.time[rows], np.random.default_rng(0).random(len(rows))
+    # Rounded sums, since two processors may differ in the last bit of a logarithm.
+    parts = (np.maximum(sign * column[rows], 0) for column in columns for sign in (1, -1))
+    sums = [f"{np.nansum(weights * part):.8e}" for part in parts]
+    last_date = [each for each in panel.preprocessing["config"]["split"][2:] if type(each) is str]
+    facts = [int((time < panel.boundaries.test).sum()), last_date, sums, *terms]
+    return hashlib.sha256(time.astype("<i8").tobytes() + repr(facts).encode()).hexdigest()[:16]

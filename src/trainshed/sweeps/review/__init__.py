@@ -1,0 +1,32 @@
+"""Leaderboards: rank runs on validation, and judge the best by how many were tried."""
+
+from pathlib import Path
+
+from trainshed.runs.directory import RunDir
+from trainshed.runs.files import write_atomically
+from trainshed.sweeps.record import read_record
+from trainshed.sweeps.review.leaderboard import as_csv
+from trainshed.sweeps.review.standings import Review, review_of
+from trainshed.sweeps.review.text import as_text
+
+__all__ = ["LEADERBOARD", "REPORT", "review_of", "review_sweep", "save"]
+
+LEADERBOARD, REPORT = "leaderboard.csv", "report.html"
+_ROWS_AT_THE_END = 20
+
+
+def review_sweep(folder: Path) -> str:
+    """Write the sweep's leaderboard and report. Returns the text to print."""
+    review = review_of([folder], apart=True)
+    files = save(review, folder, read_record(folder).name)
+    return f"{as_text(review, most=_ROWS_AT_THE_END)}\n\n{files}"
+
+
+def save(review: Review, folder: Path, name: str) -> str:
+    """Returns the lines that say where the files are."""
+    from trainshed.sweeps.review.page import as_html  # matplotlib is slow to import
+
+    write_atomically(folder / LEADERBOARD, as_csv(review, folder.resolve()))
+    write_atomically(folder / REPORT, as_html(review, name, folder))
+    shown = RunDir(folder).shown
+    return f"Leaderboard: {shown}/{LEADERBOARD}\nReport: {shown}/{REPORT}"

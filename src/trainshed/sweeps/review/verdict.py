@@ -1,0 +1,149 @@
+"""What may honestly be said of the best of many runs.
+
+The winner is chosen on validation, so that is where luck is selected and where the number of
+tries is paid for. Its test figures had no part in the choice, and its own verdict on them stands.
+An edge takes both.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from trainshed.market.reading.bars import counted
+from trainshed.report.backtest.verdict import LEAST_DAYS
+from trainshed.report.evidence import Returns
+from trainshed.report.selection import confidence_set, deflate, superiority
+from trainshed.report.significance import LEVEL, p_text, times_needed
+from trainshed.sweeps.review.boards import Board
+from trainshed.sweeps.review.entrants import Entrant
+from trainshed.sweeps.review.series import Lined, lined_losses, lined_returns
+
+MOST_TO_TELL_APART = 50  # the confidence set compares every pair
+
+
+class Tries(NamedTuple):
+    trials: int
+    epochs: int
+
+
+class Selection(NamedTuple):
+    """Whether the winner's validation figure is more than the best of so many lucky ones."""
+
+    passed: bool | None  # None where no test applies
+    sentence: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: str  # those of report.content, `unconfirmed`, or none if the run names none
+    sentence: str
+    notes: list[str] = field(default_factory=list)
+    tied: list[bool] = field(default_factory=list)  # for the first groups: as good as the best?
+
+
+def judge(board: Board, others: list[Entrant]) -> Verdict:
+    """`others` were tried too, but are not ranked: they failed, were pruned or were left out."""
+    everyone, run = [*board.runs, *others], board.winner.middle
+    tries = Tries(len(everyone), sum(each.epochs for each in everyone))
+    groups = [group.runs for group in board.groups]
+    if board.traded:
+        assert run.returns
+        lined: Lined | None = lined_returns(groups, by_sharpe=board.metric == "val/sharpe")
+        selection = of_strategy(run.returns, tries)
+    else:
+        lined = lined_losses(groups, run)
+        selection = of_forecasts(lined, tries, len(board.runs)) if lined else _untested(tries)
+    outcomes = [own_verdict(each, board).get("outcome", "") for each in board.winner.runs]
+    own = own_verdict(run, board)
+    outcome, sentence = conclusion(own.get("outcome", ""), outcomes, selection.passed, tries)
+    whose = f"its middle seed, {run.tree['seed']}" if len(outcomes) > 1 else "its own verdict"
+    notes = [selection.sentence, f"On the test split ({whose}): {own['verdict']}"]
+    if len(outcomes) > 1 and own.get("outcome"):
+        notes.append(f"{outcomes.count('better')} of its {len(outcomes)} seeds pass that test.")
+    return Verdict(outcome, sentence, [*notes, *own.get("notes", [])], _tied(lined))
+
+
+def own_verdict(run: Entrant, board: Board) -> dict[str, Any]:
+    """A forecaster that is ranked as a strategy is judged as one."""
+    if board.traded and "backtest" in run.details:
+        return dict(run.details["backtest"])
+    return run.details | {"verdict": run.result.get("verdict", "none")}
+
+
+def conclusion(own: str, seeds: list[str], passed: bool | None, tries: Tries) -> tuple[str, str]:
+    """It never claims more than `own`, the outcome of the winner's middle seed."""
+    best = f"the best of {tries.trials:,} trials" if tries.trials > 1 else "the only trial"
+    if not own:
+        return "", f"The verdict on {best} is its own, from the test split."
+    if own != "better":
+        why = "the test split is too short to tell" if own == "too_short" else "it fails its test"
+        return own, f"No evidence of an edge for {best}: {why}."
+    if 2 * seeds.count("better") <= len(seeds):
+        return "no_evidence", f"No evidence of an edge for {best}: too few seeds pass the test."
+    if passed is None or tries.trials == 1:
+        return own, f"Evidence of an edge for {best}: it passes on the test split."
+    if passed:
+        return own, (
+            f"Evidence of an edge for {best}: it beats luck on validation, and passes on the "
+            "test split."
+        )
+    return "unconfirmed", (
+        f"An unconfirmed edge for {best}: it passes on the test split, but so many tries could "
+        "reach its validation figure by luck. Confirm it on new data."
+    )
+
+
+def of_strategy(returns: Returns, tries: Tries) -> Selection:
+    """Every epoch is a try, since a run keeps the one that is best on validation."""
+    if (days := len(returns.table)) < LEAST_DAYS:
+        return Selection(
+            False,
+            f"Validation has {counted(days, 'day')}, and a deflated Sharpe ratio needs "
+            f"{LEAST_DAYS}: the ranking may be all luck.",
+        )
+    found = deflate(returns.daily, returns.days_a_year, tries.epochs)
+    return Selection(
+        found.probability >= 1 - LEVEL,
+        f"On validation its Sharpe ratio is {found.sharpe:.2f}. Without any skill, the best of "
+        f"{counted(tries.epochs, 'epoch')} in {counted(tries.trials, 'trial')} is expected to "
+        f"reach up to {found.luck:.2f}, so its deflated Sharpe ratio is "
+        f"{int(100 * found.probability) / 100:.2f} ({1 - LEVEL:.2f} is needed).",
+    )
+
+
+def of_forecasts(lined: Lined, tries: Tries, ranked: int) -> Selection:
+    """Trials without losses to resample are paid for by Bonferroni's bound."""
+    assert lined.baseline is not None
+    if not _long_enough(lined):
+        return Selection(False, "Validation is too short for a test: the ranking may be all luck.")
+    p_value = min(
+        1, superiority(lined.baseline, lined.losses, lined.overlap) * tries.trials / ranked
+    )
+    ours, theirs = lined.losses[:, 0].sum(), lined.baseline.sum()
+    if not ours < theirs:
+        return Selection(False, f"On validation no trial beats {lined.baseline_name}.")
+    return Selection(
+        p_value < LEVEL,
+        f"On validation its loss is {1 - ours / theirs:.1%} below that of {lined.baseline_name}, "
+        f"which is {'beyond' if p_value < LEVEL else 'within'} the luck of "
+        f"{counted(tries.trials, 'trial')} (test of superior predictive ability, "
+        f"{p_text(p_value)}).",
+    )
+
+
+def _untested(tries: Tries) -> Selection:
+    return Selection(
+        None,
+        f"It was chosen among {counted(tries.trials, 'trial')} on validation, so that figure "
+        "flatters it, and no test says whether it really leads the others. Its test figures had "
+        "no part in the choice.",
+    )
+
+
+def _tied(lined: Lined | None) -> list[bool]:
+    if not lined or lined.losses.shape[1] < 2 or not _long_enough(lined):
+        return []
+    return confidence_set(lined.losses[:, :MOST_TO_TELL_APART], lined.overlap)
+
+
+def _long_enough(lined: Lined) -> bool:
+    return len(lined.losses) >= times_needed(lined.overlap)
