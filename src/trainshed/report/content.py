@@ -91,6 +91,7 @@ class Card(BaseModel):
 class Table(BaseModel):
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
+    text: bool = False  # its cells are words, which wrap, and not figures
 
 
 class Section(BaseModel):

@@ -33,7 +33,8 @@ class Page(NamedTuple):
 
 def render(run: RunDir, result: dict[str, Any] | None) -> Page:
     """Without a result, the page shows how training has gone so far."""
-    sections = learning_curves(run, result["training"] if result else None)
+    trained = result if result and result["model"] else None  # or else it only prepared data
+    sections = learning_curves(run, trained["training"] if trained else None)
     sections += read_sections(run) if result else []
     plots = {section.name: png(section.charts) for section in sections if section.charts}
     provenance, details = run.provenance(), (result or {}).get("details", {})
@@ -43,8 +44,8 @@ def render(run: RunDir, result: dict[str, Any] | None) -> Page:
         status=status,
         result=result,
         details=details,
-        outcome=OUTCOMES.get(details.get("outcome"), "Verdict"),
-        comparison=comparison(result) if result else None,
+        outcome=OUTCOMES.get(details.get("outcome"), "Verdict" if trained else "Result"),
+        comparison=comparison(trained) if trained else None,
         sections=sections,
         images={name: embedded(image) for name, image in plots.items()},
         warnings=provenance.data.warnings if provenance.data else [],

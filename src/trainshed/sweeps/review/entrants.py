@@ -19,6 +19,7 @@ from trainshed.sweeps.record import Record, Trial, read_record
 
 # These may change between a run's attempts, yet they decide which model it ends with.
 _ALSO_SETTINGS = ("epochs", "max_steps", "callbacks", "trainer.max_time")
+_NO_SETTINGS = ("seed", "hardware.share")
 _DEFINE_THE_TASK = ("kind", "target", "horizon", "split", "fold")
 
 
@@ -62,7 +63,8 @@ class Entrant:
         return {
             key: value
             for key, value in self.tree.items()
-            if key != "seed" and (not is_circumstance(key) or f"{key}.".startswith(wanted))
+            if key not in _NO_SETTINGS
+            and (not is_circumstance(key) or f"{key}.".startswith(wanted))
         }
 
     @property

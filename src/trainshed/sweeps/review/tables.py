@@ -44,9 +44,9 @@ def legend(standing: Standing) -> str:
         text += " Figures are means over seeds, and the spread is their standard deviation."
     among = f" of the first {MOST_TO_TELL_APART}" if len(board.groups) > len(tied) else ""
     if sum(tied) > 1:
-        text += f" = marks those{among} that validation cannot tell from the best."
+        text += f" Validation cannot tell those{among} with a = from the best."
     elif tied and tied[0]:
-        text += " The first leads all others beyond the noise of the validation data."
+        text += " The first leads the others by more than the noise of the validation data."
     return " ".join([text, *standing.caveats])
 
 
@@ -55,6 +55,8 @@ def winners_test(board: Board) -> Table:
     runs = board.winner.runs
     ours, theirs = [_test(run, board)[0] for run in runs], _test(board.winner.middle, board)[1]
     keys = [key for key in ours[0] if all(key in each for each in ours)]
+    if len(runs) > 1:  # the mean of the seeds' intervals is no interval
+        keys = [key for key in keys if not key.endswith(("_low", "_high"))]
     values = {key: [each[key] for each in ours] for key in keys}
     rows = [[runs[0].result["model"], *(figure(_mean(values[key]), key) for key in keys)]]
     if len(runs) > 1:
@@ -65,7 +67,7 @@ def winners_test(board: Board) -> Table:
 
 def not_ranked(runs: Sequence[Entrant]) -> Table:
     rows = [[run.name, run.state, run.error.partition("\n")[0]] for run in runs]
-    return Table(columns=["not ranked", "state", "error"], rows=rows)
+    return Table(columns=["not ranked", "state", "error"], rows=rows, text=True)
 
 
 def _test(run: Entrant, board: Board) -> tuple[Figures, Mapping[str, Figures]]:

@@ -55,11 +55,15 @@ def judge(board: Board, others: list[Entrant]) -> Verdict:
     outcomes = [own_verdict(each, board).get("outcome", "") for each in board.winner.runs]
     own = own_verdict(run, board)
     outcome, sentence = conclusion(own.get("outcome", ""), outcomes, selection.passed, tries)
-    whose = f"its middle seed, {run.tree['seed']}" if len(outcomes) > 1 else "its own verdict"
-    notes = [selection.sentence, f"On the test split ({whose}): {own['verdict']}"]
-    if len(outcomes) > 1 and own.get("outcome"):
-        notes.append(f"{outcomes.count('better')} of its {len(outcomes)} seeds pass that test.")
-    return Verdict(outcome, sentence, [*notes, *own.get("notes", [])], _tied(lined))
+    notes = [selection.sentence, f"On the test split: {own['verdict']}", *own.get("notes", [])]
+    if len(outcomes) > 1:
+        notes.insert(0 if board.traded else 1, _seeds(outcomes, run.tree["seed"]))
+    return Verdict(outcome, sentence, notes, _tied(lined))
+
+
+def _seeds(outcomes: list[str], middle: int) -> str:
+    passing = f"{outcomes.count('better')} of its {len(outcomes)} seeds pass on the test split. "
+    return f"{passing if any(outcomes) else ''}What follows is about its middle seed, {middle}."
 
 
 def own_verdict(run: Entrant, board: Board) -> dict[str, Any]:
@@ -75,7 +79,11 @@ def conclusion(own: str, seeds: list[str], passed: bool | None, tries: Tries) ->
     if not own:
         return "", f"The verdict on {best} is its own, from the test split."
     if own != "better":
-        why = "the test split is too short to tell" if own == "too_short" else "it fails its test"
+        why = (
+            "the test split is too short to tell"
+            if own == "too_short"
+            else "it shows none on the test split"
+        )
         return own, f"No evidence of an edge for {best}: {why}."
     if 2 * seeds.count("better") <= len(seeds):
         return "no_evidence", f"No evidence of an edge for {best}: too few seeds pass the test."

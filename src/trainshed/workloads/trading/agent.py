@@ -10,9 +10,11 @@ from torch import Tensor, nn
 
 from trainshed.config.errors import RunError
 from trainshed.config.parts import Settings
+from trainshed.config.schema import RunConfig
+from trainshed.config.validation import refuse
 from trainshed.market.backtest.ledger import POSITIONS
 from trainshed.market.timeline import Ints
-from trainshed.workloads.trading.observations import Observer
+from trainshed.workloads.trading.observations import Observer, not_a_return
 
 if TYPE_CHECKING:
     from trainshed.workloads.trading.task import AgentTask
@@ -44,6 +46,19 @@ class Agent(nn.Module):
     def __init__(self, config: AgentConfig, inputs: int) -> None:
         super().__init__()
         self.config, self.inputs = config, inputs
+
+    @staticmethod
+    def check(run: RunConfig) -> None:
+        """Refuse what no agent can do, before any data is read."""
+        problems = []
+        if run.refit:
+            problems.append(
+                "refit=true is for forecasters: an agent's epochs differ too much to keep the "
+                "last one unchecked. To train on newer data, move the dates in data.split."
+            )
+        if (target := run.data.settings.get("target", "return")) != "return":
+            problems.append(not_a_return(target))
+        refuse(problems)
 
 
 def mlp(inputs: int, config: AgentConfig, outputs: int, activation: type[nn.Module]) -> nn.Module:

@@ -39,7 +39,11 @@ class Observer:
 
 def require_prices(panel: Panel) -> None:
     if panel.prices is None:
-        raise UserError(
-            f"An agent learns from returns, so it cannot use data.target={panel.target}. "
-            "Leave data.target unset; data.features adds a column to what it sees."
-        )
+        raise UserError(not_a_return(panel.target))
+
+
+def not_a_return(target: str) -> str:
+    return (
+        f"An agent learns from returns, so it cannot use data.target={target}. "
+        "Leave data.target unset; data.features adds a column to what it sees."
+    )

@@ -2,7 +2,6 @@
 
 import logging
 
-from trainshed.config.errors import UserError
 from trainshed.engine.fit import Fit
 from trainshed.engine.job import Job, Result, Stage
 from trainshed.market.backtest.performance import sharpe_of
@@ -21,12 +20,8 @@ logger = logging.getLogger(__name__)
 
 class Trading:
     def __init__(self, agent: type[Agent], config: AgentConfig, panel: Panel, job: Job) -> None:
+        agent.check(job.config)
         require_prices(panel)
-        if job.config.refit:
-            raise UserError(
-                "refit=true is for forecasters: an agent's epochs differ too much to keep the "
-                "last one unchecked. To train on newer data, move the dates in data.split."
-            )
         self.panel, self.job, observer = panel, job, Observer(panel, job.device)
 
         def build(job: Job) -> AgentTask:
