@@ -1,0 +1,1 @@
+"""Image captions: a frozen backbone's features in, an attention decoder's words out."""

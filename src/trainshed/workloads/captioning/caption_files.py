@@ -1,0 +1,211 @@
+"""One file of captions, in any of the forms that they come in."""
+
+import ast
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trainshed.config.errors import UserError
+from trainshed.tables.encoding import detect_encoding, whole_lines
+from trainshed.tables.files import find_files
+from trainshed.tables.formats import open_sheets
+from trainshed.tables.limits import MB, check_size
+from trainshed.tables.parts import Part, open_parts
+from trainshed.workloads.captioning import delimited
+from trainshed.workloads.captioning.collection import Split, counted, some, split_named_in
+
+MOST_BYTES = 1024 * MB
+# In order of preference, in lower case and without spaces or marks.
+_IMAGE = "filename imagepath filepath imagename imagefile image img imgpath file path photo picture"
+_IMAGE_NAMES = [*_IMAGE.split(), "imageid", "imgid", "name", "id"]
+_CAPTION_NAMES = ["caption", "cap", "sentence", "comment", "description", "text", "raw", "alttext"]
+_SPLIT_NAMES = ["split", "set", "subset"]
+
+
+class NoCaptions(UserError):
+    """A file that is something else."""
+
+
+class Row(NamedTuple):
+    image: str
+    caption: str
+    split: Split | None = None
+
+
+class _Places(NamedTuple):
+    image: int
+    captions: list[int]
+    split: int | None
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The names that the user gave; the others are found by their usual names."""
+
+    image: str | None = None
+    caption: str | None = None
+
+    def among(self, header: Sequence[str]) -> _Places | None:
+        images = _called(self.image, _IMAGE_NAMES, header)
+        captions = _called(self.caption, _CAPTION_NAMES, header, numbered=True)
+        splits = _called(None, _SPLIT_NAMES, header)
+        return _Places(images[0], captions, *splits[:1] or [None]) if images and captions else None
+
+
+def _called(
+    given: str | None, usual: list[str], header: Sequence[str], numbered: bool = False
+) -> list[int]:
+    plain = [re.sub(r"[\W_]", "", name).lower() for name in header]
+    for name in [re.sub(r"[\W_]", "", given).lower()] if given else usual:
+        pattern = re.escape(name) + (r"s?\d*" if numbered and not given else "s?")
+        if found := [place for place, each in enumerate(plain) if re.fullmatch(pattern, each)]:
+            return found
+    return []
+
+
+def read_captions(path: Path, columns: Columns, warnings: list[str]) -> list[Row]:
+    rows: list[Row] = []
+    for part in open_parts(find_files(str(path))[0]):
+        if part.name != path.name:
+            raise NoCaptions(f"{path} is an archive. Unpack it, and name the folder.")
+        if part.head.startswith((b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            rows += _from_sheets(part, columns)
+        elif _is_json(part):
+            rows += _from_json(part, columns)
+        else:
+            rows += _from_text(part, columns, warnings)
+    if not rows:
+        raise NoCaptions(f"{path} holds no captions.")
+    return rows
+
+
+def text_of(path: Path) -> str:
+    return _text(Part(path.name, str(path), path.stat().st_size, lambda: path.open("rb"), path))
+
+
+def _text(part: Part) -> str:
+    return b"".join(whole_lines(part.blocks(), _encoding(part), part.label)).decode()
+
+
+def _encoding(part: Part) -> str:
+    check_size(part.packed_size, part.label, MOST_BYTES)
+    if encoding := detect_encoding(part.head):
+        return encoding
+    raise NoCaptions(f"{part.label} is not text, JSON, Parquet or Excel. Name a file of captions.")
+
+
+def _from_text(part: Part, columns: Columns, warnings: list[str]) -> Iterable[Row]:
+    text = _text(part)
+    if table := delimited.with_header(text, lambda cells: columns.among(cells) is not None):
+        return _from_table(table[0], table[1:], columns, part.label)
+    pairs, others = delimited.pairs(text)
+    first = re.split("[\t,;|]", text.lstrip().partition("\n")[0].rstrip("\t,;| "))
+    # Under an unknown header of three columns, the other cells would pass for the caption.
+    is_wide = others[:1] == [1] and len(first) > 2
+    if columns != Columns() or len(others) >= len(pairs) or is_wide:
+        raise _no_columns(first, part.label)
+    if others := [number for number in others if number > 1]:
+        warnings.append(
+            f"{part.name}: left out {counted(len(others), 'line')} without an image's name "
+            f"(line {some(list(map(str, others)))})."
+        )
+    return [Row(*pair) for pair in pairs] if any(caption for _, caption in pairs) else []
+
+
+def _from_sheets(part: Part, columns: Columns) -> Iterator[Row]:
+    sheets = open_sheets(part)
+    for sheet in [s for s in sheets if columns.among(s.sample.columns)] or sheets[:1]:
+        header = sheet.sample.columns
+        for chunk in sheet.chunks(header):
+            rows = chunk.select(header).iter_rows()
+            yield from _from_table(header, rows, columns, sheet.label)
+
+
+def _from_table(
+    header: Sequence[str], rows: Iterable[Sequence[Any]], columns: Columns, label: str
+) -> Iterator[Row]:
+    if (places := columns.among(header)) is None:
+        raise _no_columns(header, label)
+    for row in rows:
+        cells = dict(enumerate(row))
+        image = cells.get(places.image)
+        if isinstance(image, bytes | dict):
+            raise UserError(f"{label} holds the images themselves. Save them as files first.")
+        if image is None or not str(image).strip() or image == header[places.image]:
+            continue
+        split = None if places.split is None else split_named_in(str(cells.get(places.split)))
+        captions = [each for place in places.captions for each in _captions(cells.get(place))]
+        name = re.sub(r"#\d+$", "", str(image).strip())
+        yield from (Row(name, caption, split) for caption in captions or [""])
+
+
+def _captions(cell: Any) -> list[str]:
+    """A cell holds one caption or a list of them, which pandas writes out as text."""
+    if isinstance(cell, str) and re.fullmatch(r"""\[['"].*['"]\]""", cell.strip(), re.DOTALL):
+        with suppress(SyntaxError, ValueError):
+            cell = ast.literal_eval(cell.strip())
+    if isinstance(cell, list):
+        return [caption for each in cell for caption in _captions(each)]
+    if isinstance(cell, dict):
+        return _captions(cell.get("raw") or cell.get("caption") or cell.get("text"))
+    text = "" if cell is None or cell != cell else " ".join(str(cell).split())  # NaN is not itself
+    return [text] if text else []
+
+
+def _no_columns(header: Sequence[str], label: str) -> NoCaptions:
+    return NoCaptions(
+        f"{label} has no columns of images and captions that are known by name; it starts with: "
+        f"{some([name.strip() for name in header], 12)}. Name them with data.image=COLUMN "
+        "data.caption=COLUMN."
+    )
+
+
+def _is_json(part: Part) -> bool:
+    return bool(re.match(r'\ufeff?\s*(\[\s*)?\{\s*"', part.head.decode(_encoding(part), "ignore")))
+
+
+def _from_json(part: Part, columns: Columns) -> Iterator[Row]:
+    text = b"".join(part.blocks()).decode(_encoding(part), "replace").removeprefix("\ufeff")
+    try:
+        records = _records(_parsed(text))
+    except json.JSONDecodeError as error:
+        raise UserError(f"{part.label} is not valid JSON ({error}). Download it again.") from None
+    except (LookupError, TypeError, AttributeError, RecursionError):
+        raise NoCaptions(
+            f"{part.label} holds no captions. Of COCO's annotations, use the captions_*.json files."
+        ) from None
+    header = list(dict.fromkeys(key for record in records for key in record))
+    rows = ([record.get(key) for key in header] for record in records)
+    return _from_table(header, rows, columns, part.label)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            raise
+    return [json.loads(line) for line in text.split("\n") if line.strip()]
+
+
+def _records(tree: Any) -> list[dict[str, Any]]:
+    if isinstance(tree, list):
+        return [dict(record.items()) for record in tree]
+    if "annotations" in tree:  # COCO
+        files = {str(image["id"]): image["file_name"] for image in tree.get("images", ())}
+        pairs = ((str(each["image_id"]), each["caption"]) for each in tree["annotations"])
+        return [{"image": files.get(id_, id_), "caption": caption} for id_, caption in pairs]
+    if "images" in tree:  # Karpathy's splits
+        return [
+            {
+                "image": f"{image.get('filepath', '.')}/{image['filename']}".removeprefix("./"),
+                "caption": image["sentences"],
+                "split": image.get("split"),
+            }
+            for image in tree["images"]
+        ]
+    return [{"image": name, "caption": captions} for name, captions in tree.items()]

@@ -1,0 +1,158 @@
+"""Features that the user computed: arrays by image name in .npz, safetensors or .npy files."""
+
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainshed.config.errors import UserError
+from trainshed.workloads.captioning.backbones import Features
+from trainshed.workloads.captioning.caption_files import text_of
+from trainshed.workloads.captioning.collection import Entry
+from trainshed.workloads.captioning.extraction import reported
+from trainshed.workloads.captioning.finder import Finder
+from trainshed.workloads.captioning.images import LOOK_SIDE, Unusable, files_under
+from trainshed.workloads.captioning.layouts import existing
+from trainshed.workloads.captioning.store import Store, digest_of
+
+_SUFFIXES = (".npz", ".npy", ".safetensors")
+_PICKLES = (".pkl", ".pickle", ".p", ".pt", ".pth", ".joblib")
+_NAME_KEYS = {"names", "ids", "images", "image_ids", "filenames", "file_names"}
+_CONVERT = (
+    "is a pickle, which can run code when it is loaded. If you trust it, convert it once in "
+    "Python, from a dict of arrays by image name: "
+    "numpy.savez('features.npz', **pickle.load(open('features.pkl', 'rb')))"
+)
+
+Arrays = dict[str, Callable[[], NDArray[Any]]]
+
+
+class ReadyMade:
+    name = "ready-made"
+
+    def __init__(self, path: str, key: str = "data.features_path") -> None:
+        self._arrays: Arrays = {}
+        for named in existing(path, key):
+            files = list(files_under(named)) if named.is_dir() else [named]
+            usable = [file for file in files if file.suffix.lower() in _SUFFIXES]
+            others = [file for file in files if file.suffix.lower() in _PICKLES or file == named]
+            for file in usable or others[:1]:
+                self._arrays |= _arrays_in(file, named if named.is_dir() else named.parent)
+        if not self._arrays:
+            raise UserError(f"{path} holds no features in .npz, .npy or .safetensors files.")
+        self.names, self._label = list(self._arrays), path
+        self._finder, self._shape = Finder(self.names), None
+
+    @property
+    def key(self) -> str:
+        """Known once an array has been read."""
+        return f"ready-made-{'x'.join(map(str, self._shape or ()))}"
+
+    def features(self, name: str) -> Features:
+        with _reading(self._label):
+            array = _as_regions(self._arrays[name](), name)
+        self._shape = self._shape or array.shape
+        if array.shape != self._shape:
+            raise UserError(
+                f"The features of {name} have the shape {array.shape}, and those before them "
+                f"{self._shape}. Each image needs the same number of regions, of the same width."
+            )
+        with np.errstate(over="ignore"):
+            features = array.astype(np.float16, order="C")
+        if not np.isfinite(features).all():
+            raise Unusable("with features that are NaN or beyond 65,504")
+        return features
+
+    def _of(self, entry: Entry) -> Features:
+        try:
+            name = self._finder.find(entry.name, entry.split)
+        except Unusable:
+            raise Unusable(f"without features (those are named like {self.names[0]})") from None
+        return self.features(name)
+
+    def digest(self, entry: Entry) -> bytes:
+        return digest_of(self._of(entry).tobytes())
+
+    def fill(self, store: Store, missing: dict[bytes, Entry]) -> dict[bytes, str]:
+        digests, size = list(missing), 256
+        for start in reported(range(0, len(digests), size), "Copying features", len(digests)):
+            part = digests[start : start + size]
+            unseen = np.zeros((len(part), LOOK_SIDE, LOOK_SIDE, 3), np.uint8)
+            store.add(part, unseen, np.stack([self._of(missing[digest]) for digest in part]))
+        return {}
+
+
+def _as_regions(array: NDArray[Any], name: str) -> NDArray[Any]:
+    """[regions, width], from a vector, a list of vectors, or a square map in either order."""
+    array = array.squeeze()
+    if not 1 <= array.ndim <= 3 or array.dtype.kind not in "fiu" or not array.size:
+        raise UserError(
+            f"The features of {name} are {array.dtype} of shape {array.shape}. They must be "
+            "numbers, as [width], [regions, width] or [rows, columns, width]."
+        )
+    if array.ndim == 3 and array.shape[0] != array.shape[1] == array.shape[2]:
+        array = np.moveaxis(array, 0, 2)
+    return array.reshape(-1, array.shape[-1])
+
+
+def _arrays_in(file: Path, root: Path) -> Arrays:
+    suffix = file.suffix.lower()
+    if suffix not in _SUFFIXES:
+        other = "must be a .npz, .npy or .safetensors file."
+        raise UserError(f"{file} {_CONVERT if suffix in _PICKLES else other}")
+    with _reading(str(file)):
+        if suffix == ".safetensors":
+            return _in_safetensors(file)
+        if suffix == ".npz":
+            return _in_npz(file)
+        if (listing := file.with_suffix(".txt")).is_file():
+            names = [line.strip() for line in text_of(listing).split("\n") if line.strip()]
+            return _by_row(names, np.load(file, "r", allow_pickle=False), file)
+    return {file.relative_to(root).as_posix()[:-4]: partial(np.load, file, allow_pickle=False)}
+
+
+def _in_safetensors(file: Path) -> Arrays:
+    from safetensors import safe_open
+
+    tensors = safe_open(file, "pt")  # numpy has no bfloat16
+
+    def read(name: str) -> NDArray[Any]:
+        return tensors.get_tensor(name).float().numpy()
+
+    return {name: partial(read, name) for name in tensors.keys()}  # noqa: SIM118
+
+
+def _in_npz(file: Path) -> Arrays:
+    archive = np.load(file, allow_pickle=False)
+    keys = set(archive.files)
+    if len(keys) == 2 and len(listing := keys & _NAME_KEYS) == 1:
+        names = archive[min(listing)].astype(str).tolist()
+        return _by_row(names, archive[min(keys - listing)], file)
+    return {name: partial(archive.__getitem__, name) for name in archive.files}
+
+
+def _by_row(names: Sequence[str], stack: NDArray[Any], file: Path) -> Arrays:
+    if len(names) != len(stack):
+        raise UserError(f"{file} has features for {len(stack):,} images, but {len(names):,} names.")
+    return {name: partial(stack.__getitem__, row) for row, name in enumerate(names)}
+
+
+@contextmanager
+def _reading(label: str) -> Iterator[None]:
+    from safetensors import SafetensorError
+
+    try:
+        yield
+    except UserError:
+        raise
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, SafetensorError) as error:
+        if "pickle" in str(error) or "Python objects" in str(error):
+            raise UserError(
+                f"{label} holds no plain arrays. It is damaged, or it {_CONVERT}"
+            ) from None
+        raise UserError(f"{label} is damaged or cut short ({error}). Save it again.") from None
