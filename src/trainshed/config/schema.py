@@ -73,6 +73,7 @@ class Hardware(Settings):
     name: str
     tier: Literal[Tier, "auto"] = "auto"
     card: str | None = None
+    memory_gb: float | None = Field(None, gt=0)
     devices: Count = 1
     precision: Literal[Precision, "auto"] = "auto"
     nccl: Literal[Nccl, "auto"] = "auto"
