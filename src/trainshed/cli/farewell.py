@@ -9,19 +9,22 @@ from trainshed.runs.directory import RunDir, program
 def say_farewell(run: RunDir) -> None:
     status = run.notice_loss()
     resume = f"Continue with: {run.command('resume')}"
-    if status.active:
+    if (away := run.away()) or status.active:
+        verb = "Training" if status.model else "Preprocessing"
         lines = [
-            f"Training in the background: {run.shown}",
+            f"{verb} {f'on {away.host}' if away else 'in the background'}: {run.shown}",
             f"  follow  {run.command('logs -f')}",
             f"  stop    {run.command('stop')}",
         ]
     elif status.state == "finished":
         lines = ["", f"Finished: {run.shown}"]
         lines += [f"  report  {run.shown}/{run.report.name}"] * run.report.exists()
+        lines += [f"  shards  {run.shown}/{run.shards.name}"] * run.shards.exists()
         lines += [f"  MLflow  {program()} ui"] * bool(status.mlflow_run_id)
     elif status.state == "stopped":
         saved = status.checkpoint_step
-        lines = [f"Stopped {'before training' if saved is None else f'at step {saved:,}'}.", resume]
+        when = " before training" if saved is None else f" at step {saved:,}"
+        lines = [f"Stopped{when if status.model else ''}.", resume]
     else:
         lines = [f"Error: {status.error}", f"The log is {run.shown}/{run.log.name}"]
         lines += [resume] * ("Start a new run" not in (status.error or ""))

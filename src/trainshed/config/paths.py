@@ -50,6 +50,17 @@ def with_paths(config: RunConfig, moved: dict[str, str]) -> RunConfig:
     return config.model_copy(update={"data": DataPart.model_validate(data)})
 
 
+def matches(text: str) -> list[Path]:
+    """What exists under that name, or else what matches it as a glob."""
+    if Path(text).exists():
+        return [Path(text)]
+    return list(map(Path, glob.glob(text, recursive=True)))  # noqa: PTH207 - it is absolute
+
+
+def is_here(text: str) -> bool:
+    return bool(matches(text))
+
+
 def root_of(text: str) -> Path:
     """The file or folder itself, or the deepest folder that holds all the matches of a glob."""
     path = Path(text)

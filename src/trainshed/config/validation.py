@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from trainshed.config.errors import UserError, suggest
+from trainshed.config.frozen import frozen_folders
 from trainshed.config.schema import Part
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -58,7 +59,7 @@ def _keys_at(config_class: Any, path: tuple[int | str, ...]) -> list[str]:
 
 def search_also(folders: Iterable[str]) -> None:
     """Make users' modules importable. They come last, so that they hide no installed package."""
-    sys.path.extend(folder for folder in folders if folder not in sys.path)
+    sys.path.extend(folder for folder in (*frozen_folders(), *folders) if folder not in sys.path)
 
 
 def locate(dotted: str, key: str) -> Any:

@@ -1,5 +1,6 @@
 """A plan says how a run's worker will be started. Making one has no side effect."""
 
+import os
 import shlex
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -12,6 +13,8 @@ from trainshed.hardware.choice import Choice
 from trainshed.hardware.probe import Machine, probe
 from trainshed.runs.directory import RunDir
 
+ARRIVED = "TRAINSHED_ARRIVED"
+
 
 class Plan(BaseModel, frozen=True):
     launcher: str
@@ -19,9 +22,14 @@ class Plan(BaseModel, frozen=True):
     command: list[str]
     env: dict[str, str]  # added to the user's own environment
     in_process: bool = False
+    reason: str | None = None  # why launcher=auto chose this launcher
+    host: str | None = None  # where the supervisor works, if not here
+    first: list[list[str]] = []  # what a launcher runs to get there; only shown
     # For a worker that is not the command's own child, as in a container.
     stop: list[str] | None = None  # sends the worker SIGTERM
     cleanup: list[str] | None = None  # removes what is left, however the command ended
+    folders: list[str] = []  # made before the command starts, since a container mounts them
+    packages: dict[str, str] = {}  # the worker's, where they are not this Python's
 
     def describe(self, config: RunConfig, run: RunDir) -> dict[str, Any]:
         """What `dry_run=true` prints."""
@@ -32,6 +40,8 @@ class Plan(BaseModel, frozen=True):
             "run_dir": str(run.path),
             "resumes": run.exists(),
             "launcher": self.launcher,
+            **({"reason": self.reason} if self.reason else {}),
+            **({"host": self.host} if self.host else {}),
             "hardware": hardware.requested,
             "trains_on": hardware.actual,
             "devices": hardware.devices,
@@ -40,7 +50,7 @@ class Plan(BaseModel, frozen=True):
             "precision": hardware.precision,
             "nccl": hardware.nccl,
             "env": self.env,
-            "commands": [shlex.join(self.command)],
+            "commands": [shlex.join(command) for command in (*self.first, self.command)],
             "notes": list(hardware.notes),
         }
 
@@ -59,17 +69,27 @@ class Launcher(Protocol):
     def plan(self, config: RunConfig, run: RunDir) -> Plan: ...
 
 
+def has_arrived() -> bool:
+    """Whether this process is the supervisor that a launcher started on another machine."""
+    return ARRIVED in os.environ
+
+
+def launcher_for(config: RunConfig) -> tuple[Any, str | None]:
+    """The launcher, and the reason if the one that is named chose another."""
+    search_also(config.python_path)
+    launcher_class, settings = load_part(config.launcher, "launcher")
+    launcher = launcher_class(settings)
+    return launcher.choose(config) if hasattr(launcher, "choose") else (launcher, None)
+
+
 def make_plan(config: RunConfig, run: RunDir) -> Plan:
-    return _launcher(config).plan(config, run)
+    launcher, reason = launcher_for(config)
+    if has_arrived() and hasattr(launcher, "plan_on_arrival"):
+        return launcher.plan_on_arrival(config, run)
+    return launcher.plan(config, run).model_copy(update={"reason": reason})
 
 
 def places(config: RunConfig) -> list[Place]:
     """A launcher without a `places` method of its own trains on this machine."""
-    ask = getattr(_launcher(config), "places", None)
+    ask = getattr(launcher_for(config)[0], "places", None)
     return ask(config) if ask else [Place(config.launcher, probe())]
-
-
-def _launcher(config: RunConfig) -> Launcher:
-    search_also(config.python_path)
-    launcher_class, settings = load_part(config.launcher, "launcher")
-    return launcher_class(settings)

@@ -20,31 +20,35 @@ from trainshed.runs.status import Parent, Status, now
 RESERVE_BYTES = 64 * 1024
 
 
-def enter(run: RunDir, config: RunConfig, hardware: Choice, parent: Parent | None) -> None:
-    """Record a new attempt, as `queued`. The caller holds the run's lock."""
-    model = config.model.name if config.model else None
-    config = config.model_copy(update={"batch_size": hardware.batch_size})
-    begun = run.has_begun()
-    if begun or _holds(run, config):
+def queue(run: RunDir, config: RunConfig, parent: Parent | None) -> Status:
+    """Record that a run is about to start. The caller holds the run's lock."""
+    if run.has_begun() or _holds(run, config):
         status = run.status()
     else:  # whatever is here never trained, and had other settings
         remove_files(run, keep=(run.lock_file, run.status_file, run.stop_request))
+        model = config.model.name if config.model else None
         status = Status(name=run.path.name, model=model, parent=parent)
-    provenance = run.provenance()
-    provenance.data = provenance.data if begun else None
-    provenance.attempts.append(new_attempt(hardware.record()))
     status.name = config.run_name or status.name
-    status.state, status.error, status.attempt = "queued", None, len(provenance.attempts)
-    status.exit_code = None
+    status.state, status.error, status.exit_code = "queued", None, None
     status.host, status.pid, status.heartbeat = platform.node(), os.getpid(), now()
-
     run.write_status(status)
     run.write_config(config)
-    run.write_provenance(provenance)
-    run.reserve.write_bytes(os.urandom(RESERVE_BYTES))  # random, or compression would shrink it
     end_line(run.log)
     end_line(run.metrics)
     remember(run)
+    return status
+
+
+def enter(run: RunDir, config: RunConfig, hardware: Choice, parent: Parent | None) -> None:
+    """Record a new attempt, on the machine that trains."""
+    begun = run.has_begun()
+    status = queue(run, config.model_copy(update={"batch_size": hardware.batch_size}), parent)
+    provenance = run.provenance()
+    provenance.data = provenance.data if begun else None
+    provenance.attempts.append(new_attempt(hardware.record()))
+    run.write_provenance(provenance)
+    run.write_status(status.model_copy(update={"attempt": len(provenance.attempts)}))
+    run.reserve.write_bytes(os.urandom(RESERVE_BYTES))  # random, or compression would shrink it
 
 
 def _holds(run: RunDir, config: RunConfig) -> bool:
@@ -104,6 +108,6 @@ class Record:
         self.status.state = ended.state
         self.status.error = ended.error and self.portable(ended.error)
         self.status.exit_code = ended.exit_code
-        self.save_status()
         reason = f": {ended.error}" if ended.error else "."
         self.log(f"{ended.state.capitalize()} at step {self.status.step}{reason}")
+        self.save_status()  # last: a follower takes it to mean that every other file is whole

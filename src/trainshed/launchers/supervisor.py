@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from trainshed.hardware.usage import usage
 from trainshed.launchers.console import Console, describe
 from trainshed.launchers.executor import Process
-from trainshed.launchers.plan import Plan
+from trainshed.launchers.plan import Plan, has_arrived
 from trainshed.launchers.record import Record
 from trainshed.launchers.watching import Watcher
 from trainshed.runs import events
@@ -48,7 +48,8 @@ class Supervisor:
         self.run, self.plan, self.watcher = run, plan, watcher
         self.config, self.record = run.config(), Record(run)
         self.console = console or Console(bar=not plan.in_process)
-        self.mirror = Mirror(run) if self.config.mlflow.enabled else None
+        # A run that was sent here is mirrored by its follower at home.
+        self.mirror = Mirror(run) if self.config.mlflow.enabled and not has_arrived() else None
         self.stop = StopRequest()
         self.trained = False
         self._ended: Ended | None = None
@@ -91,6 +92,11 @@ class Supervisor:
         status, hardware = self.record.status, self.plan.hardware
         self.record.log(f"--- attempt {status.attempt}, {status.heartbeat:%Y-%m-%d %H:%M:%S} UTC")
         self.console.say(f"Run: {self.run.shown}")
+        if self.plan.reason and not self.config.data.settings.get("fold"):
+            self._say(self.plan.reason)
+        if self.plan.packages:
+            self.record.provenance.attempts[-1].packages = self.plan.packages
+            self.record.save_provenance()
         if self.config.model and not self.config.folds:  # each fold says this for itself
             for note in hardware.notes:
                 self._say(note, warning=True)

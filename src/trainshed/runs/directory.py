@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ import yaml
 from trainshed.config.errors import UserError
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import validate
+from trainshed.runs.away import Away
 from trainshed.runs.files import write_atomically, write_json
 from trainshed.runs.lock import Lock, is_held
 from trainshed.runs.provenance import Provenance
@@ -50,13 +52,17 @@ class RunDir:
     report = File("report.html")
     plots = File("plots")
     model = File("model")
+    validation = File("validation")  # what `trainshed compare` needs of the validation split
     shards = File("shards")
+    skipped = File("skipped.csv")
     folds = File("folds")
     refit = File("refit")
     lock_file = File(".lock")
     stop_request = File(".stop")
     reserve = File(".reserve")  # room for the last status when the disk is full
     mirror_state = File(".mlflow")
+    away_file = File(".away")
+    job = File(".job")  # what a scheduler's job reads and writes
 
     def own_files(self) -> list[Path]:
         """What exists here under a name that a run uses."""
@@ -73,14 +79,26 @@ class RunDir:
         """Whether there is work here to lose."""
         if not self.exists():
             return False
-        saved = self.result_file.exists() or any(self._checkpoint_files())
+        saved = self.result_file.exists() or any(self._saved_work())
         return saved or self.status().checkpoint_step is not None
 
-    def _checkpoint_files(self) -> list[Path]:
-        return [*self.checkpoints.glob("*.ckpt"), *self.folds.glob("*/checkpoints/*.ckpt")]
+    def _saved_work(self) -> Iterator[Path]:
+        for pattern in ("checkpoints/*.ckpt", "folds/*/checkpoints/*.ckpt", "shards/*.parquet"):
+            yield from self.path.glob(pattern)
 
     def is_live(self) -> bool:
+        """Whether a supervisor, or the follower of a run that is away, is at work here."""
         return is_held(self.lock_file)
+
+    def away(self) -> Away | None:
+        """Where the run may still be training. A fold is wherever its run is."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return Away.model_validate_json(self.away_file.read_bytes())
+        is_fold = self.path.parent.name == self.folds.name
+        return RunDir(self.path.parents[1]).away() if is_fold else None
+
+    def write_away(self, away: Away) -> None:
+        write_json(self.away_file, away.model_dump(mode="json"))
 
     def command(self, verb: str) -> str:
         """A `trainshed` command for this run, ready to paste."""
@@ -111,7 +129,7 @@ class RunDir:
     def notice_loss(self) -> Status:
         """The status, set to `lost` if it claims a supervisor that is gone."""
         status = self.status()
-        if not status.active or self.is_live():
+        if not status.active or self.is_live() or self.away():
             return status
         with suppress(OSError):  # on a read-only or full disk, the caller still learns the truth
             if not (lock := Lock.acquire(self.lock_file)):
@@ -119,8 +137,8 @@ class RunDir:
             with lock:
                 if not (status := self.status()).active:
                     return status
-                self.write_status(_lost(status))
-        return _lost(status)
+                self.write_status(lost(status))
+        return lost(status)
 
     def provenance(self) -> Provenance:
         if not self.provenance_file.exists():
@@ -168,6 +186,6 @@ def _short(path: Path) -> str:
     return str(path)
 
 
-def _lost(status: Status) -> Status:
+def lost(status: Status) -> Status:
     error = "Its supervisor ended without a word: it was killed, or the machine went down."
     return status.model_copy(update={"state": "lost", "error": error})

@@ -30,6 +30,15 @@ def write_atomically(path: Path, content: bytes | str, *, keep_old_as: Path | No
     _sync_folder(path.parent)
 
 
+def put_in_place(partial: Path, path: Path) -> None:
+    """Sync a finished file that was too large to hold in memory, and rename it."""
+    with partial.open("rb") as file:
+        os.fsync(file.fileno())
+    path.parent.mkdir(exist_ok=True)
+    partial.replace(path)
+    _sync_folder(path.parent)
+
+
 def _link(path: Path, name: Path) -> None:
     name.unlink(missing_ok=True)
     try:

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from trainshed.config.catalog import CONF
+from trainshed.config.frozen import frozen
 from trainshed.config.secrets import scrubber
 from trainshed.runs.status import now
 
@@ -48,11 +49,13 @@ def new_attempt(hardware: dict[str, Any]) -> Attempt:
     for name in PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             packages[name] = metadata.version(name)
-    return Attempt(host=platform.node(), code=_code(), packages=packages, hardware=hardware)
+    return Attempt(host=platform.node(), code=present_code(), packages=packages, hardware=hardware)
 
 
-def _code() -> Code:
+def present_code() -> Code:
     """Of this package's checkout, or else of the project that the user works in."""
+    if frozen():
+        return Code(**frozen()["code"])
     folder = CONF.parent if (CONF.parent / ".git").exists() else Path.cwd()
     commit = _git(folder, "rev-parse", "HEAD").strip()
     if not commit:

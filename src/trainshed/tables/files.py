@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -63,22 +63,28 @@ def is_table_name(name: str) -> bool:
     return bool(SUFFIX.search(last)) and not (hidden or other or prose)
 
 
-def find_files(path: str) -> list[File]:
-    """The tables under `path`, in name order. A file named outright is taken whatever its name."""
+def find_files(
+    path: str, keep: Callable[[str], bool] = is_table_name, kinds: str = _KINDS
+) -> list[File]:
+    """The files under `path`, in name order. A file named outright is taken whatever its name."""
     if not path.strip():
         raise UserError("The path is empty. Name a file, a folder, a glob or a URL.")
     path = path.removeprefix("file://")
     with _reaching(redact(path)):
-        files = _remote_files(path) if "://" in path else _local_files(path)
+        files = _remote_files(path, keep) if "://" in path else _local_files(path, keep)
     if not files:
-        raise UserError(f"{redact(path)} holds no {_KINDS} file.")
+        raise UserError(f"{redact(path)} holds no {kinds} file.")
     return sorted(files, key=lambda file: file.name)
 
 
 def content_key(path: str) -> str:
     """A digest of the content and relative names of the files that `path` stands for."""
+    return digest_of(find_files(path))
+
+
+def digest_of(files: list[File]) -> str:
     digest = xxhash.xxh3_128()
-    for file in find_files(path):
+    for file in files:
         digest.update(ascii((file.name, file.size, file.revision)).encode())
         if not file.revision:
             with file.local() as local, _reaching(file.label), local.open("rb") as stream:
@@ -87,7 +93,7 @@ def content_key(path: str) -> str:
     return digest.hexdigest()
 
 
-def _local_files(path: str) -> list[File]:
+def _local_files(path: str, keep: Callable[[str], bool]) -> list[File]:
     root = Path(os.path.expanduser(path))  # noqa: PTH111 - Path raises for an unknown ~user
     if root.is_file():
         return [File(root.name, path, str(root), root.stat().st_size)]
@@ -104,7 +110,7 @@ def _local_files(path: str) -> list[File]:
         )
         root = Path(_fixed_folder(str(root)))
     names = {p: p.relative_to(root).as_posix() for p in found}
-    return [File(n, str(p), str(p), p.stat().st_size) for p, n in names.items() if is_table_name(n)]
+    return [File(n, str(p), str(p), p.stat().st_size) for p, n in names.items() if keep(n)]
 
 
 def _walk(root: Path) -> Iterator[Path]:
@@ -135,7 +141,7 @@ def _missing(path: Path) -> str:
     return f"{path} does not exist{where}. {suggest(absent.name, names, most=0)}".strip()
 
 
-def _remote_files(url: str) -> list[File]:
+def _remote_files(url: str, keep: Callable[[str], bool]) -> list[File]:
     import fsspec
 
     system, root = fsspec.core.url_to_fs(url)
@@ -155,7 +161,7 @@ def _remote_files(url: str) -> list[File]:
     return [
         _remote_file(system, p, found[p], name, base + name)
         for p, name in names.items()
-        if name and is_table_name(name)
+        if name and keep(name)
     ]
 
 

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from tests.support.panels import assert_same_inputs, prepared
 from trainshed.config.errors import UserError
+from trainshed.market.table_times import as_time, find_time
 from trainshed.workloads.forecasting.table import TableSource
-from trainshed.workloads.forecasting.table_times import as_time, find_time
 
 CONF = Path(__file__).parents[3] / "conf"
 T = pl.col("t")

@@ -23,6 +23,7 @@ from trainshed.market.panel import Contents, Panel
 from trainshed.market.reading import ReadOptions
 from trainshed.market.sample import sample_frame
 from trainshed.market.source import content_keys
+from trainshed.market.table_times import as_time, has_dates
 from trainshed.tables import read_table
 from trainshed.tables.files import SUFFIX
 from trainshed.workloads.forecasting.table_inputs import add_static, changing
@@ -34,7 +35,6 @@ from trainshed.workloads.forecasting.table_roles import (
     require_columns,
     settle,
 )
-from trainshed.workloads.forecasting.table_times import as_time, has_dates
 
 
 class TableSource:

@@ -1,0 +1,194 @@
+"""A machine behind the system's ssh and rsync, so that the user's own ssh config applies."""
+
+import atexit
+import hashlib
+import os
+import secrets
+import select
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from trainshed.config.errors import RunError, UserError
+from trainshed.launchers.remote.job import Interrupted, Unreachable
+
+SSH_FAILED = 255
+FILES_VANISHED = 24  # rsync: a file was renamed while the list was being worked through
+# Each applies only where the user's config leaves the option at its default.
+DEFAULTS = {
+    "connecttimeout none": ["ConnectTimeout=7"],
+    "serveraliveinterval 0": ["ServerAliveInterval=5", "ServerAliveCountMax=3"],
+}
+FIXED = ["BatchMode=yes", "RemoteCommand=none", "ClearAllForwardings=yes"]
+ADVICE = {
+    "Could not resolve": "Check the name, your ssh config and your VPN.",
+    "REMOTE HOST IDENTIFICATION HAS CHANGED": "Its key has changed. If you know why, remove the "
+    "old one with ssh-keygen -R, and run `{ssh}` once.",
+    "Host key verification": "Run `{ssh}` once, and check and accept its key.",
+    "Permission denied": "trainshed never asks for a password: set up a key, or an agent, so "
+    "that `{ssh}` works without one.",
+}
+
+
+class Done(NamedTuple):
+    code: int
+    output: bytes
+    errors: str
+
+    @property
+    def text(self) -> str:
+        return self.output.decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    ssh_config: str | None = None
+    interrupted: Callable[[], bool] = field(default=lambda: False, compare=False)
+
+    def ssh_command(self) -> list[str]:
+        """As the user would type it."""
+        return ["ssh", *(["-F", self.ssh_config] if self.ssh_config else []), self.name]
+
+    def run(self, script: str, on_line: Callable[[str], None] | None = None) -> Done:
+        """Run a POSIX shell script. It travels on standard input, so no process list shows it."""
+        mark = secrets.token_hex(8)  # what comes before it is the login shell's chatter
+        text = f"{{ echo {mark}\n{script}\n}} </dev/null\n"
+
+        def tell(line: str) -> None:
+            if on_line and line != mark:
+                on_line(line)
+
+        command = ["sh", _wrapper(self.name, self.ssh_config), "host", "sh"]
+        done = self._execute(command, os.fsencode(text), tell if on_line else None)
+        if done.code == SSH_FAILED:
+            raise self._unreachable(done.errors)
+        return done._replace(output=done.output.partition(f"{mark}\n".encode())[2])
+
+    def check(self, script: str) -> str:
+        """The output of a script that must succeed."""
+        if (done := self.run(f"set -e\n{script}")).code:
+            raise RunError(f"On {self.name}: {_last_line(done.errors) or f'exit {done.code}'}")
+        return done.text
+
+    def push(self, source: Path, folder: str, *options: str, names: Sequence[str] = ()) -> None:
+        """Copy a folder's content, or just the named files of it, into `folder`."""
+        listed = ["--from0", "--files-from=-"] if names else []
+        given = b"".join(os.fsencode(f"./{name}") + b"\0" for name in names)
+        self._rsync(folder, [*options, *listed, f"{source}/", "host:./"], given)
+
+    def pull(self, folder: str, target: Path, *options: str) -> None:
+        self._rsync(folder, [*options, "host:./", f"{target}/"], b"")
+
+    def _rsync(self, folder: str, words: list[str], given: bytes) -> None:
+        # Versions of rsync disagree on how a remote path is quoted, so it only ever sees "./".
+        there = f"--rsync-path=cd {shlex.quote(folder)} && rsync"
+        shell = f"--rsh=sh '{_wrapper(self.name, self.ssh_config)}'"
+        done = self._execute(["rsync", "--recursive", "--times", shell, there, *words], given)
+        if done.code not in (0, FILES_VANISHED):
+            self.run("true")  # names the cause, if it is the connection
+            reason = next(iter(done.errors.strip().splitlines()), f"exit {done.code}")
+            raise RunError(f"Copying files between here and {self.name} failed: {reason}")
+
+    def _execute(
+        self, command: list[str], given: bytes, on_line: Callable[[str], None] | None = None
+    ) -> Done:
+        # Files, not pipes: a shared connection outlives the command, and may hold them open.
+        with tempfile.TemporaryFile() as errors:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                start_new_session=True,  # Ctrl-C is for the run, not for a transfer
+            )
+            with process:
+                try:
+                    output = self._exchange(process, given, on_line)
+                except BaseException:
+                    with suppress(OSError):
+                        os.killpg(process.pid, signal.SIGTERM)
+                    raise
+            errors.seek(0)
+            return Done(process.returncode, output, errors.read().decode(errors="replace"))
+
+    def _exchange(
+        self, process: subprocess.Popen[bytes], given: bytes, on_line: Callable[[str], None] | None
+    ) -> bytes:
+        assert process.stdin and process.stdout
+        output, told, sent = bytearray(), 0, 0
+        while not self.interrupted():
+            if sent == len(given):
+                process.stdin.close()
+            waiting = [] if process.stdin.closed else [process.stdin]
+            readable, writable, _ = select.select([process.stdout], waiting, [], 0.1)
+            if writable:
+                try:
+                    sent += os.write(process.stdin.fileno(), given[sent : sent + select.PIPE_BUF])
+                except BrokenPipeError:
+                    sent = len(given)
+            if readable and (chunk := os.read(process.stdout.fileno(), 1 << 20)):
+                output += chunk
+                while on_line and (end := output.find(b"\n", told)) >= 0:
+                    on_line(output[told:end].decode(errors="replace"))
+                    told = end + 1
+            elif readable:
+                return bytes(output)
+            elif process.poll() is not None and not select.select([process.stdout], [], [], 0)[0]:
+                return bytes(output)
+        raise Interrupted
+
+    def _unreachable(self, errors: str) -> Unreachable:
+        fallback = "Check that it is up, and that `{ssh}` works."
+        advice = next((text for sign, text in ADVICE.items() if sign in errors), fallback)
+        reason = _last_line(errors).removeprefix("ssh: ").rstrip(".") or "the connection was cut"
+        advice = advice.replace("{ssh}", shlex.join(self.ssh_command()))
+        return Unreachable(f"{self.name} cannot be reached: {reason}. {advice}")
+
+
+def shell_path(path: str) -> str:
+    """A path on a host, for its shell: `~` and a relative path start at the home folder there."""
+    if path.startswith("/"):
+        return shlex.quote(path)
+    return '"$HOME"/' + shlex.quote("." if path == "~" else path.removeprefix("~/"))
+
+
+def _last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2].strip()
+
+
+@cache
+def _private_folder() -> Path:
+    folder = tempfile.mkdtemp(prefix="trainshed-", dir="/tmp")  # a socket's path must be short
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+@cache
+def _wrapper(name: str, ssh_config: str | None) -> str:
+    """A script that stands for `ssh HOST`, since rsync cannot be told every name and option."""
+    for program in ("ssh", "rsync"):
+        if not shutil.which(program):
+            raise UserError(f"Training on another machine needs {program} here. Install it.")
+    ssh = ["ssh", *(["-F", ssh_config] if ssh_config else [])]
+    asked = subprocess.run([*ssh, "-G", "--", name], capture_output=True, text=True, check=False)
+    if asked.returncode:
+        raise UserError(f"ssh does not take the host {name}: {_last_line(asked.stderr)}")
+    theirs = asked.stdout.splitlines()
+    options = FIXED + [each for line, some in DEFAULTS.items() if line in theirs for each in some]
+    key = hashlib.sha256(repr((name, ssh_config, time.time_ns())).encode()).hexdigest()[:12]
+    script = _private_folder() / key
+    if not any(line.startswith("controlpath ") for line in theirs):  # one login serves every call
+        options += ["ControlMaster=auto", f"ControlPath={script}.socket", "ControlPersist=10"]
+    words = [*ssh, "-T", *(f"-o{option}" for option in options), "--", name]
+    script.write_text(f'shift\nexec {shlex.join(words)} "$@"\n')
+    return str(script)

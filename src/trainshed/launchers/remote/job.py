@@ -1,0 +1,84 @@
+"""What a launcher provides when the supervisor works on another machine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from trainshed.config.errors import UserError
+from trainshed.config.schema import RunConfig
+from trainshed.config.validation import locate
+from trainshed.launchers.plan import Plan
+from trainshed.runs.away import Away
+from trainshed.runs.directory import RunDir
+
+
+class Unreachable(UserError):
+    """The host or the scheduler does not answer. That says nothing about a job there."""
+
+
+class Interrupted(Exception):
+    """The user asked for a stop before the job had started."""
+
+
+@dataclass(frozen=True)
+class Errand:
+    """The user's side while a run is being sent."""
+
+    say: Callable[[str], None] = lambda _: None
+    interrupted: Callable[[], bool] = lambda: False
+    sweep: str | None = None  # the trials of one sweep share one copy of the code
+
+
+class Sender(ABC):
+    """A launcher whose `plan` is a forecast; the one that counts is made on arrival."""
+
+    has_own_files = True  # False where the job sees this machine's folders
+
+    @abstractmethod
+    def plan(self, config: RunConfig, run: RunDir) -> Plan: ...
+
+    @abstractmethod
+    def send(self, config: RunConfig, run: RunDir, errand: Errand) -> None:
+        """Write `run.away()` and then start the job, so that no job is ever unknown here."""
+
+    @abstractmethod
+    def plan_on_arrival(self, config: RunConfig, run: RunDir) -> Plan:
+        """The worker's plan, made by the supervisor on the machine that trains."""
+
+
+class Job(ABC):
+    """A handle on a run that is away. Its methods may raise `Unreachable`."""
+
+    patience: float = 600  # seconds without an answer before the follower gives up
+
+    def __init__(self, run: RunDir, away: Away) -> None:
+        self.run, self.away = run, away
+
+    @classmethod
+    def record(cls, run: RunDir, launcher: str, host: str, **address: Any) -> None:
+        name = f"{cls.__module__}.{cls.__qualname__}"
+        run.write_away(Away(launcher=launcher, host=host, job=name, address=address))
+
+    @abstractmethod
+    def look(self, *, thoroughly: bool = False) -> bool:
+        """Bring the run directory up to date. False: the job has ended, and all of it is home.
+
+        A thorough look waits for the checkpoints, and makes sure that the job is alive.
+        """
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Ask for a stop at the next step. It is called again until the job has ended."""
+
+    def news(self) -> list[str]:
+        """What the user should be told besides the log, each line once."""
+        return []
+
+    def close(self) -> None:  # noqa: B027 - most jobs hold nothing
+        """The follower is leaving."""
+
+
+def job_of(run: RunDir) -> Job | None:
+    away = run.away()
+    return locate(away.job, f"{run.shown}/{run.away_file.name}")(run, away) if away else None

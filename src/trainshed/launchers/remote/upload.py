@@ -1,0 +1,109 @@
+"""Send files to a host once. A folder there is named by the checksum of what it holds."""
+
+import glob
+import os
+import shlex
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+
+import xxhash
+
+from trainshed.config.errors import UserError
+from trainshed.config.paths import local_paths, matches, root_of, with_paths
+from trainshed.config.schema import RunConfig
+from trainshed.launchers.remote.host import Host
+from trainshed.launchers.remote.job import Errand
+from trainshed.runs.directory import RunDir
+from trainshed.runs.outputs import outputs_folder, slug
+
+_sending: defaultdict[tuple[Host, str], threading.Lock] = defaultdict(threading.Lock)
+
+
+def send_code(host: Host, workdir: str, snapshot: Path, errand: Errand) -> str:
+    files = [path for path in snapshot.rglob("*") if "__pycache__" not in path.parts]
+    names = [str(path.relative_to(snapshot)) for path in files if path.is_file()]
+    return _send(host, f"{workdir}/code/", snapshot.name, snapshot, names, errand, "the code")
+
+
+def send_inputs(
+    host: Host, workdir: str, config: RunConfig, run: RunDir, errand: Errand
+) -> RunConfig:
+    """The config with its paths as the host knows them."""
+    moved = {text: send_path(host, workdir, text, errand) for text in local_paths(config)}
+    config = with_paths(config, moved)
+    if config.init_from and not run.has_begun():
+        source = Path(config.init_from)
+        kept = (RunDir(source).checkpoints / name for name in ("best.ckpt", "last.ckpt"))
+        weights = next((path for path in kept if path.exists()), source)
+        there = send_path(host, workdir, str(weights), errand)
+        return config.model_copy(update={"init_from": there})
+    return config
+
+
+def send_path(host: Host, workdir: str, text: str, errand: Errand) -> str:
+    """Where a file, folder or glob of this machine is on the host. One that is not here stays."""
+    root = root_of(text)
+    if not (found := matches(text)):
+        if host.run(f"test -e {shlex.quote(str(root))}").code:
+            raise UserError(f"{text} exists neither here nor on {host.name}. Check the path.")
+        return text
+    # The last name is kept, because readers take a symbol or a format from it.
+    files = sorted({file for match in found for file in _files(match)})
+    if not files:
+        raise UserError(f"{text} holds no file. Check the path.")
+    names = [str(file.relative_to(root.parent)) for file in files]
+    digest = xxhash.xxh3_64()
+    for name, file in zip(names, files, strict=True):
+        facts = file.stat()
+        digest.update(os.fsencode(f"{name}\0{_checksum(file, facts.st_ctime_ns, facts.st_ino)}\0"))
+    stem = f"{workdir}/data/{slug(root.name)}-"
+    folder = _send(host, stem, digest.hexdigest(), root.parent, names, errand, root.name)
+    inside = Path(text).relative_to(root.parent)
+    if root == Path(text):
+        return f"{folder}/{inside}"
+    return f"{glob.escape(folder)}/{inside}"
+
+
+def _files(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Links are followed. Hidden files, such as .env and .git, and our outputs are not data."""
+    if path.is_file():
+        yield path
+    elif path.is_dir() and (real := path.resolve()) not in above:
+        for child in path.iterdir():
+            if not child.name.startswith(".") and child != outputs_folder():
+                yield from _files(child, above | {real})
+
+
+@lru_cache(maxsize=1 << 20)
+def _checksum(file: Path, *_: int) -> str:
+    """Cached for the trials of a sweep; the other arguments change when the file does."""
+    digest = xxhash.xxh3_128()
+    with file.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _send(
+    host: Host, stem: str, digest: str, root: Path, names: list[str], errand: Errand, label: str
+) -> str:
+    """Files that an earlier version of the same thing holds already are linked, not sent."""
+    folder = stem + digest
+    quoted = shlex.quote(folder)
+    with _sending[host, folder]:
+        answer = host.check(
+            f"if [ -e {quoted}/complete ]; then echo complete; exit; fi\n"
+            f"mkdir -p {quoted}/files\n"
+            f"ls -t {shlex.quote(stem)}{'?' * len(digest)}/complete 2>/dev/null | head -n 1"
+        ).strip()
+        if answer != "complete":
+            size = sum((root / name).stat().st_size for name in names)
+            errand.say(f"Sending {label} to {host.name} ({size / 1e6:,.1f} MB).")
+            earlier = [f"--link-dest=../../{Path(answer).parent.name}/files"] if answer else []
+            options = ["--copy-links", "--checksum", "--compress", "--partial-dir=.partial"]
+            host.push(root, f"{folder}/files", *options, "--no-times", *earlier, names=names)
+            host.check(f"touch {quoted}/complete")
+    return f"{folder}/files"
