@@ -1,0 +1,10 @@
+# Text and code for a language model: one source, or a weighted mix of named ones.
+_target_: trainshed.workloads.language.corpus.CorpusSource
+kind: corpus
+
+path: null  # a file, folder, glob, URL or prepared corpus; unset, Python's own docs and code
+sources: {}  # instead of path: data.sources.NAME.path, and optionally its .weight and .column
+column: null  # where Parquet, JSON or CSV holds the text; unset, it is found by its name
+context: 256  # tokens that a prediction sees at most
+vocabulary: 2048  # tokens to learn from the training split; 257 keeps plain bytes
+split: [0.9, 0.05, 0.05]  # shares of each source to train, validate and test on

@@ -1,0 +1,196 @@
+"""`data=corpus`: named sources of text, prepared as token shards and mixed by weight."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from trainshed.config.errors import UserError, suggest
+from trainshed.config.parts import Settings
+from trainshed.tables.files import find_files
+from trainshed.workloads.language import sample, store
+from trainshed.workloads.language.documents import is_wanted, read_files
+from trainshed.workloads.language.index import Index
+from trainshed.workloads.language.sharding import RawSource
+from trainshed.workloads.language.splits import SPLITS, Shares, Split
+from trainshed.workloads.language.tokens import BYTES_ONLY, Tokenizer
+from trainshed.workloads.language.windows import Mix, Stream
+
+ONLY_SOURCE = "text"  # the name of what `data.path` holds
+MOST_SAMPLES = 200_000_000  # an epoch's order takes 8 bytes for each
+_MANY_REPEATS = 4
+
+
+class Ingredient(Settings):
+    path: str | None = Field(None, min_length=1)
+    weight: float | None = Field(None, ge=0)
+    column: str | None = None
+
+
+class CorpusSource:
+    class Config(Settings):
+        path: str | None
+        sources: dict[str, Ingredient]
+        column: str | None
+        context: int = Field(ge=2, le=65_536)
+        vocabulary: int = Field(ge=BYTES_ONLY, le=65_536)
+        split: Shares
+
+        @field_validator("split")
+        @classmethod
+        def _are_shares(cls, split: Shares) -> Shares:
+            if min(split) <= 0 or not math.isclose(sum(split), 1):
+                raise ValueError("must be three shares above 0 that add up to 1")
+            return split
+
+        @field_validator("sources")
+        @classmethod
+        def _are_names(cls, sources: dict[str, Ingredient]) -> dict[str, Ingredient]:
+            for name in sources:  # each becomes part of a metric's name
+                if not name.replace("-", "_").replace("_", "a").isalnum() or len(name) > 40:
+                    raise ValueError(f"{name!r} must be at most 40 letters, digits, - and _")
+            return dict(sorted(sources.items()))
+
+        @model_validator(mode="after")
+        def _paths_for_all_or_none(self) -> Self:
+            lacking = [name for name, each in self.sources.items() if not each.path]
+            if lacking and len(lacking) < len(self.sources):
+                raise ValueError(f"add data.sources.{lacking[0]}.path=...")
+            return self
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    def prepare(self, cache: Path, *, write: bool = True) -> "Corpus":
+        config = self.config
+        if found := config.path and store.from_prepared(config.path, cache, write=write):
+            return Corpus(*found, config)
+        sources = self._raw_sources(cache)
+        _weights([source.name for source in sources], config)  # a mistake is refused at once
+        found = store.from_raw(sources, config.split, config.vocabulary, cache, write=write)
+        return Corpus(*found, config)
+
+    def _raw_sources(self, cache: Path) -> list[RawSource]:
+        config = self.config
+        named = {name: each for name, each in config.sources.items() if each.path}
+        if config.path and named:
+            raise UserError(
+                "Both data.path and data.sources name files. Make data.path one more source: "
+                "data.sources.NAME.path=..."
+            )
+        if config.path:
+            named = {ONLY_SOURCE: Ingredient(path=config.path)}
+        if not named:
+            files = sample.library_files()
+            return [
+                RawSource("code", files, None, lambda _: sample.code(files)),
+                RawSource("docs", files, None, lambda _: sample.docs(files)),
+            ]
+        return [
+            _raw_source(name, each.path or "", each.column or config.column, cache.parent)
+            for name, each in named.items()
+        ]
+
+
+def _raw_source(name: str, path: str, column: str | None, outputs: Path) -> RawSource:
+    files = find_files(path, is_wanted, "text")
+    if not Path(path).is_relative_to(outputs := outputs.absolute()):
+        # Or a corpus of the current folder would change with every run.
+        ours = [outputs / each for each in ("runs", "sweeps", "cache")]
+        files = [f for f in files if not any(map(Path(f.location).is_relative_to, ours))] or files
+    return RawSource(name, files, column, partial(read_files, files, column))
+
+
+def _weights(names: list[str], config: CorpusSource.Config) -> dict[str, float | None]:
+    for name in config.sources.keys() - set(names):
+        raise UserError(f"data.sources.{name} is no source of this corpus. {suggest(name, names)}")
+    weights = {name: config.sources.get(name, Ingredient()).weight for name in names}
+    unset = [name for name, weight in weights.items() if weight is None]
+    if unset and any(weights.values()):
+        raise UserError(
+            f"Weights are shares of the mix, so each source needs one: add "
+            f"data.sources.{unset[0]}.weight=..."
+        )
+    if not unset and not any(weights.values()):
+        raise UserError("Every source has the weight 0, so there is nothing to train on.")
+    return weights
+
+
+@dataclass
+class Corpus:
+    """The prepared data. `folder` alone is enough to train on, here or elsewhere."""
+
+    folder: Path
+    index: Index
+    config: CorpusSource.Config
+
+    def __post_init__(self) -> None:
+        self.names = list(self.index.sources)
+        self.weights = _weights(self.names, self.config)
+        if not all(len(self.mix(split)) for split in SPLITS):
+            size = sum(sum(each.bytes.values()) for each in self.index.sources.values())
+            raise UserError(
+                f"The corpus has {size:,} bytes, with too few different passages to train, "
+                "validate and test on. Add text, or hold out more with data.split."
+            )
+        if (samples := len(self.mix("train"))) > MOST_SAMPLES:
+            raise UserError(
+                f"An epoch would have {samples:,} windows; the limit is {MOST_SAMPLES:,}. Give "
+                "the largest source more weight, or raise data.context."
+            )
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self.index.merges)
+
+    def stream(self, name: str, split: Split) -> Stream:
+        shards = [each for each in self.index.shards if (each.source, each.split) == (name, split)]
+        return Stream(self.folder, shards)
+
+    @property
+    def trained_on(self) -> list[str]:
+        return [name for name, weight in self.weights.items() if weight != 0]
+
+    def mix(self, split: Split) -> Mix:
+        """Of the sources in `trained_on`, in that order."""
+        weights = [weight for weight in self.weights.values() if weight]
+        streams = [self.stream(name, split) for name in self.trained_on]
+        return Mix(streams, self.config.context, weights or None)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.index.fingerprint
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        sources = self.index.sources
+        return {
+            "documents": sum(each.documents for each in sources.values()),
+            **{f"bytes_of_{name}": sum(each.bytes.values()) for name, each in sources.items()},
+            "vocabulary": len(self.tokenizer),
+            **{
+                f"{split}_tokens": sum(len(self.stream(name, split)) for name in sources)
+                for split in SPLITS
+            },
+            "windows_an_epoch": len(self.mix("train")),
+        }
+
+    @property
+    def warnings(self) -> list[str]:
+        found, mix = list(self.index.warnings), self.mix("train")
+        for name, contents in self.index.sources.items():
+            if empty := [split for split in SPLITS if not contents.bytes[split]]:
+                found.append(f"The source {name} is too small to have a {empty[0]} split.")
+        for name, count, size in zip(self.trained_on, mix.counts, mix.sizes, strict=True):
+            if count > _MANY_REPEATS * size:
+                found.append(
+                    f"At its weight, {name} is repeated {count / size:,.0f} times an epoch, so "
+                    "the model may learn it by heart."
+                )
+        for key in ("vocabulary", "split"):
+            if (stored := getattr(self.index, key)) != getattr(self.config, key):
+                found.append(f"These shards were prepared with data.{key}={stored}, which holds.")
+        return found

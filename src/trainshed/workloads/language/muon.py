@@ -1,0 +1,68 @@
+"""Muon (Jordan et al. 2024) for the hidden matrices, and AdamW for the rest, as one optimiser.
+
+torch.optim.Muon takes matrices only, and iterates in bfloat16, which is slow on most CPUs and
+would let rounding tell a run on several nodes from a run on one.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+MOMENTUM, BETAS = 0.9, (0.9, 0.99)
+_NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+_SIZE_OF_ADAMS_STEP = 0.2  # its usual RMS; matching it lets one lr serve both (Liu et al. 2025)
+
+
+class Muon(Optimizer):
+    def __init__(
+        self,
+        hidden: Iterable[nn.Parameter],
+        others: Iterable[nn.Parameter],
+        lr: float,
+        weight_decay: float,
+    ) -> None:
+        groups = [{"params": hidden, "muon": True}, {"params": others, "muon": False}]
+        super().__init__(groups, {"lr": lr, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        for group in self.param_groups:
+            direction = _muon if group["muon"] else _adam
+            for parameter in group["params"]:
+                if parameter.ndim > 1:
+                    parameter.mul_(1 - group["lr"] * group["weight_decay"])
+                parameter.sub_(direction(parameter.grad, self.state[parameter]), alpha=group["lr"])
+        return loss
+
+
+def _muon(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
+    if not state:
+        state["momentum"] = torch.zeros_like(gradient)
+    nesterov = gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
+    return orthogonalised(nesterov) * (_SIZE_OF_ADAMS_STEP * max(gradient.shape) ** 0.5)
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """The same singular vectors, with singular values near 1."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    (a, b, c), x = _NEWTON_SCHULZ, matrix / matrix.norm().clamp(min=1e-12)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
+def _adam(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
+    if not state:
+        state["step"] = torch.zeros(())
+        state["mean"], state["square"] = torch.zeros_like(gradient), torch.zeros_like(gradient)
+    step = state["step"].add_(1).item()
+    mean = state["mean"].lerp_(gradient, 1 - BETAS[0]) / (1 - BETAS[0] ** step)
+    square = state["square"].lerp_(gradient.square(), 1 - BETAS[1]) / (1 - BETAS[1] ** step)
+    return mean / (square.sqrt() + 1e-8)

@@ -1,0 +1,146 @@
+"""Bits per byte of held-out text, for the model and for the n-gram, on the very same tokens."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from trainshed.workloads.language.corpus import Corpus
+from trainshed.workloads.language.ngram import Floats, kneser_ney, seen_before
+from trainshed.workloads.language.splits import Split
+from trainshed.workloads.language.task import NextToken
+from trainshed.workloads.language.tokens import BOUNDARY, TOKEN, Tokens
+from trainshed.workloads.language.windows import NOTHING, Stream
+
+SCORED_TOKENS = 1 << 18  # of each source and split
+COUNTED_TOKENS = 1 << 23  # of the training split, by the n-gram
+HIGHEST_ORDER = 10
+COPY_DOUBLINGS = 5  # a run of 2 ** 5 tokens that is in the training text counts as a copy
+_COUNTED_RUN = 1 << 12
+
+
+@dataclass
+class Excerpt:
+    """The scored text of one source and split: stretches of half a context, evenly spread.
+
+    Each stretch is read after the half context before it, so no token is scored on a cold start.
+    """
+
+    source: str
+    split: Split
+    stream: Stream
+    stretch: int
+    firsts: NDArray[np.int64]
+    bytes: NDArray[np.int64] = field(init=False)  # this and the others: for each stretch
+    model: Floats = field(init=False)  # bits
+    ngram: Floats = field(init=False)
+    copied: NDArray[np.int64] = field(init=False)  # bytes
+
+    @property
+    def scale(self) -> float:
+        """How many stretches of the split each scored one stands for."""
+        return self.stream.windows(self.stretch) / len(self.firsts)
+
+    def rows(self, lead: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """Each stretch after up to `lead` earlier tokens, and where in its row it lies."""
+        starts, length = np.maximum(self.firsts - lead, 0), lead + self.stretch
+        rows = np.stack([self.stream.padded(start, length) for start in starts.tolist()])
+        offset = np.arange(length) - (self.firsts - starts)[:, None]
+        return rows, (offset >= 0) & (offset < self.stretch) & (rows != NOTHING)
+
+
+@dataclass(frozen=True)
+class Scores:
+    val: list[Excerpt]
+    test: list[Excerpt]
+    order: int  # of the n-gram that did best on validation
+    counted: float  # the share of the training tokens that it was counted from
+    digest: str  # of the scored text
+
+
+def score(task: NextToken, corpus: Corpus) -> Scores:
+    most_stretches, most_counted = _limits(task, corpus.config.context)
+    val, test = (list(_excerpts(corpus, split, most_stretches)) for split in ("val", "test"))
+    digest = hashlib.sha256()
+    for excerpt in val + test:
+        rows, scored = excerpt.rows(corpus.config.context + 1 - excerpt.stretch)
+        excerpt.bytes = (corpus.tokenizer.lengths[rows] * scored).sum(axis=1)
+        excerpt.model = (_surprise(task, rows) * scored[:, 1:]).sum(axis=1) / math.log(2)
+        digest.update(corpus.tokenizer.decode(rows[scored].tolist()))
+    train, counted = _counted_text(corpus, most_counted)
+    order = _score_ngram(corpus, train, val + test)
+    return Scores(val, test, order, counted, digest.hexdigest()[:16])
+
+
+def bits_per_byte(excerpts: list[Excerpt], *, of_ngram: bool = False) -> float:
+    bits = sum((each.ngram if of_ngram else each.model).sum() * each.scale for each in excerpts)
+    return float(bits / sum(each.bytes.sum() * each.scale for each in excerpts))
+
+
+def _limits(task: NextToken, context: int) -> tuple[int | None, int]:
+    """A run that validates on a few batches is meant to be quick, and is scored on as few.
+
+    Its n-gram still counts as many tokens as the model has read.
+    """
+    batches, size = task.job.config.trainer.get("limit_val_batches"), task.job.hardware.batch_size
+    if not isinstance(batches, int):
+        return None, COUNTED_TOKENS
+    return batches * size, min(COUNTED_TOKENS, task.state.step * size * context)
+
+
+def _excerpts(corpus: Corpus, split: Split, most: int | None) -> Iterator[Excerpt]:
+    stretch = corpus.config.context // 2
+    for name in corpus.names:
+        stream = corpus.stream(name, split)
+        if whole := stream.windows(stretch):
+            count = min(whole, math.ceil(SCORED_TOKENS / stretch), most or whole)
+            firsts = 1 + stretch * (np.arange(count) * whole // count)
+            yield Excerpt(name, split, stream, stretch, firsts)
+
+
+def _surprise(task: NextToken, rows: NDArray[np.int64]) -> Floats:
+    size = task.job.hardware.micro_batch_size
+    with torch.no_grad():
+        parts = [task.surprise(rows[at : at + size]).cpu() for at in range(0, len(rows), size)]
+    return torch.cat(parts).double().numpy()
+
+
+def _counted_text(corpus: Corpus, most: int) -> tuple[Tokens, float]:
+    """All the training text, or evenly spread runs of it in the shares of the mix."""
+    mix, runs = corpus.mix("train"), list[Tokens]()
+    total = sum(map(len, mix.streams))
+    for stream, count in zip(mix.streams, mix.counts, strict=True):
+        whole = math.ceil(len(stream) / _COUNTED_RUN)
+        allowed = math.ceil(most / _COUNTED_RUN * count / len(mix))
+        taken = whole if total <= most else min(whole, allowed)
+        starts = (run * whole // taken * _COUNTED_RUN for run in range(taken))
+        runs += [stream.read(start, start + _COUNTED_RUN) for start in starts]
+    return np.concatenate(runs), sum(map(len, runs)) / total
+
+
+def _score_ngram(corpus: Corpus, train: Tokens, excerpts: list[Excerpt]) -> int:
+    """Raise the order while validation gains by it. Returns the order."""
+    parts = [excerpt.rows(2**COPY_DOUBLINGS) for excerpt in excerpts]
+    rows, scored = (np.concatenate(each) for each in zip(*parts, strict=True))
+    asked = np.where(rows == NOTHING, BOUNDARY, rows).astype(TOKEN).ravel()
+    counts = [len(excerpt.firsts) for excerpt in excerpts]
+    validates = np.repeat([excerpt.split == "val" for excerpt in excerpts], counts)
+
+    order, best = 0, np.full(len(rows), np.inf)
+    for chances in kneser_ney(train, asked, len(corpus.tokenizer)):
+        bits = -(np.log2(chances).reshape(rows.shape) * scored).sum(axis=1)
+        gain = 1 - bits[validates].sum() / best[validates].sum()
+        if gain > 0:
+            order, best = order + 1, bits
+        if gain < 0.002 or order == HIGHEST_ORDER:
+            break
+
+    seen = seen_before(train, asked, COPY_DOUBLINGS).reshape(rows.shape)
+    copied = (corpus.tokenizer.lengths[rows] * (seen & scored)).sum(axis=1)
+    for excerpt, end, count in zip(excerpts, np.cumsum(counts), counts, strict=True):
+        excerpt.ngram, excerpt.copied = best[end - count : end], copied[end - count : end]
+    return order

@@ -1,0 +1,73 @@
+"""Predicting each next token of a window."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from trainshed.engine.job import Job
+from trainshed.engine.task import Split, Task
+from trainshed.engine.update import Loss, Outcome
+from trainshed.workloads.language.corpus import Corpus
+from trainshed.workloads.language.muon import Muon
+from trainshed.workloads.language.transformer import Transformer
+from trainshed.workloads.language.windows import NOTHING
+
+WARM_UP_STEPS = 20
+COOL_DOWN = 0.6  # the last share of the budget, over which the learning rate falls to zero
+VALIDATION_TOKENS = 1 << 18
+
+
+class NextToken(Task):
+    def __init__(self, job: Job, network: Transformer, corpus: Corpus) -> None:
+        super().__init__(job)
+        self.network = network
+        most = math.ceil(VALIDATION_TOKENS / corpus.config.context)
+        self.mixes = {"train": corpus.mix("train"), "val": corpus.mix("val").thin(most)}
+
+    def samples(self, split: Split) -> int:
+        return len(self.mixes[split])
+
+    def loss(self, split: Split, indices: Tensor) -> Loss:
+        """Nats, and the number of tokens."""
+        rows = self.mixes[split].rows(indices.tolist())
+        return Loss(self.surprise(rows).sum(), int((rows[:, 1:] != NOTHING).sum()))
+
+    def surprise(self, rows: NDArray[np.int64]) -> Tensor:
+        """The nats of each token but a row's first; 0 after a stream's end."""
+        tokens = torch.from_numpy(rows).to(self.job.device)
+        logits, targets = self.network(tokens[:, :-1].clamp(min=0)), tokens[:, 1:]
+        nats = F.cross_entropy(
+            logits.flatten(0, 1).float(), targets.flatten(), ignore_index=NOTHING, reduction="none"
+        )
+        return nats.view(targets.shape)
+
+    def learn(self, indices: Tensor) -> Outcome | None:
+        config = self.job.config
+        whole = config.epochs * int(self.trainer.num_training_batches)
+        pace = pace_at(self.state.step, min(whole, config.max_steps or whole))
+        for group in self.trainer.optimizers[0].param_groups:
+            # As a ratio, so that cuts on a plateau stay in force.
+            group["lr"], group["pace"] = group["lr"] * pace / group.get("pace", 1.0), pace
+        return super().learn(indices)
+
+    def configure_optimizers(self) -> Any:
+        super().configure_optimizers()
+        config, plateau = self.job.config, self.scheduler
+        hidden = [each for each in self.network.blocks.parameters() if each.ndim > 1]
+        others = [each for each in self.parameters() if not any(each is h for h in hidden)]
+        optimizer = Muon(hidden, others, config.lr, config.weight_decay)
+        self.scheduler = ReduceLROnPlateau(
+            optimizer, factor=plateau.factor, patience=plateau.patience, threshold=0
+        )
+        return [optimizer], [self.scheduler]
+
+
+def pace_at(step: int, budget: int) -> float:
+    """The share of `lr` for the update after `step`: it rises, holds, and falls."""
+    return min(1.0, (step + 1) / WARM_UP_STEPS, max(1, budget - step) / (COOL_DOWN * budget))
