@@ -25,7 +25,9 @@ CIRCUMSTANCES = (
     "python_path",
     "mlflow",
     "model.accepts",
+    "model.aliases",
     "model.batch_sizes",
+    "model.readers",
     "model.search_space",
     "trainer.detect_anomaly",
     "trainer.log_every_n_steps",
@@ -53,7 +55,9 @@ def is_circumstance(key: str) -> bool:
 
 
 def identity(config: RunConfig) -> dict[str, Any]:
-    return {key: value for key, value in flatten(config.dump()).items() if not is_circumstance(key)}
+    aliases = [f"model.{alias}" for alias in config.model.aliases] if config.model else []
+    flat = flatten(config.dump())
+    return {key: flat[key] for key in flat if not is_circumstance(key) and key not in aliases}
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

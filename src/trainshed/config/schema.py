@@ -3,6 +3,8 @@
 It also reads the config.yaml of stored runs, so a key that is added later needs a default here.
 """
 
+from functools import reduce
+from operator import getitem
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -58,6 +60,8 @@ class ModelPart(Part):
     accepts: list[str]
     batch_sizes: dict[Tier, Count] = Field(min_length=5)
     search_space: list[str] = Field([])  # overrides in Hydra's sweep syntax, for search=optuna
+    aliases: dict[str, str] = Field({})  # its keys that are second names for root keys
+    readers: dict[str, str] = Field({})  # its keys that name a file of settings, and who reads it
 
 
 class DataPart(Part):
@@ -151,7 +155,8 @@ class RunConfig(Settings):
         if model and kind not in model.accepts:
             raise ValueError(
                 f"model={model.name} cannot train on data={kind}. "
-                f"Use {' or '.join(f'data={name}' for name in model.accepts)}."
+                f"Use {' or '.join(f'data={name}' for name in model.accepts)}. "
+                f"To prepare this data without training, run: trainshed preprocess data={kind}"
             )
         return self
 
@@ -167,4 +172,9 @@ class RunConfig(Settings):
 
     def dump(self) -> dict[str, Any]:
         """The config as plain values, under the keys that users write."""
-        return self.model_dump(by_alias=True)
+        tree = self.model_dump(by_alias=True)
+        # An alias follows its key, as when batch_size=auto has been resolved.
+        for alias, key in self.model.aliases.items() if self.model else ():
+            *parents, last = alias.split(".")
+            reduce(getitem, parents, tree["model"])[last] = tree[key]
+        return tree

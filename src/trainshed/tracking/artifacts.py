@@ -20,7 +20,7 @@ def send_artifacts(client: MlflowClient, run: RunDir, cursor: Cursor, status: St
     assert cursor.run_id
     files = [run.config_file, run.provenance_file, run.training_log]
     if not status.active:
-        files += [run.log, run.result_file, run.report, run.predictions, run.backtest]
+        files += [run.log, run.result_file, run.report, run.predictions, run.backtest, run.skipped]
         files += run.plots.glob("*.png")
     for file in filter(Path.is_file, files):
         name = PurePosixPath(file.relative_to(run.path))

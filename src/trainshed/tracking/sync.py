@@ -146,6 +146,8 @@ def _send_parent_state(client: MlflowClient, parent: Run) -> None:
 
 def _note_run_id(run: RunDir, run_id: str) -> None:
     """For a run that ended before the store answered. A live run's supervisor does this itself."""
+    if run.away():  # its follower, or its job, owns status.json
+        return
     with suppress(OSError):
         if run.status().mlflow_run_id != run_id and (lock := Lock.acquire(run.lock_file)):
             with lock:
