@@ -4,7 +4,7 @@ Such a class has a `Config` attribute, a `Settings` subclass that validates the 
 """
 
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from pydantic import BaseModel, ConfigDict
 
@@ -37,3 +37,14 @@ class Source(Protocol):
 
     def prepare(self, cache: Path, *, write: bool = True) -> Prepared:
         """Read and prepare the data, or find it under `cache`; `write=False` creates no file."""
+
+
+@runtime_checkable
+class Converting(Protocol):
+    """A source whose preprocessing is a long job that writes into the run directory.
+
+    Its `prepare` stays quick, since a dry run calls it.
+    """
+
+    def conversion(self, prepared: Any) -> Any:
+        """The job that `trainshed preprocess` runs: an `engine.conversion.Conversion`."""

@@ -16,6 +16,8 @@ def describe(progress: Progress) -> str:
         f"epoch {progress.epoch}/{progress.epochs}",
         f"step {progress.step:,}/{progress.total_steps:,}",
     ]
+    if not progress.epochs:  # preprocessing
+        words = [f"{progress.step:,}/{progress.total_steps:,} done"]
     if progress.loss is not None:
         words.append(f"loss {progress.loss:.5f}")
     if progress.seconds_left is not None:

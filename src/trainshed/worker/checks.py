@@ -8,7 +8,7 @@ from typing import Any
 
 from trainshed.config.errors import UserError
 from trainshed.config.identity import differences
-from trainshed.config.parts import Prepared, Source
+from trainshed.config.parts import Converting, Prepared, Source
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import reveal
 from trainshed.config.validation import load_part, refuse, search_also, validate
@@ -51,7 +51,7 @@ def _collected(problems: list[str]) -> Iterator[None]:
         problems.extend(str(error).splitlines())
 
 
-def describe(prepared: Prepared, before: Data | None) -> Data:
+def describe(source: Source, prepared: Prepared, before: Data | None) -> Data:
     """The facts that a run records about its data; other data than `before` is refused."""
     summary = json.loads(json.dumps(prepared.summary))
     data = Data(fingerprint=prepared.fingerprint, summary=summary, warnings=prepared.warnings)
@@ -60,10 +60,11 @@ def describe(prepared: Prepared, before: Data | None) -> Data:
             before.summary | {"fingerprint": before.fingerprint[:12]},
             data.summary | {"fingerprint": data.fingerprint[:12]},
         )
-        raise UserError(
-            "The data is not what this run trained on:\n" + "\n".join(changes) + "\nPoint "
-            "data.path at the original, or start a new run; init_from carries the weights over."
-        )
+        use, carrying = "trained on", "; init_from carries the weights over"
+        if isinstance(source, Converting):
+            use, carrying = "began with", ""
+        fix = f"Point data.path at the original, or start a new run{carrying}."
+        raise UserError("\n".join([f"The data is not what this run {use}:", *changes, fix]))
     return data
 
 
@@ -78,6 +79,8 @@ def check_request(text: str) -> None:
             parts = load_parts(validate(RunConfig, tree))
             if request["data"] != "skip" and tree["data"] not in seen:
                 seen.append(tree["data"])
-                write = request["data"] == "cache"
-                describe(parts.source.prepare(cache_folder(), write=write), before)
+                prepared = parts.source.prepare(cache_folder(), write=request["data"] == "cache")
+                # Unless it is needed, spare the fingerprint of what may be a million files.
+                if before or not isinstance(parts.source, Converting):
+                    describe(parts.source, prepared, before)
     refuse(problems)

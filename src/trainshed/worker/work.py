@@ -2,14 +2,16 @@
 
 import logging
 
+from trainshed.config.parts import Converting
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import DataReady, Emit
 from trainshed.runs.files import write_json
 from trainshed.runs.outputs import cache_folder
 from trainshed.runs.provenance import Data
-from trainshed.runs.status import FORMAT
 from trainshed.runs.stopping import StopRequest
 from trainshed.worker.checks import describe, load_parts
+from trainshed.worker.outcome import is_head
+from trainshed.worker.preprocessing import bare_result, convert
 from trainshed.worker.training import pool, train
 
 logger = logging.getLogger(__name__)
@@ -17,17 +19,22 @@ logger = logging.getLogger(__name__)
 
 def work(run: RunDir, emit: Emit, stop: StopRequest) -> None:
     parts = load_parts(run.config())
+    if not (parts.model or isinstance(parts.source, Converting) or is_head()):
+        return  # filling a cache is no work that ranks share
     prepared = parts.source.prepare(cache_folder())
-    data = describe(prepared, run.provenance().data)
-    emit(DataReady(data))
+    data = describe(parts.source, prepared, run.provenance().data)
+    if is_head():
+        emit(DataReady(data))
     if parts.config.folds:
         pool(run, parts)
         return
     _show(data)
     if parts.model:
         train(run, parts, prepared, emit, stop)
+    elif isinstance(parts.source, Converting):
+        convert(run, parts, prepared, data, emit, stop)
     else:
-        write_json(run.result_file, {"format": FORMAT, "model": None, "data": data.summary})
+        write_json(run.result_file, bare_result(data))
 
 
 def _show(data: Data) -> None:

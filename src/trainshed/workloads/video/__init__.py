@@ -1,0 +1,1 @@
+"""Video clips and their captions as Parquet shards: `trainshed preprocess data=video`."""

@@ -1,0 +1,106 @@
+"""`data=video`. Preparing only reads the list; the clips are the work of conversion.py."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import xxhash
+
+from trainshed.config.errors import UserError
+from trainshed.workloads.video.clips import Clip, find_clips, glance, locate
+from trainshed.workloads.video.listing import Listing, read_listing
+from trainshed.workloads.video.pipeline import Pipeline, find_pipeline, is_hub_id
+from trainshed.workloads.video.settings import VideoSettings
+
+if TYPE_CHECKING:
+    from trainshed.engine.conversion import Conversion
+
+
+@dataclass(frozen=True)
+class Collection:
+    """What touches every file, or the model hub, waits until it is asked for."""
+
+    settings: VideoSettings
+    listing: Listing
+    may_download: bool
+
+    @property
+    def is_sample(self) -> bool:
+        return self.settings.path is None
+
+    @cached_property
+    def clips(self) -> list[Clip]:
+        return find_clips(self.listing)
+
+    @cached_property
+    def pipeline(self) -> Pipeline | None:
+        if self.settings.model_path is None:
+            return None
+        return find_pipeline(self.settings, download=self.may_download)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = xxhash.xxh3_128(ascii(self.pipeline and self.pipeline.digests()).encode())
+        if self.is_sample:  # its files differ with the versions of the libraries that draw it
+            digest.update(self.listing.root.name.encode())
+        for clip in () if self.is_sample else self.clips:
+            content = clip.skip.reason if clip.skip else glance(clip.path)
+            digest.update(ascii((clip.name, clip.caption, content)).encode())
+        return digest.hexdigest()
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        facts: dict[str, Any] = {"clips": len(self.listing.entries)}
+        if self.is_sample:
+            facts["source"] = "synthetic sample"
+        else:
+            facts["files_found"] = len({clip.path for clip in self.clips} - {""})
+        return facts | ({"encoders": self.pipeline.name} if self.pipeline else {})
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.listing.warnings
+
+
+class VideoSource:
+    Config = VideoSettings
+
+    def __init__(self, config: VideoSettings) -> None:
+        self.config = config
+
+    def prepare(self, cache: Path, *, write: bool = True) -> Collection:
+        settings = self.config
+        _require_packages("av", "PIL", *["diffusers", "transformers"] * bool(settings.model_path))
+        if settings.model_path and not is_hub_id(settings.model_path):
+            find_pipeline(settings, download=False)
+        if settings.path is None:
+            from trainshed.workloads.video.sample import sample_listing
+
+            return Collection(settings, sample_listing(settings, cache, write=write), write)
+        listing = read_listing(settings.path, settings.list_path)
+        _require_a_file(listing)
+        return Collection(settings, listing, write)
+
+    def conversion(self, prepared: Collection) -> "Conversion":
+        from trainshed.workloads.video.conversion import Sharding
+
+        return Sharding(prepared)
+
+
+def _require_packages(*names: str) -> None:
+    if missing := [name for name in names if not find_spec(name)]:
+        raise UserError(
+            f"data=video needs {', '.join(missing)}. In the project's folder, run: "
+            "pip install '.[vision]'"
+        )
+
+
+def _require_a_file(listing: Listing) -> None:
+    if not any(locate(listing.root, entry.name) for entry in listing.entries):
+        raise UserError(
+            f"None of the listed clips, such as {listing.entries[0].name[:200]!r}, is in "
+            f"{listing.root} or its videos/ folder. Name the folder of the clips with data.path, "
+            "and the list with data.list_path."
+        )
