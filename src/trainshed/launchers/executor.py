@@ -2,10 +2,13 @@
 
 import os
 import select
+import shlex
 import signal
 import subprocess
+import time
 import uuid
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -14,20 +17,22 @@ from trainshed.runs.lifeline import PR_SET_CHILD_SUBREAPER, prctl
 
 TAG = "TRAINSHED_PROCESS_TREE"
 LONGEST_LINE = 1 << 20
+CLEANUP_SECONDS = 20
+CLEANUP_TRIES = 5
 
 
-class Process:
+class Tree:
     """A child in its own session, so that Ctrl-C reaches it only through the supervisor."""
 
-    def __init__(self, plan: Plan) -> None:
-        command, env = plan.command, plan.env
+    def __init__(self, command: list[str], env: dict[str, str], *, lifeline: bool = False) -> None:
+        """`lifeline` gives it a standard input that stays open for as long as we live."""
         self._tag = uuid.uuid4().hex
         self._torchrun = "torch.distributed.run" in command
         self._unfinished = b""
         self._child = subprocess.Popen(
             command,
             env={**os.environ, **env, TAG: self._tag, "PYTHONUNBUFFERED": "1"},
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE if lifeline else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
@@ -76,6 +81,8 @@ class Process:
             prctl(PR_SET_CHILD_SUBREAPER, 0)
         lines = self.read_lines(0)
         self._output.close()
+        if self._child.stdin:
+            self._child.stdin.close()
         return [*lines, self._unfinished.decode(errors="replace")] if self._unfinished else lines
 
     def _descendants(self) -> list[psutil.Process]:
@@ -89,3 +96,63 @@ class Process:
                 if process.environ().get(TAG) == self._tag and process.pid != self._child.pid:
                     found.add(process)
         return list(found)
+
+
+class Process(Tree):
+    """A plan's command. In a container the worker is no child of ours, and commands reach it."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._stopping: subprocess.Popen[bytes] | None = None
+        for folder in plan.folders:
+            with suppress(OSError):  # the command fails without it, and the run records that
+                Path(folder).mkdir(parents=True, exist_ok=True)
+        self._clean_up()  # after an attempt whose supervisor was killed
+        super().__init__(plan.command, plan.env, lifeline=plan.stop is not None)
+
+    @property
+    def exit_code(self) -> int | None:
+        """A container reports a signal as a shell does."""
+        code = super().exit_code
+        return 128 - code if self._plan.stop and code and 128 < code < 160 else code
+
+    def ask_to_stop(self) -> None:
+        if not self._plan.stop:
+            super().ask_to_stop()
+        elif not self._stopping or self._stopping.poll() is not None:
+            # Not waited for: the grace period must pass even if the engine hangs.
+            self._stopping = subprocess.Popen(
+                self._plan.stop,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    def close(self) -> list[str]:
+        if self._stopping:
+            self._stopping.kill()
+            self._stopping.wait()
+        return [*super().close(), *self._clean_up()]
+
+    def _clean_up(self) -> list[str]:
+        """What went wrong. An engine refuses while its own removal is under way, so try again."""
+        if not (command := self._plan.cleanup):
+            return []
+        for attempt in range(CLEANUP_TRIES):
+            time.sleep(attempt / 4)
+            try:
+                subprocess.run(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    timeout=CLEANUP_SECONDS,
+                    start_new_session=True,
+                    check=True,
+                )
+            except subprocess.CalledProcessError:
+                continue
+            except (subprocess.TimeoutExpired, OSError):
+                break
+            return []
+        return [f"Something may be left over, since this failed: {shlex.join(command)}"]

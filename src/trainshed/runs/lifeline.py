@@ -27,3 +27,14 @@ def _watch_output(descriptor: int) -> None:
     watch.register(descriptor, select.POLLERR)  # set once the supervisor's end is closed
     watch.poll()
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def die_with_input() -> None:
+    """For a container, which no parent's death reaches: the engine closes its standard input."""
+    threading.Thread(target=_watch_input, daemon=True).start()
+
+
+def _watch_input() -> None:
+    while os.read(0, 4096):
+        pass
+    os.kill(os.getpid(), signal.SIGKILL)

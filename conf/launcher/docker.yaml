@@ -1,0 +1,6 @@
+# Train in a container on this machine.
+_target_: trainshed.launchers.docker.launcher.Docker
+grace: 30  # seconds that a stopping worker gets before it is killed
+timeout: null  # stop the run, with a checkpoint, after this many seconds
+image: trainshed  # gives Python and the libraries; the code that runs is this installation's
+options: []  # more words for `docker run`: 'launcher.options=["--memory=16g"]'

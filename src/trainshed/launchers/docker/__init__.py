@@ -1,0 +1,1 @@
+"""`launcher=docker`: the worker runs in a container, and its supervisor on this machine."""

@@ -1,0 +1,189 @@
+"""The `docker run` command of a run."""
+
+import hashlib
+import os
+import re
+import resource
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+from pydantic import Field
+
+from trainshed.config.errors import UserError
+from trainshed.config.parts import Settings
+from trainshed.config.schema import RunConfig
+from trainshed.config.secrets import REFERENCE, scrubber
+from trainshed.hardware.choice import Choice
+from trainshed.hardware.probe import probe
+from trainshed.launchers.docker.engine import Engine, find_engine, image_id, rehearse
+from trainshed.launchers.docker.environment import credential_files, data_locations, forwarded
+from trainshed.launchers.docker.mounts import Mount, csv_field, mounts_for
+from trainshed.launchers.local import choose_for, require_data, worker_command
+from trainshed.launchers.plan import Plan
+from trainshed.runs.directory import RunDir
+from trainshed.runs.outputs import cache_folder, outputs_folder, slug
+
+PACKAGE = Path(__file__).resolve().parents[2]
+INSIDE = ["-P", "-m", "trainshed.launchers.docker.inside"]
+# These would give the container the whole machine, or take it from its supervisor.
+REFUSED = re.compile(
+    r"--(privileged|detach|tty|name|restart|rm|interactive|entrypoint)(=.*)?|-[iP]*[dt][idtP]*"
+)
+
+
+class Docker:
+    class Config(Settings):
+        image: str
+        options: list[str] = Field([])
+        in_process: bool = False  # debug=... sets it; a container cannot do that
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        _refuse_bad_words(config.image, config.options)
+
+    def plan(self, config: RunConfig, run: RunDir) -> Plan:
+        """Unless it is for a dry run, a short container first proves that this one can start."""
+        require_data(config)
+        engine = None if config.dry_run else find_engine()
+        hardware = self._choose(config, run, engine)
+        env, name = _environment(hardware), container_name(run)
+        writable = [run.path, cache_folder()]
+        # A run that has begun no longer needs the weights that it started from.
+        weights = [config.init_from] if config.init_from and not run.has_begun() else []
+        mounts = _mounts([config], writable, weights)
+        options = [*_devices(hardware, engine), *_user(engine), *_variables([config], env)]
+        own = [f"--name={name}", "--label=trainshed", f"--workdir={_workdir(config)}"]
+        worker = worker_command(run, 1 if config.folds else hardware.devices)
+        inside = [*INSIDE, "python", *worker[1:]]
+        return Plan(
+            launcher="docker",
+            hardware=hardware,
+            command=[*self._python([*own, *options], mounts), *inside],
+            env=env,
+            stop=["docker", "kill", "--signal=TERM", name],
+            cleanup=["docker", "rm", "--force", name],
+            folders=[str(_home())],
+            packages=self._packages(options, mounts) if engine else {},
+        )
+
+    def check_command(self, configs: Sequence[RunConfig], here: list[str]) -> list[str] | None:
+        """The image checks configs. A dry run needs no engine, so it checks here or not at all."""
+        if configs[0].dry_run:
+            return here if find_spec("torch") else None
+        options = [*_user(find_engine()), *_variables(configs, {})]
+        mounts = _mounts(configs, [cache_folder()])
+        self._packages(options, mounts)
+        _home().mkdir(parents=True, exist_ok=True)
+        options.append(f"--workdir={_workdir(configs[0])}")
+        return [*self._python(options, mounts), *here[1:]]
+
+    def _python(self, options: list[str], mounts: list[Mount]) -> list[str]:
+        return [
+            *("docker", "run", "--rm", "--init", "--pull=never"),
+            "--interactive",  # the input closes when the supervisor dies, and the container ends
+            "--log-driver=none",  # train.log has the output, with its secrets blanked out
+            *options,
+            *(mount.option() for mount in mounts),
+            *self.config.options,
+            *("--entrypoint=python", self.config.image),
+        ]
+
+    def _packages(self, options: list[str], mounts: list[Mount]) -> dict[str, str]:
+        """For provenance.json. The libraries are the image's, and trainshed is the mounted one."""
+        image = self.config.image
+        identity = f"{image} {image_id(image)}"
+        existing = [mount for mount in mounts if mount.source and mount.source.exists()]
+        versions = rehearse(self._python(options, existing), image)
+        return {"image": identity} | versions | {"trainshed": metadata.version("trainshed")}
+
+    def _choose(self, config: RunConfig, run: RunDir, engine: Engine | None) -> Choice:
+        machine = probe()
+        if engine and 0 < engine.cores < machine.cores:
+            machine = replace(machine, cores=engine.cores)
+        hardware = choose_for(config, run, machine)
+        notes = list(hardware.notes)
+        if self.config.in_process:
+            notes.append("The worker runs in a container, so breakpoint() does not work.")
+        if config.dry_run and not find_spec("torch"):
+            notes.append("torch is not installed here, so model.* and data.* were not checked.")
+        return hardware.model_copy(update={"notes": tuple(notes)})
+
+
+def container_name(run: RunDir) -> str:
+    """One name for each folder. Its lock is held, so a container of that name is a stale one."""
+    digest = hashlib.sha256(os.fsencode(run.path.resolve())).hexdigest()[:8]
+    return f"trainshed-{slug(run.path.name)}-{digest}"
+
+
+def _refuse_bad_words(image: str, options: list[str]) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.:/@-]*", image):
+        raise UserError(f"launcher.image={image} is no image's name. Write NAME or NAME:TAG.")
+    scrub = scrubber()
+    for word in options:
+        if REFERENCE.search(word) or scrub(word) != word:
+            raise UserError(
+                "launcher.options holds a secret, which any user of this machine could read. "
+                "Export the variable, and pass its name alone: --env=NAME."
+            )
+        if REFUSED.fullmatch(word):
+            raise UserError(
+                f"launcher.options cannot hold {word}: the launcher names, attaches and removes "
+                "the container itself, and never runs it privileged. Leave it out."
+            )
+
+
+def _home() -> Path:
+    """In the cache, so that downloaded weights outlast the container."""
+    return cache_folder() / "home"
+
+
+def _workdir(config: RunConfig) -> Path:
+    return Path.cwd() if str(Path.cwd()) in config.python_path else _home()
+
+
+def _mounts(
+    configs: Sequence[RunConfig], writable: list[Path], more: Sequence[str] = ()
+) -> list[Mount]:
+    files = [text for c in configs for text in (*data_locations(c), *credential_files(c).values())]
+    data = [text for text in dict.fromkeys([*files, *more]) if text.startswith("/")]
+    code = dict.fromkeys(Path(folder) for config in configs for folder in config.python_path)
+    return mounts_for(writable, data, [PACKAGE, *code])
+
+
+def _environment(hardware: Choice) -> dict[str, str]:
+    """This machine's interfaces do not exist inside, and all the ranks share one container."""
+    env = hardware.environment()
+    loopback = {"NCCL_SOCKET_IFNAME": "=lo", "GLOO_SOCKET_IFNAME": "lo"}
+    return env | {name: loopback[name] for name in loopback if name in env or name in os.environ}
+
+
+def _variables(configs: Sequence[RunConfig], env: dict[str, str]) -> list[str]:
+    values = env | {
+        "HOME": str(_home()),
+        "USER": "trainshed",  # torch asks for a name, and the image has none for this uid
+        "PYTHONPATH": str(PACKAGE.parent),
+        "TRAINSHED_OUTPUTS": str(outputs_folder()),
+    }
+    for config in configs:
+        values |= credential_files(config)
+    names = dict.fromkeys(name for c in configs for name in forwarded(c) if name not in values)
+    return [f"--env={word}" for word in (*(f"{k}={v}" for k, v in values.items()), *names)]
+
+
+def _devices(hardware: Choice, engine: Engine | None) -> list[str]:
+    """A rootless engine cannot raise a limit above the user's own."""
+    memlock = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] if engine and engine.rootless else -1
+    options = ["--shm-size=8g", f"--ulimit=memlock={memlock}", "--cap-add=SYS_NICE"]
+    if uuids := ",".join(gpu.uuid for gpu in hardware.gpus):
+        options.append(f"--gpus={csv_field(f'device={uuids}')}")
+    return options
+
+
+def _user(engine: Engine | None) -> list[str]:
+    if engine and engine.rootless:  # there, root inside is the user outside
+        return ["--user=0:0"]
+    groups = sorted(set(os.getgroups()) - {os.getgid()})  # shared data is often a group's
+    return [f"--user={os.getuid()}:{os.getgid()}", *(f"--group-add={gid}" for gid in groups)]
