@@ -22,6 +22,7 @@ from omegaconf.errors import OmegaConfBaseException
 from trainshed.config import overrides
 from trainshed.config.catalog import CONF, GROUPS, choices
 from trainshed.config.errors import UserError, suggest
+from trainshed.config.folding import folded
 from trainshed.config.identity import flatten
 from trainshed.config.paths import absolute, map_paths
 from trainshed.config.schema import RunConfig
@@ -57,7 +58,10 @@ class Composer:
         chosen = [str(group.input_line) for group in groups]
         if values:
             _check_keys(values, _plain(self._hydra(chosen)))
-        return self._hydra([*chosen, *map(_as_word, values)], with_hydra)
+        tree = self._hydra([*chosen, *map(_as_word, values)], with_hydra)
+        if (more := folded(values, _plain(tree))) != values:
+            tree = self._hydra([*chosen, *map(_as_word, more)], with_hydra)
+        return tree
 
     def amend(self, stored: RunConfig, words: Sequence[str]) -> RunConfig:
         """A run's stored config with overrides on top."""
@@ -71,6 +75,9 @@ class Composer:
         with _readable_errors():
             for override in values:
                 _apply(override, tree)
+            if (more := folded(values, tree)) != values:
+                for override in more:
+                    _apply(override, tree)
         return self._finish(tree)
 
     def _sort(self, words: Sequence[str]) -> tuple[list[Override], list[Override]]:

@@ -1,0 +1,1 @@
+"""Card fraud: a graph network over users and merchants, then XGBoost on its embeddings."""

@@ -1,0 +1,105 @@
+"""The graph as it stood at a transaction's time, sampled outward from its user and its merchant.
+
+Users and merchants are nodes and transactions are edges. An edge has two ends, numbered
+`2 * row` (the user's) and `2 * row + 1` (the merchant's). A sample is a tree of such ends.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainshed.market.timeline import DAY, Floats, Ints
+from trainshed.workloads.fraud.features import Features
+from trainshed.workloads.fraud.ledger import Index, Ledger
+
+_OF_A_NODE = ("count_30d", "fraud_rate_30d")
+_OF_AN_EDGE = ("amount", "user_amount_ratio", "user_visits_30d")
+_STORED = 1 + len(_OF_A_NODE) + len(_OF_AN_EDGE)
+WIDTH = _STORED + 4
+
+
+class Level(NamedTuple):
+    """The ends that lie the same number of hops away."""
+
+    ends: Ints
+    parents: Ints  # places in the level before
+    seeds: Ints  # the rows whose time counts
+
+
+class Sample(NamedTuple):
+    inputs: list[Tensor]  # for each level [ends, WIDTH]; the first alternates user and merchant
+    edges: list[Tensor]  # for each hop [2, ends]: from the farther level to the nearer
+
+
+class Graph:
+    def __init__(self, ledger: Ledger, features: Features, hops: int, fan_out: int) -> None:
+        self.ledger, self.hops, self.fan_out = ledger, hops, fan_out
+        self._node = ledger.nodes.ravel()
+        ends, frauds = np.arange(len(self._node)), np.flatnonzero(ledger.fraud.repeat(2))
+        self._edges = Index(self._node, ends, len(ends))
+        self._frauds = Index(self._node[frauds], frauds, len(ends))
+        self._ever_fraud = np.isin(self._node, self._frauds.owners)  # only spares searches
+        self._stored = torch.from_numpy(_stored_inputs(features))
+
+    def sample(self, rows: Ints, device: torch.device, dtype: torch.dtype) -> Sample:
+        levels = self.levels(rows)
+        edges = [np.stack([np.arange(len(each.ends)), each.parents]) for each in levels[1:]]
+        return Sample(
+            [self.inputs(level).to(device, dtype) for level in levels],
+            [torch.from_numpy(each).to(device) for each in edges],
+        )
+
+    def levels(self, rows: Ints) -> list[Level]:
+        seeds = rows.repeat(2)
+        levels = [Level(2 * seeds + np.arange(len(seeds)) % 2, seeds[:0], seeds)]
+        for _ in range(self.hops):
+            levels.append(self._neighbours(levels[-1]))
+        return levels
+
+    def _neighbours(self, level: Level) -> Level:
+        """The far ends of `fan_out` earlier edges of each node.
+
+        They run from the newest to the oldest in memory, ever further apart: the newest alone
+        would all be too young to have labels. Nothing is random, so a score has one value.
+        """
+        nodes, ledger = self._node[level.ends], self.ledger
+        stop = self._edges.place(nodes, 2 * ledger.earlier[level.seeds])
+        degree = stop - self._edges.place(nodes, 2 * ledger.forgotten[level.seeds])
+        parents, nth = np.nonzero(np.arange(self.fan_out) < degree[:, None])
+        spare = np.maximum(degree - self.fan_out, 0)[parents]
+        back = nth + spare * nth**2 // max(self.fan_out - 1, 1) ** 2
+        return Level(self._edges.items[stop[parents] - 1 - back] ^ 1, parents, level.seeds[parents])
+
+    def inputs(self, level: Level) -> Tensor:
+        """What each end's edge was, and what is known of it and its node at the seed's time."""
+        ledger, rows = self.ledger, level.ends >> 1
+        live = np.zeros((len(rows), WIDTH - _STORED), np.float32)
+        live[:, 0] = np.log1p((ledger.time[level.seeds] - ledger.time[rows]) / DAY) - 2
+        marked = np.flatnonzero(self._ever_fraud[level.ends])
+        live[marked, 1:] = self._known_frauds(level.ends[marked], level.seeds[marked])
+        stored = self._stored.index_select(0, torch.from_numpy(level.ends))
+        return torch.cat([stored, torch.from_numpy(live)], dim=1)
+
+    def _known_frauds(self, ends: Ints, seeds: Ints) -> Floats:
+        """Whether the edge is one, how many the node has, and how fresh the node's latest is."""
+        ledger, nodes, rows = self.ledger, self._node[ends], ends >> 1
+        settled = ledger.settled[seeds]
+        stop = self._frauds.place(nodes, 2 * settled)
+        count = stop - self._frauds.place(nodes, 2 * ledger.forgotten[seeds])
+        age = ledger.time[seeds] - ledger.time[self._frauds.items[stop - 1] >> 1] - ledger.delay
+        freshness = (count > 0) / (1 + np.abs(age) / (7 * DAY))
+        is_fraud = ledger.fraud[rows] & (rows < settled)
+        # Frauds are rare, so at unit size they would vanish in the mean over the neighbours.
+        return 4 * np.stack([is_fraud, np.log1p(count), freshness], axis=1)
+
+
+def _stored_inputs(features: Features) -> Floats:
+    """[ends, _STORED]: the side, then the edge and its node as they were at the edge's time."""
+    stored = np.empty((len(features.values), 2, _STORED), np.float32)
+    for side, role in enumerate(("user", "merchant")):
+        names = [*_OF_AN_EDGE, *(f"{role}_{name}" for name in _OF_A_NODE)]
+        stored[:, side, 0] = 2 * side - 1
+        stored[:, side, 1:] = features.encoding.scaled(features.values, names)
+    return stored.reshape(-1, _STORED)
