@@ -27,3 +27,20 @@ def real_data():
     folder = Path(os.environ.get("TRAINSHED_TEST_DATA", ROOT.parent / "shared" / "data"))
     require(folder.is_dir(), "no real data: set TRAINSHED_TEST_DATA to its folder")
     return folder
+
+
+@pytest.fixture
+def sshd():
+    """Two hosts, `a` and `b`, each behind a real sshd."""
+    from tests.support.sshd import hosts
+
+    with hosts() as started:
+        yield started
+
+
+@pytest.fixture
+def slurm(monkeypatch):
+    from tests.support.slurm import cluster
+
+    with cluster(monkeypatch) as folder:
+        yield folder

@@ -4,4 +4,5 @@ defaults: [auto, _self_]
 name: a100
 tier: max
 card: A100
+memory_gb: 40
 nccl: default

@@ -4,4 +4,5 @@ defaults: [auto, _self_]
 name: t4
 tier: max
 card: T4
+memory_gb: 16
 nccl: ethernet

@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,7 +12,7 @@ import typer
 from trainshed.cli.farewell import say_farewell
 from trainshed.cli.table import print_table
 from trainshed.config.errors import RunError, UserError
-from trainshed.runs.directory import RunDir
+from trainshed.runs.directory import RunDir, program
 from trainshed.runs.outputs import find_run, known_runs, outputs_folder
 from trainshed.runs.status import Status, now
 
@@ -32,6 +33,8 @@ def runs() -> None:
     in_order = sorted(statuses.items(), key=lambda item: item[1].created)
     header = ["run", "name", "model", "state", "step", "objective", "last seen"]
     print_table(header, [_row(run, status) for run, status in in_order])
+    if any(run.away_file.exists() and not run.is_live() for run in statuses):
+        print(f"Runs elsewhere are shown as last seen. To catch up: {program()} pull")
     sys.stdout.flush()
     _tell_mlflow_of_losses(statuses)
 
@@ -44,7 +47,7 @@ def _row(run: RunDir, status: Status) -> list[object]:
         run.shown,
         "" if status.name == run.path.name else status.name,
         status.model or "",
-        status.state,
+        f"{status.state} on {away.host}" if (away := run.away()) else status.state,
         f"{status.step:,}/{status.total_steps:,}" if status.total_steps else "",
         "" if objective is None else f"{objective:.5g}",
         _ago((now() - status.heartbeat).total_seconds()),
@@ -76,24 +79,77 @@ def logs(
     ] = False,
 ) -> None:
     """Print a run's log."""
-    found, shown = find_run(run), 0
-    while True:
-        live = follow and found.is_live()  # asked first, so that the last lines are not missed
-        if found.log.exists():
-            with found.log.open("rb") as log:
-                log.seek(shown)
-                shown += sys.stdout.buffer.write(log.read())
-            sys.stdout.flush()
-        if not live:
-            break
+    from trainshed.cli import away
+    from trainshed.launchers.console import Console
+    from trainshed.launchers.remote.follower import LogReader
+
+    if (sweep := _sweep(run)) and (log := sweep / "sweep.log").exists():
+        sys.stdout.buffer.write(log.read_bytes())
+        return
+    found = find_run(run)
+    reader = LogReader(found, Console(), from_start=True)
+    reader.show()
+    if not follow:
+        try:
+            away.catch_up(found, reader)
+        except RunError as error:
+            print(f"Warning: this is the log as last seen. {error}", file=sys.stderr)
+        return
+    while found.is_live() or found.away_file.exists():
+        away.follow(found, reader)
+        reader.show()
         time.sleep(0.2)
-    if follow:
-        say_farewell(found)
+    reader.show()
+    say_farewell(found)
+
+
+def pull(
+    runs: Annotated[
+        list[str] | None,
+        typer.Argument(help="Runs or sweeps. Default: every run that is away.", show_default=False),
+    ] = None,
+) -> None:
+    """Bring home what a run on another machine or in Slurm has produced, and update MLflow."""
+    from trainshed.cli.away import catch_up
+
+    chosen = [run for word in runs or () for run in _runs_of(word)]
+    chosen = chosen if runs else [run for run in known_runs() if run.away_file.exists()]
+    if not chosen:
+        print("No run is away.")
+    problems = []
+    for run in chosen:
+        try:
+            catch_up(run)
+            say_farewell(run)
+        except RunError as error:
+            problems.append(f"{run.shown}: {error}")
+    if problems:
+        raise RunError("\n".join(problems))
+
+
+def _runs_of(word: str) -> list[RunDir]:
+    if sweep := _sweep(word):
+        return [run for run in map(RunDir, sorted(sweep.iterdir())) if run.exists()]
+    return [find_run(word)]
+
+
+def _sweep(word: str) -> Path | None:
+    from trainshed.sweeps.record import find_sweep
+
+    return find_sweep(word)
 
 
 def stop(run: Run) -> None:
-    """Stop a run at its next step, with a checkpoint, and wait for it."""
+    """Stop a run or a sweep at its next step, with a checkpoint, and wait for it."""
+    if sweep := _sweep(run):
+        from trainshed.cli.sweep import stop_sweep
+
+        stop_sweep(sweep)
+        return
     found = find_run(run)
+    if found.away_file.exists():
+        _stop_away(found)
+        return
     if not found.is_live():
         print(f"{found.shown} is not running; it is {found.notice_loss().state}.")
         return
@@ -112,6 +168,18 @@ def stop(run: Run) -> None:
     say_farewell(found)
 
 
+def _stop_away(run: RunDir) -> None:
+    """Through the command that follows it, or as its follower. Bringing it home may take long."""
+    from trainshed.cli.away import follow
+
+    while run.away_file.exists() or run.is_live():
+        if run.away_file.exists() and run.is_live():
+            run.stop_request.touch()
+        follow(run, stopping=True)
+        time.sleep(0.2)
+    say_farewell(run)
+
+
 def resume(
     run: Run,
     overrides: Annotated[
@@ -119,10 +187,13 @@ def resume(
         typer.Argument(help="Such as epochs=40, hardware=cpu or detach=true.", show_default=False),
     ] = None,
 ) -> None:
-    """Continue a run from its last checkpoint, with its own settings."""
+    """Continue a run or a sweep from its last checkpoint, with its own settings."""
+    from trainshed.cli.sweep import resume_sweep
     from trainshed.cli.train import start
     from trainshed.config.compose import Composer
 
+    if sweep := _sweep(run):
+        raise typer.Exit(resume_sweep(sweep, overrides or []))
     found = find_run(run)
     config = Composer().amend(found.config(), overrides or [])
     if config.run_dir is not None:

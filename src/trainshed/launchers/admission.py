@@ -30,6 +30,8 @@ def refuse_if_live(run: RunDir) -> None:
 def in_use(run: RunDir) -> UserError:
     status = run.status() if run.exists() else None
     where = f" (process {status.pid} on {status.host})" if status and status.pid else ""
+    if away := run.away():
+        where = f" on {away.host}"
     return UserError(
         f"{run.shown} is already running{where}. Follow it with `{run.command('logs -f')}`, "
         f"or end it with `{run.command('stop')}`."
@@ -45,7 +47,7 @@ def admit(config: RunConfig, run: RunDir) -> RunConfig:
             f"{run.shown} holds {', '.join(taken)} but no status.json, so it is no run that can "
             "be resumed, and nothing in it is overwritten. Name another run_dir."
         )
-    if not run.has_begun():
+    if not (run.has_begun() or run.away_file.exists()):
         return _with_weights_found(config)
     stored = run.config()
     kept = {"run_name": config.run_name or stored.run_name, "init_from": stored.init_from}
@@ -54,6 +56,8 @@ def admit(config: RunConfig, run: RunDir) -> RunConfig:
     if config.init_from and not _is_source_of(stored, config.init_from):
         del kept["init_from"]
     config = config.model_copy(update=kept)
+    if stored.batch_size == "auto":  # it is away, and the choice has not come home yet
+        stored = stored.model_copy(update={"batch_size": config.batch_size})
     if changes := differences(identity(stored), identity(config)):
         raise UserError(
             f"{run.shown} holds a run with other settings (its own -> yours):\n"

@@ -18,8 +18,11 @@ from trainshed.launchers.checking import check
 from trainshed.launchers.console import Console
 from trainshed.launchers.folds import WalkForward
 from trainshed.launchers.local import PYTHON, require_data
-from trainshed.launchers.plan import Plan, make_plan
+from trainshed.launchers.plan import Plan, has_arrived, launcher_for, make_plan
 from trainshed.launchers.record import Undo, enter
+from trainshed.launchers.remote.follower import Follower, LogReader
+from trainshed.launchers.remote.job import Sender
+from trainshed.launchers.sending import is_still_away, send
 from trainshed.launchers.supervisor import Supervisor
 from trainshed.launchers.watching import Watcher
 from trainshed.runs.directory import RunDir
@@ -56,8 +59,8 @@ def launch(
     run = folder_for(config)
     new_folders = [path for path in (run.path, *run.path.parents) if not path.exists()]
     try:
-        with _claim(run) as lock:
-            return Launched(run, _launch(admit(config, run), run, lock, watcher, parent, console))
+        with claim(run) as lock:
+            return Launched(run, _launch(config, run, lock, watcher, parent, console))
     finally:
         if not run.exists() and not run.is_live():
             with suppress(OSError):
@@ -66,7 +69,7 @@ def launch(
                     path.rmdir()
 
 
-def _claim(run: RunDir) -> Lock:
+def claim(run: RunDir) -> Lock:
     try:
         run.path.mkdir(parents=True, exist_ok=True)
         # The wait outlasts a command that only looks at the lock.
@@ -77,7 +80,8 @@ def _claim(run: RunDir) -> Lock:
         ) from None
     if lock is None:
         raise in_use(run)
-    run.stop_request.unlink(missing_ok=True)  # one that the last attempt did not live to see
+    if not run.away():
+        run.stop_request.unlink(missing_ok=True)  # one that the last attempt did not live to see
     return lock
 
 
@@ -89,18 +93,59 @@ def _launch(
     parent: Parent | None,
     console: Console | None,
 ) -> int:
+    if run.away_file.exists():
+        console = console or Console()
+        if is_still_away(admit(config, run), run, watcher, console):
+            return _rejoin(config, run, lock, watcher, console)
+    config = admit(config, run)
     if sentence := why_nothing_is_left(config, run):
         _refuse_changed_data(config, run)
         (console or Console()).say(sentence)
         return 0
     plan = make_plan(config, run)
+    launcher = launcher_for(config)[0]
+    if isinstance(launcher, Sender) and not has_arrived():
+        # A trial's sweep has checked it, and a host checks the data that it is sent.
+        before = None if launcher.has_own_files else data_so_far(run)
+        if before or not parent:
+            check([config], data="cache" if before else "skip", before=before)
+        with watcher.catching_signals():
+            exit_code = send(launcher, config, run, plan, watcher, parent, console or Console())
+        if config.detach and run.away():
+            _detach(run, None, lock)
+        return exit_code
     if config.detach:
         # Nobody will be there to undo a refusal, so a run with work to lose has its data checked.
-        before = data_so_far(run)
-        check([config], data="cache" if before else "skip", before=before)
+        if (before := data_so_far(run)) or not has_arrived():
+            check([config], data="cache" if before else "skip", before=before)
         enter(run, config, plan.hardware, parent)
         _detach(run, plan, lock)
         return 0
+    return _supervise(config, run, plan, watcher, parent, console)
+
+
+def _rejoin(config: RunConfig, run: RunDir, lock: Lock, watcher: Watcher, console: Console) -> int:
+    away = run.away()
+    assert away
+    console.say(
+        f"{run.shown} is still running on {away.host}, and goes on there as it was started. "
+        f"To change anything, first: {run.command('stop')}"
+    )
+    if config.detach:
+        _detach(run, None, lock)
+        return 0
+    with watcher.catching_signals():
+        return Follower(run, watcher, LogReader(run, console)).follow()
+
+
+def _supervise(
+    config: RunConfig,
+    run: RunDir,
+    plan: Plan,
+    watcher: Watcher,
+    parent: Parent | None,
+    console: Console | None,
+) -> int:
     undo = Undo(run)
     with watcher.catching_signals():
         enter(run, config, plan.hardware, parent)
@@ -136,14 +181,15 @@ def _refuse_changed_data(config: RunConfig, run: RunDir) -> None:
     check([only_data], data="cache", before=run.provenance().data)
 
 
-def _detach(run: RunDir, plan: Plan, lock: Lock) -> None:
+def _detach(run: RunDir, plan: Plan | None, lock: Lock) -> None:
+    """Leave a supervisor in the background; without a plan, the follower of a run that is away."""
     command = [*PYTHON, "-m", "trainshed.launchers.detached", str(run.path), str(lock.descriptor)]
     with run.log.open("ab") as log:
         subprocess.run(
             command,
-            input=plan.model_dump_json().encode(),
+            input=plan.model_dump_json().encode() if plan else b"",
             stdout=subprocess.DEVNULL,
-            stderr=log,
+            stderr=log if plan else subprocess.DEVNULL,  # that log is a copy of the job's
             pass_fds=[lock.descriptor],
             start_new_session=True,
             check=True,

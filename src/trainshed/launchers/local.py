@@ -8,7 +8,7 @@ from trainshed.config.errors import UserError, suggest
 from trainshed.config.parts import Settings
 from trainshed.config.schema import RunConfig
 from trainshed.hardware.choice import Choice, choose
-from trainshed.hardware.probe import probe
+from trainshed.hardware.probe import Machine, probe
 from trainshed.hardware.profiles import TIERS
 from trainshed.launchers.plan import Plan
 from trainshed.runs.directory import RunDir
@@ -26,14 +26,7 @@ class Local:
 
     def plan(self, config: RunConfig, run: RunDir) -> Plan:
         require_data(config)
-        hardware = choose(
-            config.hardware,
-            probe(),
-            config.model.batch_sizes if config.model else dict.fromkeys(TIERS, 1),
-            config.batch_size,
-            config.micro_batch_size,
-            _last_choice(run),
-        )
+        hardware = choose_for(config, run, probe())
         if self.config.in_process and (hardware.devices > 1 or config.detach):
             raise UserError(
                 "launcher.in_process, which debug=... sets, needs hardware.devices=1 and "
@@ -46,6 +39,17 @@ class Local:
             env=hardware.environment(),
             in_process=self.config.in_process,
         )
+
+
+def choose_for(config: RunConfig, run: RunDir, machine: Machine) -> Choice:
+    return choose(
+        config.hardware,
+        machine,
+        config.model.batch_sizes if config.model else dict.fromkeys(TIERS, 1),
+        config.batch_size,
+        config.micro_batch_size,
+        _last_choice(run),
+    )
 
 
 def worker_command(run: RunDir, devices: int) -> list[str]:

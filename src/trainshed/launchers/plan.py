@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from trainshed.config.schema import LauncherPart, RunConfig
 from trainshed.config.validation import load_part, search_also
 from trainshed.hardware.choice import Choice
+from trainshed.hardware.nccl import nccl_environment
 from trainshed.hardware.probe import Machine, probe
 from trainshed.runs.directory import RunDir
 
@@ -25,6 +26,7 @@ class Plan(BaseModel, frozen=True):
     reason: str | None = None  # why launcher=auto chose this launcher
     host: str | None = None  # where the supervisor works, if not here
     first: list[list[str]] = []  # what a launcher runs to get there; only shown
+    unknown: tuple[str, ...] = ()  # keys of `describe` that only the machine itself can decide
     # For a worker that is not the command's own child, as in a container.
     stop: list[str] | None = None  # sends the worker SIGTERM
     cleanup: list[str] | None = None  # removes what is left, however the command ended
@@ -34,7 +36,7 @@ class Plan(BaseModel, frozen=True):
     def describe(self, config: RunConfig, run: RunDir) -> dict[str, Any]:
         """What `dry_run=true` prints."""
         hardware = self.hardware
-        return {
+        known = {
             "model": config.model.name if config.model else None,
             "data": config.data.settings.get("path") or "the built-in sample",
             "run_dir": str(run.path),
@@ -53,6 +55,27 @@ class Plan(BaseModel, frozen=True):
             "commands": [shlex.join(command) for command in (*self.first, self.command)],
             "notes": list(hardware.notes),
         }
+        return known | dict.fromkeys(self.unknown, "auto")
+
+    def unprobed(self, config: RunConfig, *notes: str) -> "Plan":
+        """For a machine that could not be asked what it has: only the profile's word counts."""
+        profile, hardware = config.hardware, self.hardware
+        open_keys = {
+            "trains_on": profile.tier != "cpu",
+            "batch_size": config.batch_size == "auto" == profile.tier,
+            "micro_batch_size": config.micro_batch_size == "auto" and profile.tier != "cpu",
+            "precision": profile.precision == "auto" and profile.tier != "cpu",
+        }
+        update: dict[str, Any] = {"notes": notes}
+        if profile.precision != "auto":
+            update["precision"] = profile.precision
+        return self.model_copy(
+            update={
+                "hardware": hardware.model_copy(update=update),
+                "env": nccl_environment(hardware.nccl),
+                "unknown": tuple(key for key, is_open in open_keys.items() if is_open),
+            }
+        )
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,11 @@ def enter(run: RunDir, config: RunConfig, hardware: Choice, parent: Parent | Non
 
 
 def _holds(run: RunDir, config: RunConfig) -> bool:
-    return run.config_file.exists() and identity(run.config()) == identity(config)
+    if not run.config_file.exists():
+        return False
+    if (stored := run.config()).batch_size == "auto":  # it was queued before a machine chose
+        stored = stored.model_copy(update={"batch_size": config.batch_size})
+    return identity(stored) == identity(config)
 
 
 def remove_files(run: RunDir, keep: tuple[Path, ...] = ()) -> None:

@@ -66,8 +66,11 @@ class RunDir:
 
     def own_files(self) -> list[Path]:
         """What exists here under a name that a run uses."""
-        names = (file.name for file in vars(RunDir).values() if isinstance(file, File))
-        return [self.path / name for name in names if (self.path / name).exists()]
+        return [self.path / name for name in self.own_names() if (self.path / name).exists()]
+
+    @classmethod
+    def own_names(cls) -> list[str]:
+        return [file.name for file in vars(cls).values() if isinstance(file, File)]
 
     def fold(self, index: int) -> "RunDir":
         return RunDir(self.folds / str(index))

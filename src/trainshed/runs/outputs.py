@@ -69,10 +69,7 @@ def find_run(word: str) -> RunDir:
     if (run := RunDir(Path(os.path.normpath(Path(word).expanduser().absolute())))).exists():
         return run
     if (run.path / SWEEP_FILE).exists():
-        raise UserError(
-            f"{word} is a sweep. Name one of its trials, or continue it by repeating its command "
-            f"with run_dir={word}."
-        )
+        raise UserError(f"{word} is a sweep. Name one of its trials; `trainshed runs` lists them.")
     runs = readable_runs()
     matches = [run for run, status in runs.items() if word in (run.path.name, status.name)]
     if len(matches) > 1:

@@ -3,6 +3,7 @@
 import atexit
 import hashlib
 import os
+import re
 import secrets
 import select
 import shlex
@@ -129,6 +130,7 @@ class Host:
         while not self.interrupted():
             if sent == len(given):
                 process.stdin.close()
+            ended = process.poll() is not None  # asked first, so that no output is missed
             waiting = [] if process.stdin.closed else [process.stdin]
             readable, writable, _ = select.select([process.stdout], waiting, [], 0.1)
             if writable:
@@ -141,9 +143,7 @@ class Host:
                 while on_line and (end := output.find(b"\n", told)) >= 0:
                     on_line(output[told:end].decode(errors="replace"))
                     told = end + 1
-            elif readable:
-                return bytes(output)
-            elif process.poll() is not None and not select.select([process.stdout], [], [], 0)[0]:
+            elif readable or (ended and not writable):
                 return bytes(output)
         raise Interrupted
 
@@ -153,6 +153,14 @@ class Host:
         reason = _last_line(errors).removeprefix("ssh: ").rstrip(".") or "the connection was cut"
         advice = advice.replace("{ssh}", shlex.join(self.ssh_command()))
         return Unreachable(f"{self.name} cannot be reached: {reason}. {advice}")
+
+
+def require_host_name(name: str) -> None:
+    if not re.fullmatch(r"[\w\[][\w.@:%\[\]/+-]*", name):
+        raise UserError(
+            f"{name!r} is not a host's name. Give what you type after ssh, such as user@gpubox; "
+            "a port, key or jump host belongs in your ssh config, or write ssh://user@gpubox:2222."
+        )
 
 
 def shell_path(path: str) -> str:

@@ -51,9 +51,11 @@ class Job(ABC):
     """A handle on a run that is away. Its methods may raise `Unreachable`."""
 
     patience: float = 600  # seconds without an answer before the follower gives up
+    can_be_given_up = True  # False if the job writes into this machine's folder
 
     def __init__(self, run: RunDir, away: Away) -> None:
         self.run, self.away = run, away
+        self.interrupted: Callable[[], bool] = lambda: False  # ends a long transfer
 
     @classmethod
     def record(cls, run: RunDir, launcher: str, host: str, **address: Any) -> None:
@@ -75,10 +77,19 @@ class Job(ABC):
         """What the user should be told besides the log, each line once."""
         return []
 
+    def advice(self, *, stopping: bool = False) -> str:
+        """What to do about a job that is out of reach."""
+        later = self.run.command("stop" if stopping else "pull")
+        advice = f"The job may still be running. Once {self.away.host} answers: {later}"
+        if self.can_be_given_up:
+            advice += f"\nIf it is gone for good: {self.run.command('resume')} launcher.host=OTHER"
+        return advice
+
     def close(self) -> None:  # noqa: B027 - most jobs hold nothing
         """The follower is leaving."""
 
 
-def job_of(run: RunDir) -> Job | None:
+def job_of(run: RunDir) -> Job:
     away = run.away()
-    return locate(away.job, f"{run.shown}/{run.away_file.name}")(run, away) if away else None
+    assert away
+    return locate(away.job, f"{run.shown}/{run.away_file.name}")(run, away)

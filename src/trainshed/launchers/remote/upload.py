@@ -12,7 +12,7 @@ from pathlib import Path
 import xxhash
 
 from trainshed.config.errors import UserError
-from trainshed.config.paths import local_paths, matches, root_of, with_paths
+from trainshed.config.paths import is_here, local_paths, matches, root_of, with_paths
 from trainshed.config.schema import RunConfig
 from trainshed.launchers.remote.host import Host
 from trainshed.launchers.remote.job import Errand
@@ -28,13 +28,11 @@ def send_code(host: Host, workdir: str, snapshot: Path, errand: Errand) -> str:
     return _send(host, f"{workdir}/code/", snapshot.name, snapshot, names, errand, "the code")
 
 
-def send_inputs(
-    host: Host, workdir: str, config: RunConfig, run: RunDir, errand: Errand
-) -> RunConfig:
+def send_inputs(host: Host, workdir: str, config: RunConfig, errand: Errand) -> RunConfig:
     """The config with its paths as the host knows them."""
     moved = {text: send_path(host, workdir, text, errand) for text in local_paths(config)}
     config = with_paths(config, moved)
-    if config.init_from and not run.has_begun():
+    if config.init_from and is_here(config.init_from):
         source = Path(config.init_from)
         kept = (RunDir(source).checkpoints / name for name in ("best.ckpt", "last.ckpt"))
         weights = next((path for path in kept if path.exists()), source)

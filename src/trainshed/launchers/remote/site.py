@@ -1,0 +1,117 @@
+"""A host that is ready to train: the code, an environment and the run's folder are there."""
+
+import json
+import os
+import shlex
+from dataclasses import dataclass
+from typing import Self
+
+from pydantic import Field, field_validator
+
+from trainshed.config.errors import RunError, UserError
+from trainshed.config.parts import Settings
+from trainshed.config.paths import absolute
+from trainshed.config.schema import RunConfig
+from trainshed.config.secrets import REFERENCE
+from trainshed.launchers.remote.environment import build_python, find_python
+from trainshed.launchers.remote.host import Done, Host, require_host_name
+from trainshed.launchers.remote.job import Errand
+from trainshed.launchers.remote.snapshot import freeze
+from trainshed.launchers.remote.survey import survey
+from trainshed.launchers.remote.upload import send_code
+from trainshed.runs.directory import RunDir
+from trainshed.runs.outputs import slug
+
+ARRIVAL = "trainshed.launchers.remote.arrival"
+
+
+class HostSettings(Settings):
+    """What the launchers that work over ssh have in common."""
+
+    ssh_config: str | None = None
+    workdir: str = Field("trainshed-work", min_length=1)
+    python: str | None = Field(None, min_length=1)
+    requirements: list[str] = Field([])
+    env: list[str] = Field([])
+
+    @field_validator("env")
+    @classmethod
+    def _are_names(cls, names: list[str]) -> list[str]:
+        if not all(name.isidentifier() and name.isascii() for name in names):
+            raise ValueError("must list the names of variables, without their values")
+        return names
+
+    def reach(self, name: str) -> Host:
+        require_host_name(name)
+        return Host(name, self.ssh_config and absolute("path", self.ssh_config))
+
+
+@dataclass(frozen=True)
+class Site:
+    host: Host
+    workdir: str
+    python: str
+    code: str
+
+    @classmethod
+    def prepare(cls, host: Host, settings: HostSettings, config: RunConfig, errand: Errand) -> Self:
+        workdir = survey(host, settings.workdir).workdir
+        if host.run(f"mkdir -p {shlex.quote(workdir)} && test -w {shlex.quote(workdir)}").code:
+            raise UserError(f"{workdir} is not writable on {host.name}. Set launcher.workdir.")
+        if settings.python:
+            python = find_python(host, settings.python)
+        else:
+            python = build_python(host, workdir, settings.requirements, errand)
+        return cls(host, workdir, python, send_code(host, workdir, freeze(config, errand), errand))
+
+    def command(self, *words: str) -> str:
+        """A shell command that runs our Python on the copy of the code."""
+        # Relative, since PYTHONPATH cannot hold a colon.
+        source = shlex.quote(f"{self.code.removeprefix(self.workdir + '/')}/src")
+        workdir = shlex.quote(self.workdir)
+        return (
+            f"(cd {workdir} && export TRAINSHED_OUTPUTS={workdir}"
+            f' PYTHONPATH={source}"${{PYTHONPATH:+:$PYTHONPATH}}" && '
+            f"exec {shlex.join([self.python, '-P', *words])})"
+        )
+
+    def folder_of(self, run: RunDir) -> str:
+        status = run.status()
+        return f"{self.workdir}/runs/{slug(run.path.name)}-{status.id[:12]}"
+
+    def send_run(self, run: RunDir) -> str:
+        """Make the run's folder there equal to ours. Nothing outside that folder is deleted."""
+        folder = self.folder_of(run)
+        quoted, vacate = shlex.quote(folder), self.command("-m", ARRIVAL, "vacate", folder)
+        self.host.check(f"mkdir -p {quoted}; if [ -e {quoted}/status.json ]; then {vacate}; fi")
+        ours = [f"--include=/{name}{below}" for name in run.own_names() for below in ("", "/**")]
+        options = ["--checksum", "--delete", "--exclude=.*", *ours, "--exclude=*"]
+        self.host.push(run.path, folder, *options)
+        return folder
+
+    def start(self, folder: str, config: RunConfig, env: dict[str, str]) -> None:
+        """Start a detached supervisor. The secrets in `env` touch no disk and no command line."""
+        request = shlex.quote(json.dumps({"config": config.dump(), "env": env}))
+        arrive = self.command("-m", ARRIVAL, "start", folder)
+        if (done := self.host.run(f"printf %s {request} | {arrive}")).code:
+            raise self._refusal(done)
+
+    def _refusal(self, done: Done) -> Exception:
+        last = done.errors.strip().rpartition("\n")[2]
+        if done.code == 2 and done.text:
+            return UserError(f"On {self.host.name}: {done.text.strip()}")
+        if last.startswith(("ModuleNotFoundError", "ImportError")) or "option: -P" in done.errors:
+            return UserError(
+                f"{self.python} on {self.host.name} cannot run trainshed ({last}). It must be "
+                "Python 3.11 or newer, with trainshed's requirements. Or leave launcher.python "
+                "unset, to have an environment built."
+            )
+        return RunError(f"The job did not start on {self.host.name}:\n{done.errors.strip()}")
+
+
+def variables(config: RunConfig, names: list[str]) -> dict[str, str]:
+    """The secrets that the config refers to, and the variables that the user has listed."""
+    if unset := [name for name in names if name not in os.environ]:
+        raise UserError(f"launcher.env lists {', '.join(unset)}, which is not set here.")
+    wanted = [*REFERENCE.findall(json.dumps(config.dump())), *names]
+    return {name: os.environ[name] for name in wanted if name in os.environ}

@@ -1,0 +1,95 @@
+"""A job in Slurm's queue, seen from the login node. It writes into the run's folder itself."""
+
+import shutil
+import signal
+import time
+from pathlib import Path
+
+from trainshed.config.secrets import scrubber
+from trainshed.launchers.remote.job import Job
+from trainshed.launchers.slurm.commands import ENDED, Entry, call, find
+from trainshed.runs.away import Away
+from trainshed.runs.directory import RunDir
+from trainshed.runs.files import append, end_line
+from trainshed.runs.status import Status
+
+# The controller is shared by everyone, so it is asked only when the files are silent.
+SILENT_SECONDS = 10
+ENDING_SECONDS = 2
+WHY = {
+    "TIMEOUT": "The job reached its time limit before it could requeue. Raise launcher.grace.",
+    "OUT_OF_MEMORY": "Slurm ended the job for want of memory. Raise launcher.memory.",
+}
+
+
+def output_file(run: RunDir) -> Path:
+    """What Slurm and Python say outside the supervisor's own log."""
+    return run.job / "output.txt"
+
+
+class SlurmJob(Job):
+    can_be_given_up = False
+
+    def __init__(self, run: RunDir, away: Away) -> None:
+        super().__init__(run, away)
+        self.name = away.address["name"]
+        self._entry: Entry | None = None
+        self._seen: Status | None = None
+        self._heard_at, self._stopping = -float("inf"), False
+        self._news: list[str] = []
+
+    @classmethod
+    def record_new(cls, run: RunDir, name: str) -> None:
+        shutil.rmtree(run.job, ignore_errors=True)
+        run.job.mkdir()
+        cls.record(run, "slurm", "Slurm", name=name)
+
+    def look(self, *, thoroughly: bool = False) -> bool:
+        status = self.run.status()
+        if status.state == "running" and self._seen and status != self._seen:
+            self._heard_at = time.monotonic()
+        self._seen = status
+        pause = SILENT_SECONDS if status.active and not self._stopping else ENDING_SECONDS
+        if not thoroughly and time.monotonic() - self._heard_at < pause:
+            return True
+        entry, self._heard_at = find(self.name), time.monotonic()
+        if entry is None or entry.state in ENDED:
+            self._conclude(entry)
+            return False
+        if entry.state == "PENDING" and entry != self._entry and entry.reason != "None":
+            self._news.append(f"Job {entry.id} waits in the queue ({entry.reason}).")
+        self._entry = entry
+        return True
+
+    def stop(self) -> None:
+        self.run.stop_request.touch()  # the supervisor sees it, now or when the job starts
+        if not self._stopping or (self._entry and self._entry.state == "PENDING"):
+            call("scancel", "--state=PENDING", f"--name={self.name}")
+        self._stopping = True
+
+    def news(self) -> list[str]:
+        news, self._news = self._news, []
+        return news
+
+    def _conclude(self, entry: Entry | None) -> None:
+        """Slurm's word on a job counts only where the job has left none of its own."""
+        status, state = self.run.status(), entry.state if entry else "gone"
+        output = output_file(self.run)
+        said = scrubber()(output.read_text(errors="replace")).strip() if output.exists() else ""
+        shutil.rmtree(self.run.job, ignore_errors=True)
+        if status.state == "failed" and state == "OUT_OF_MEMORY":
+            status.error = WHY[state]
+        elif not status.active:
+            return
+        elif self._stopping or state == "CANCELLED":
+            status.state, status.exit_code = "stopped", 128 + signal.SIGTERM
+        else:
+            status.state = "lost" if status.state == "running" else "failed"
+            last = (
+                said.rpartition("\n")[2] or "Is the run's folder on a file system that it shares?"
+            )
+            status.error = WHY.get(state, f"The Slurm job ended ({state}) without a result. {last}")
+        if said:
+            end_line(self.run.log)
+            append(self.run.log, said.replace(f"{self.run.path}/", "") + "\n")
+        self.run.write_status(status)

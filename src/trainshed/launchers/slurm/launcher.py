@@ -1,0 +1,158 @@
+"""Submit a run to Slurm, and plan its worker once the job has its nodes."""
+
+import os
+import re
+import secrets
+import shlex
+import sys
+from pathlib import Path
+
+from pydantic import Field, field_validator
+
+from trainshed.config.errors import UserError
+from trainshed.config.parts import Settings
+from trainshed.config.schema import RunConfig
+from trainshed.hardware.probe import Machine, probe
+from trainshed.launchers.local import PYTHON, Local, choose_for, require_data
+from trainshed.launchers.plan import Place, Plan
+from trainshed.launchers.remote.job import Errand, Sender, Unreachable
+from trainshed.launchers.remote.snapshot import freeze
+from trainshed.launchers.slurm.commands import call
+from trainshed.launchers.slurm.job import SlurmJob, output_file
+from trainshed.launchers.slurm.resources import ask_partition, resources
+from trainshed.runs.directory import RunDir
+from trainshed.runs.outputs import outputs_folder, slug
+
+WARNING_MARGIN = 30  # seconds before the time limit, besides launcher.grace
+# What torchrun would tell a rank. Without it between them, Slurm's signals reach the ranks.
+AS_RANK = (
+    "export RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS LOCAL_RANK=$SLURM_LOCALID "
+    'GROUP_RANK=$SLURM_NODEID GROUP_WORLD_SIZE=$SLURM_NNODES; exec "$@"'
+)
+
+
+class Slurm(Sender):
+    has_own_files = False
+
+    class Config(Settings):
+        partition: str | None = None
+        account: str | None = None
+        time: str | None = None
+        nodes: int = Field(1, ge=1, strict=True)
+        memory: str | None = Field(None, pattern=r"^\d+([KMGTkmgt][Bb]?)?$")
+        options: list[str] = Field([])
+        python: str | None = None
+
+        @field_validator("time")
+        @classmethod
+        def _is_time(cls, text: str | None) -> str | None:
+            if text and not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}|UNLIMITED", text):
+                raise ValueError("must be minutes, HH:MM:SS or D-HH:MM, such as 90 or 1-12:00")
+            return text
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    def plan(self, config: RunConfig, run: RunDir) -> Plan:
+        require_data(config)
+        if os.pathsep in str(outputs_folder()):
+            raise UserError(f"Python cannot import from {outputs_folder()}: it holds a colon.")
+        command, notes = self._sbatch(config, run, f"{slug(run.path.name, 40)}-ID")
+        lenient = config.hardware.model_copy(update={"strict": False})
+        unknown = Machine(cores=1, memory_mib=0)
+        hardware = choose_for(config.model_copy(update={"hardware": lenient}), run, unknown)
+        plan = Plan(
+            launcher="slurm",
+            host="Slurm",
+            hardware=hardware,
+            first=[command],
+            command=self._in_job(run),
+            env={},
+        )
+        return plan.unprobed(config, *notes)
+
+    def places(self, config: RunConfig) -> list[Place]:
+        return [Place(config.launcher, None)]
+
+    def send(self, config: RunConfig, run: RunDir, errand: Errand) -> None:
+        name = f"{slug(run.path.name, 40)}-{secrets.token_hex(4)}"
+        command, _ = self._sbatch(config, run, name)
+        source = shlex.quote(str(freeze(config, errand) / "src"))
+        script = (
+            "#!/bin/sh\n"
+            "trap '' USR1\n"  # until the supervisor listens for it
+            f"export TRAINSHED_OUTPUTS={shlex.quote(str(outputs_folder()))}\n"
+            f'export PYTHONPATH={source}"${{PYTHONPATH:+:$PYTHONPATH}}"\n'
+            f"exec {shlex.join(self._in_job(run))} >/dev/null\n"  # train.log has every line
+        )
+        SlurmJob.record_new(run, name)
+        try:
+            number = call(*command, given=script).strip().partition(";")[0]
+        except Unreachable as error:
+            errand.say(f"Warning: {error} The job may have been taken all the same.")
+        except UserError:
+            run.away_file.unlink()
+            raise
+        else:
+            errand.say(f"Submitted as Slurm job {number}.")
+
+    def _in_job(self, run: RunDir) -> list[str]:
+        python = os.path.expanduser(self.config.python or sys.executable)  # noqa: PTH111
+        return [python, "-P", "-m", "trainshed.launchers.slurm.batch", str(run.path)]
+
+    def _sbatch(self, config: RunConfig, run: RunDir, name: str) -> tuple[list[str], list[str]]:
+        settings, notes = self.config, []
+        try:
+            partition = ask_partition(settings.partition)
+        except Unreachable as error:
+            if not config.dry_run:
+                raise
+            partition, notes = None, [str(error)]
+        wanted, shortfalls = resources(config.hardware, partition)
+        named = {"partition": settings.partition, "account": settings.account}
+        named |= {"time": settings.time, "mem": settings.memory}
+        command = [
+            *("sbatch", "--parsable", f"--job-name={name}", f"--nodes={settings.nodes}"),
+            *wanted,
+            *(f"--{option}={value}" for option, value in named.items() if value),
+            *("--requeue", f"--signal=B:USR1@{round(config.launcher.grace) + WARNING_MARGIN}"),
+            *(f"--output={_literal(output_file(run))}", "--open-mode=append", "--export=ALL"),
+            *settings.options,
+        ]
+        return command, notes + shortfalls
+
+    def plan_on_arrival(self, config: RunConfig, run: RunDir) -> Plan:
+        if config.hardware.threads == "auto" and (cores := os.environ.get("SLURM_CPUS_PER_TASK")):
+            # Not every cluster confines a job to the cores that it was given.
+            threads = min(int(cores), choose_for(config, run, probe()).threads)
+            profile = config.hardware.model_copy(update={"threads": threads})
+            config = config.model_copy(update={"hardware": profile})
+        plan = Local(Local.Config()).plan(config, run)
+        if self.config.nodes == 1 or config.folds or not config.model:
+            return plan
+        return self._across_nodes(plan, run)
+
+    def _across_nodes(self, plan: Plan, run: RunDir) -> Plan:
+        job = os.environ["SLURM_JOB_ID"]
+        node = call("scontrol", "--oneliner", "show", "node", os.environ["SLURMD_NODENAME"])
+        address = re.findall(r"NodeAddr=(\S+)", node)[0]
+        only_here = ("CUDA_VISIBLE_DEVICES", "GLOO_SOCKET_IFNAME")
+        env = {name: value for name, value in plan.env.items() if name not in only_here}
+        env |= {"MASTER_ADDR": address, "MASTER_PORT": str(20000 + int(job) % 10000)}
+        env["LOCAL_WORLD_SIZE"] = str(plan.hardware.devices)
+        cores = os.environ.get("SLURM_CPUS_PER_TASK", "1")
+        srun = ["srun", "--kill-on-bad-exit", f"--cpus-per-task={cores}", "--export=ALL"]
+        worker = [*PYTHON, "-m", "trainshed.worker", str(run.path)]
+        return plan.model_copy(
+            update={
+                "command": [*srun, "sh", "-c", AS_RANK, "sh", *worker],
+                "env": env,
+                "stop": ["scancel", "--signal=TERM", job],  # the ranks, not the batch script
+            }
+        )
+
+
+def _literal(path: Path) -> str:
+    """Slurm reads % in a file's name as a pattern, unless the name holds a backslash."""
+    text = str(path)
+    return text.replace("\\", "\\\\") if "\\" in text else text.replace("%", "%%")
