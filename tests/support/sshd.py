@@ -46,6 +46,7 @@ class Server:
             f"ListenAddress 127.0.0.1:{self.port}\nHostKey {self.folder}/key\nPidFile none\n"
             f"AuthorizedKeysFile {authorized_keys}\nUsePAM no\nStrictModes no\n"
             "PasswordAuthentication no\nKbdInteractiveAuthentication no\n"
+            'ForceCommand cd && eval "$SSH_ORIGINAL_COMMAND"\n'
             f"SetEnv HOME={self.home} OMP_NUM_THREADS=1 PATH={self.bin}:/usr/bin:/bin\n"
         )
         self.process = None

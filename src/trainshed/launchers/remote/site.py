@@ -94,9 +94,9 @@ class Site:
         request = shlex.quote(json.dumps({"config": config.dump(), "env": env}))
         arrive = self.command("-m", ARRIVAL, "start", folder)
         if (done := self.host.run(f"printf %s {request} | {arrive}")).code:
-            raise self._refusal(done)
+            raise self.refusal(done)
 
-    def _refusal(self, done: Done) -> Exception:
+    def refusal(self, done: Done) -> Exception:
         last = done.errors.strip().rpartition("\n")[2]
         if done.code == 2 and done.text:
             return UserError(f"On {self.host.name}: {done.text.strip()}")

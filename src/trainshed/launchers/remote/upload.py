@@ -6,6 +6,7 @@ import shlex
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
@@ -19,18 +20,26 @@ from trainshed.launchers.remote.job import Errand
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import outputs_folder, slug
 
+OPTIONS = ("--copy-links", "--checksum", "--no-times", "--compress", "--partial-dir=.partial")
+
 _sending: defaultdict[tuple[Host, str], threading.Lock] = defaultdict(threading.Lock)
 
 
 def send_code(host: Host, workdir: str, snapshot: Path, errand: Errand) -> str:
     files = [path for path in snapshot.rglob("*") if "__pycache__" not in path.parts]
     names = [str(path.relative_to(snapshot)) for path in files if path.is_file()]
-    return _send(host, f"{workdir}/code/", snapshot.name, snapshot, names, errand, "the code")
+    return _Parcel("the code", snapshot, names, f"{workdir}/code/", snapshot.name).send(
+        host, errand
+    )
 
 
-def send_inputs(host: Host, workdir: str, config: RunConfig, errand: Errand) -> RunConfig:
-    """The config with its paths as the host knows them."""
-    moved = {text: send_path(host, workdir, text, errand) for text in local_paths(config)}
+def send_inputs(
+    host: Host, workdir: str, config: RunConfig, errand: Errand, *, verify: bool = False
+) -> RunConfig:
+    """The config with its paths as the host knows them. `verify` also mends earlier uploads."""
+    moved = {
+        text: send_path(host, workdir, text, errand, verify=verify) for text in local_paths(config)
+    }
     config = with_paths(config, moved)
     if config.init_from and is_here(config.init_from):
         source = Path(config.init_from)
@@ -41,7 +50,7 @@ def send_inputs(host: Host, workdir: str, config: RunConfig, errand: Errand) -> 
     return config
 
 
-def send_path(host: Host, workdir: str, text: str, errand: Errand) -> str:
+def send_path(host: Host, workdir: str, text: str, errand: Errand, *, verify: bool = False) -> str:
     """Where a file, folder or glob of this machine is on the host. One that is not here stays."""
     root = root_of(text)
     if not (found := matches(text)):
@@ -58,7 +67,8 @@ def send_path(host: Host, workdir: str, text: str, errand: Errand) -> str:
         facts = file.stat()
         digest.update(os.fsencode(f"{name}\0{_checksum(file, facts.st_ctime_ns, facts.st_ino)}\0"))
     stem = f"{workdir}/data/{slug(root.name)}-"
-    folder = _send(host, stem, digest.hexdigest(), root.parent, names, errand, root.name)
+    parcel = _Parcel(root.name, root.parent, names, stem, digest.hexdigest())
+    folder = parcel.send(host, errand, verify=verify)
     inside = Path(text).relative_to(root.parent)
     if root == Path(text):
         return f"{folder}/{inside}"
@@ -85,23 +95,30 @@ def _checksum(file: Path, *_: int) -> str:
     return digest.hexdigest()
 
 
-def _send(
-    host: Host, stem: str, digest: str, root: Path, names: list[str], errand: Errand, label: str
-) -> str:
-    """Files that an earlier version of the same thing holds already are linked, not sent."""
-    folder = stem + digest
-    quoted = shlex.quote(folder)
-    with _sending[host, folder]:
-        answer = host.check(
-            f"if [ -e {quoted}/complete ]; then echo complete; exit; fi\n"
-            f"mkdir -p {quoted}/files\n"
-            f"ls -t {shlex.quote(stem)}{'?' * len(digest)}/complete 2>/dev/null | head -n 1"
-        ).strip()
-        if answer != "complete":
-            size = sum((root / name).stat().st_size for name in names)
-            errand.say(f"Sending {label} to {host.name} ({size / 1e6:,.1f} MB).")
-            earlier = [f"--link-dest=../../{Path(answer).parent.name}/files"] if answer else []
-            options = ["--copy-links", "--checksum", "--compress", "--partial-dir=.partial"]
-            host.push(root, f"{folder}/files", *options, "--no-times", *earlier, names=names)
-            host.check(f"touch {quoted}/complete")
-    return f"{folder}/files"
+@dataclass(frozen=True)
+class _Parcel:
+    label: str
+    root: Path
+    names: list[str]
+    stem: str  # its folder on the host, but for the digest
+    digest: str
+
+    def send(self, host: Host, errand: Errand, *, verify: bool = False) -> str:
+        """Files that an earlier version of the same thing holds already are linked, not sent."""
+        folder = self.stem + self.digest
+        quoted, versions = shlex.quote(folder), shlex.quote(self.stem) + "?" * len(self.digest)
+        with _sending[host, folder]:
+            answer = host.check(
+                f"if [ -e {quoted}/complete ]; then echo complete; exit; fi\n"
+                f"mkdir -p {quoted}/files\n"
+                f"ls -t {versions}/complete 2>/dev/null | head -n 1"
+            ).strip()
+            if answer != "complete":
+                size = sum((self.root / name).stat().st_size for name in self.names)
+                errand.say(f"Sending {self.label} to {host.name} ({size / 1e6:,.1f} MB).")
+                earlier = [f"--link-dest=../../{Path(answer).parent.name}/files"] if answer else []
+                host.push(self.root, f"{folder}/files", *OPTIONS, *earlier, names=self.names)
+                host.check(f"touch {quoted}/complete")
+            elif verify:
+                host.push(self.root, f"{folder}/files", *OPTIONS, names=self.names)
+        return f"{folder}/files"
