@@ -24,7 +24,7 @@ app.command("train", help="Train a model. `trainshed train --help` lists the cho
     lambda: None
 )
 app.command("preprocess", help="Prepare data ahead of time; takes train's keys.")(lambda: None)
-for verb in (inspect, hardware, runs.runs, runs.logs, runs.stop, runs.resume, runs.sync):
+for verb in (inspect, hardware, runs.runs, runs.logs, runs.stop, runs.resume, runs.pull, runs.sync):
     app.command()(verb)
 app.command()(compare)
 app.command()(use.predict)

@@ -8,7 +8,7 @@ import typer
 
 from trainshed.config.errors import UserError
 from trainshed.runs.directory import RunDir
-from trainshed.runs.outputs import find_run
+from trainshed.runs.outputs import SWEEP_FILE, find_run
 
 
 class By(StrEnum):
@@ -41,8 +41,10 @@ def compare(
     from trainshed.sweeps.review import review_of, save
     from trainshed.sweeps.review.text import as_text
 
-    if out and (RunDir(out).exists() or out.is_file()):
-        raise UserError(f"--out {out} is a file or a run with its own report. Name another folder.")
+    if out and (out.is_file() or RunDir(out).exists() or (out / SWEEP_FILE).exists()):
+        raise UserError(
+            f"--out {out} is a file, or a run or sweep with its own report. Name another folder."
+        )
     places = [find_sweep(word) or find_run(word).path for word in runs]
     review = review_of(places, by=by.value, apart=apart, all_tests=test)
     if not review.standings:

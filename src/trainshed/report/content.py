@@ -86,6 +86,7 @@ class Card(BaseModel):
     title: str
     jpeg: Annotated[str, Field(pattern=r"^[A-Za-z0-9+/=]*$")] = ""  # base64; empty for none
     texts: Sequence[tuple[str, str]] = ()  # label and text; the first stands out
+    verbatim: bool = False  # keep the texts' line breaks and spaces
 
 
 class Table(BaseModel):

@@ -40,7 +40,7 @@ class _Stored:
 
     @classmethod
     def file(cls, run: RunDir) -> Path:
-        return run.path / "validation" / f"{cls.name}.parquet"
+        return run.validation / f"{cls.name}.parquet"
 
     @classmethod
     def read(cls, run: RunDir) -> Self | None:

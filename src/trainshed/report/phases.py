@@ -12,16 +12,14 @@ from trainshed.runs.directory import RunDir
 Record = dict[str, Any]
 
 
+def checks(nodes: dict[str, Record]) -> str:
+    return as_text(_machines(nodes))
+
+
 def beginning(record: Record) -> str:
     train, aggregate = record["train"], record["aggregate"]
-    nodes, shares = record["distribute"]["nodes"], train["groups"][-1]["shares"]
-    rows = [
-        [name, _hardware(nodes[name]), f"{nodes[name]['speed']:,.0f}", f"{share:.0%}"]
-        for name, share in shares.items()
-    ]
-    table = Table(columns=["node", "trains on", "samples/s", "share"], rows=rows)
     return (
-        f"Phase 1/4, distribute: the speeds on this model.\n{as_text(table)}\n"
+        f"Phase 1/4, distribute: the speeds on this model.\n{as_text(_speeds(record))}\n"
         f"Phase 2/4, train: {aggregate['sync']} over {train['backend']}, "
         f"with each batch divided by {train['divided_by']}."
     )
@@ -57,7 +55,7 @@ def _sections(record: Record) -> list[Section]:
         for group in record["train"]["groups"]
     )
     return [
-        Section(name="cluster_nodes", title="The nodes", table=_machines(record)),
+        Section(name="cluster_speeds", title="The nodes", table=_speeds(record)),
         Section(
             name="cluster_work",
             title="How the nodes shared the work",
@@ -89,17 +87,35 @@ def size(count: float) -> str:
     return f"{count:.0f} B"
 
 
-def _hardware(node: Record) -> str:
-    return f"{node['processes']} x {node['device']}, {node['precision']}"
-
-
-def _machines(record: Record) -> Table:
+def _machines(nodes: dict[str, Record]) -> Table:
     rows = [
-        [name, _hardware(node), f"{node['speed']:,.0f}"]
-        for name, node in record["distribute"]["nodes"].items()
-        if "speed" in node  # one that never joined was not measured
+        [
+            name,
+            node["versions"]["torch"],
+            str(node["cores"]),
+            size(node["memory_mib"] << 20),
+            str(len(node["gpus"])),
+            size(node["disk_free_mib"] << 20),
+            f"{node['interface']} {node['address']}",
+            _sent(node["shards"]) if node["shards"] else "-",
+        ]
+        for name, node in nodes.items()
     ]
-    return Table(columns=["node", "trains on", "measured samples/s"], rows=rows)
+    columns = ["node", "torch", "cores", "memory", "GPUs", "free disk", "interface", "shards sent"]
+    return Table(columns=columns, rows=rows)
+
+
+def _sent(shards: Record) -> str:
+    return f"{shards['sent']} of {shards['files']}, {size(shards['bytes'])}"
+
+
+def _speeds(record: Record) -> Table:
+    """Of the latest group."""
+    nodes, rows = record["distribute"]["nodes"], []
+    for name, share in record["train"]["groups"][-1]["shares"].items():
+        hardware = "{processes} x {device}, {precision}".format(**nodes[name])
+        rows.append([name, hardware, figure(nodes[name]["speed"]), f"{share:.0%}"])
+    return Table(columns=["node", "trains on", "samples/s alone", "first share"], rows=rows)
 
 
 def _aggregation(record: Record) -> str:

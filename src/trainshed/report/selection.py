@@ -63,16 +63,15 @@ def superiority(baseline: Floats, losses: Floats, overlap: int) -> float:
     """Hansen's (2005) p-value that no column of `losses` [times, tries] beats the baseline.
 
     It is not studentised, so that its statistic is the lead of the very try that is ranked first.
+    That costs power, but scaling each column by its own estimated deviation did not keep the level.
     """
     from arch.bootstrap import SPA
 
-    if not losses.sum(axis=0).min() < baseline.sum():
-        return 1.0
     block = _block(len(losses), overlap)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of equal columns
         test = SPA(baseline, losses, block, RESAMPLES, studentize=False, seed=0)
         test.compute()
-    return float(test.pvalues["consistent"])
+    return (1 + RESAMPLES * float(test.pvalues["consistent"])) / (1 + RESAMPLES)  # never 0
 
 
 def confidence_set(losses: Floats, overlap: int) -> list[bool]:

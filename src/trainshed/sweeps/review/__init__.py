@@ -1,6 +1,7 @@
 """Leaderboards: rank runs on validation, and judge the best by how many were tried."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from trainshed.runs.directory import RunDir
 from trainshed.runs.files import write_atomically
@@ -9,17 +10,28 @@ from trainshed.sweeps.review.leaderboard import as_csv
 from trainshed.sweeps.review.standings import Review, review_of
 from trainshed.sweeps.review.text import as_text
 
-__all__ = ["LEADERBOARD", "REPORT", "review_of", "review_sweep", "save"]
+__all__ = ["LEADERBOARD", "REPORT", "Reviewed", "review_of", "review_sweep", "save"]
 
 LEADERBOARD, REPORT = "leaderboard.csv", "report.html"
 _ROWS_AT_THE_END = 20
 
 
-def review_sweep(folder: Path) -> str:
-    """Write the sweep's leaderboard and report. Returns the text to print."""
+class Reviewed(NamedTuple):
+    text: str  # to print
+    # Both are None unless the trials could all be ranked together.
+    winner: str | None = None  # the name of its middle seed's folder
+    verdict: str | None = None
+
+
+def review_sweep(folder: Path) -> Reviewed:
+    """Write the sweep's leaderboard and report."""
     review = review_of([folder], apart=True)
     files = save(review, folder, read_record(folder).name)
-    return f"{as_text(review, most=_ROWS_AT_THE_END)}\n\n{files}"
+    text = f"{as_text(review, most=_ROWS_AT_THE_END)}\n\n{files}"
+    if len(review.standings) != 1:
+        return Reviewed(text)
+    (only,) = review.standings
+    return Reviewed(text, only.board.winner.middle.run.path.name, only.verdict.sentence)
 
 
 def save(review: Review, folder: Path, name: str) -> str:

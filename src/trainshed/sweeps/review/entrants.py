@@ -11,7 +11,7 @@ from typing import Any
 from trainshed.config.errors import UserError
 from trainshed.config.identity import flatten, is_circumstance
 from trainshed.config.schema import RunConfig
-from trainshed.report.evidence import Returns
+from trainshed.report.evidence import Losses, Returns
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import SWEEP_FILE
 from trainshed.runs.provenance import Data
@@ -131,6 +131,7 @@ def _read(run: RunDir, trial: Trial | None = None) -> Entrant:
         if trial and trial.pruned:
             entrant.state = "pruned"
         elif result := run.result():
+            Losses.read(run)  # only to find damage; they are too large to keep
             entrant.config, entrant.data = run.config(), run.provenance().data
             entrant.returns, entrant.result = Returns.read(run), result
             entrant.state, entrant.epochs = "finished", _epochs(run, result)

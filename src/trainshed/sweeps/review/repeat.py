@@ -30,10 +30,11 @@ def _overrides(run: Entrant) -> list[str] | None:
     wanted = run.settings | {key: run.tree[key] for key in (*paths, "refit", "python_path")}
     words = [word("model.name", run.tree["model.name"])]
     with suppress(UserError):
-        for choice in ("data.kind", "hardware.name"):
-            if choice in wanted and _composed(words)[choice] != wanted[choice]:
-                words.append(word(choice, wanted[choice]))
         defaults = _composed(words)
+        for choice in ("data.kind", "hardware.name"):
+            if choice in wanted and defaults[choice] != wanted[choice]:
+                words.append(word(choice, wanted[choice]))
+                defaults = _composed(words)
         words += [word(key, value) for key, value in wanted.items() if defaults.get(key) != value]
         composed = _composed(words)
         if all(composed.get(key) == value for key, value in wanted.items()):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from trainshed.config.errors import UserError
@@ -22,7 +23,10 @@ class Standing:
     labels: list[str]
     verdict: Verdict
     caveats: list[str]  # about the ranking
-    command: str
+
+    @cached_property
+    def command(self) -> str:
+        return repeat_command(self.board.winner)
 
 
 @dataclass(frozen=True)
@@ -44,14 +48,7 @@ def review_of(
         raise UserError(_refusal(boards, names))
     others = [*unranked, *entry.left_out]
     standings = [
-        Standing(
-            name,
-            board,
-            labels(board),
-            judge(board, others),
-            _caveats(board),
-            repeat_command(board.winner),
-        )
+        Standing(name, board, labels(board), judge(board, others), _caveats(board))
         for name, board in zip(names, boards, strict=True)
     ]
     return Review(standings, unranked, _remarks(boards, unranked, entry.left_out), all_tests)

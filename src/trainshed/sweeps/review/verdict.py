@@ -52,6 +52,8 @@ def judge(board: Board, others: list[Entrant]) -> Verdict:
     else:
         lined = lined_losses(groups, run)
         selection = of_forecasts(lined, tries, len(board.runs)) if lined else _untested(tries)
+    if tries.trials == 1:
+        selection = Selection(None, "No other trial was named, so none is accounted for.")
     outcomes = [own_verdict(each, board).get("outcome", "") for each in board.winner.runs]
     own = own_verdict(run, board)
     outcome, sentence = conclusion(own.get("outcome", ""), outcomes, selection.passed, tries)
@@ -87,7 +89,7 @@ def conclusion(own: str, seeds: list[str], passed: bool | None, tries: Tries) ->
         return own, f"No evidence of an edge for {best}: {why}."
     if 2 * seeds.count("better") <= len(seeds):
         return "no_evidence", f"No evidence of an edge for {best}: too few seeds pass the test."
-    if passed is None or tries.trials == 1:
+    if passed is None:
         return own, f"Evidence of an edge for {best}: it passes on the test split."
     if passed:
         return own, (
@@ -123,12 +125,11 @@ def of_forecasts(lined: Lined, tries: Tries, ranked: int) -> Selection:
     assert lined.baseline is not None
     if not _long_enough(lined):
         return Selection(False, "Validation is too short for a test: the ranking may be all luck.")
-    p_value = min(
-        1, superiority(lined.baseline, lined.losses, lined.overlap) * tries.trials / ranked
-    )
     ours, theirs = lined.losses[:, 0].sum(), lined.baseline.sum()
     if not ours < theirs:
-        return Selection(False, f"On validation no trial beats {lined.baseline_name}.")
+        return Selection(False, f"On validation no setting beats {lined.baseline_name}.")
+    among_ranked = superiority(lined.baseline, lined.losses, lined.overlap)
+    p_value = min(1, among_ranked * tries.trials / ranked)
     return Selection(
         p_value < LEVEL,
         f"On validation its loss is {1 - ours / theirs:.1%} below that of {lined.baseline_name}, "

@@ -1,0 +1,178 @@
+"""Ranking, on runs that have only what every result.json has."""
+
+import csv
+import shlex
+import shutil
+
+import pytest
+
+from tests.support.sweep_runs import swept, unfinished, written
+from tests.support.training import TOY
+from trainshed.cli.main import run
+from trainshed.cli.train import _composer, parse_flags
+from trainshed.config.identity import identity
+from trainshed.runs.directory import RunDir
+from trainshed.sweeps.review import review_of, review_sweep
+
+LOSER_TEST, WINNER_TESTS = 0.7771, (0.3, 0.4, 0.8)
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    """The setting with the luckiest seed, and the best test figures, is worse on average."""
+    folder = tmp_path / "sweep"
+    for seed, objective in enumerate((1.0, 5.0, 6.0)):
+        written(folder / f"fast{seed}", lr=0.01, seed=seed, objective=objective, test=LOSER_TEST)
+    for seed, (objective, test) in enumerate(zip((4.0, 2.0, 3.0), WINNER_TESTS, strict=True)):
+        written(folder / f"slow{seed}", lr=0.002, seed=seed, objective=objective, test=test)
+    return swept(folder)
+
+
+def leaderboard(folder):
+    with (folder / "leaderboard.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_winner_is_a_setting_and_not_its_luckiest_seed(sweep, compare):
+    said = compare(sweep)
+    assert "rank lr seeds val/loss spread 1 0.002 3 3.000 1 2 0.01 3 4.000 2.6" in said
+    assert f"Winner: lr=0.002 Its middle seed: {sweep / 'slow2'}" in said
+    assert "test split score tft 0.5000 spread 0.26 zero 9.000" in said
+    assert "chosen among 6 trials on validation" in said
+    assert said.endswith("train -m model=tft lr=0.002 batch_size=64 seed=0,1,2")
+
+
+def test_only_the_winner_has_test_figures_unless_asked(sweep, compare, tmp_path):
+    def shown(text, folder):
+        files = [(folder / name).read_text() for name in ("leaderboard.csv", "report.html")]
+        return [str(LOSER_TEST) in each for each in (text, *files)]
+
+    reviewed = review_sweep(sweep)
+    assert reviewed.winner == "slow2" and reviewed.verdict in reviewed.text
+    assert shown(reviewed.text, sweep) == [False] * 3
+    assert shown(compare(sweep, "--test", "--out", tmp_path), tmp_path) == [True] * 3
+    rows = [(row["folder"], row["rank"], row["test/score"]) for row in leaderboard(sweep)]
+    assert rows[:4] == [
+        ("slow2", "1", "0.8"),
+        ("slow1", "1", "0.4"),
+        ("slow0", "1", "0.3"),
+        ("fast1", "2", ""),
+    ]
+
+
+def test_every_trial_is_listed_and_counted_whatever_became_of_it(sweep):
+    unfinished(sweep / "broke", "failed", f"=1+1 <script> in {sweep}/broke\x1b[2J")
+    unfinished(sweep / "hopeless", "stopped")
+    unfinished(sweep / "killed", "running")
+    (sweep / "fast0/result.json").write_text("{")
+    (sweep / "sweep.json").unlink()
+    said = review_sweep(swept(sweep, pruned=["hopeless"], missing=["refused"])).text
+    assert "the best of 10 trials" in said and "\x1b" not in said
+    rows = {row["name"]: row for row in leaderboard(sweep) if not row["rank"]}
+    assert {name: row["state"] for name, row in rows.items()} == {
+        "broke": "failed",
+        "fast0": "unreadable",
+        "hopeless": "pruned",
+        "killed": "lost",
+        "refused": "not started",
+    }
+    assert rows["broke"]["error"].startswith("'=1+1")
+    assert "=1+1 &lt;script&gt; in ./broke" in (sweep / "report.html").read_text()
+
+
+def test_trials_that_are_picked_out_of_a_sweep_still_pay_for_the_others(sweep, compare):
+    said = compare(sweep / "slow1", sweep / "fast0", sweep / "slow1")
+    assert "4 fellow trials" in said and "the best of 6 trials" in said
+
+
+def test_a_repeated_seed_is_not_a_second_seed(sweep, compare, tmp_path):
+    said = compare(sweep, shutil.copytree(sweep / "slow1", tmp_path / "again"))
+    assert "1 0.002 3 3.000" in said and "repeats of a seed: 1 run" in said
+
+
+def test_runs_of_other_length_are_other_settings(tmp_path, compare):
+    short = written(tmp_path / "short", max_steps=10, objective=2.0)
+    long = written(tmp_path / "long", max_steps=99, seed=1, run_name="elsewhere")
+    assert "rank max_steps seeds val/loss 1 99 1 1.000 2 10 1 2.000" in compare(short, long)
+
+
+def test_an_objective_that_is_minus_a_score_is_shown_as_that_score(tmp_path, compare):
+    runs = [
+        written(tmp_path / str(auc), lr=auc, objective=-auc, metrics={"val/auc": auc})
+        for auc in (0.25, 0.75)
+    ]
+    said = compare(*runs)
+    assert "1 0.75 1 0.7500 2 0.25" in said and "by val/auc; higher wins" in said
+
+
+@pytest.mark.parametrize(
+    ("words", "more", "reason"),
+    [
+        (["data.horizon=1"], {}, "data.horizon=1:"),
+        (["data.target=volume"], {}, "data.target=volume:"),
+        (["data.split=[0.6,0.2,0.2]"], {}, "data.split=[0.6,0.2,0.2]:"),
+        ([], {"fingerprint": "beef"}, "(data fingerprint beef):"),
+        ([], {"metrics": {"val/bits": 1.0}}, "(val/bits):"),
+    ],
+)
+def test_runs_that_measure_other_things_are_refused(words, more, reason, tmp_path, compare):
+    runs = written(tmp_path / "a"), written(tmp_path / "b", *words, **more)
+    said = compare(*runs, code=2)
+    assert f"{reason} {runs[1]}" in said and "--apart" in said
+
+
+def test_a_sweep_over_the_task_is_ranked_in_groups(tmp_path):
+    for horizon in (1, 5):
+        for lr in (0.1, 0.2):
+            folder = tmp_path / f"sweep/{horizon}-{lr}"
+            written(folder, f"data.horizon={horizon}", lr=lr, objective=horizon - lr)
+    said, winner, _ = review_sweep(sweep := swept(tmp_path / "sweep"))
+    assert winner is None
+    assert "ranked in 2 groups" in said and "== data.horizon=5" in said
+    places = [(row["board"], row["rank"], row["name"]) for row in leaderboard(sweep)]
+    assert places == [
+        ("1", "1", "1-0.2"),
+        ("1", "2", "1-0.1"),
+        ("2", "1", "5-0.2"),
+        ("2", "2", "5-0.1"),
+    ]
+
+
+def test_a_sweep_with_nothing_to_rank_says_so(tmp_path, compare):
+    unfinished(tmp_path / "sweep/a", "failed", "Out of memory.")
+    assert "no run has finished" in review_sweep(sweep := swept(tmp_path / "sweep")).text
+    assert [row["error"] for row in leaderboard(sweep)] == ["Out of memory."]
+    assert "Out of memory." in compare(sweep, code=2)
+    prepared = tmp_path / "prepared"
+    assert run(["preprocess", "launcher.in_process=true", f"run_dir={prepared / 'a'}"]) == 0
+    assert "only prepare data" in review_sweep(swept(prepared)).text
+
+
+def test_what_cannot_be_done_is_refused(sweep, compare):
+    assert "no run at nowhere" in compare("nowhere", code=2)
+    assert "no backtest" in compare(sweep, "--by", "sharpe", code=2)
+    assert "Name another folder" in compare(sweep, "--out", sweep / "slow0", code=2)
+    assert "Name another folder" in compare(sweep, "--test", "--out", sweep, code=2)
+
+
+def repeated(folder):
+    words = shlex.split(review_of([folder]).standings[0].command)[2:]
+    flags = parse_flags(words)
+    return words, _composer(flags, trains=True).config(flags.overrides)
+
+
+def test_the_command_repeats_awkward_settings(tmp_path):
+    (path := tmp_path / "it's a,b=${c}.csv").touch()
+    awkward = ["model=cfc", "data=table", f"data.path={path}", 'data.target=["null","1e3","a b"]']
+    awkward += ["lr=0.0012345678912345678", "trainer.limit_val_batches=2", "grad_clip=null"]
+    stored = RunDir(written(tmp_path / "run", *awkward, seed=7)).config()
+    words, config = repeated(tmp_path / "run")
+    assert config.dump() == stored.dump() and "--config-path" not in words
+
+
+def test_the_command_for_a_users_own_model_names_the_stored_config(tmp_path):
+    flags = parse_flags([*TOY, "run_name=first"])
+    stored = _composer(flags, trains=True).config(flags.overrides)
+    RunDir(written(tmp_path / "run")).write_config(stored)
+    words, config = repeated(tmp_path / "run")
+    assert identity(config) == identity(stored) and "--config-path" in words
