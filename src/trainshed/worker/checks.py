@@ -33,6 +33,8 @@ def load_parts(stored: RunConfig) -> Parts:
         source_class, data_config = load_part(config.data, "data")
     with _collected(problems):
         model = load_part(config.model, "model") if config.model else None
+        if model and hasattr(model[0], "check"):
+            model[0].check(config)
     if config.trainer or config.callbacks:
         from trainshed.engine.ranks import CPU
         from trainshed.engine.trainer import build_trainer
