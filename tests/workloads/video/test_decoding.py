@@ -65,7 +65,7 @@ def test_the_length_limits_are_exact(tmp_path, count, reason, suffix):
 def test_turns_and_mirrors_match_ffmpeg(tmp_path, has_ffmpeg, turn):
     path = write_video(tmp_path / "a.mp4", pattern(), turn=turn)
     frames, unturned = outcome(path).frames, write_video(tmp_path / "b.mp4", pattern())
-    assert distance(frames, decoded_by_ffmpeg(path, 9, 32, 48)) < 2
+    assert distance(frames, decoded_by_ffmpeg(path, 9, 32, 48)) < 3  # it turns the chroma's place
     assert distance(frames, decoded_by_ffmpeg(unturned, 9, 32, 48)) > 20
 
 

@@ -1,6 +1,7 @@
 """The encoder path, with Wan's real classes at a tiny size, against diffusers' own pipeline."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -9,6 +10,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tests.support.videos import array, preprocess, rows
+from trainshed.config.errors import UserError
+from trainshed.workloads.video.encoders import Encoders
 from trainshed.workloads.video.source import VideoSource
 
 CAPTIONS = ["a  cat &amp; a dog", "a cat " * 400]
@@ -95,7 +98,7 @@ def test_a_hub_id_is_found_in_the_hubs_cache(tmp_path, saved, clips, monkeypatch
         return VideoSource(settings).prepare(tmp_path).fingerprint
 
     assert fingerprint("someone/wan") == fingerprint(str(saved)) != fingerprint(None)
-    with pytest.raises(ValueError, match="cannot be fetched"):
+    with pytest.raises(UserError, match="cannot be fetched"):
         fingerprint("someone/other")
 
 
@@ -128,20 +131,21 @@ def without_one(weights, file):
 @pytest.mark.parametrize(
     ("change", "more", "message"),
     [
-        (in_index(vae=["my_vae", "Vae"]), [], "own code is not run"),
-        (in_index(vae=["diffusers", "Future"]), [], "pip install --upgrade diffusers"),
-        (in_index(text_encoder=["transformers", "LlamaModel"]), [], "T5 or UMT5"),
-        (lambda folder: (folder / "model_index.json").unlink(), [], "no readable model_index"),
-        (lambda folder: (folder / "tokenizer/tokenizer.json").unlink(), [], "no vocabulary"),
-        (with_vae_weights(as_pickle), [], "no vae/*.safetensors"),
-        (with_vae_weights(without_one), [], "lack quant_conv.bias"),
-        (with_vae_weights(lambda _, file: file.write_text("version")), [], "cannot be loaded"),
-        (in_index(), ["data.num_frames=8"], "Use 5 or 9"),
-        (in_index(), ["data.max_width=50"], "a multiple of 8"),
+        (in_index(vae=["my_vae", "Vae"]), {}, "own code is not run"),
+        (in_index(vae=["diffusers", "Future"]), {}, "pip install --upgrade diffusers"),
+        (in_index(text_encoder=["transformers", "LlamaModel"]), {}, "T5 or UMT5"),
+        (lambda folder: (folder / "model_index.json").unlink(), {}, "no readable model_index"),
+        (lambda folder: (folder / "tokenizer/tokenizer.json").unlink(), {}, "no vocabulary"),
+        (with_vae_weights(as_pickle), {}, "no vae/*.safetensors"),
+        (with_vae_weights(without_one), {}, "lack quant_conv.bias"),
+        (with_vae_weights(lambda _, file: file.write_text("version")), {}, "cannot be loaded"),
+        (in_index(), {"num_frames": 8}, "Use 5 or 9"),
+        (in_index(), {"max_width": 50}, "a multiple of 8"),
     ],
 )
-def test_an_unfit_pipeline_is_refused(tmp_path, saved, words, capfd, change, more, message):
+def test_an_unfit_pipeline_is_refused(tmp_path, saved, change, more, message):
     change(folder := shutil.copytree(saved, tmp_path / "model"))
-    assert preprocess(tmp_path / "run", *words, f"data.model_path={folder}", *more) == 2
-    assert message in capfd.readouterr().err
-    assert not (tmp_path / "run").exists()
+    settings = VideoSource.Config(model_path=str(folder), **more)
+    with pytest.raises(UserError, match=re.escape(message)):
+        pipeline = VideoSource(settings).prepare(tmp_path, write=False).pipeline
+        Encoders(pipeline, torch.device("cpu"), "32-true")

@@ -4,6 +4,7 @@ import json
 import os
 import unicodedata
 
+import polars as pl
 import pytest
 
 from trainshed.config.errors import UserError
@@ -20,6 +21,8 @@ LISTS = {
     "lines.jsonl": "\n".join(map(json.dumps, RECORDS)).encode(),
     "metadata.csv": 'file_name,text\na.mp4,007\n\nb c.mp4,"A café, at night"\n'.encode(),
     "excel.csv": "Caption;Video Path\r\n007;a.mp4\r\nA café, at night;b c.mp4\r\n".encode("cp1252"),
+    "typed.csv": "My clips\n\npath,cap\na.mp4,007\nb c.mp4,A café, at night".encode(),
+    "padded.csv": 'path, cap, fps\na.mp4, 007, ?\nb c.mp4, "A café, at night", 25'.encode(),
     "headless.tsv": "a.mp4\t007\nb c.mp4\tA café, at night\n".encode(),
 }
 
@@ -46,6 +49,13 @@ def test_lists_load_as_they_are(tmp_path, name):
     assert read_listing(str(tmp_path), str(file)).entries == ENTRIES
     if name == "videos2caption.json" or file.suffix != ".json":
         assert read_listing(str(tmp_path), None).entries == ENTRIES
+
+
+@pytest.mark.parametrize("kind", ["parquet", "xlsx"])
+def test_a_list_may_be_parquet_or_a_workbook(tmp_path, kind):
+    frame = pl.DataFrame(ENTRIES, ["video", "prompt"], orient="row")
+    (frame.write_parquet if kind == "parquet" else frame.write_excel)(tmp_path / f"list.{kind}")
+    assert read_listing(str(tmp_path), None).entries == ENTRIES
 
 
 def test_without_a_list_every_video_is_taken_with_the_text_beside_it(tmp_path):
@@ -89,6 +99,8 @@ def test_each_entry_gets_a_file_and_an_id_of_its_own_or_a_reason(tmp_path):
         ("videos2caption.json", '["a.mp4"]', "needs a `path` and a `cap`"),
         ("videos2caption.json", '[{"path": "b.mp4", "cap": "x"}]', "None of the listed clips"),
         ("list.csv", "movie,words\na.mp4,x\n", "it has 'movie', 'words'"),
+        ("list.csv", "path,cap,fps\na.mp4,x,25\nb.mp4,x, y,25\n", "line 3: it has more than 3"),
+        ("list.csv", 'path,cap\na.mp4,"x\nb.mp4,y\n', "line 2: a quote is never closed"),
         ("notes.md", "", "holds no video file"),
     ],
 )

@@ -61,13 +61,14 @@ def test_odd_names_and_captions_stay_text(tmp_path):
     good = write_video(tmp_path / "good.mp4", counting(10))
     for name in names:
         shutil.copy(good, tmp_path / name)
-    (tmp_path / "<i>.mp4").write_text("<html>Not found</html>")
-    entries = [{"path": name, "cap": "<script>\ud83d"} for name in (*names, "<i>.mp4", names[0])]
+    (tmp_path / "=<i>.mp4").write_text("<html>Not found</html>")
+    entries = [{"path": name, "cap": "<script>\ud83d"} for name in (*names, "=<i>.mp4", names[0])]
     (tmp_path / "videos2caption.json").write_text(json.dumps(entries))
     folder = tmp_path / "run"
     assert preprocess(folder, f"data.path={tmp_path}") == 0
     assert [row["file_name"] for row in rows(folder)] == [*names[:4], "\\udcff.mp4"]
-    assert [each["reason"] for each in skipped(folder)] == ["broken", "duplicate"]
+    reasons = {each["file_name"]: each["reason"] for each in skipped(folder)}
+    assert reasons == {"./=<i>.mp4": "broken", names[0]: "duplicate"}
     page = (folder / "report.html").read_text()
     assert page.count("data:image/jpeg") == 5
     assert "&lt;i&gt;.mp4" in page

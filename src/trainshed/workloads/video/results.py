@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from typing import NamedTuple
 
@@ -64,7 +65,9 @@ def conclude(run: RunDir, collection: Collection, stretches: list[Stretch]) -> C
 
 
 def _write_skipped(run: RunDir, skipped: list[Skipped]) -> None:
-    csv.writer(text := io.StringIO()).writerows([Skipped._fields, *skipped])
+    # A spreadsheet would run a name that starts like a formula; after ./ it is the same file.
+    rows = (s._replace(file_name=re.sub(r"^(?=[-=+@])", "./", s.file_name)) for s in skipped)
+    csv.writer(text := io.StringIO()).writerows([Skipped._fields, *rows])
     write_atomically(run.skipped, text.getvalue())
 
 
