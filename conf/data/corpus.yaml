@@ -7,4 +7,5 @@ sources: {}  # instead of path: data.sources.NAME.path, and optionally its .weig
 column: null  # where Parquet, JSON or CSV holds the text; unset, it is found by its name
 context: 256  # tokens that a prediction sees at most
 vocabulary: 2048  # tokens to learn from the training split; 257 keeps plain bytes
+tokenizer_path: null  # take the tokens of this run or prepared corpus instead; for init_from
 split: [0.9, 0.05, 0.05]  # shares of each source to train, validate and test on

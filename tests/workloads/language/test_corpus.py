@@ -13,6 +13,7 @@ import pytest
 from tests.support.corpora import passages_of, prepared, sentences, write_jsonl
 from trainshed.config.errors import UserError
 from trainshed.workloads.language import sample, sharding
+from trainshed.workloads.language.corpus import CorpusSource
 from trainshed.workloads.language.splits import SPLITS
 from trainshed.workloads.language.windows import NOTHING
 
@@ -130,7 +131,7 @@ def test_a_corpus_does_not_read_its_own_cache(cache, path, tmp_path):
 def test_the_folder_alone_is_the_same_corpus(cache, two, tmp_path):
     sources = two(big=1, small=1)
     corpus = prepared(cache, sources=sources)
-    folder = shutil.move(corpus.folder, tmp_path / "elsewhere")
+    folder = shutil.move(CorpusSource(corpus.config).pack(cache), tmp_path / "elsewhere")
     shutil.rmtree(tmp_path / "raw")
     shards = json.loads((folder / "shards.json").read_text())["shards"]
     assert {each["name"]: each["sha256"] for each in shards} == {

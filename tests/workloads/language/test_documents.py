@@ -124,8 +124,8 @@ def test_broken_records_are_counted(read):
     found, problems = read("a.jsonl", f'{LINES}{{"id": 2}}\n{{"text": "cut'.encode())
     assert found == TEXTS
     assert problems == [
-        "1 lines of a.jsonl are not JSON, from line 5",
-        "1 records of a.jsonl have no text",
+        "a.jsonl has lines that are not JSON (1, from line 5)",
+        "a.jsonl has records without text (1)",
     ]
 
 

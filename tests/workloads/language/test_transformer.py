@@ -35,7 +35,7 @@ def plain(network, tokens):
         layer, h = block.attention, norm(x)
         key = torch.lerp(layer.key(h), F.pad(layer.key(h), (0, 0, 1, -1)), layer.shift)
         heads = [
-            (rotate(norm(q)) @ rotate(norm(k)).T / 8**0.5 + future).softmax(1) @ v
+            (rotate(norm(q)) @ rotate(norm(k)).T * 12 / 8 + future).softmax(1) @ v
             for q, k, v in zip(*(y.chunk(2, 1) for y in (layer.query(h), key, layer.value(h))))  # noqa: B905
         ]
         x = x + layer.out(torch.cat(heads, 1))

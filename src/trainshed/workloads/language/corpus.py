@@ -1,5 +1,6 @@
 """`data=corpus`: named sources of text, prepared as token shards and mixed by weight."""
 
+import logging
 import math
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -14,10 +15,13 @@ from trainshed.tables.files import find_files
 from trainshed.workloads.language import sample, store
 from trainshed.workloads.language.documents import is_wanted, read_files
 from trainshed.workloads.language.index import Index
-from trainshed.workloads.language.sharding import RawSource
+from trainshed.workloads.language.sharding import RawSource, Recipe
 from trainshed.workloads.language.splits import SPLITS, Shares, Split
 from trainshed.workloads.language.tokens import BYTES_ONLY, Tokenizer
+from trainshed.workloads.language.vocabulary import found_at
 from trainshed.workloads.language.windows import Mix, Stream
+
+logger = logging.getLogger(__name__)
 
 ONLY_SOURCE = "text"  # the name of what `data.path` holds
 MOST_SAMPLES = 200_000_000  # an epoch's order takes 8 bytes for each
@@ -37,6 +41,7 @@ class CorpusSource:
         column: str | None
         context: int = Field(ge=2, le=65_536)
         vocabulary: int = Field(ge=BYTES_ONLY, le=65_536)
+        tokenizer_path: str | None = None
         split: Shares
 
         @field_validator("split")
@@ -70,8 +75,16 @@ class CorpusSource:
             return Corpus(*found, config)
         sources = self._raw_sources(cache)
         _weights([source.name for source in sources], config)  # a mistake is refused at once
-        found = store.from_raw(sources, config.split, config.vocabulary, cache, write=write)
-        return Corpus(*found, config)
+        merges = found_at(config.tokenizer_path).merges if config.tokenizer_path else None
+        recipe = Recipe(config.split, config.vocabulary, merges)
+        corpus = Corpus(*store.from_raw(sources, recipe, cache, write=write), config)
+        if write:
+            logger.info("Token shards: %s", corpus.folder)
+        return corpus
+
+    def pack(self, cache: Path) -> Path:
+        """A flat folder that `data.path` can name on any machine, in place of the raw files."""
+        return self.prepare(cache).folder
 
     def _raw_sources(self, cache: Path) -> list[RawSource]:
         config = self.config

@@ -211,7 +211,9 @@ def _json_lines(text: Iterator[str], part: Part, problems: list[str]) -> Iterato
         except (ValueError, RecursionError):
             broken, first = broken + 1, first or number
     if broken:
-        problems.append(f"{broken:,} lines of {part.name} are not JSON, from line {first:,}")
+        problems.append(
+            f"{part.name} has lines that are not JSON ({broken:,}, from line {first:,})"
+        )
 
 
 def _json_values(text: Iterator[str], part: Part, _: list[str]) -> Iterator[Any]:
@@ -249,4 +251,4 @@ def _fields(
     if lacking and not column:
         raise _no_column(seen, wanted)
     if lacking:
-        problems.append(f"{lacking:,} records of {name} have no {column}")
+        problems.append(f"{name} has records without {column} ({lacking:,})")

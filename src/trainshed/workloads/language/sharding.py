@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -43,6 +43,12 @@ class RawSource:
     read: Callable[[list[str]], Iterator[Chunk]]  # notes what it skips in the list
 
 
+class Recipe(NamedTuple):
+    shares: Shares
+    vocabulary: int
+    merges: list[tokens.Merge] | None  # None: they are learnt
+
+
 @dataclass(frozen=True)
 class _Survey:
     start: list[Passage]
@@ -50,13 +56,13 @@ class _Survey:
     longest: int
 
 
-def build(sources: list[RawSource], shares: Shares, vocabulary: int, folder: Path | None) -> Index:
+def build(sources: list[RawSource], recipe: Recipe, folder: Path | None) -> Index:
     """Write the shards into `folder`; without one, only describe them."""
-    splitter, tokenizer, lengths = _plan(sources, shares, vocabulary)
+    splitter, tokenizer, lengths = _plan(sources, recipe)
     index = Index(
         sources={},
-        split=shares,
-        vocabulary=vocabulary,
+        split=recipe.shares,
+        vocabulary=recipe.vocabulary,
         warnings=[],
         shards=[],
         merges=tokenizer.merges,
@@ -74,14 +80,16 @@ def build(sources: list[RawSource], shares: Shares, vocabulary: int, folder: Pat
     return index.sealed()
 
 
-def _plan(
-    sources: list[RawSource], shares: Shares, vocabulary: int
-) -> tuple[Splitter, tokens.Tokenizer, list[int]]:
+def _plan(sources: list[RawSource], recipe: Recipe) -> tuple[Splitter, tokens.Tokenizer, list[int]]:
     surveys = list(map(_survey, sources))
-    splitter = Splitter.fitted(shares, [survey.start for survey in surveys if survey.is_whole])
-    starts = (passage for survey in surveys for passage in survey.start)
-    training = (each.text for each in starts if splitter.split_of(each) == "train")
-    return splitter, tokens.learn(training, vocabulary), [survey.longest for survey in surveys]
+    splitter = Splitter.fitted(recipe.shares, [each.start for each in surveys if each.is_whole])
+    if recipe.merges is None:
+        starts = (passage for survey in surveys for passage in survey.start)
+        training = (each.text for each in starts if splitter.split_of(each) == "train")
+        tokenizer = tokens.learn(training, recipe.vocabulary)
+    else:
+        tokenizer = tokens.Tokenizer(recipe.merges)
+    return splitter, tokenizer, [survey.longest for survey in surveys]
 
 
 def _survey(source: RawSource) -> _Survey:

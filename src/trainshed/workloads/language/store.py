@@ -14,24 +14,21 @@ from filelock import FileLock
 from trainshed.config.errors import UserError
 from trainshed.tables.files import File, digest_of, redact
 from trainshed.workloads.language.index import INDEX, Index
-from trainshed.workloads.language.sharding import RawSource, build
-from trainshed.workloads.language.splits import Shares
+from trainshed.workloads.language.sharding import RawSource, Recipe, build
 
 logger = logging.getLogger(__name__)
 
 Found = tuple[Path, Index]
-_RECIPE = 1  # raise it when the same files would give other shards
+_METHOD = 1  # raise it when the same files would give other shards
 
 
-def from_raw(
-    sources: list[RawSource], shares: Shares, vocabulary: int, cache: Path, *, write: bool
-) -> Found:
+def from_raw(sources: list[RawSource], recipe: Recipe, cache: Path, *, write: bool) -> Found:
     """Built once for each content, under a lock; the index comes last, so a kill leaves none."""
     contents = [(source.name, source.column, digest_of(source.files)) for source in sources]
-    key = json.dumps([_RECIPE, contents, shares, vocabulary])
+    key = json.dumps([_METHOD, contents, recipe])
     folder = cache / f"corpus-{hashlib.sha256(key.encode()).hexdigest()[:24]}"
     if not write:
-        return folder, _stored(folder) or build(sources, shares, vocabulary, None)
+        return folder, _stored(folder) or build(sources, recipe, None)
     with _locked(folder):
         if index := _stored(folder):
             if not (names := index.damaged(folder)):
@@ -40,7 +37,7 @@ def from_raw(
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         try:
-            index = build(sources, shares, vocabulary, folder)
+            index = build(sources, recipe, folder)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise

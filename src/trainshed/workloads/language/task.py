@@ -1,15 +1,17 @@
 """Predicting each next token of a window."""
 
 import math
+import zlib
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from trainshed.config.errors import UserError
 from trainshed.engine.job import Job
 from trainshed.engine.task import Split, Task
 from trainshed.engine.update import Loss, Outcome
@@ -27,6 +29,9 @@ class NextToken(Task):
     def __init__(self, job: Job, network: Transformer, corpus: Corpus) -> None:
         super().__init__(job)
         self.network = network
+        digest = zlib.crc32(np.array(corpus.tokenizer.merges, "<u2").tobytes())
+        self.tokenizer_digest = nn.Buffer(torch.tensor(digest))
+        self.register_load_state_dict_pre_hook(_refuse_other_tokens)
         most = math.ceil(VALIDATION_TOKENS / corpus.config.context)
         self.mixes = {"train": corpus.mix("train"), "val": corpus.mix("val").thin(most)}
 
@@ -66,6 +71,16 @@ class NextToken(Task):
             optimizer, factor=plateau.factor, patience=plateau.patience, threshold=0
         )
         return [optimizer], [self.scheduler]
+
+
+def _refuse_other_tokens(task: NextToken, weights: dict[str, Tensor], *_: Any) -> None:
+    """Embeddings of another corpus's tokens have the right shape and the wrong meaning."""
+    theirs = weights.get("tokenizer_digest")
+    if theirs is not None and theirs.item() != task.tokenizer_digest.item():
+        raise UserError(
+            "The weights of init_from were trained on other tokens than this corpus has. Prepare "
+            "it with that run's: add data.tokenizer_path=RUN/model."
+        )
 
 
 def pace_at(step: int, budget: int) -> float:

@@ -13,16 +13,14 @@ from trainshed.config.errors import UserError
 from trainshed.config.validation import validate
 from trainshed.engine.job import Job
 from trainshed.tables.files import find_files, redact
+from trainshed.workloads.language import vocabulary
 from trainshed.workloads.language.documents import is_wanted, read_files
 from trainshed.workloads.language.generation import Sampling, Writer
-from trainshed.workloads.language.index import Merges
-from trainshed.workloads.language.tokens import Tokenizer
 from trainshed.workloads.language.transformer import Transformer
 from trainshed.workloads.loading import Folder, TrainedModel
 from trainshed.workloads.manifest import MANIFEST, Column, write_folder
 from trainshed.workloads.networks import WEIGHTS, code_digest, restored, weights_of
 
-TOKENIZER = "tokenizer.json"
 PROMPT, CONTINUATION = "prompt", "continuation"
 _PROMPT_FILE = re.compile(r"\S+\.(txt|jsonl?|ndjson|csv|tsv|parquet)(\.\w+)?", re.IGNORECASE)
 _RECORDS = re.compile(r"\.(jsonl?|ndjson|csv|tsv|parquet)(\.\w+)?$", re.IGNORECASE)
@@ -37,16 +35,12 @@ class Details(BaseModel):
     context: int = Field(ge=2)
 
 
-class _StoredTokenizer(BaseModel):
-    merges: Merges
-
-
 class TrainedLanguageModel(TrainedModel):
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
         where = f"{folder.path / MANIFEST}: details"
         details = validate(Details, folder.manifest.revealed(), where)
-        self.tokenizer = Tokenizer(_merges(folder))
+        self.tokenizer = vocabulary.of_model(folder.path, folder.manifest)
         kind = folder.subclass(details.network, Transformer)
         config = validate(kind.Config, details.settings, "model")
         self.network = restored(folder, kind, details.code, config, len(self.tokenizer))
@@ -65,20 +59,12 @@ class TrainedLanguageModel(TrainedModel):
         return (part[PROMPT] + part[CONTINUATION]).to_list()
 
 
-def _merges(folder: Folder) -> Merges:
-    content = folder.content(TOKENIZER)
-    try:
-        return _StoredTokenizer.model_validate_json(content).merges
-    except ValueError:
-        raise UserError(f"The tokenizer in {folder.path} is not valid.") from None
-
-
 def _prompts(data: Any) -> list[str]:
     """Texts in a list or a frame are never taken for files, so a served model opens none."""
     if isinstance(data, os.PathLike) or (isinstance(data, str) and _names_a_file(data)):
         return _read(os.fspath(data))
-    if hasattr(data, "columns"):
-        if PROMPT not in data.columns:
+    if hasattr(data, "columns") or isinstance(data, dict):
+        if PROMPT not in data:
             raise UserError(f"The frame needs a column named {PROMPT}.")
         data = data[PROMPT]
     prompts = list(data) if hasattr(data, "__iter__") and not isinstance(data, str) else [data]
@@ -89,7 +75,8 @@ def _prompts(data: Any) -> list[str]:
 
 def _names_a_file(text: str) -> bool:
     """A mistyped `prompts.txt` is refused, and the prompt `LICENSE` opens nothing."""
-    return bool(_PROMPT_FILE.fullmatch(text)) or ("." in text and os.path.isfile(text))  # noqa: PTH113 - Path raises for a long text
+    exists = os.path.isfile(text)  # noqa: PTH113 - Path raises for a long text
+    return bool(_PROMPT_FILE.fullmatch(text)) or (exists and bool(re.search(r"[./]", text)))
 
 
 def _read(path: str) -> list[str]:
@@ -110,7 +97,7 @@ def _read(path: str) -> list[str]:
 
 def save_model(job: Job, writer: Writer) -> None:
     assert job.config.model
-    network, merges = writer.network, writer.tokenizer.merges
+    network = writer.network
     details = Details(
         network=job.config.model.class_path,
         code=code_digest(type(network)),
@@ -120,10 +107,7 @@ def save_model(job: Job, writer: Writer) -> None:
     write_folder(
         job.run,
         TrainedLanguageModel,
-        {
-            WEIGHTS: weights_of(network),
-            TOKENIZER: _StoredTokenizer(merges=merges).model_dump_json().encode(),
-        },
+        {WEIGHTS: weights_of(network), vocabulary.TOKENIZER: vocabulary.dumped(writer.tokenizer)},
         inputs=[Column(name=PROMPT, type="text")],
         outputs=[Column(name=name, type="text") for name in (PROMPT, CONTINUATION)],
         options=Sampling().model_dump(),

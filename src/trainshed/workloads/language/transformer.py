@@ -19,6 +19,7 @@ from trainshed.config.parts import Settings
 from trainshed.config.schema import RunConfig
 
 _SLOWEST_TURN = 1_000  # about the positions that the slowest rotation takes for a radian
+_SHARPNESS = 12  # times the cosine of query and key; the usual scale is too soft to pick one token
 
 
 @dataclass
@@ -116,7 +117,9 @@ class Attention(nn.Module):
         earlier = len(past)
         k, v = past.extend(k.transpose(1, 2), v.transpose(1, 2))
         visible = x.new_ones(x.shape[1], len(past)).tril(earlier).bool() if earlier else None
-        y = F.scaled_dot_product_attention(q.transpose(1, 2), k, v, visible, is_causal=not earlier)
+        y = F.scaled_dot_product_attention(
+            q.transpose(1, 2), k, v, visible, is_causal=not earlier, scale=_SHARPNESS / q.shape[-1]
+        )
         return self.out(y.transpose(1, 2).flatten(2))
 
 

@@ -33,8 +33,9 @@ class Stream:
         parts, stop = [np.empty(0, TOKEN)], min(stop, len(self))
         while start < stop:
             shard = bisect_right(self._starts, start) - 1
-            first = self._starts[shard]
-            parts.append(np.memmap(self._paths[shard], TOKEN, "r")[start - first : stop - first])
+            first, end = self._starts[shard : shard + 2]
+            mapped = np.memmap(self._paths[shard], TOKEN, "r", shape=end - first)
+            parts.append(mapped[start - first : stop - first])
             start += len(parts[-1])
         return np.concatenate(parts)
 
