@@ -12,6 +12,7 @@ from trainshed.config.errors import RunError, UserError
 from trainshed.config.overrides import write
 from trainshed.launchers.launch import launch
 from trainshed.launchers.watching import Watcher
+from trainshed.sweeps.sweep import alone
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def train(
     words = []
     for item in (*overrides, settings):
         words += [item] if isinstance(item, str) else [f"{k}={write(v)}" for k, v in item.items()]
-    config = Composer().config(words)
+    config = alone(Composer().config(words))
     if config.dry_run:
         raise UserError("dry_run is for the command line: trainshed train dry_run=true")
     watcher = Watcher(on_status, stop)

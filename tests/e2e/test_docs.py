@@ -8,7 +8,7 @@ import pytest
 from tests.support.training import ROOT, command, result
 from trainshed.cli.train import parse_flags
 from trainshed.config.compose import Composer
-from trainshed.sweeps.grid import make_grid
+from trainshed.sweeps.sweep import make_sweep
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TRAINS = re.compile(r"^(?:scripts/train|python train\.py|trainshed train) (.*)", re.MULTILINE)
@@ -22,7 +22,7 @@ def test_links_lead_somewhere_and_commands_compose(page):
     for line in TRAINS.findall(text):
         flags = parse_flags(shlex.split(line, comments=True))
         if flags.multirun:
-            assert make_grid(Composer(), flags.overrides).trials
+            assert make_sweep(Composer(), flags.overrides).examples()
         elif not flags.config_dir:
             assert Composer().config(flags.overrides).model
 

@@ -52,17 +52,12 @@ def help_page(verb: str, composer: Composer, words: Sequence[str]) -> str:
         ]
         parts.append(_columns(rows, indent=""))
     parts += ["Keys", _keys(CONF / "config.yaml", "", values)]
-    explained_in = chosen | {"hardware": "auto", "launcher": _launcher(chosen)}
+    explained_in = chosen | {"hardware": "auto"}
     for group in ("model", "data", "hardware", "launcher", "search"):
         if path := choices(group, composer.folders).get(explained_in.get(group, "")):
             is_global = "@package _global_" in path.read_text()
             parts.append(_keys(path, "" if is_global else f"{group}.", values))
     return "\n\n".join(filter(None, [*parts, FLAGS]))
-
-
-def _launcher(chosen: dict[str, str]) -> str:
-    """The file that explains the launcher's keys: auto.yaml only inherits them."""
-    return "local" if chosen.get("launcher", "auto") == "auto" else chosen["launcher"]
 
 
 def _keys(path: Path, prefix: str, values: dict[str, Any]) -> str:

@@ -9,7 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from trainshed.cli.farewell import say_farewell
 from trainshed.cli.help import help_page
-from trainshed.cli.table import print_table
+from trainshed.cli.sweep import start_sweep
 from trainshed.config.catalog import CONF
 from trainshed.config.compose import Composer, resolve
 from trainshed.config.errors import UserError, suggest
@@ -17,10 +17,9 @@ from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import conceal
 from trainshed.launchers.admission import folder_for
 from trainshed.launchers.checking import check
-from trainshed.launchers.launch import Launched, data_so_far, dry_run, launch
+from trainshed.launchers.launch import data_so_far, dry_run, launch
 from trainshed.launchers.watching import Watcher
-from trainshed.sweeps.grid import Grid, make_grid
-from trainshed.sweeps.run import run_grid
+from trainshed.sweeps.sweep import alone, make_sweep
 
 
 class Parser(argparse.ArgumentParser):
@@ -36,7 +35,7 @@ def train(verb: str, words: list[str]) -> int:
     elif flags.cfg or flags.info:
         print(_shown_config(composer, flags), end="")
     elif flags.multirun:
-        return _sweep(make_grid(composer, flags.overrides))
+        return start_sweep(make_sweep(composer, flags.overrides))
     else:
         return start(composer.config(flags.overrides))
     return 0
@@ -93,6 +92,7 @@ def _shown_config(composer: Composer, flags: argparse.Namespace) -> str:
 
 
 def start(config: RunConfig) -> int:
+    config = alone(config)
     if config.dry_run:
         plan = dry_run(config)
         check([config], data="read", before=data_so_far(folder_for(config)))
@@ -101,39 +101,6 @@ def start(config: RunConfig) -> int:
     launched = launch(config, Watcher())
     say_farewell(launched.run)
     return launched.exit_code
-
-
-def _sweep(grid: Grid) -> int:
-    if grid.trials[0].dry_run:
-        plans = [{"trial": trial.run_name} | dry_run(trial) for trial in grid.trials]
-        check(grid.trials, data="read")
-        print(_yaml({"sweep": str(grid.folder), "trials": plans}), end="")
-        return 0
-    watcher = Watcher()
-    ended = run_grid(grid, watcher)
-    print(f"\nSweep: {grid.folder}")
-    _print_trials(grid, ended)
-    if watcher.signum:
-        print(f"To continue, repeat the command with run_dir={grid.folder}")
-        return 128 + watcher.signum
-    return int(any(launched.exit_code for launched in ended))
-
-
-def _print_trials(grid: Grid, ended: list[Launched]) -> None:
-    """Test figures are left out, so that nobody chooses a trial by them."""
-    rows, kinds = [], set()
-    for trial, launched in zip(grid.trials, ended, strict=False):
-        if launched.exit_code == 2:
-            rows.append([trial.run_name, "refused", "", "see above"])
-            continue
-        status, result = launched.run.status(), launched.run.result() or {}
-        objective = f"{result['objective']:.5g}" if "objective" in result else ""
-        rows.append([trial.run_name, status.state, objective, status.error or ""])
-        if objective:
-            kinds.add(frozenset(key for key in result["metrics"] if key.startswith("val/")))
-    print_table(["trial", "state", "objective", "error"], rows)
-    if len(kinds) > 1:
-        print("These models measure different things: compare objectives only within one kind.")
 
 
 def _yaml(value: object) -> str:

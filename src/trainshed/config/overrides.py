@@ -1,20 +1,18 @@
-"""Hydra's override grammar: parse it, write it, and expand its sweeps."""
+"""Hydra's override grammar: parse it and write it."""
 
-import itertools
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from trainshed.config.errors import UserError
 
 PATH_KEYS = ("data.path", "init_from", "run_dir")
-MOST_TRIALS = 1000
 
 
 def write(value: Any) -> str:
@@ -69,31 +67,3 @@ def single(word: str) -> Override:
     if override.is_sweep_override():
         raise UserError(f"{word} names several values. Add -m to sweep them. {_quoting(word)}")
     return override
-
-
-def expand(words: Sequence[str], options: Callable[[str], list[str]]) -> list[dict[str, str]]:
-    """The grid of a sweep: for each trial, the swept words and what each becomes."""
-    axes = {}
-    for word in words:
-        if (override := parse(word)).is_sweep_override():
-            key = override.get_key_element()
-            axes[word] = [f"{key}={value}" for value in _values(override, word, options)]
-    grid = list(itertools.islice(itertools.product(*axes.values()), MOST_TRIALS + 1))
-    if len(grid) > MOST_TRIALS:
-        raise UserError(f"A sweep holds at most {MOST_TRIALS:,} trials. Sweep fewer values.")
-    return [dict(zip(axes, trial, strict=True)) for trial in grid]
-
-
-def _values(override: Override, word: str, options: Callable[[str], list[str]]) -> list[str]:
-    if override.is_interval_sweep():
-        raise UserError(f"{word}: a grid cannot cover an interval. List values, or use range().")
-    if override.key_or_group in ("run_dir", "detach", "dry_run"):
-        raise UserError(f"{word}: {override.key_or_group} has one value for the whole sweep.")
-    sweep: Any = override.value()
-    if isinstance(sweep, Glob):
-        values = sweep.filter(options(override.key_or_group))
-    else:
-        values = list(itertools.islice(override.sweep_string_iterator(), MOST_TRIALS + 1))
-    if not values:
-        raise UserError(f"{word} holds no value, so there is nothing to sweep.")
-    return list(dict.fromkeys(values))

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -27,9 +27,12 @@ class Record(BaseModel):
     format: int = FORMAT
     id: str
     name: str
+    state: Literal["running", "finished", "failed", "stopped"] = "finished"  # or lost: see its lock
     keys: list[str] = []  # what was swept
     trials: list[Trial] = []  # every trial ever started here: the verdict accounts for them all
     batch_sizes: dict[str, int] = {}  # what `auto` came to for each model, on the first machine
+    winner: str | None = None  # a trial's folder
+    verdict: str | None = None
 
 
 def read_record(folder: Path) -> Record:

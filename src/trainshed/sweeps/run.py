@@ -1,29 +1,106 @@
-"""Run a grid's trials one after another, each in a fresh worker."""
+"""Run a sweep that has been checked: hold its folder, train its trials, and review them."""
 
-from pathlib import Path
+import signal
+from contextlib import nullcontext
 
 from trainshed.config.errors import UserError
-from trainshed.launchers.checking import check
-from trainshed.launchers.console import Console
-from trainshed.launchers.launch import Launched, dry_run, launch
 from trainshed.launchers.watching import Watcher
 from trainshed.runs.directory import RunDir
-from trainshed.sweeps.grid import Grid
+from trainshed.runs.lock import Lock
+from trainshed.runs.outputs import SWEEP_FILE
+from trainshed.sweeps.checks import Work
+from trainshed.sweeps.conclusion import mirror_the_rest, review
+from trainshed.sweeps.record import read_record
+from trainshed.sweeps.schedule import Outcome, Scheduler
+from trainshed.sweeps.sweep import Sweep
+from trainshed.tracking.mirror import shared_process
 
 
-def run_grid(grid: Grid, watcher: Watcher) -> list[Launched]:
-    """A trial that fails does not stop the others; a signal does."""
-    for trial in grid.trials:
-        dry_run(trial)
-    check(grid.trials, data="cache")
-    sweep, console, ended = grid.save(), Console(), []
-    for number, trial in enumerate(grid.trials, start=1):
-        console.say(f"\nTrial {number} of {len(grid.trials)}: {trial.run_name}")
-        try:
-            ended.append(launch(trial, watcher, sweep))
-        except UserError as error:
-            console.say(f"Error: {error}")
-            ended.append(Launched(RunDir(Path(str(trial.run_dir))), 2))
-        if watcher.wants_stop:
-            break
-    return ended
+def refuse_if_running(sweep: Sweep) -> None:
+    if RunDir(sweep.folder).is_live():
+        raise _in_use(sweep)
+
+
+def claim(sweep: Sweep) -> Lock:
+    """Take the folder, and store the sweep in it."""
+    home = RunDir(sweep.folder)
+    try:
+        sweep.folder.mkdir(parents=True, exist_ok=True)
+        lock = Lock.acquire(home.lock_file, wait=1)
+    except PermissionError as error:
+        raise UserError(
+            f"{error.filename} is not writable. Name another run_dir, or set TRAINSHED_OUTPUTS."
+        ) from None
+    if lock is None:
+        raise _in_use(sweep)
+    try:
+        if (sweep.folder / SWEEP_FILE).exists() and read_record(sweep.folder) != sweep.found:
+            raise UserError(f"Another command has just changed {home.shown}. Repeat this one.")
+        home.stop_request.unlink(missing_ok=True)
+        sweep.record.state = "running"
+        sweep.save()
+    except BaseException:
+        lock.__exit__()
+        raise
+    return lock
+
+
+def run_sweep(sweep: Sweep, work: Work, watcher: Watcher) -> int:
+    """The caller holds the claim. A trial that fails does not stop the others; a signal does."""
+    mirroring = shared_process() if sweep.settings.mlflow.enabled else nullcontext()
+    with watcher.catching_signals(), mirroring as mirror:
+        search = None
+        if sweep.agenda.space:
+            from trainshed.sweeps.search import Search
+
+            search = Search(sweep)
+        scheduler = Scheduler(sweep, work.waiting, work.slots, watcher, search)
+        say = scheduler.display.say
+        say(_opening(sweep, work, len(scheduler.outcomes)))
+        scheduler.run()
+        exit_code = _exit_code(scheduler.outcomes, watcher)
+        if search:
+            search.export()
+            if len(sweep.agenda.trials) < sweep.size and not watcher.wants_stop:
+                say(f"The ranges hold only {len(sweep.agenda.trials)} different trials.")
+        if text := review(sweep):
+            say(text)
+        sweep.record.state = {0: "finished", 1: "failed"}.get(exit_code, "stopped")
+        sweep.save_record()
+        say(_closing(sweep, scheduler.outcomes, exit_code))
+        for line in mirror_the_rest(sweep, mirror, watcher) if mirror else ():
+            say(f"Warning: {line}")
+    RunDir(sweep.folder).stop_request.unlink(missing_ok=True)
+    return exit_code
+
+
+def _exit_code(outcomes: list[Outcome], watcher: Watcher) -> int:
+    states = {outcome.state for outcome in outcomes}
+    if watcher.wants_stop:
+        return 128 + watcher.wants_stop
+    return 1 if "failed" in states else (128 + signal.SIGTERM) * ("stopped" in states)
+
+
+def _opening(sweep: Sweep, work: Work, done: int) -> str:
+    words = [f"{sweep.size} trial{'s' * (sweep.size != 1)}"]
+    words += [f"{done} already done"] * bool(done)
+    words += [f"{len(work.slots)} at a time"] * (done < sweep.size)
+    return f"Sweep: {RunDir(sweep.folder).shown}\n{', '.join(words)}."
+
+
+def _closing(sweep: Sweep, outcomes: list[Outcome], exit_code: int) -> str:
+    home = RunDir(sweep.folder)
+    lines = ["", f"{sweep.record.state.capitalize()}: {home.shown}"]
+    for outcome in outcomes:
+        if outcome.state == "failed":
+            lines.append(f"  {outcome.trial.name} failed: {outcome.detail}")
+            if (run := sweep.run_of(outcome.trial)).log.exists():
+                lines.append(f"    its log is {run.shown}/{run.log.name}")
+    if exit_code:
+        lines.append(f"Continue with: {home.command('resume')}")
+    return "\n".join(lines)
+
+
+def _in_use(sweep: Sweep) -> UserError:
+    home = RunDir(sweep.folder)
+    return UserError(f"{home.shown} is already running. End it with `{home.command('stop')}`.")
