@@ -84,7 +84,8 @@ def test_the_phases_are_shown_and_reported(three):
     for node in cluster["train"]["nodes"].values():
         assert 0 < node["utilisation"] < 1
         assert node["bytes_sent"] > 8 * 4 * 41  # steps x bytes x parameters
-    assert cluster["aggregate"]["exchanges"] == 8 + 2  # one a step, and b halved twice
+    # Eight steps, two of them redone, and two meetings.
+    assert cluster["aggregate"]["exchanges"] == 8 + 2 + 2
 
 
 def by_hand(start, shares, lost_steps, outer):
@@ -167,6 +168,13 @@ def test_ddp_stops_a_step_after_any_node_is_asked(tmp_path):
     ends, _ = train_on(peers, tmp_path / "run")
     assert [ended.state for ended in ends] == ["stopped"] * 2
     assert checkpoint(tmp_path / "run")["trainshed"]["step"] == 4
+
+
+def test_a_node_that_drifts_gets_the_heads_weights_again(tmp_path):
+    ends, said = train_on([Peer("a"), Peer("b", words=own("Drift"))], tmp_path / "run", "epochs=1")
+    assert finished(ends), said
+    outcome = result(tmp_path / "run")  # the toy's test figure is the head's validation, alone
+    assert outcome["cluster"]["validate"]["mean"] == pytest.approx(outcome["metrics"]["test/mse"])
 
 
 def test_shares_follow_the_speeds(tmp_path):

@@ -100,6 +100,14 @@ class Seen(Callback):
         self.indices.clear()
 
 
+class Drift(Callback):
+    """This rank's optimiser takes a slightly different step."""
+
+    def on_train_batch_end(self, trainer, task, *_):
+        for parameter in task.parameters():
+            parameter.data += 1e-3
+
+
 class Clock(Callback):
     """The engine's clock moves only as this rank takes samples, by `cost` seconds for each."""
 

@@ -1,0 +1,1 @@
+"""`launcher=cluster`: one model on several machines, each reached by ssh."""
