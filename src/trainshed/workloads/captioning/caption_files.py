@@ -99,7 +99,8 @@ def _encoding(part: Part) -> str:
 
 
 def _from_text(part: Part, columns: Columns, warnings: list[str]) -> Iterable[Row]:
-    text = _text(part)
+    if not (text := _text(part)).strip():
+        return []
     if table := delimited.with_header(text, lambda cells: columns.among(cells) is not None):
         return _from_table(table[0], table[1:], columns, part.label)
     pairs, others = delimited.pairs(text)

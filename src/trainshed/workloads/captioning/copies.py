@@ -8,7 +8,9 @@ from scipy.spatial import KDTree
 
 from trainshed.workloads.captioning.images import LOOK_SIDE
 
-NEAR = 0.08  # the distance between two miniatures, as a share of their contrast
+# The distance between two miniatures, as a share of their contrast. Among 412 photographs, copies
+# at half the size lay within 0.14 of their originals, and no two others within 0.48.
+NEAR = 0.15
 _NEIGHBOURS, _BLOCKS, _CHUNK = 8, 4, 4096
 _LEAST_CONTRAST = 100.0  # about 4 grey levels a pixel; the noise in a flat image is no pattern
 _MOST_SHIFT = 4  # of the mean brightness, in grey levels

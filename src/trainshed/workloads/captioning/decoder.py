@@ -49,7 +49,7 @@ class Captioner(nn.Module):
         self.register_buffer("centre", torch.zeros(sizes.features))
         self.register_buffer("spread", torch.ones(sizes.features))
         self.project = nn.Sequential(nn.Linear(sizes.features, width), nn.GELU())
-        self.places = nn.Parameter(0.3 * torch.randn(sizes.regions, width))
+        self.places = nn.Parameter(torch.randn(sizes.regions, width))
         self.image_norm = nn.LayerNorm(width)
         self.embedding = nn.Embedding(sizes.words, width)
         nn.init.normal_(self.embedding.weight, std=0.5 / math.sqrt(width))

@@ -48,5 +48,6 @@ def _merit(match: str, wanted: list[str], split: Split | None) -> tuple[int, boo
     """How many parts agree, counted from the end; and whether it lies in its split's folder."""
     parts = _parts(match)
     same = [ours == theirs for ours, theirs in zip(parts[::-1], wanted[::-1], strict=False)]
-    in_split = split is not None and split == split_named_in("/".join(parts[:-1]))
+    nearest = next(filter(None, map(split_named_in, reversed(parts[:-1]))), None)
+    in_split = split is not None and split == nearest
     return [*same, False].index(False), in_split

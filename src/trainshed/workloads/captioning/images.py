@@ -84,7 +84,8 @@ def decode(content: bytes) -> Image.Image:
 def _rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow would clip 16-bit grey to white
         values = np.nan_to_num(np.asarray(image, np.float64)).clip(0)
-        image = Image.fromarray((values * 255 / (values.max() or 1)).round().astype(np.uint8))
+        white = 2 ** max(int(np.ceil(values.max())).bit_length(), 1) - 1  # by the bits in use
+        image = Image.fromarray((values * 255 / white).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

@@ -72,6 +72,12 @@ class ReadyMade:
         try:
             name = self._finder.find(entry.name, entry.split)
         except Unusable:
+            if len(self.names) == 1:
+                raise UserError(
+                    f"{self._label} holds one array, {self.names[0]}, and no names for its rows. "
+                    f"List those beside a .npy file, one a line, in {self.names[0]}.txt; or put "
+                    "them into a .npz file, as `names`."
+                ) from None
             raise Unusable(f"without features (those are named like {self.names[0]})") from None
         return self.features(name)
 
