@@ -114,6 +114,9 @@ class Composer:
         """Make the config independent of this shell: no relative path, and no secret."""
         if isinstance(data := tree.get("data"), dict):
             tree["data"] = map_paths(data, absolute)
+        launcher = tree.get("launcher")
+        if isinstance(launcher, dict) and isinstance(launcher.get("ssh_config"), str):
+            launcher["ssh_config"] = absolute("path", launcher["ssh_config"])
         config = validate(RunConfig, conceal(tree))
         folders = [absolute("path", folder) for folder in config.python_path]
         if _names_own_code(tree):

@@ -70,7 +70,9 @@ def transactions(table: pl.DataFrame, columns: Columns, warn: Warn) -> pl.DataFr
 
 def in_order(frame: pl.DataFrame) -> pl.DataFrame:
     """Ties are broken by content: neither the file's order nor a label may change a score."""
-    return frame.sort(pl.exclude("row", "id", "label"), maintain_order=True)
+    rest = pl.selectors.starts_with(NUMBER, CATEGORY)
+    keys = ("time", party_key("user"), party_key("merchant"), "amount", rest)
+    return frame.sort(keys, maintain_order=True)
 
 
 def party_key(role: str) -> pl.Expr:

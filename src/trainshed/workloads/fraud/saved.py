@@ -17,18 +17,16 @@ _TYPES = {"time": "time", "amount": "number", "features": "number"}
 
 
 def save_model(run: RunDir, scorer: Scorer, data: Transactions, threshold: float) -> None:
-    ledger = data.ledger
+    ledger, test_start = data.ledger, int(data.ledger.time[data.splits.test[0]])
     # Enough to score the test split again, and so all that comes after it.
-    start = int(
-        np.searchsorted(ledger.time, ledger.time[data.splits.test[0]] - reach(ledger.delay))
-    )
+    start = int(np.searchsorted(ledger.time, test_start - reach(ledger.delay)))
     details = Details(
         gnn=scorer.embedder.config,
         columns=data.columns,
         encoding=data.features.encoding,
         delay=ledger.delay,
         threshold=threshold,
-        complete_from=int(ledger.time[data.splits.test[0]]) if start else None,
+        dropped=(int(ledger.time[0]), test_start) if start else None,
         synthetic=data.synthetic,
     )
     files = {

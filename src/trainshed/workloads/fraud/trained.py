@@ -34,7 +34,7 @@ class Details(BaseModel):
     encoding: Encoding
     delay: int  # of the labels, in nanoseconds
     threshold: float
-    complete_from: int | None  # earlier transactions need more history than the folder holds
+    dropped: tuple[int, int] | None = None  # times whose history the folder does not hold in full
     synthetic: bool
 
 
@@ -86,7 +86,7 @@ class TrainedFraudModel(TrainedModel):
         (first, last), (_, end) = _span(new), _span(history)
         labelled = (each.filter(pl.col("label").is_not_null()) for each in (history, new))
         labels_end = max(_span(each)[1] for each in labelled if len(each))
-        if details.complete_from and _span(history)[0] < first < details.complete_from:
+        if details.dropped and details.dropped[0] < first < details.dropped[1]:
             logger.warning(
                 "The model keeps the history that its test split and later days need. Earlier "
                 "transactions see less of it than they did in training."

@@ -1,9 +1,8 @@
-"""XGBoost, grown round by round so that a stop or a kill loses little."""
+"""XGBoost, saved every few rounds, so that a stop or a kill loses little and changes nothing."""
 
 import gzip
 import logging
 import math
-import time
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,13 +16,14 @@ from trainshed.engine.job import Job
 from trainshed.engine.randomness import derive
 from trainshed.market.timeline import Floats
 from trainshed.runs.files import write_atomically
-from trainshed.runs.stopping import STOP_SIGNALS, Stopped, handling
+from trainshed.runs.stopping import Stopped
 from trainshed.workloads.fraud.model import Xgb
 
 logger = logging.getLogger(__name__)
 
 FORMAT = 1
 PATIENCE = 30  # rounds without a new best on validation
+ROUNDS_A_SAVE = 20
 
 
 @dataclass(frozen=True)
@@ -47,17 +47,15 @@ class Trees:
             logger.info("Continuing %s from round %d.", self.name, booster.num_boosted_rounds())
         booster = xgboost.Booster(self._parameters(), [train, val], booster)
         booster.set_attr(stamp=self._stamp)
-        saved_at, stop = time.monotonic(), self.job.stop
-        with handling(STOP_SIGNALS, stop.at_next_step):
-            while not self._is_done(booster) and not stop.signum:
-                loss = self._round(booster, train, val)
-                if log_from is not None:
-                    self.job.log(log_from + booster.num_boosted_rounds(), {"xgb/val_loss": loss})
-                if self._is_due(booster, saved_at):
-                    saved_at = self._write(booster)
-            self._write(booster)
-        if stop.signum:
-            raise Stopped(stop.signum)
+        while not self._is_done(booster):
+            if self.job.stop.signum:
+                raise Stopped(self.job.stop.signum)
+            loss, rounds = self._round(booster, train, val), booster.num_boosted_rounds()
+            if log_from is not None:
+                self.job.log(log_from + rounds, {"xgb/val_loss": loss})
+            if rounds % ROUNDS_A_SAVE == 0 or self._is_done(booster):
+                write_atomically(self._file, gzip.compress(booster.save_raw("ubj"), 1, mtime=0))
+                booster.reset()  # a loaded booster draws other rows than one that has been running
         return _best(booster)
 
     def _round(
@@ -87,11 +85,6 @@ class Trees:
         best = int(booster.attr("best_rounds") or 0)
         return booster.num_boosted_rounds() >= min(self.config.num_boost_round, best + PATIENCE)
 
-    def _is_due(self, booster: xgboost.Booster, saved_at: float) -> bool:
-        every = self.job.config.checkpoint
-        overdue = time.monotonic() - saved_at >= 60 * every.every_minutes
-        return overdue or booster.num_boosted_rounds() % every.every_steps == 0
-
     @property
     def _file(self) -> Path:
         return self.job.run.checkpoints / f"{self.name}.ubj.gz"
@@ -99,10 +92,6 @@ class Trees:
     @property
     def _stamp(self) -> str:
         return f"format {FORMAT}, inputs {self.inputs}"
-
-    def _write(self, booster: xgboost.Booster) -> float:
-        write_atomically(self._file, gzip.compress(booster.save_raw("ubj"), 1, mtime=0))
-        return time.monotonic()
 
     def _read(self) -> xgboost.Booster | None:
         if not self._file.exists():

@@ -1,0 +1,116 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from tests.support.transactions import prepared, random_transactions
+from trainshed.config.errors import UserError
+from trainshed.market.timeline import DAY
+from trainshed.workloads.fraud.source import TransactionSource
+
+FRAME = random_transactions()
+TIME = pl.col("time")
+
+
+def own_columns(data):
+    return data.features.encoding.names[: data.features.encoding.own]
+
+
+def test_tabformer_loads_as_it_is(tmp_path):
+    table = FRAME.select(
+        User=pl.col("user") // 2,
+        Card=pl.col("user") % 2,
+        Year=TIME.dt.year(),
+        Month=TIME.dt.month(),
+        Day=TIME.dt.day(),
+        Time=TIME.dt.strftime("%H:%M"),
+        Amount=pl.format("${}", pl.col("amount") - 5),
+        **{"Use Chip": "channel", "Merchant Name": pl.col("merchant") - 2**62},
+        **{"Errors?": None, "Is Fraud?": pl.col("fraud").replace_strict({0: "No", 1: "Yes"})},
+    ).sort("User", "Card")
+    data, plain = prepared(table.write_csv(), tmp_path, "cards.csv"), prepared(FRAME, tmp_path)
+    assert data.summary == plain.summary
+    assert data.frame["time"].equals(plain.frame["time"])
+    np.testing.assert_allclose(data.frame["amount"].sort() + 5, plain.frame["amount"].sort())
+    assert own_columns(data)[:2] == ["category:Use Chip", "category:Errors?"]
+
+
+def test_only_declared_columns_are_features(tmp_path):
+    names = {"time": "TX_DATETIME", "user": "CUSTOMER_ID", "merchant": "TERMINAL_ID"}
+    table = FRAME.rename(names | {"amount": "TX_AMOUNT", "fraud": "TX_FRAUD"})
+    table = table.with_columns(TX_FRAUD_SCENARIO="TX_FRAUD", refunded="TX_FRAUD")
+    assert own_columns(prepared(table, tmp_path)) == ["amount", "hour", "weekday"]
+    declared = prepared(table, tmp_path, features=["distance", "refunded"], categories="channel")
+    assert len(own_columns(declared)) == 6
+    assert [text[:20] for text in declared.warnings] == ["refunded alone tells"]
+    for name in ("TX_FRAUD_SCENARIO", "TX_FRAUD"):
+        with pytest.raises(UserError, match=f"{name} (gives|is) the label"):
+            prepared(table, tmp_path, features=name)
+
+
+def test_the_fingerprint_follows_the_values_and_not_the_file(tmp_path):
+    fingerprint = prepared(FRAME, tmp_path).fingerprint
+    text = FRAME.reverse().rename({"user": "who"}).write_csv(separator=";", decimal_comma=True)
+    assert prepared(text, tmp_path, "other.csv", user="who").fingerprint == fingerprint
+    for name in ("user", "merchant", "amount", "fraud"):
+        other = FRAME.clone()
+        other[700, name] = abs(1 - other[700, name])
+        assert prepared(other, tmp_path).fingerprint != fingerprint, name
+
+
+@pytest.mark.parametrize("split", [(0.7, 0.15, 0.15), ("2024-04-01", "2024-05-01")])
+def test_labels_that_train_or_choose_are_known_before_the_test(tmp_path, split):
+    data = prepared(FRAME, tmp_path, split=split, label_delay="2w")
+    train, val, test = (data.ledger.time[rows] for rows in data.splits)
+    assert train.max() < val.min() and 14 * DAY < test.min() - val.max() < 16 * DAY
+    assert data.splits.test.tolist() == list(range(len(FRAME) - len(test), len(FRAME)))
+
+
+def test_gaps_are_kept_or_named(tmp_path):
+    table = FRAME.clone()
+    table[3, "time"], table[4, "amount"], table[5, "fraud"] = None, None, None
+    table[6, "merchant"], table[7, "merchant"] = None, None
+    data = prepared(table, tmp_path)
+    assert [text.split(" ", 3)[:3] for text in data.warnings] == [
+        ["Left", "out", "2"],
+        ["1", "transactions", "have"],
+        ["2", "transactions", "name"],
+    ]
+    assert 5 not in data.frame["row"].gather(data.splits.train)
+    assert len(np.unique(data.ledger.nodes[:, 1])) == 20 + 2
+
+
+@pytest.mark.parametrize(
+    ("table", "settings", "message"),
+    [
+        (FRAME.drop("user", "amount"), {}, "Add data.user=COLUMN data.amount=COLUMN. The table"),
+        (FRAME, {"merchant": "merchnt"}, "no column merchnt. Did you mean merchant?"),
+        (FRAME, {"features": "channel"}, "move the column to data.categories"),
+        (FRAME.with_columns(pl.col("fraud") * 2), {}, "the column fraud holds '2'"),
+        (FRAME.with_columns(fraud=0), {}, r"Too few frauds to train on \(training 0 of"),
+        (FRAME.with_columns(fraud=1), {}, "holds only frauds"),
+        (FRAME.head(70), {}, "a shorter data.label_delay"),
+        (FRAME.head(1), {}, "a shorter data.label_delay"),
+        (FRAME.clear(), {}, "no rows"),
+    ],
+)
+def test_bad_tables_are_refused(tmp_path, table, settings, message):
+    with pytest.raises(UserError, match=message):
+        prepared(table, tmp_path, **settings)
+
+
+def test_real_files(real_data, tmp_path):
+    def load(path):
+        return TransactionSource(TransactionSource.Config(path=str(path))).prepare(tmp_path)
+
+    one_user = load(real_data / "fraud/User0_credit_card_transactions.csv")
+    assert (one_user.summary["transactions"], one_user.summary["frauds"]) == (19_963, 27)
+    assert "Too few frauds to trust any score (training 10 of" in one_user.warnings[0]
+
+    (file,) = real_data.glob("fraud/handbook*.parquet")
+    pl.read_parquet(file).filter(pl.col("TERMINAL_ID") < 500).write_parquet(
+        tmp_path / "some.parquet"
+    )
+    handbook = load(tmp_path / "some.parquet")
+    assert handbook.columns.inputs().keys() == {
+        *("TX_DATETIME", "CUSTOMER_ID", "TERMINAL_ID", "TX_AMOUNT", "TX_FRAUD", "TRANSACTION_ID")
+    }

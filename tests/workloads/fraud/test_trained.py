@@ -1,0 +1,101 @@
+import shutil
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+import trainshed
+from tests.support.transactions import QUICK, random_transactions, train
+from trainshed.cli.main import run
+from trainshed.config.errors import UserError
+
+FRAME = random_transactions().with_row_index("transaction_id")
+FRAME = pl.concat([FRAME, FRAME.tail(60).head(3)])  # cards that were charged twice
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fraud") / "run"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRAINSHED_OUTPUTS", str(folder.parent))
+        assert (
+            train(FRAME, folder, *QUICK, "data.features=distance", "data.categories=channel") == 0
+        )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return trainshed.load(shutil.copytree(folder / "model", folder.with_name("moved")))
+
+
+def later(frame, days):
+    return frame.with_columns(time=pl.lit(FRAME["time"].max() + timedelta(days)))
+
+
+def test_predict_repeats_the_test_split_in_any_company(folder, model):
+    tested = pl.read_parquet(folder / "predictions.parquet")
+    assert len(model.history) < 0.75 * len(FRAME)
+    assert (
+        model.predict(FRAME)[tested["row"]]
+        .select(tested.drop("label").columns)
+        .equals(tested.drop("label"))
+    )
+    for some in (tested, tested.sample(20, shuffle=True, seed=0), tested.head(1), tested.tail(1)):
+        found = model.predict(FRAME[some["row"]].drop("fraud"))
+        assert found.select("id", "score", "flagged").equals(some.select("id", "score", "flagged"))
+
+
+def test_other_spellings_of_the_same_rows_score_the_same(model, tmp_path):
+    new = FRAME.tail(40)
+    padded = new.with_columns(pl.col("user").cast(pl.String).str.zfill(4), pl.col("merchant") * 1.0)
+    padded.write_csv(tmp_path / "new.csv")
+    as_served = new.with_columns(pl.col("time").cast(pl.String)).to_pandas()
+    for data in (tmp_path / "new.csv", as_served):
+        assert model.predict(data)["score"].equals(model.predict(new)["score"])
+
+
+def test_strangers_are_scored_and_new_labels_count_once_they_are_old_enough(model):
+    row = FRAME.tail(1).with_columns(user=999, merchant=999, channel=pl.lit("new"), distance=None)
+    reported = later(pl.concat([row] * 5).with_columns(user=pl.int_range(5, dtype=pl.Int32)), 1)
+
+    def score(label, days):
+        both = pl.concat([reported, later(row, 1 + days)]).with_columns(fraud=label)
+        return model.predict(both)["score"][-1]
+
+    assert 0 < score(0, 7) == score(1, 7) < 1
+    assert score(1, 7.1) > score(0, 7.1) + 0.1
+    both = pl.concat([reported, later(row, 9)]).with_columns(fraud=1)
+    reason = model.predict(both).row(-1, named=True)
+    assert reason["feature_1"].startswith(("merchant_", "graph")) and reason["contribution_1"] > 0
+
+
+def test_contributions_are_the_largest_first(model):
+    sizes = (
+        model.predict(FRAME.tail(50)).select(pl.selectors.starts_with("contribution")).to_numpy()
+    )
+    assert (np.diff(np.abs(sizes)) <= 0).all() and sizes[:, 0].all()
+
+
+def test_stale_history_is_warned_of(model, caplog):
+    model.predict(later(FRAME.tail(1), 0.5).drop("fraud"))
+    assert not caplog.text
+    model.predict(later(FRAME.tail(1), 20).drop("fraud"))
+    assert "history ends 20 days before" in caplog.text and "label is 20 days older" in caplog.text
+
+
+def test_data_that_does_not_fit_is_refused(model):
+    with pytest.raises(UserError, match="there is no column distance"):
+        model.predict(FRAME.drop("distance"))
+    with pytest.raises(UserError, match="had no offset from UTC"):
+        model.predict(FRAME.with_columns(pl.col("time").dt.replace_time_zone("UTC")))
+
+
+def test_the_command_writes_what_the_manifest_promises(folder, model, tmp_path):
+    data, out = folder.with_suffix(".parquet"), tmp_path / "alerts.csv"
+    assert run(["predict", str(folder), str(data), "only_flagged=true", "--out", str(out)]) == 0
+    alerts, manifest = pl.read_csv(out), model.folder.manifest
+    assert alerts.columns == [column.name for column in manifest.outputs]
+    assert 0 < len(alerts) < len(FRAME) and alerts["score"].min() >= model.threshold
+    assert manifest.files.keys() == {"weights.pt", "trees.ubj", "history.parquet"}
