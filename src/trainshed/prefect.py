@@ -1,0 +1,192 @@
+"""Two Prefect tasks: one writes a training config, and one runs it under any launcher.
+
+>>> run_training(write_training_config("model=tft", epochs=5))
+"""
+
+import hashlib
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from trainshed.api import Run
+from trainshed.config.compose import Composer
+from trainshed.config.errors import RunError, UserError
+from trainshed.config.overrides import write
+from trainshed.config.schema import RunConfig
+from trainshed.config.secrets import scrubber
+from trainshed.config.validation import validate
+from trainshed.launchers.admission import folder_for
+from trainshed.launchers.console import Console
+from trainshed.launchers.launch import launch
+from trainshed.launchers.watching import Watcher
+from trainshed.runs.directory import RunDir
+from trainshed.runs.files import write_atomically
+from trainshed.runs.outputs import new_folder, outputs_folder, slug
+from trainshed.sweeps.sweep import alone
+
+# Prefect reports its import unless told not to. A variable that the user has set keeps its value.
+os.environ.setdefault("DO_NOT_TRACK", "1")
+os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
+try:
+    from prefect import get_client, get_run_logger, task
+    from prefect.cache_policies import NO_CACHE
+    from prefect.context import FlowRunContext, TaskRunContext
+    from prefect.exceptions import CancelledRun
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        f"trainshed.prefect needs {error.name}. In the project's folder, run: "
+        "pip install '.[prefect]'",
+        name=error.name,
+    ) from None
+
+__all__ = ["run_training", "write_training_config"]
+
+TAIL_LINES = 30
+POLL_SECONDS = 0.5
+ASK_SERVER_SECONDS = 5
+Override = str | Mapping[str, Any]
+
+
+@task(cache_policy=NO_CACHE)
+def write_training_config(
+    *overrides: Override,
+    path: str | Path | None = None,
+    config_dir: str | Path | None = None,
+    **settings: Any,
+) -> Path:
+    """Compose and check a config, from the arguments of `trainshed.train`, and write it to `path`.
+
+    A secret is written as a reference to an environment variable.
+    """
+    extra = (Path(config_dir).expanduser().absolute(),) if config_dir else ()
+    config = Composer(extra=extra).config(_words([*overrides, settings]))
+    default = new_folder("configs", _name(config)) / "config.yaml"
+    file = Path(path or default).expanduser().absolute()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(file, yaml.safe_dump(config.dump(), sort_keys=False, allow_unicode=True))
+    return file
+
+
+def _unless_cancelled(_task: object, _task_run: object, state: Any) -> bool:
+    return not isinstance(state.data, CancelledRun)
+
+
+@task(cache_policy=NO_CACHE, retry_condition_fn=_unless_cancelled)
+def run_training(config: str | Path, *overrides: Override, **settings: Any) -> Run:
+    """Train the config to its end. A retry of the task or of its flow resumes the same run.
+
+    A run that fails or is stopped raises `RuntimeError` with the end of its log. Bad config or
+    input raises `ValueError`. A cancelled flow stops the run with a checkpoint.
+    """
+    chosen = _read(Path(config).expanduser(), _words([*overrides, settings]))
+    if chosen.dry_run or chosen.detach:
+        raise UserError("A task waits for its run. Leave out dry_run=true and detach=true.")
+    chosen = chosen.model_copy(update={"run_dir": chosen.run_dir or str(_folder(chosen))})
+    run = folder_for(chosen)
+    cancelled = _supervise(chosen, run)
+    if (status := run.status()).state == "finished":
+        return Run(run.path, status.state, run.result())
+    if cancelled:
+        raise CancelledRun(f"{run.shown} was stopped. Continue it with: {run.command('resume')}")
+    tail = "\n".join(_Log(run).news()[-TAIL_LINES:])
+    how = f"failed: {status.error}" if status.state == "failed" else f"is {status.state}."
+    raise RunError(scrubber()(f"{run.shown} {how}\nThe end of its log:\n{tail}"))
+
+
+def _words(items: Sequence[Override]) -> list[str]:
+    words = []
+    for item in items:
+        words += [item] if isinstance(item, str) else [f"{k}={write(v)}" for k, v in item.items()]
+    return words
+
+
+def _read(file: Path, words: list[str]) -> RunConfig:
+    try:
+        tree = yaml.safe_load(file.read_text(encoding="utf-8"))
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise UserError(f"{file} cannot be read: {str(error).splitlines()[0]}") from None
+    if not isinstance(tree, dict) or "hardware" not in tree:
+        raise UserError(f"{file} is no whole config. Write it with write_training_config.")
+    return alone(Composer().amend(validate(RunConfig, tree), words))
+
+
+def _name(config: RunConfig) -> str:
+    return config.run_name or (config.model.name if config.model else "preprocess")
+
+
+def _folder(config: RunConfig) -> Path:
+    """The same for each retry within a flow run, and another for other settings."""
+    flow, own = FlowRunContext.get(), TaskRunContext.get()
+    assert own, "the function of a task was called outside Prefect"
+    owner = flow.flow_run if flow and flow.flow_run else own.task_run
+    digest = hashlib.sha256(json.dumps([str(owner.id), config.dump()]).encode()).hexdigest()
+    return outputs_folder() / "runs" / f"{slug(_name(config))}-{digest[:10]}"
+
+
+def _supervise(config: RunConfig, run: RunDir) -> bool:
+    """Launch in a thread, where Prefect's signals and timeouts cannot cut a checkpoint short.
+
+    Returns whether the flow was cancelled.
+    """
+    logger, stop, log = get_run_logger(), threading.Event(), _Log(run)
+    log.news()  # those of earlier attempts
+    cancellation = _cancellation()
+    with ThreadPoolExecutor(1) as pool:
+        launched = pool.submit(launch, config, Watcher(event=stop), console=_Silent(bar=False))
+        try:
+            while not launched.done():
+                wait([launched], POLL_SECONDS)
+                if not stop.is_set() and next(cancellation):
+                    stop.set()
+                for line in filter(None, log.news()):
+                    logger.info("%s", line)
+        except BaseException:
+            stop.set()  # leaving the pool waits for the checkpoint
+            raise
+    launched.result()
+    return stop.is_set()
+
+
+def _cancellation() -> Iterator[bool]:
+    """Again and again, whether the flow wants its tasks to end."""
+    flow, own, asked = FlowRunContext.get(), TaskRunContext.get(), time.monotonic()
+    while True:
+        # A submitted task gets no signal. Prefect sets this event, but has no public name for it.
+        events = getattr(flow and flow.task_runner, "_cancel_events", {})
+        event = events.get(own and own.task_run.id)
+        cancelled = bool(event and event.is_set())
+        if flow and flow.flow_run and time.monotonic() - asked > ASK_SERVER_SECONDS:
+            with suppress(Exception):  # a server that is down is no reason to stop training
+                state = get_client(sync_client=True).read_flow_run(flow.flow_run.id).state
+                cancelled |= bool(state and (state.is_cancelling() or state.is_cancelled()))
+            asked = time.monotonic()
+        yield cancelled
+
+
+class _Silent(Console):
+    """Prefect's logger shows the run's log instead."""
+
+    def say(self, text: str, *, warning: bool = False) -> None:
+        pass
+
+
+class _Log:
+    def __init__(self, run: RunDir) -> None:
+        self._path, self._read = run.log, 0
+
+    def news(self) -> list[str]:
+        """The whole lines since the last call."""
+        with suppress(OSError), self._path.open("rb") as log:
+            log.seek(self._read)
+            whole = b"".join(log.read().rpartition(b"\n")[:2])
+            self._read += len(whole)
+            return whole.decode(errors="replace").splitlines()
+        return []
