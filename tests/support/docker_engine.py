@@ -25,7 +25,8 @@ import psutil
 
 IMAGE_ID = "sha256:" + "ab" * 32
 VERSIONS = {"python": "3.12.1", "torch": "2.99.0+cu130", "lightning": "2.6.9", "trainshed": "0.0.1"}
-IMAGE_FILES = ["/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", sys.base_prefix, sys.prefix]
+IMAGE_FILES = ["/usr", "/bin", "/lib", "/lib64", sys.base_prefix, sys.prefix]
+IMAGE_FILES += ["/etc/hosts", "/etc/ld.so.cache"]  # no /etc/passwd: an image does not know the user
 
 
 class Container:
