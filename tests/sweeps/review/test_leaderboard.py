@@ -12,6 +12,7 @@ from trainshed.cli.main import run
 from trainshed.cli.train import _composer, parse_flags
 from trainshed.config.identity import identity
 from trainshed.runs.directory import RunDir
+from trainshed.sweeps.record import read_record, write_record
 from trainshed.sweeps.review import review_of, review_sweep
 
 LOSER_TEST, WINNER_TESTS = 0.7771, (0.3, 0.4, 0.8)
@@ -88,6 +89,16 @@ def test_trials_that_are_picked_out_of_a_sweep_still_pay_for_the_others(sweep, c
 def test_a_repeated_seed_is_not_a_second_seed(sweep, compare, tmp_path):
     said = compare(sweep, shutil.copytree(sweep / "slow1", tmp_path / "again"))
     assert "1 0.002 3 3.000" in said and "repeats of a seed: 1 run" in said
+
+
+def test_seeds_are_grouped_across_sweeps_and_single_runs(tmp_path, compare):
+    written(tmp_path / "sweep/a", objective=1.0)
+    record = read_record(sweep := swept(tmp_path / "sweep"))
+    record.trials[0].values = {"model": "tft", "data.path": None}
+    write_record(sweep, record)
+    said = compare(sweep, written(tmp_path / "b", seed=1, objective=2.0, outcome=None))
+    assert "1 tft 2 1.500" in said
+    assert "For the best of 2 trials, by its middle seed, 1: Its own verdict" in said
 
 
 def test_runs_of_other_length_are_other_settings(tmp_path, compare):

@@ -166,3 +166,9 @@ def test_folds_are_pooled_into_one_backtest_and_report(tmp_path, few_bars):
 def test_settings_that_cannot_work_are_refused(word, message, tmp_path, few_bars, capsys):
     assert train("ppo", tmp_path / "run", few_bars, word) == 2
     assert message in "".join(capsys.readouterr())
+
+
+def test_the_check_before_a_dry_run_or_a_sweep_refuses_them_too():
+    config = Composer().config(["model=dqn", "refit=true", "data.target=volume"])
+    with pytest.raises(UserError, match=r"(?s)for forecasters.*Leave data.target unset"):
+        load_parts(config)

@@ -59,7 +59,8 @@ class Entrant:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """What it has in common with its other seeds."""
-        wanted = tuple(f"{key}." for key in (*_ALSO_SETTINGS, *self.swept))
+        swept = (key for key in self.swept if key.partition(".")[0] not in ("model", "data"))
+        wanted = tuple(f"{key}." for key in (*_ALSO_SETTINGS, *swept))
         return {
             key: value
             for key, value in self.tree.items()

@@ -13,6 +13,7 @@ from trainshed.sweeps.review.verdict import MOST_TO_TELL_APART
 
 Figures = Mapping[str, float | None]
 _MOST_TEST_COLUMNS = 4  # leaderboard.csv has all
+_BOUNDS = ("_low", "_high")  # the mean of the seeds' intervals is no interval
 
 
 def ranking(standing: Standing, *, all_tests: bool) -> Table:
@@ -29,7 +30,9 @@ def ranking(standing: Standing, *, all_tests: bool) -> Table:
     if any(group.spread is not None for group in groups):
         columns["spread"] = [_spread(group.spread, metric) for group in groups]
     more = [key for key in _shared(board, "val") if key not in (metric, "val/loss")]
-    for key in more + (_shared(board, "test")[:_MOST_TEST_COLUMNS] if all_tests else []):
+    if all_tests:
+        more += [k for k in _shared(board, "test") if not k.endswith(_BOUNDS)][:_MOST_TEST_COLUMNS]
+    for key in more:
         values = ([run.result["metrics"][key] for run in group.runs] for group in groups)
         columns[key] = [figure(_mean(each), key) for each in values]
     return Table(columns=list(columns), rows=list(zip(*columns.values(), strict=True)))
@@ -55,8 +58,8 @@ def winners_test(board: Board) -> Table:
     runs = board.winner.runs
     ours, theirs = [_test(run, board)[0] for run in runs], _test(board.winner.middle, board)[1]
     keys = [key for key in ours[0] if all(key in each for each in ours)]
-    if len(runs) > 1:  # the mean of the seeds' intervals is no interval
-        keys = [key for key in keys if not key.endswith(("_low", "_high"))]
+    if len(runs) > 1:
+        keys = [key for key in keys if not key.endswith(_BOUNDS)]
     values = {key: [each[key] for each in ours] for key in keys}
     rows = [[runs[0].result["model"], *(figure(_mean(values[key]), key) for key in keys)]]
     if len(runs) > 1:

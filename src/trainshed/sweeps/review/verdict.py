@@ -5,7 +5,7 @@ tries is paid for. Its test figures had no part in the choice, and its own verdi
 An edge takes both.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from trainshed.market.reading.bars import counted
@@ -24,6 +24,10 @@ class Tries(NamedTuple):
     trials: int
     epochs: int
 
+    @property
+    def best(self) -> str:
+        return f"the best of {self.trials:,} trials" if self.trials > 1 else "the only trial"
+
 
 class Selection(NamedTuple):
     """Whether the winner's validation figure is more than the best of so many lucky ones."""
@@ -36,8 +40,8 @@ class Selection(NamedTuple):
 class Verdict:
     outcome: str  # those of report.content, `unconfirmed`, or none if the run names none
     sentence: str
-    notes: list[str] = field(default_factory=list)
-    tied: list[bool] = field(default_factory=list)  # for the first groups: as good as the best?
+    notes: list[str]
+    tied: list[bool]  # for the first groups: as good as the best?
 
 
 def judge(board: Board, others: list[Entrant]) -> Verdict:
@@ -54,21 +58,24 @@ def judge(board: Board, others: list[Entrant]) -> Verdict:
         selection = of_forecasts(lined, tries, len(board.runs)) if lined else _untested(tries)
     if tries.trials == 1:
         selection = Selection(None, "No other trial was named, so none is accounted for.")
-    outcomes = [own_verdict(each, board).get("outcome", "") for each in board.winner.runs]
-    own = own_verdict(run, board)
-    outcome, sentence = conclusion(own.get("outcome", ""), outcomes, selection.passed, tries)
-    notes = [selection.sentence, f"On the test split: {own['verdict']}", *own.get("notes", [])]
-    if len(outcomes) > 1:
-        notes.insert(0 if board.traded else 1, _seeds(outcomes, run.tree["seed"]))
-    return Verdict(outcome, sentence, notes, _tied(lined))
+    return _verdict(board, selection, tries, _tied(lined))
 
 
-def _seeds(outcomes: list[str], middle: int) -> str:
-    passing = f"{outcomes.count('better')} of its {len(outcomes)} seeds pass on the test split. "
-    return f"{passing if any(outcomes) else ''}What follows is about its middle seed, {middle}."
+def _verdict(board: Board, selection: Selection, tries: Tries, tied: list[bool]) -> Verdict:
+    own, seed = _own_verdict(board.winner.middle, board), board.winner.middle.tree["seed"]
+    seeds = [_own_verdict(each, board).get("outcome", "") for each in board.winner.runs]
+    notes = [selection.sentence, *own.get("notes", [])]
+    if not own.get("outcome"):
+        whose = f", by its middle seed, {seed}" if len(seeds) > 1 else ""
+        return Verdict("", f"For {tries.best}{whose}: {own['verdict']}", notes, tied)
+    notes.insert(1, f"On the test split: {own['verdict']}")
+    if len(seeds) > 1:  # forecasts are tested on the mean of the seeds' validation losses
+        passing = f"{seeds.count('better')} of its {len(seeds)} seeds pass on the test split."
+        notes.insert(not board.traded, f"{passing} What follows is about its middle seed, {seed}.")
+    return Verdict(*conclusion(own["outcome"], seeds, selection.passed, tries), notes, tied)
 
 
-def own_verdict(run: Entrant, board: Board) -> dict[str, Any]:
+def _own_verdict(run: Entrant, board: Board) -> dict[str, Any]:
     """A forecaster that is ranked as a strategy is judged as one."""
     if board.traded and "backtest" in run.details:
         return dict(run.details["backtest"])
@@ -77,16 +84,11 @@ def own_verdict(run: Entrant, board: Board) -> dict[str, Any]:
 
 def conclusion(own: str, seeds: list[str], passed: bool | None, tries: Tries) -> tuple[str, str]:
     """It never claims more than `own`, the outcome of the winner's middle seed."""
-    best = f"the best of {tries.trials:,} trials" if tries.trials > 1 else "the only trial"
-    if not own:
-        return "", f"The verdict on {best} is its own, from the test split."
+    best = tries.best
+    if own == "too_short":
+        return own, f"No evidence of an edge for {best}: the test split is too short to tell."
     if own != "better":
-        why = (
-            "the test split is too short to tell"
-            if own == "too_short"
-            else "it shows none on the test split"
-        )
-        return own, f"No evidence of an edge for {best}: {why}."
+        return own, f"No evidence of an edge for {best}: it does not pass on the test split."
     if 2 * seeds.count("better") <= len(seeds):
         return "no_evidence", f"No evidence of an edge for {best}: too few seeds pass the test."
     if passed is None:
@@ -121,7 +123,7 @@ def of_strategy(returns: Returns, tries: Tries) -> Selection:
 
 
 def of_forecasts(lined: Lined, tries: Tries, ranked: int) -> Selection:
-    """Trials without losses to resample are paid for by Bonferroni's bound."""
+    """Some trials have no losses to resample, so the p-value grows in proportion to them."""
     assert lined.baseline is not None
     if not _long_enough(lined):
         return Selection(False, "Validation is too short for a test: the ranking may be all luck.")

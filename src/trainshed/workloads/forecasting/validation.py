@@ -42,7 +42,9 @@ def scored_on(panel: Panel) -> str:
 
 def _losses(panel: Panel, rows: Ints, losses: Floats, theirs: Baselines) -> Losses:
     time = panel.time[rows]
-    table = {"series": panel.symbol[rows], "time": time, "loss": losses}
+    held_out_series = np.unique(panel.symbol[panel.time >= panel.boundaries.val])
+    series = np.searchsorted(held_out_series, panel.symbol[rows])  # whichever others it trained on
+    table = {"series": series, "time": time, "loss": losses}
     times = np.unique(time)
     spans = np.searchsorted(times, panel.time[rows + panel.horizon]) - np.searchsorted(times, time)
     return Losses(
