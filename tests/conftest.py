@@ -17,7 +17,8 @@ def outputs(tmp_path, monkeypatch):
     """Every test has its own runs, caches and MLflow store."""
     folder = tmp_path / "outputs"
     monkeypatch.setenv("TRAINSHED_OUTPUTS", str(folder))
-    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    for name in ("MLFLOW_TRACKING_URI", "TRAINSHED_GPU_HOST"):
+        monkeypatch.delenv(name, raising=False)
     return folder
 
 

@@ -92,7 +92,7 @@ class Supervisor:
         status, hardware = self.record.status, self.plan.hardware
         self.record.log(f"--- attempt {status.attempt}, {status.heartbeat:%Y-%m-%d %H:%M:%S} UTC")
         self.console.say(f"Run: {self.run.shown}")
-        if self.plan.reason and not self.config.data.settings.get("fold"):
+        if self.plan.reason and self.config.data.settings.get("fold") is None:
             self._say(self.plan.reason)
         if self.plan.packages:
             self.record.provenance.attempts[-1].packages = self.plan.packages

@@ -1,0 +1,86 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.training import ROOT
+from trainshed.config.compose import Composer
+from trainshed.config.overrides import write
+from trainshed.launchers.remote import environment, snapshot
+from trainshed.launchers.remote.job import Errand
+
+
+def fill(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def names(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
+def git(folder, *words):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    subprocess.run(["git", *identity, *words], cwd=folder, check=True, capture_output=True)
+
+
+def frozen(*words, errand=None):
+    return snapshot.freeze(Composer().config(words), errand or Errand())
+
+
+def test_a_repository_is_copied_with_its_edits_and_without_what_is_not_code(tmp_path):
+    project = tmp_path / "project"
+    fill(project, {"edited.py": "old", "deleted.py": "", ".gitignore": "keys.json\n"})
+    git(project, "init")
+    git(project, "add", ".")
+    git(project, "commit", "-m", "first")
+    (project / "deleted.py").unlink()
+    left_out = ["keys.json", ".env", "sub/.env.local", "bars.csv", "run/status.json", "run/x.pt"]
+    fill(project, {"edited.py": "new", "new.txt": "", "huge.bin": "x" * (11 << 20)})
+    fill(project, dict.fromkeys(left_out, ""))
+    said = []
+
+    words = [f"python_path={write([str(project)])}", f"data.path={project / 'bars.csv'}"]
+    (own,) = (frozen(*words, errand=Errand(said.append)) / "own").iterdir()
+
+    assert names(own) == {".gitignore", "edited.py", "new.txt"}
+    assert (own / "edited.py").read_text() == "new"
+    assert "huge.bin" in said[0]
+
+
+def test_the_copy_runs_by_itself_and_a_sweep_keeps_its_first(tmp_path):
+    fill(plain := tmp_path / "plain", {"mine.py": "", "notes.txt": "", "env/pyvenv.cfg": ""})
+    fill(plain, {"env/lib.py": ""})
+    word, sweep = f"python_path=[{plain}]", Errand(sweep=str(tmp_path))
+    first = frozen(word, errand=sweep)
+    assert frozen(word) == first
+    fill(plain, {"mine.py": "edited = True"})
+    assert frozen(word, errand=sweep) == first != frozen(word)
+
+    assert [name.split("/", 1)[1] for name in names(first / "own")] == ["mine.py"]
+    program = (
+        "from trainshed.config import catalog, validation; from trainshed.runs import provenance\n"
+        f"validation.search_also([{str(plain)!r}]); import mine\n"
+        "print(mine.__file__, catalog.CONF, provenance.present_code().commit)"
+    )
+    said = subprocess.check_output(
+        [sys.executable, "-c", program], env={"PYTHONPATH": first / "src"}, cwd="/", text=True
+    )
+    module, conf, commit = said.split()
+    assert module.startswith(str(first)) and conf == str(first / "conf")
+    assert (
+        commit.encode() == subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=ROOT).strip()
+    )
+
+
+@pytest.mark.parametrize("checkout", [ROOT, None], ids=["checkout", "installed"])
+def test_an_environment_is_pinned_and_named_by_its_requirements(monkeypatch, checkout):
+    monkeypatch.setattr(environment, "CHECKOUT", checkout)
+    wanted, pins = environment.requirements(["polars==2.2"])
+    assert {"torch>=2.13", "xgboost>=3", "polars==2.2"} <= set(wanted)
+    assert not [line for line in wanted if line.startswith(("mlflow", "pytest", "prefect"))]
+    assert "torch==2.13.0" in pins
+    assert not [pin for pin in pins if pin.startswith("polars==")]
+    folders = {environment.environment_folder("w", more) for more in ([], [], ["ta-lib"])}
+    assert len(folders) == 2
