@@ -75,7 +75,7 @@ def write_training_config(
     return file
 
 
-def _unless_cancelled(_task: object, _task_run: object, state: Any) -> bool:
+def _unless_cancelled(task: object, task_run: object, state: Any) -> bool:
     return not isinstance(state.data, CancelledRun)
 
 

@@ -29,7 +29,7 @@ NAMES_A_FILE = re.compile(r".*_(FILE|BUNDLE|APPLICATION_CREDENTIALS)")
 
 def data_locations(config: RunConfig) -> list[str]:
     """The data's paths and URLs, with those that the config holds as secrets."""
-    found = []
+    found: list[str] = []
 
     def note(_: str, text: str) -> str:
         secret = REFERENCE.fullmatch(text)
