@@ -1,6 +1,6 @@
 """Time and peak memory of `preprocess data=video`, for ever more copies of one clip.
 
-python scripts/bench/video.py CLIP [--clips 4 16 64] [KEY=VALUE ...]
+python scripts/bench/video.py CLIP [KEY=VALUE ...] [--clips 3 24]
 """
 
 import argparse
@@ -41,7 +41,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clip", type=Path)
     parser.add_argument("overrides", nargs="*")
-    parser.add_argument("--clips", type=int, nargs="+", default=[4, 16, 64])
+    parser.add_argument("--clips", type=int, nargs="+", default=[3, 24])
     options = parser.parse_intermixed_args()
     for copies in options.clips:
         with tempfile.TemporaryDirectory() as folder:
