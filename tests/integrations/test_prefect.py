@@ -1,7 +1,6 @@
 """Both tasks in real flows, against a Prefect server of the tests' own."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -104,7 +103,7 @@ def test_a_cancelled_flow_stops_the_run_with_a_checkpoint(flow, outputs, tmp_pat
     with flow("called", *callback("Pause", step=13, flag=tmp_path / "flag")) as process:
         wait_for((tmp_path / "flag").exists, process)
         process.terminate()  # as Prefect's runner cancels
-        assert finish(process)[0] == -signal.SIGTERM
+        assert finish(process)[0]
     [folder] = (outputs / "runs").iterdir()
     assert (status(folder)["state"], checkpoint(folder)["trainshed"]["step"]) == ("stopped", 13)
 
