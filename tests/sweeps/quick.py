@@ -13,10 +13,11 @@ from pathlib import Path
 from trainshed.runs import events
 from trainshed.runs.directory import RunDir
 from trainshed.runs.files import write_json
+from trainshed.runs.lifeline import die_with_supervisor
 from trainshed.runs.metrics import append_row
 
 HOLD = "QUICK_HOLD"
-QUICK = ["launcher._target_=tests.sweeps.quick_launcher.Quick"]
+QUICK = ["launcher=local", "launcher._target_=tests.sweeps.quick_launcher.Quick"]
 
 
 def is_held(words, name):
@@ -27,11 +28,13 @@ def is_held(words, name):
 def work(run):
     config, attempt = run.config(), run.status().attempt
     floor = (math.log10(config.lr) + 3) ** 2
+    deadline = time.monotonic() + 240
     for epoch in range(1, config.epochs + 1):
         events.emit_to_output(events.Progress(epoch, config.epochs, epoch, config.epochs, 0, 0))
         append_row(run.metrics, attempt, epoch, {"val/loss": floor + 1 / epoch})
         events.emit_to_output(events.Checkpointed(epoch))
         while epoch == 3 and is_held(["bad"] * (floor > 4), config.run_name):
+            assert time.monotonic() < deadline, "nobody came"
             time.sleep(0.05)
     loss = floor + 1 / config.epochs
     steps = dict.fromkeys(["steps", "epochs", "best_step", "best_epoch"], config.epochs)
@@ -42,4 +45,5 @@ def work(run):
 
 
 if __name__ == "__main__":
+    die_with_supervisor()
     work(RunDir(Path(sys.argv[1])))

@@ -21,14 +21,14 @@ SEARCH = ["train", "-m", *TOY, *QUICK, "search=optuna"]
 WIDE = "lr=tag(log,interval(1e-7,10))"
 
 
-def proposals(sweep, count):
-    """Each is scored at once: lr=1e-3 is best on validation, and worst on the test split."""
+def proposals(sweep, count, best=-6):
+    """Each is scored at once: lr=10**best is best on validation, and worst on the test split."""
     search, found = Search(sweep), []
     with claim(sweep):
         while len(found) < count and (trial := search.propose()):
             sweep.note_start(trial)
             found.append(trial.point)
-            loss = (math.log10(trial.config.lr) + 3) ** 2
+            loss = (math.log10(trial.config.lr) - best) ** 2
             (run := sweep.run_of(trial)).path.mkdir()
             run.result_file.write_text(json.dumps({"objective": loss, "test/mse": -loss}))
             search.note_end(trial)
@@ -41,9 +41,9 @@ def new(folder, *words):
 
 def test_a_search_homes_in_and_resumes_as_if_never_stopped(tmp_path):
     whole = proposals(new(tmp_path / "whole", WIDE, "search.trials=30"), 99)
-    misses = [abs(math.log10(float(point["lr"])) + 3) for point in whole]
-    assert len(whole) == 30
-    assert statistics.median(misses[15:]) < 1  # at random it would be 2
+    control = proposals(new(tmp_path / "control", WIDE, "search.trials=30"), 99, best=0)
+    low, high = (statistics.median(float(p["lr"]) for p in each[10:]) for each in (whole, control))
+    assert (len(whole), low < 1e-4, high > 1e-2) == (30, True, True)  # at random, both are 1e-3
     first = proposals(new(tmp_path / "parts", WIDE), 13)
     assert first + proposals(reopen(tmp_path / "parts", ["search.trials=30"]), 99) == whole
     assert proposals(new(tmp_path / "other", WIDE, "search.seed=1"), 3) != whole[:3]

@@ -80,7 +80,7 @@ class _TrialWatcher(Watcher):
 
     @property
     def wants_stop(self) -> int:
-        self.impatient = self._sweep.impatient
+        self.signum, self.impatient = self.signum or self._sweep.signum, self._sweep.impatient
         return self._sweep.wants_stop or signal.SIGTERM * self.pruned
 
     def catching_signals(self) -> AbstractContextManager[None]:

@@ -2,7 +2,8 @@
 
 import itertools
 import json
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from trainshed.config.errors import UserError
@@ -11,7 +12,8 @@ from trainshed.config.validation import refuse
 from trainshed.launchers.admission import admit, why_nothing_is_left
 from trainshed.launchers.checking import check
 from trainshed.launchers.launch import data_so_far, dry_run
-from trainshed.launchers.plan import make_plan, places
+from trainshed.launchers.plan import Place, make_plan, places
+from trainshed.launchers.remote.job import Unreachable
 from trainshed.runs.provenance import Data
 from trainshed.sweeps.agenda import Planned
 from trainshed.sweeps.slots import Slot, make_slots
@@ -22,13 +24,14 @@ from trainshed.sweeps.sweep import Sweep
 class Work:
     waiting: list[Planned]  # the known trials that are not done
     slots: list[Slot]
+    notes: list[str] = field(default_factory=list)
 
 
 def check_sweep(sweep: Sweep, data: Literal["read", "cache"]) -> tuple[Work, dict[str, Any]]:
     """Shared data is prepared here, once. Also returns what a dry run prints."""
     examples = sweep.examples()
     work = find_work(sweep, examples)
-    _settle_batch_sizes(sweep, examples, Slot(work.slots[0].launcher))
+    work.notes.extend(_settle_batch_sizes(sweep, examples, Slot(work.slots[0].launcher)))
     plans, problems = [], list[str]()
     for trial, slot in zip(examples, itertools.cycle(work.slots)):
         try:
@@ -46,7 +49,16 @@ def find_work(sweep: Sweep, examples: list[Planned]) -> Work:
     waiting = [trial for trial in known if _has_work_left(sweep, trial)]
     count = len(waiting) + sweep.size - len(known)
     configs = [settings, *(trial.config for trial in examples)]
-    return Work(waiting, make_slots(places(settings), configs, count))
+    return Work(waiting, make_slots(_places(settings), configs, count))
+
+
+def _places(settings: RunConfig) -> list[Place]:
+    try:
+        return places(settings)
+    except Unreachable:
+        if not settings.dry_run:  # which is also for a machine that has not been rented yet
+            raise
+        return [Place(settings.launcher, None)]
 
 
 def _described(sweep: Sweep, work: Work, plans: list[dict[str, Any]]) -> dict[str, Any]:
@@ -56,23 +68,30 @@ def _described(sweep: Sweep, work: Work, plans: list[dict[str, Any]]) -> dict[st
     if (search := sweep.settings.search) and (space := sweep.agenda.space):
         ranges = [base.chosen | {a.key: str(a) for a in base.axes} for base in space.bases]
         head |= {"search": search.model_dump() | {"space": ranges}, "example": plans[len(known)]}
-    return head | {"trials": trials}
+    return head | {"notes": work.notes, "trials": trials}
 
 
-def _settle_batch_sizes(sweep: Sweep, trials: list[Planned], slot: Slot) -> None:
+def _settle_batch_sizes(sweep: Sweep, trials: list[Planned], slot: Slot) -> Iterator[str]:
     """Trials on other hardware, now or later, must still compare with the first ones."""
     for trial in trials if sweep.has_one_tier else ():
         config = slot.assign(sweep.config_of(trial))
         if config.model and config.batch_size == "auto":
-            size = make_plan(config, sweep.run_of(trial)).hardware.batch_size
-            sweep.record.batch_sizes[config.model.name] = size
+            plan = make_plan(config, sweep.run_of(trial))
+            size = sweep.record.batch_sizes[config.model.name] = plan.hardware.batch_size
+            if "batch_size" in plan.unknown:
+                yield (
+                    f"{plan.host} cannot say what it trains on, so {config.model.name} takes the "
+                    f"CPU's batch size of {size}. For another, name hardware=... or batch_size=..."
+                )
 
 
 def _has_work_left(sweep: Sweep, trial: Planned) -> bool:
     run = sweep.run_of(trial)
+    if run.away():  # to be brought home, or told that it is pruned
+        return True
     if (entry := sweep.entry(trial)) and entry.pruned:
         if not run.result_file.exists():
-            return bool(run.away())  # one that has yet to hear of it
+            return False
         entry.pruned = False  # its owner has resumed it
     return not why_nothing_is_left(admit(sweep.config_of(trial), run), run)
 

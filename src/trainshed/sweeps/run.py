@@ -85,7 +85,10 @@ def _opening(sweep: Sweep, work: Work, done: int) -> str:
     words = [f"{sweep.size} trial{'s' * (sweep.size != 1)}"]
     words += [f"{done} already done"] * bool(done)
     words += [f"{len(work.slots)} at a time"] * (done < sweep.size)
-    return f"Sweep: {RunDir(sweep.folder).shown}\n{', '.join(words)}."
+    hosts = " and ".join(dict.fromkeys(slot.host for slot in work.slots))
+    words += [f"on {hosts}"] * bool(hosts and done < sweep.size)
+    lines = [f"Sweep: {RunDir(sweep.folder).shown}", f"{', '.join(words)}."]
+    return "\n".join([*lines, *(f"Warning: {note}" for note in work.notes)])
 
 
 def _closing(sweep: Sweep, outcomes: list[Outcome], exit_code: int) -> str:

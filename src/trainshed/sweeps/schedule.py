@@ -25,7 +25,7 @@ STYLES = {"failed": "red", "pruned": "dim"}
 @dataclass(frozen=True)
 class Outcome:
     trial: Planned
-    state: str  # finished, pruned, failed or stopped
+    state: str  # finished, pruned, failed, stopped, or left running elsewhere
     detail: str = ""
 
 
@@ -103,9 +103,9 @@ class Scheduler:
 
     def _watch(self) -> None:
         for attempt in self._running:
-            before, attempt.losses = attempt.losses, attempt.curve.read()
-            is_news = len(attempt.losses) > len(before) and attempt.has_steps_left
-            if self.search and is_news and self.search.is_hopeless(attempt.losses):
+            attempt.losses = attempt.curve.read()
+            worth_stopping = attempt.has_steps_left and not attempt.watcher.wants_stop
+            if self.search and worth_stopping and self.search.is_hopeless(attempt.losses):
                 self._mark(attempt.trial, pruned=True)
                 attempt.watcher.pruned = True
         self.display.show(self._running, self.tally())
@@ -157,6 +157,8 @@ def _outcome(attempt: Attempt) -> Outcome:
     trial, run = attempt.trial, attempt.run
     if attempt.refusal:
         return Outcome(trial, "failed", attempt.refusal)
+    if away := run.away():
+        return Outcome(trial, "left", f"running on {away.host}")
     if not run.exists():
         return Outcome(trial, "stopped", "before it began")
     if (status := run.status()).state == "finished":

@@ -13,10 +13,7 @@ QUEUED_AT_ONCE = 16  # what `auto` hands a scheduler
 class Slot:
     launcher: LauncherPart
     share: tuple[int, int] | None = None
-
-    @property
-    def host(self) -> str:
-        return str(self.launcher.settings.get("host") or "")
+    host: str = ""  # none for this machine and for a scheduler
 
     @property
     def in_process(self) -> bool:
@@ -36,7 +33,7 @@ def make_slots(places: list[Place], configs: list[RunConfig], trials: int) -> li
         emptiest = min(range(len(places)), key=lambda i: (counts[i] / room[i], -room[i]))
         order.append((emptiest, counts[emptiest]))
         counts[emptiest] += 1
-    return [_slot(places[i], index, counts[i], wanted) for i, index in order]
+    return [_slot(places[i], index, counts[i], wanted, configs[0]) for i, index in order]
 
 
 def _room(place: Place, configs: list[RunConfig]) -> int:
@@ -45,8 +42,10 @@ def _room(place: Place, configs: list[RunConfig]) -> int:
     return min(runs_that_fit(place.machine, config.hardware) for config in configs)
 
 
-def _slot(place: Place, index: int, count: int, total: int) -> Slot:
+def _slot(place: Place, index: int, count: int, total: int, config: RunConfig) -> Slot:
     launcher = place.launcher
+    # launcher=auto may name a host and yet train here, with the config's own settings.
+    host = "" if launcher is config.launcher else str(launcher.settings.get("host") or "")
     if total > 1 and launcher.settings.get("in_process"):  # one process holds one trial
         launcher = launcher.model_copy(update={"in_process": False})
-    return Slot(launcher, (index, count) if count > 1 and place.machine else None)
+    return Slot(launcher, (index, count) if count > 1 and place.machine else None, host)

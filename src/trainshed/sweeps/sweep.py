@@ -53,7 +53,7 @@ class Sweep:
         size = config.model and self.record.batch_sizes.get(config.model.name)
         if config.batch_size == "auto" and size and self.has_one_tier:
             config = config.model_copy(update={"batch_size": size})
-        plain = {"parallel": None, "search": None, "detach": False, "dry_run": False}
+        plain = {"parallel": None, "search": None, "detach": False}
         return config.model_copy(update=own | plain)
 
     @property
