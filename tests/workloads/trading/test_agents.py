@@ -19,6 +19,9 @@ from tests.support.training import (
     run,
     weights,
 )
+from trainshed.config.compose import Composer
+from trainshed.config.errors import UserError
+from trainshed.worker.checks import load_parts
 
 AGENTS = pytest.mark.parametrize("model", ["dqn", "ppo"])
 SMALL = ["model.envs=8", "model.rollout=8", "model.steps_per_epoch=256", "model.episode_length=12"]
