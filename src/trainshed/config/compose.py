@@ -56,11 +56,11 @@ class Composer:
         """The composed tree, with its interpolations unresolved."""
         groups, values = self._sort(words)
         chosen = [str(group.input_line) for group in groups]
-        if values:
-            _check_keys(values, _plain(self._hydra(chosen)))
-        tree = self._hydra([*chosen, *map(_as_word, values)], with_hydra)
-        if (more := folded(values, _plain(tree))) != values:
-            tree = self._hydra([*chosen, *map(_as_word, more)], with_hydra)
+        tree = self._hydra(chosen)
+        _check_keys(values, _plain(tree))
+        values = folded(values, _plain(tree))
+        if values or with_hydra:
+            return self._hydra([*chosen, *map(_as_word, values)], with_hydra)
         return tree
 
     def amend(self, stored: RunConfig, words: Sequence[str]) -> RunConfig:
@@ -73,11 +73,8 @@ class Composer:
             tree[key] = resolve(self._hydra([str(group.input_line)]))[key]
         _check_keys(values, tree)
         with _readable_errors():
-            for override in values:
+            for override in folded(values, tree):
                 _apply(override, tree)
-            if (more := folded(values, tree)) != values:
-                for override in more:
-                    _apply(override, tree)
         return self._finish(tree)
 
     def _sort(self, words: Sequence[str]) -> tuple[list[Override], list[Override]]:

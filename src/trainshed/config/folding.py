@@ -4,7 +4,7 @@ A model's YAML declares both. `readers` maps a key that names a file to a functi
 bytes to values by key. `aliases` maps a key of the model to the root key that it stands for.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,23 +19,27 @@ MOST_BYTES = 1 << 20
 
 
 def folded(values: list[Override], tree: Mapping[str, Any]) -> list[Override]:
-    """Overrides that leave no file to read and no alias to follow. `tree` has `values` applied."""
+    """The overrides for `tree`, rewritten so as to leave no file to read and no alias to follow."""
     model = tree.get("model")
     if not isinstance(model, dict):
         return values
     aliases = {f"model.{alias}": key for alias, key in _declared(model, "aliases").items()}
-    from_files, spent = [], []
+    flat, from_files, spent = flatten(tree), [], []
     for key, reader in _declared(model, "readers").items():
-        if model.get(key) is not None:
-            from_files += _read(f"model.{key}", str(model[key]), reader)
+        if (name := (flat | _given(values)).get(f"model.{key}")) is not None:
+            from_files += _read(f"model.{key}", str(name), reader)
             spent.append(_override(f"model.{key}", None))
     given = [*_by_both_names(from_files, aliases), *_by_both_names(values, aliases)]
-    refuse(_at_odds(aliases, flatten(tree), {override.key_or_group for override in given}))
+    refuse(_at_odds(aliases, flat, _given(given)))
     return [*given, *spent]
 
 
 def _declared(model: dict[str, Any], name: str) -> dict[str, str]:
     return model[name] if isinstance(model.get(name), dict) else {}
+
+
+def _given(values: list[Override]) -> dict[str, Any]:
+    return flatten({each.key_or_group: each.value() for each in values if not each.is_delete()})
 
 
 def _override(key: str, value: Any) -> Override:
@@ -57,8 +61,7 @@ def _read(key: str, name: str, reader: str) -> list[Override]:
 
 
 def _by_both_names(values: list[Override], aliases: dict[str, str]) -> list[Override]:
-    given = flatten({each.key_or_group: each.value() for each in values if not each.is_delete()})
-    added = []
+    given, added = _given(values), []
     for alias, key in aliases.items():
         named = [given[name] for name in (alias, key) if name in given]
         if named and named[0] != named[-1]:
@@ -69,7 +72,7 @@ def _by_both_names(values: list[Override], aliases: dict[str, str]) -> list[Over
     return [*values, *added]
 
 
-def _at_odds(aliases: dict[str, str], flat: dict[str, Any], given: set[str]) -> Iterator[str]:
+def _at_odds(aliases: dict[str, str], flat: dict[str, Any], given: Container[str]) -> Iterator[str]:
     for alias, key in aliases.items():
         if key not in given and flat.get(alias) not in (f"${{{key}}}", flat.get(key)):
             yield (

@@ -79,6 +79,11 @@ def test_gaps_are_kept_or_named(tmp_path):
     assert len(np.unique(data.ledger.nodes[:, 1])) == 20 + 2
 
 
+def test_ids_that_a_spreadsheet_has_rounded_are_warned_of(tmp_path):
+    data = prepared(FRAME.with_columns(pl.col("merchant") + 2.0**62), tmp_path)
+    assert "several may count as one" in data.warnings[0]
+
+
 @pytest.mark.parametrize(
     ("table", "settings", "message"),
     [
@@ -88,6 +93,7 @@ def test_gaps_are_kept_or_named(tmp_path):
         (FRAME.with_columns(pl.col("fraud") * 2), {}, "the column fraud holds '2'"),
         (FRAME.with_columns(fraud=0), {}, r"Too few frauds to train on \(training 0 of"),
         (FRAME.with_columns(fraud=1), {}, "holds only frauds"),
+        (FRAME.with_columns(fraud=None), {}, "No transaction has a label"),
         (FRAME.head(70), {}, "a shorter data.label_delay"),
         (FRAME.head(1), {}, "a shorter data.label_delay"),
         (FRAME.clear(), {}, "no rows"),

@@ -48,8 +48,8 @@ def transactions(table: pl.DataFrame, columns: Columns, warn: Warn) -> pl.DataFr
         "row": dated.arg_true().cast(pl.Int64),
         **({"id": _text(table[columns.id])} if columns.id else {}),
         "time": time.filter(dated),
-        "user": _party(table, columns.named("user")),
-        "merchant": _party(table, columns.named("merchant")),
+        "user": _party(table, columns.named("user"), warn),
+        "merchant": _party(table, columns.named("merchant"), warn),
         "amount": _numbers(table[columns.amount], columns, "data.amount"),
         "label": _labels(table[columns.label]) if columns.label else pl.lit(None, pl.Int8),
     }
@@ -97,7 +97,13 @@ def _text(cells: pl.Series) -> pl.Series:
     return text.replace(["", "NaN"], None)
 
 
-def _party(table: pl.DataFrame, names: tuple[str, ...]) -> pl.Series:
+def _party(table: pl.DataFrame, names: tuple[str, ...], warn: Warn) -> pl.Series:
+    for cells in map(table.get_column, names):
+        if cells.dtype.is_float() and (cells.fill_nan(None).abs() > 2**53).any():
+            warn(
+                f"The ids in {cells.name} are written as decimals, which lose their last digits, "
+                "so several may count as one. Export them as text or whole numbers."
+            )
     return pl.select(
         pl.concat_str([_text(table[name]) for name in names], separator="/")
     ).to_series()

@@ -13,7 +13,7 @@ from trainshed.workloads.fraud.source import Transactions
 from trainshed.workloads.fraud.verdict import HISTORY, OURS, Contest
 
 _ROLES: dict[str, Role] = {OURS: "model", HISTORY: "opponent"}
-_RECALLS = np.linspace(0.01, 1, 100)
+_RECALLS = list(range(1, 101))
 _MOST_FEATURES = 12
 
 
@@ -36,7 +36,7 @@ def _ranking(contest: Contest) -> Section:
     daily.append(Line(label="a perfect ranking", y=ideal.tolist()))
     dates = [datetime(1970, 1, 1) + timedelta(int(day)) for day in np.unique(days)]
     charts = [
-        Lines(title="Precision", x=_RECALLS.tolist(), lines=curves, x_label="recall", percent=True),
+        Lines(title="Precision", x=_RECALLS, lines=curves, x_label="recall, %", percent=True),
         Lines(title=f"Precision of each day's top {k:,}", x=dates, lines=daily, percent=True),
     ]
     text = f"A perfect ranking would have a precision at {k:,} a day of {ideal.mean():.3f}."
@@ -46,7 +46,7 @@ def _ranking(contest: Contest) -> Section:
 def _precisions(fraud: Mask, scores: Floats) -> list[float]:
     """Where each recall is first reached."""
     precision, recall = (each[::-1] for each in precision_recall_curve(fraud, scores)[:2])
-    return precision[np.searchsorted(recall, _RECALLS)].tolist()
+    return precision[np.searchsorted(100 * recall, _RECALLS)].tolist()
 
 
 def _lead(contest: Contest) -> Section:

@@ -43,6 +43,8 @@ def split_rows(ledger: Ledger, split: Split, zone: str | None) -> Splits:
 
 
 def check_labels(ledger: Ledger, splits: Splits, warn: Callable[[str], None]) -> None:
+    if not ledger.labelled.any():
+        raise UserError("No transaction has a label. Is data.label the right column?")
     frauds = [int(ledger.fraud[rows].sum()) for rows in splits]
     counts = ", ".join(
         f"{title} {count:,} of {len(rows):,}"

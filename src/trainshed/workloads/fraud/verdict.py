@@ -13,6 +13,7 @@ from trainshed.workloads.fraud import scores
 from trainshed.workloads.fraud.splits import LEAST_TO_JUDGE
 
 OURS, HISTORY, RAW = "gnn_xgboost", "xgb_history", "xgb_raw"
+_NARROW = 0.01  # of PR-AUC
 _OPENINGS = {
     "better": "The graph helped",
     "no_evidence": "No evidence that the graph helped",
@@ -88,6 +89,11 @@ class Contest:
             f"The test split has {frauds:,} frauds in {days:,} day{'s' * (days > 1)}. Random "
             f"scores would have a PR-AUC of {self.fraud.mean():.3f}."
         ]
+        if self.outcome == "better" and self.leads[self.grouping].low < _NARROW:
+            notes.append(
+                "The lead is narrow, and the interval leaves out the luck of training. "
+                "Try other seeds: -m seed=0,1,2"
+            )
         if len(self.fraud) < 2 * self.k * days:
             notes.append(
                 f"Precision at k says little here: {self.k:,} alerts a day cover most "
