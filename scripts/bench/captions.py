@@ -2,7 +2,7 @@
 
 Run from the repository's root: python -m scripts.bench.captions FOLDER [OVERRIDE...]
 
-Each seed trains twice: on the data as it is, and with the training images dealt to the wrong
+It trains twice: on the data as it is, and with the training images dealt to the wrong
 captions. Both are tested on the right images, and the first on shuffled ones too.
 """
 
@@ -23,7 +23,7 @@ from trainshed.workloads.captioning.layouts import read_layout
 from trainshed.workloads.captioning.words import words_of
 from trainshed.workloads.captioning.workload import derangement
 
-SEEDS, ORDERS = (0, 1), (1, 4)
+ORDERS = (1, 4)
 SETTINGS = [
     "model=caption",
     "hardware.threads=1",
@@ -57,42 +57,29 @@ def matches(predictions, column):
 
 
 def main(folder, *words):
-    systems, perplexities = {}, {}
-
-    def note(name, predictions, column, metrics):
-        systems.setdefault(name, []).append(matches(predictions, column).counts)
-        perplexities.setdefault(name, []).append(metrics.get("test/perplexity", np.nan))
-
     with tempfile.TemporaryDirectory() as scratch:
         write_mismatched(folder, table := Path(scratch, "mismatched.parquet"))
-        for seed in SEEDS:
-            common = [*words, f"seed={seed}"]
-            result, right = train(Path(scratch, f"right-{seed}"), f"data.path={folder}", *common)
-            note("right images", right, "caption", result["metrics"])
-            for name, metrics in result["baselines"].items():
-                note(name, right, name, metrics)
-            data = [f"data.path={table}", f"data.images_path={folder}"]
-            result, wrong = train(Path(scratch, f"wrong-{seed}"), *data, *common)
-            assert wrong["image"].equals(right["image"])
-            note("trained on shuffled images", wrong, "caption", result["metrics"])
-    show(systems, perplexities, len(right))
+        result, right = train(Path(scratch, "right"), f"data.path={folder}", *words)
+        data = [f"data.path={table}", f"data.images_path={folder}"]
+        control, wrong = train(Path(scratch, "wrong"), *data, *words)
+    assert wrong["references"].equals(right["references"]), "the test images differ"
+    ours = matches(right, "caption")
+    print(f"\n{len(right)} test images. In brackets, the right images' lead and its 95% interval.")
+    show("right images", ours, ours, result["metrics"])
+    for name, metrics in result["baselines"].items():
+        show(name, ours, matches(right, name), metrics)
+    show("trained on shuffled images", ours, matches(wrong, "caption"), control["metrics"])
 
 
-def show(systems, perplexities, images):
-    """The seeds' captions are pooled, and each image's are resampled together."""
-    pooled = {name: Matches(np.concatenate(counts)) for name, counts in systems.items()}
-    groups = np.tile(np.arange(images), len(SEEDS))
-    print(f"\n{images} test images. In brackets, the right images' lead and its 95% interval.")
-    for name, theirs in pooled.items():
-        cells = [f"{name:27}"]
-        for order in ORDERS:
-            lead = gain(pooled["right images"], theirs, order, groups)
-            cells.append(
-                f"BLEU-{order} {theirs.bleu(order):4.1f} "
-                f"({lead.mean:+.1f}, {lead.low:+.1f} to {lead.high:+.1f})"
-            )
-        each = perplexities[name]
-        print(*cells, f"perplexity {min(each):.1f} to {max(each):.1f}", sep="  ")
+def show(name, ours, theirs, metrics):
+    cells = [f"{name:26}"]
+    for order in ORDERS:
+        lead = gain(ours, theirs, order, np.arange(len(ours.counts)))
+        interval = f"{lead.mean:+.1f}, {lead.low:+.1f} to {lead.high:+.1f}"
+        cells.append(f"BLEU-{order} {theirs.bleu(order):4.1f} ({interval})")
+    if perplexity := metrics.get("test/perplexity"):
+        cells.append(f"perplexity {perplexity:.1f}")
+    print(*cells, sep="  ")
 
 
 if __name__ == "__main__":

@@ -136,6 +136,17 @@ def test_the_same_captions_in_two_files_count_once(tmp_path):
     assert captions_of(read(tmp_path)) == CAPTIONS
 
 
+def test_a_guess_is_announced_and_a_runs_own_files_are_no_data(tmp_path):
+    write_photos(tmp_path, CAPTIONS)
+    write_table(tmp_path / "t.csv", PAIRS, ("Bild", "Satz"))
+    (run := tmp_path / "outputs" / "run").mkdir(parents=True)
+    (run / "status.json").write_text("{}")
+    FRAME.with_columns(caption=pl.lit("the model's")).write_parquet(run / "predictions.parquet")
+    collection = read(tmp_path)
+    assert captions_of(collection) == CAPTIONS
+    assert collection.warnings == ["t.csv: took the column Satz for the captions."]
+
+
 def test_a_stray_quote_swallows_no_line(tmp_path):
     write_photos(tmp_path, CAPTIONS)
     (tmp_path / "c.csv").write_text('image,caption\n1.jpg,"a dog\n2.jpg,"Stop" it says\n')
@@ -170,6 +181,7 @@ def test_columns_and_the_images_folder_can_be_named(tmp_path):
         ("captions.json", coco(PAIRS)[:-20].encode(), "not valid JSON"),
         ("a.json", b'{"images": [], "annotations": [{"image_id": 1}]}', r"captions_\*\.json"),
         ("captions.csv", b"image,caption\n", "holds no captions"),
+        ("captions.txt", b"1.jpg,0,a dog\n1.jpg,1,a cat", "more than two columns"),
         ("captions.csv", b"", "holds no captions"),
         ("1.jpg", b"\xff\xd8\xff\xe0\0\x10JFIF\0\1", "Name a file of captions"),
     ],

@@ -105,10 +105,13 @@ def _from_text(part: Part, columns: Columns, warnings: list[str]) -> Iterable[Ro
         return _from_table(table[0], table[1:], columns, part.label)
     pairs, others = delimited.pairs(text)
     first = re.split("[\t,;|]", text.lstrip().partition("\n")[0].rstrip("\t,;| "))
-    # Under an unknown header of three columns, the other cells would pass for the caption.
-    is_wide = others[:1] == [1] and len(first) > 2
-    if columns != Columns() or len(others) >= len(pairs) or is_wide:
+    header = first if others[:1] == [1] else []
+    if columns != Columns() or len(others) >= len(pairs) or len(header) > 2:
         raise _no_columns(first, part.label)
+    if all(re.search(r"\t|^\d+[,;|]", caption) for _, caption in pairs):
+        raise NoCaptions(f"{part.label} has more than two columns. Add a header that names them.")
+    if len(header) == 2:
+        warnings.append(f"{part.name}: took the column {some(header[1:])} for the captions.")
     if others := [number for number in others if number > 1]:
         warnings.append(
             f"{part.name}: left out {counted(len(others), 'line')} without an image's name "
@@ -198,7 +201,9 @@ def _records(tree: Any) -> list[dict[str, Any]]:
         return [dict(record.items()) for record in tree]
     if "annotations" in tree:  # COCO
         files = {str(image["id"]): image["file_name"] for image in tree.get("images", ())}
-        pairs = ((str(each["image_id"]), each["caption"]) for each in tree["annotations"])
+        pairs = [(str(each["image_id"]), each.get("caption")) for each in tree["annotations"]]
+        if not any(caption for _, caption in pairs):
+            raise KeyError("caption")
         return [{"image": files.get(id_, id_), "caption": caption} for id_, caption in pairs]
     if "images" in tree:  # Karpathy's splits
         return [
@@ -209,4 +214,6 @@ def _records(tree: Any) -> list[dict[str, Any]]:
             }
             for image in tree["images"]
         ]
+    if not all(isinstance(captions, str | list) for captions in tree.values()):
+        raise TypeError("not captions by image name")
     return [{"image": name, "caption": captions} for name, captions in tree.items()]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from trainshed.config.errors import UserError
 from trainshed.config.paths import root_of
+from trainshed.runs.directory import RunDir
 from trainshed.tables.files import find_files, redact
 from trainshed.workloads.captioning.caption_files import (
     Columns,
@@ -36,7 +37,7 @@ _OTHER = re.compile(
     r"|^(readme|licen[cs]e)",
     re.I,
 )
-_LIKELY = re.compile(r"caption|token|metadata|^dataset_|^results\b", re.I)
+_LIKELY = re.compile(r"caption|\btoken\b|metadata|^dataset_|^results\b", re.I)
 _BESIDE_IMAGES = re.compile(r"annot|text|caption|label", re.I)
 
 
@@ -95,6 +96,7 @@ def _search(
     tables = [
         file for file in others if _READABLE.search(file.name) and not _OTHER.search(file.name)
     ]
+    tables = [file for file in tables if not any(RunDir(up).exists() for up in file.parents)]
     refusals: list[NoCaptions] = []
     for likely in (True, False):
         found = {}
