@@ -4,7 +4,7 @@ defaults:
   - override /data: corpus
 
 lr: 8.0e-3
-max_steps: 750  # a few minutes on a CPU; null trains for `epochs`
+max_steps: 500  # a few minutes on a CPU; null trains for `epochs`
 weight_decay: 0.1
 
 model:

@@ -12,7 +12,7 @@ import zstandard
 
 from trainshed.config.errors import UserError
 from trainshed.tables.files import File
-from trainshed.workloads.language import documents
+from trainshed.workloads.language import decoding
 from trainshed.workloads.language.documents import read_files
 
 TEXTS = ['Crème brûlée,\n"twice".', "Ein Satz\tfür 5 €.", "[a] {b}"]
@@ -22,7 +22,7 @@ RECORDS = [{"url": "u", "Content": each} for each in TEXTS]
 
 @pytest.fixture
 def read(tmp_path, monkeypatch):
-    monkeypatch.setattr(documents, "MB", 7)  # so that blocks end within characters and line ends
+    monkeypatch.setattr(decoding, "MB", 7)  # so that blocks end within characters and line ends
 
     def read(name, content, column=None):
         (path := tmp_path / name).write_bytes(content)
@@ -69,6 +69,8 @@ FILES = {
     "categories.parquet": parquet(text=pl.Series(TEXTS, dtype=pl.Categorical)),
     "a.csv": table(",").encode(),
     "excel.csv": table(";").encode("cp1252"),
+    "titled.csv": f"sep=;\nReport, 2024\n\n{table(';')}".encode(),
+    "commas.jsonl": LINES.replace("}\n", "},\n").encode(),
     "a.tsv": table("\t").encode("utf-16"),
     "a.zip": archive(),
 }
@@ -93,6 +95,7 @@ def test_a_text_file_is_one_document_in_utf_8(read, text, encoding):
 
 def test_a_stray_byte_spoils_nothing_around_it(read):
     assert read("a.txt", "日本語の本".encode() + b" caf\xe9")[0] == ["日本語の本 café"]
+    assert read("a.log", b"x" * 99 + b"\0")[0] == ["x" * 99 + "\0"]
     assert read("a.txt", b"x" * 70_000 + b"\xe9")[0] == ["x" * 70_000 + "é"]
 
 
@@ -138,6 +141,6 @@ def test_a_file_that_is_cut_short_is_refused(read, name):
 
 
 def test_a_record_has_a_limit(read, monkeypatch):
-    monkeypatch.setattr(documents, "RECORD_BYTES", 20)
+    monkeypatch.setattr(decoding, "RECORD_BYTES", 20)
     with pytest.raises(UserError, match="the limit"):
         read("a.jsonl", LINES.encode())

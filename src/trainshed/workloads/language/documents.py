@@ -1,38 +1,40 @@
 """The documents in people's files, as UTF-8 with `\\n` line ends, a little at a time."""
 
-import codecs
 import csv
-import io
 import json
 import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from trainshed.config.errors import UserError
-from trainshed.tables.encoding import detect_encoding
 from trainshed.tables.files import File
 from trainshed.tables.limits import MB
 from trainshed.tables.parts import Part, damaged
+from trainshed.workloads.language.decoding import (
+    AS_WINDOWS,
+    RECORD_BYTES,
+    NoText,
+    check_record,
+    decoded,
+    encoding_of,
+    lines_of,
+)
 
 TEXT_COLUMNS = ("text", "content", "body", "document", "code", "article", "story")
-RECORD_BYTES = 64 * MB
 _PACKED = r"(\.(gz|gzip|zst|zstd|bz2|xz))?$"
 _PARQUET_ROWS = 64
+_TITLE_ROWS = 8  # that may stand above a header
+_JSON = json.JSONDecoder(strict=False)  # people write raw tabs into strings
 _BETWEEN_RECORDS = re.compile(r"[\s,\[\]]*")
-_AS_WINDOWS = "trainshed.cp1252"
 
 
 class Chunk(NamedTuple):
     text: bytes
     opens: bool  # whether a document starts with it
-
-
-class NoText(UserError):
-    """A file that holds something else. Beside real text, it is skipped with a warning."""
 
 
 def is_wanted(name: str) -> bool:
@@ -72,13 +74,13 @@ def _parts(file: File, path: Path) -> Iterator[Part]:
 def _read(part: Part, column: str | None, problems: list[str]) -> Iterator[Chunk]:
     if part.head.startswith(b"PAR1"):
         return _documents(_parquet(part, column))
-    encoding = _encoding(part.head)
-    start, text = part.head.decode(encoding, "ignore").lstrip("\ufeff"), _decoded(part, encoding)
+    encoding = encoding_of(part.head)
+    start, text = part.head.decode(encoding, "ignore").lstrip("\ufeff"), decoded(part, encoding)
     if _is_named(part, "jsonl|ndjson") or (_is_named(part, "json") and _has_text(start, column)):
         records = _json_lines if _is_json_lines(start) else _json_values
         return _documents(_fields(records(text, part, problems), column, problems, part.name))
     if _is_named(part, "csv|tsv"):
-        return _documents(_csv(_lines(text, part), column, part))
+        return _documents(_csv(lines_of(text, part), column, part))
     return (Chunk(_utf8(each), not index) for index, each in enumerate(text))
 
 
@@ -89,60 +91,13 @@ def _is_named(part: Part, suffixes: str) -> bool:
 def _documents(values: Iterable[Any]) -> Iterator[Chunk]:
     for value in values:
         if isinstance(value, bytes):
-            value = value.decode(errors=_AS_WINDOWS)
+            value = value.decode(errors=AS_WINDOWS)
         if isinstance(value, str) and value and not value.isspace():
             yield Chunk(_utf8(value.replace("\r\n", "\n").replace("\r", "\n")), True)
 
 
 def _utf8(text: str) -> bytes:
     return text.encode(errors="replace")  # JSON can spell half of a surrogate pair
-
-
-def _as_windows(error: Any) -> tuple[str, int]:
-    """A file can be ASCII for a long time before its first Windows accent."""
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error(_AS_WINDOWS, _as_windows)
-
-
-def _encoding(head: bytes) -> str:
-    if head[257:262] == b"ustar":
-        raise NoText("is a tar archive; unpack it first")
-    if head.startswith(b"%PDF") or not (encoding := detect_encoding(head)):
-        raise NoText("is not text")
-    guess = head.decode(errors="replace")
-    faults = guess.count("\ufffd")
-    sound = len(guess) - len(guess.encode("ascii", "ignore")) - faults
-    return "utf-8" if sound > 4 * faults and not encoding.startswith("utf") else encoding
-
-
-def _decoded(part: Part, encoding: str) -> Iterator[str]:
-    errors = _AS_WINDOWS if encoding == "utf-8" else "replace"
-    characters = codecs.getincrementaldecoder(encoding)(errors)
-    decoder, started = io.IncrementalNewlineDecoder(characters, translate=True), False
-    for block in chain(filter(None, part.blocks(MB)), [b""]):
-        text = decoder.decode(block, final=not block)
-        if text := text if started else text.removeprefix("\ufeff"):
-            started = True
-            yield text
-
-
-def _lines(text: Iterator[str], part: Part) -> Iterator[str]:
-    rest = ""
-    for block in text:
-        *lines, rest = (rest + block).split("\n")
-        _check_record(rest, part)
-        yield from (f"{line}\n" for line in lines)
-    yield rest
-
-
-def _check_record(text: str, part: Part) -> None:
-    if len(text) > RECORD_BYTES:
-        raise UserError(
-            f"{part.label} has a record of more than {RECORD_BYTES // MB} MB, which is the limit, "
-            "or one that never ends. Save so long a document as a text file."
-        )
 
 
 def _text_column(names: Iterable[str], wanted: str | None) -> str | None:
@@ -179,16 +134,21 @@ def _holds_text(kind: str) -> bool:
 
 def _csv(lines: Iterator[str], wanted: str | None, part: Part) -> Iterator[str]:
     csv.field_size_limit(max(csv.field_size_limit(), RECORD_BYTES))
-    header = next(lines)
-    rows = csv.reader(chain([header], lines), delimiter=max(",\t;|", key=header.count))
+    start = list(islice(lines, _TITLE_ROWS))
+    marks = [max(",\t;|", key=line.count) for line in start]
     try:
-        names = next(rows, [])
-        if not (column := _text_column(names, wanted)):
-            raise _no_column(names, wanted)
-        at = names.index(column)
-        yield from (row[at] for row in rows if len(row) > at)
+        headers = [
+            next(csv.reader([h], delimiter=m), []) for h, m in zip(start, marks, strict=True)
+        ]
+        found = [(row, name) for row, h in enumerate(headers) if (name := _text_column(h, wanted))]
+        if not found:
+            raise _no_column(headers[0], wanted)
+        row, column = found[0]
+        at = headers[row].index(column)
+        rows = csv.reader(chain(start[row + 1 :], lines), delimiter=marks[row])
+        yield from (cells[at] for cells in rows if len(cells) > at)
     except csv.Error as error:
-        raise damaged(part.label, f"line {rows.line_num}: {error}") from None
+        raise damaged(part.label, error) from None
 
 
 def _has_text(start: str, wanted: str | None) -> bool:
@@ -204,10 +164,10 @@ def _is_json_lines(start: str) -> bool:
 
 def _json_lines(text: Iterator[str], part: Part, problems: list[str]) -> Iterator[Any]:
     broken, first = 0, 0
-    for number, line in enumerate(_lines(text, part), 1):
+    for number, line in enumerate(lines_of(text, part), 1):
         try:
             if line.strip():
-                yield _JSON.decode(line)
+                yield _JSON.decode(line.rstrip().removesuffix(","))
         except (ValueError, RecursionError):
             broken, first = broken + 1, first or number
     if broken:
@@ -227,12 +187,9 @@ def _json_values(text: Iterator[str], part: Part, _: list[str]) -> Iterator[Any]
                 yield value
         except (ValueError, RecursionError):
             pass  # the next block may complete it
-        _check_record(rest := rest[at:], part)
+        check_record(rest := rest[at:], part)
     if rest:
         raise damaged(part.label, "a record is not JSON")
-
-
-_JSON = json.JSONDecoder(strict=False)  # people write raw tabs into strings
 
 
 def _fields(
