@@ -95,8 +95,8 @@ class Machine:
             wait_for(lambda: all_gone(processes))
 
     def processes(self, word=""):
-        found = []
-        for process in psutil.Process(self._process.pid).children(recursive=True):
+        found, top = [], self._process and psutil.Process(self._process.pid)
+        for process in top.children(recursive=True) if top else ():
             with suppress(psutil.Error):
                 if not word or word in process.cmdline():
                     found.append(process)

@@ -46,7 +46,7 @@ def train_on(peers, folder, *words, model=TOY, **sync):
         run = RunDir(folder if is_head else folder.with_name(f"{folder.name}-{peer.name}"))
         if not is_head:
             shutil.rmtree(run.path, ignore_errors=True)
-        _enter(run, [*model, NO_MLFLOW, *words, *peer.words])
+        enter_run(run, [*model, NO_MLFLOW, *words, *peer.words])
         node = Node(name=peer.name, head=is_head, weight=peer.weight, sync=Sync(**sync))
         env = node.environment() | {"LOCAL_WORLD_SIZE": peer.processes}
         places[:0] = [(run, env | {"LOCAL_RANK": rank}) for rank in range(peer.processes)]
@@ -58,7 +58,7 @@ def train_on(peers, folder, *words, model=TOY, **sync):
     return [ended for ended, _ in reports], "".join(said for _, said in reports)
 
 
-def _enter(run, words):
+def enter_run(run, words):
     flags = parse_flags([*words, f"run_dir={write(run.path)}"])
     config = _composer(flags, trains=True).config(flags.overrides)
     run.path.mkdir(parents=True, exist_ok=True)

@@ -32,9 +32,7 @@ class Recruit:
         address = entry.address
         if head and not (address or entry.interface) and _is_shared(self.reached_at):
             address = self.reached_at
-        question = Question(
-            address=address, interface=entry.interface, towards=towards, port=port, head=head
-        )
+        question = Question(address=address, interface=entry.interface, towards=towards, port=port)
         self.facts = Facts(**self.post.ask("facts", question.model_dump()))
         self.clock = self.facts.time - time.time()
 
@@ -44,7 +42,7 @@ class Recruit:
         if pack:
             self.shards = pack.send(self.post, errand)
             config = with_only_path(config, None)
-        config = send_inputs(site.host, site.workdir, config, errand)
+        config = send_inputs(site.host, site.workdir, config, errand, verify=True)
         return self.entry.config(
             with_only_path(config, pack.place_on(self.post)) if pack else config
         )
@@ -65,11 +63,13 @@ def recruit(
 
 
 def check_all(recruits: list[Recruit], port: int, timeout: float) -> None:
-    """The first is the head. The others must reach it."""
+    """The first is the head. Every node must reach every other."""
     head, *others = recruits
     peers = filter(_is_shared, (each.entry.address or each.reached_at for each in others))
     head.check(next(peers, "127.0.0.1"), port, head=True)
-    on_each(lambda each: each.check(head.facts.address, head.facts.port, head=False), others)
+    on_each(lambda each: each.check(head.facts.address, 0, head=False), others)
+    ports = {each.facts.address: each.facts.port for each in recruits}
+    on_each(lambda each: each.post.ask("reach", ports), recruits)
     facts = {each.entry.host: each.facts for each in recruits}
     require_match(facts, {each.entry.host: each.clock for each in recruits}, timeout)
 

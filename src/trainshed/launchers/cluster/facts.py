@@ -22,7 +22,7 @@ class Facts(BaseModel):
     disk_free_mib: int
     address: str  # where the other nodes reach this one
     interface: str
-    port: int  # the head's
+    port: int  # one that is free
     time: float
 
 
@@ -30,8 +30,7 @@ class Question(BaseModel):
     address: str | None  # this node's own, if that is settled
     interface: str | None
     towards: str  # otherwise, it is the one by which this address is reached
-    port: int  # 0: any that is free
-    head: bool
+    port: int  # 0: any
 
 
 def find_facts(folder: Path, question: Question) -> Facts:
@@ -43,8 +42,6 @@ def find_facts(folder: Path, question: Question) -> Facts:
         except metadata.PackageNotFoundError:
             raise UserError(f"Its Python has no {name}. Install it, or unset its python.") from None
     address, interface = _own_address(question)
-    if not question.head:
-        _require_way(question.towards, question.port)
     return Facts(
         versions=versions,
         cores=machine.cores,
@@ -53,7 +50,7 @@ def find_facts(folder: Path, question: Question) -> Facts:
         disk_free_mib=shutil.disk_usage(folder).free >> 20,
         address=address,
         interface=interface,
-        port=_free_port(question.port) if question.head else question.port,
+        port=_free_port(question.port),
         time=time.time(),
     )
 
@@ -83,14 +80,14 @@ def _source_for(address: str) -> str:
         raise _no_way(address, error) from None
 
 
-def _require_way(address: str, port: int) -> None:
+def require_way(address: str, port: int) -> None:
     """Nothing listens there yet, so a refusal is the good answer. A firewall gives none."""
     try:
         socket.create_connection((address, port), timeout=7).close()
     except ConnectionRefusedError:
         pass
     except OSError as error:
-        raise _no_way(f"{address}:{port}", error) from None
+        raise _no_way(address, error) from None
 
 
 def _no_way(address: str, error: OSError) -> UserError:

@@ -18,7 +18,7 @@ from trainshed.config.errors import UserError
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import validate
 from trainshed.hardware.probe import probe
-from trainshed.launchers.cluster.facts import Question, find_facts
+from trainshed.launchers.cluster.facts import Question, find_facts, require_way
 from trainshed.launchers.local import PYTHON, choose_for
 from trainshed.launchers.plan import Plan
 from trainshed.runs.directory import RunDir
@@ -45,6 +45,11 @@ def agent_plan(config: RunConfig, run: RunDir) -> Plan:
 
 def facts(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
     return find_facts(folder, Question(**request)).model_dump()
+
+
+def reach(_: Path, peers: dict[str, int]) -> None:
+    for address, port in peers.items():
+        require_way(address, port)
 
 
 def checksums(folder: Path, _: object = None) -> dict[str, str]:
@@ -109,7 +114,7 @@ def end(folder: Path, _: object = None) -> None:
 
 VERBS: dict[str, Callable[[Path, Any], object]] = {
     verb.__name__: verb  # type: ignore[misc]
-    for verb in (facts, checksums, install, tend, end)
+    for verb in (facts, reach, checksums, install, tend, end)
 }
 
 

@@ -30,7 +30,7 @@ class Post:
         command = self.site.command("-m", on_node.__name__, verb, folder or self.folder)
         done = self.site.host.run(f"printf %s {shlex.quote(json.dumps(request))} | {command}")
         if done.code:
-            raise self.site._refusal(done)
+            raise self.site.refusal(done)
         return json.loads(done.text)
 
     def has_agent(self) -> bool:
