@@ -39,6 +39,7 @@ def test_ctrl_c_stops_every_trial(tmp_path, hold):
     assert f"resume {folder}" in output
 
 
+@pytest.mark.service
 def test_a_detached_sweep_is_stopped_by_name_and_resumed(tmp_path, hold, checked_here, capsys):
     hold.write_text("seed")
     folder = tmp_path / "sweep"

@@ -84,6 +84,7 @@ def test_a_hopeless_trial_is_pruned_for_good(tmp_path, hold):
     parent, children = family()
     assert parent.info.status == "FINISHED"
     assert sorted(r.data.tags["state"] for r in children) == ["finished"] * 6 + ["pruned"]
+    assert "pruned: lr=1.0" in [each.info.run_name for each in children]
 
     assert run(["resume", str(folder), NO_MLFLOW]) == 0
     assert states(folder) == ["finished"] * 6 + ["stopped"]

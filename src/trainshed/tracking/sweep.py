@@ -41,7 +41,8 @@ class Sweep:
 
     def tags_of(self, run: RunDir, status: Status) -> dict[str, str]:
         if self._trial(run.path.name).get("pruned") and status.state in ("stopped", "lost"):
-            return {"state": "pruned", "mlflow.note.content": PRUNED}
+            name = f"pruned: {status.name}"[:250]  # the list's icon is that of a failure
+            return {"state": "pruned", "mlflow.runName": name, "mlflow.note.content": PRUNED}
         return {}
 
     @property
