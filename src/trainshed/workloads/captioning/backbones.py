@@ -51,7 +51,7 @@ class Hog:
         self.grid = grid
 
     def encode(self, images: Sequence[Image.Image]) -> Features:
-        arrays = np.stack([image.resize((self.SIDE, self.SIDE)) for image in images])
+        arrays = np.stack([np.asarray(image.resize((self.SIDE, self.SIDE))) for image in images])
         colours = torch.from_numpy(arrays).permute(0, 3, 1, 2) / 255
         down, across = torch.gradient(
             F.avg_pool2d(F.pad(colours, [1] * 4, "replicate"), 3, 1), dim=(2, 3)

@@ -52,8 +52,8 @@ class Columns:
     def among(self, header: Sequence[str]) -> _Places | None:
         images = _called(self.image, _IMAGE_NAMES, header)
         captions = _called(self.caption, _CAPTION_NAMES, header, numbered=True)
-        splits = _called(None, _SPLIT_NAMES, header)
-        return _Places(images[0], captions, *splits[:1] or [None]) if images and captions else None
+        split = min(_called(None, _SPLIT_NAMES, header), default=None)
+        return _Places(images[0], captions, split) if images and captions else None
 
 
 def _called(
@@ -117,7 +117,8 @@ def _from_text(part: Part, columns: Columns, warnings: list[str]) -> Iterable[Ro
             f"{part.name}: left out {counted(len(others), 'line')} without an image's name "
             f"(line {some(list(map(str, others)))})."
         )
-    return [Row(*pair) for pair in pairs] if any(caption for _, caption in pairs) else []
+    rows = [Row(name, caption) for name, caption in pairs]
+    return rows if any(row.caption for row in rows) else []
 
 
 def _from_sheets(part: Part, columns: Columns) -> Iterator[Row]:

@@ -26,7 +26,10 @@ class Supply(Protocol):
     """Where features come from: a backbone, or the user's own arrays."""
 
     name: str  # for people
-    key: str  # of the store; with an image's digest, it fixes the features
+
+    @property
+    def key(self) -> str:
+        """Names the store; with an image's digest, it fixes the features."""
 
     def digest(self, entry: Entry) -> bytes:
         """May raise `Unusable`."""
@@ -45,7 +48,8 @@ class Extraction:
         return digest_of(entry.picture.read())
 
     def fill(self, store: Store, missing: dict[bytes, Entry]) -> dict[bytes, str]:
-        digests, failures = list(missing), {}
+        digests = list(missing)
+        failures: dict[bytes, str] = {}
         pictures = [entry.picture for entry in missing.values() if entry.picture]
         for start, images in batches(pictures, "Computing features"):
             named = list(zip(digests[start : start + BATCH], images, strict=True))

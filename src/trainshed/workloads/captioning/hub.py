@@ -85,7 +85,7 @@ def _cached(repository: str, revision: str | None) -> Path | None:
 
 def _downloaded(repository: str, revision: str | None, cache: Path | None) -> Path:
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import disable_progress_bars
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     def fetch(*files: str) -> Path:
         wanted = list(files)

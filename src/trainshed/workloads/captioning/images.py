@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 _SUFFIXES = ".jpg .jpeg .jfif .png .webp .avif .bmp .gif .tif .tiff .ppm .pgm .heic"
 SUFFIXES = frozenset(_SUFFIXES.split())  # HEIC cannot be decoded, but is reported, not passed over
@@ -70,7 +70,7 @@ def decode(content: bytes) -> Image.Image:
         upright = _rgb(ImageOps.exif_transpose(image))
     except Image.DecompressionBombError:
         raise Unusable(f"larger than {MOST_PIXELS // 10**6} megapixels") from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise Unusable("not in a known image format") from None
     except Exception:  # each of Pillow's decoders fails in its own way
         raise Unusable("damaged or cut short") from None

@@ -46,7 +46,8 @@ class ReadyMade:
         if not self._arrays:
             raise UserError(f"{path} holds no features in .npz, .npy or .safetensors files.")
         self.names, self._label = list(self._arrays), path
-        self._finder, self._shape = Finder(self.names), None
+        self._finder = Finder(self.names)
+        self._shape: tuple[int, ...] | None = None
 
     @property
     def key(self) -> str:
