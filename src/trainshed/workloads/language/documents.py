@@ -56,7 +56,7 @@ def read_files(files: list[File], column: str | None, problems: list[str]) -> It
 
 def _parts(file: File, path: Path) -> Iterator[Part]:
     if not file.name.lower().endswith(".zip"):  # a .docx or a .jar is no corpus
-        yield Part(file.name, file.label, path.stat().st_size, partial(path.open, "rb"), path)
+        yield Part(file.name, file.label, path.stat().st_size, lambda: path.open("rb"), path)
         return
     try:
         archive = zipfile.ZipFile(path)

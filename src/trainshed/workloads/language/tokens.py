@@ -107,7 +107,7 @@ class _Pairs:
         return None
 
     def merge(self, pair: str, token: str) -> None:
-        new = set()
+        new: set[str] = set()
         for index in self.found_in.pop(pair):
             if pair in self.words[index]:
                 self._count(index, -1)
