@@ -119,7 +119,7 @@ def test_two_nodes_stop_together_and_train_like_one_process(slurm, tmp_path):
         wait_for(flag.exists, process)
         assert run(["stop", str(folder)]) == 0
         assert finish(process)[0] == 143
-    assert checkpoint(folder)["trainshed"]["step"] == 15
+    assert checkpoint(folder)["trainshed"]["step"] in (15, 16)  # nodes hear of it with a gradient
 
     assert run(["resume", str(folder), "callbacks.Pause=null"]) == 0
     torch.testing.assert_close(weights(folder), weights(tmp_path / "reference"))

@@ -44,7 +44,8 @@ def started(*words, **options):
         yield process
     finally:
         process.kill()
-        process.communicate()
+        if not process.stdout.closed:
+            process.communicate()
 
 
 def finish(process):

@@ -52,7 +52,8 @@ def _come_back(run: RunDir, ended: Ended, *, advanced: bool) -> int:
     """A job that was cancelled stays so, and one that Slurm requeues needs no help."""
     job = os.environ["SLURM_JOB_ID"]
     facts = dict(re.findall(r"(\w+)=(\S*)", call("scontrol", "--oneliner", "show", "job", job)))
-    if facts["JobState"] != "RUNNING" and facts.get("PreemptTime", "None") == "None":
+    cut_short = facts.get("Reason") == "TimeLimit" or facts.get("PreemptTime", "None") != "None"
+    if facts["JobState"] != "RUNNING" and not cut_short:
         return ended.exit_code
     idle = run.job / "idle"
     goes = 0 if advanced else 1 + int(idle.read_text() if idle.exists() else 0)
