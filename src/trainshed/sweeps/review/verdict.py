@@ -64,15 +64,16 @@ def judge(board: Board, others: list[Entrant]) -> Verdict:
 def _verdict(board: Board, selection: Selection, tries: Tries, tied: list[bool]) -> Verdict:
     own, seed = _own_verdict(board.winner.middle, board), board.winner.middle.tree["seed"]
     seeds = [_own_verdict(each, board).get("outcome", "") for each in board.winner.runs]
+    outcome, sentence = conclusion(own.get("outcome", ""), seeds, selection.passed, tries)
     notes = [selection.sentence, *own.get("notes", [])]
-    if not own.get("outcome"):
+    if selection.passed is None and outcome == own.get("outcome", ""):  # nothing to add to it
         whose = f", by its middle seed, {seed}" if len(seeds) > 1 else ""
-        return Verdict("", f"For {tries.best}{whose}: {own['verdict']}", notes, tied)
+        return Verdict(outcome, f"For {tries.best}{whose}: {own['verdict']}", notes, tied)
     notes.insert(1, f"On the test split: {own['verdict']}")
     if len(seeds) > 1:  # forecasts are tested on the mean of the seeds' validation losses
         passing = f"{seeds.count('better')} of its {len(seeds)} seeds pass on the test split."
         notes.insert(not board.traded, f"{passing} What follows is about its middle seed, {seed}.")
-    return Verdict(*conclusion(own["outcome"], seeds, selection.passed, tries), notes, tied)
+    return Verdict(outcome, sentence, notes, tied)
 
 
 def _own_verdict(run: Entrant, board: Board) -> dict[str, Any]:
@@ -91,13 +92,9 @@ def conclusion(own: str, seeds: list[str], passed: bool | None, tries: Tries) ->
         return own, f"No evidence of an edge for {best}: it does not pass on the test split."
     if 2 * seeds.count("better") <= len(seeds):
         return "no_evidence", f"No evidence of an edge for {best}: too few seeds pass the test."
-    if passed is None:
-        return own, f"Evidence of an edge for {best}: it passes on the test split."
-    if passed:
-        return own, (
-            f"Evidence of an edge for {best}: it beats luck on validation, and passes on the "
-            "test split."
-        )
+    if passed is not False:
+        luck = "beats luck on validation, and " if passed else ""
+        return own, f"Evidence of an edge for {best}: it {luck}passes on the test split."
     return "unconfirmed", (
         f"An unconfirmed edge for {best}: it passes on the test split, but so many tries could "
         "reach its validation figure by luck. Confirm it on new data."
