@@ -33,8 +33,8 @@ def ranking(standing: Standing, *, all_tests: bool) -> Table:
     if all_tests:
         more += [k for k in _shared(board, "test") if not k.endswith(_BOUNDS)][:_MOST_TEST_COLUMNS]
     for key in more:
-        values = ([run.result["metrics"][key] for run in group.runs] for group in groups)
-        columns[key] = [figure(_mean(each), key) for each in values]
+        seeds = ([run.result["metrics"][key] for run in group.runs] for group in groups)
+        columns[key] = [figure(_mean(each), key) for each in seeds]
     return Table(columns=list(columns), rows=list(zip(*columns.values(), strict=True)))
 
 
