@@ -10,7 +10,7 @@ model:
   _target_: trainshed.workloads.fraud.model.GnnXgboost
   name: gnn_xgboost
   accepts: [transactions]
-  batch_sizes: {cpu: 512, low: 512, medium: 1024, high: 2048, max: 4096}
+  batch_sizes: {cpu: 512, low: 512, medium: 512, high: 1024, max: 1024}
   aliases: {gnn.batch_size: batch_size, gnn.num_epochs: epochs}
   readers: {config_json: trainshed.workloads.fraud.config_json.settings}
   search_space:

@@ -97,11 +97,14 @@ def test_the_trees_resume_exactly_without_the_network(tmp_path, monkeypatch, cap
 
 
 def test_an_extended_run_grows_trees_for_its_new_network(tmp_path):
-    assert train(FRAME, tmp_path / "extended", *QUICK) == 0
-    for name in ("extended", "whole"):
-        assert train(FRAME, tmp_path / name, *QUICK[1:], "model.gnn.num_epochs=3") == 0
-    assert result(tmp_path / "whole")["training"]["best_epoch"] > 1
-    assert predictions(tmp_path / "extended").equals(predictions(tmp_path / "whole"))
+    def trees(*words):
+        assert train(FRAME, tmp_path / "run", *words) == 0
+        files = sorted((tmp_path / "run/checkpoints").glob("*.ubj.gz"))
+        return [file.read_bytes() for file in files]
+
+    first, second = trees(*QUICK), trees(*QUICK[1:], "model.gnn.num_epochs=3")
+    assert result(tmp_path / "run")["training"]["best_epoch"] > 1
+    assert [a == b for a, b in zip(first, second, strict=True)] == [False, True, True]
 
 
 @pytest.mark.filterwarnings("error::UserWarning:sklearn")

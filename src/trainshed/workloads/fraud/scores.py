@@ -47,7 +47,7 @@ def daily_precision(fraud: Mask, scores: Floats, days: Ints, k: int) -> Floats:
 
 def metrics(fraud: Mask, scores: Floats, days: Ints, k: int, threshold: float) -> dict[str, float]:
     caught, missed, false_alarms, _ = Confusion.of(fraud, scores >= threshold)
-    return {
+    found = {
         "test/pr_auc": pr_auc(fraud, scores),
         "test/roc_auc": float(roc_auc_score(fraud, scores)) if 0 < fraud.mean() < 1 else math.nan,
         "test/precision_at_k": float(daily_precision(fraud, scores, days, k).mean()),
@@ -55,6 +55,7 @@ def metrics(fraud: Mask, scores: Floats, days: Ints, k: int, threshold: float) -
         "test/recall": _share(caught, caught + missed),
         "test/f1": _share(2 * caught, 2 * caught + missed + false_alarms),
     }
+    return found if fraud.any() else dict.fromkeys(found, math.nan)  # 0 would read as a failure
 
 
 def _share(part: int, whole: int) -> float:
