@@ -1,9 +1,10 @@
 """A launcher whose worker needs no torch, so that a test can afford dozens of real processes.
 
-Its loss is least at lr=1e-3. A file named in HOLD keeps the trials that it lists, by folder or
-as `bad`, waiting in their third epoch.
+Its loss is least at lr=1e-3. A file named in HOLD keeps the trials that it lists, by a part of
+their name, as `bad` or as `late` (after the sixth), waiting in their third epoch.
 """
 
+import json
 import math
 import os
 import sys
@@ -28,12 +29,16 @@ def is_held(words, name):
 def work(run):
     config, attempt = run.config(), run.status().attempt
     floor = (math.log10(config.lr) + 3) ** 2
+    started = [
+        t["folder"] for t in json.loads((run.path.parent / "sweep.json").read_text())["trials"]
+    ]
+    kinds = ["bad"] * (floor > 4) + ["late"] * (started.index(run.path.name) >= 6)
     deadline = time.monotonic() + 240
     for epoch in range(1, config.epochs + 1):
         events.emit_to_output(events.Progress(epoch, config.epochs, epoch, config.epochs, 0, 0))
         append_row(run.metrics, attempt, epoch, {"val/loss": floor + 1 / epoch})
         events.emit_to_output(events.Checkpointed(epoch))
-        while epoch == 3 and is_held(["bad"] * (floor > 4), config.run_name):
+        while epoch == 3 and is_held(kinds, config.run_name):
             assert time.monotonic() < deadline, "nobody came"
             time.sleep(0.05)
     loss = floor + 1 / config.epochs

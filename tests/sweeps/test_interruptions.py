@@ -20,6 +20,7 @@ from tests.sweeps.reading import family, record, states, trials
 from trainshed.cli.main import run
 
 SWEEP = ["train", "-m", *TOY, "parallel=2"]
+WIDE = "lr=interval(0.01,0.1)"
 
 
 def both_wait(folder):
@@ -62,11 +63,12 @@ def test_a_detached_sweep_is_stopped_by_name_and_resumed(tmp_path, hold, checked
     "words",
     [
         ["lr=0.01,0.02,0.03", "seed=range(4)"],
-        ["search=optuna", "search.trials=12", "search.prune_after=null", "lr=interval(0.01,0.1)"],
+        [*QUICK, "epochs=4", "search=optuna", "search.trials=12", "search.prune_after=null", WIDE],
     ],
     ids=["grid", "search"],
 )
-def test_twelve_trials_survive_kill_9(tmp_path, words):
+def test_twelve_trials_survive_kill_9(tmp_path, words, hold):
+    hold.write_text("late")  # quick trials would be over before the kill
     folder = tmp_path / "sweep"
     line = [*SWEEP, "epochs=2", *words, f"run_dir={folder}"]
     with started(*line) as process:
@@ -78,8 +80,10 @@ def test_twelve_trials_survive_kill_9(tmp_path, words):
     done = {name for name, each in before.items() if each["state"] == "finished"}
     assert 6 <= len(done) < len(before) < 12
 
-    code, output = command(*line)
-    assert (code, states(folder)) == (0, ["finished"] * 12), output
+    hold.unlink()
+    with started(*line) as process:
+        output = process.communicate(timeout=900)[0]
+    assert (process.returncode, states(folder)) == (0, ["finished"] * 12), output
     after = trials(folder)
     assert {name: after[name]["id"] for name in before} == {n: s["id"] for n, s in before.items()}
     assert [name for name in done if len(attempts(after[name]["dir"])) != 1] == []

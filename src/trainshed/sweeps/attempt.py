@@ -54,8 +54,8 @@ class Attempt:
 
     @property
     def has_steps_left(self) -> bool:
-        total = self.status.get("total_steps")
-        return bool(total) and max(self.status["step"], self.curve.last_step) < total
+        total = self.status.get("total_steps") or 0
+        return max(self.status.get("step", 0), self.curve.last_step) < total
 
     def _launch(self) -> None:
         try:

@@ -126,6 +126,7 @@ def _axis(override: Override, word: str, options: Options) -> Axis:
 
 def _span(sweep: Any, word: str) -> Span | None:
     if isinstance(sweep, IntervalSweep):
+        assert sweep.start is not None and sweep.end is not None
         low, high, step = sweep.start, sweep.end, 1 if isinstance(sweep.start, int) else None
         if not -math.inf < low < high < math.inf:
             raise UserError(f"{word}: an interval goes from a lower number to a higher one.")

@@ -65,7 +65,7 @@ def run_sweep(sweep: Sweep, work: Work, watcher: Watcher) -> int:
                 say(f"The ranges hold only {len(sweep.agenda.trials)} different trials.")
         if text := review(sweep):
             say(text)
-        sweep.record.state = {0: "finished", 1: "failed"}.get(exit_code, "stopped")
+        sweep.record.state = "stopped" if exit_code > 1 else "failed" if exit_code else "finished"
         sweep.save_record()
         say(_closing(sweep, scheduler.outcomes, exit_code))
         for line in mirror_the_rest(sweep, mirror, watcher) if mirror else ():
