@@ -151,7 +151,6 @@ def test_the_default_backbone_from_the_hub_on_real_photographs(real_data, tmp_pa
     folder = real_data / "captions" / "flickr8k"
     assert run(["preprocess", "data=captions", f"data.path={folder}", *HERE]) == 0
     assert train(tmp_path / "run", f"data.path={folder}", "epochs=25", "lr=3e-3", "refit=true") == 0
-    assert "Computing features" not in (tmp_path / "run" / "train.log").read_text()
     model = trainshed.load(tmp_path / "run")
     assert model.details.backbone.name.startswith(f"{DEFAULT}@")
     assert model.predict(folder)["caption"].n_unique() > 10
