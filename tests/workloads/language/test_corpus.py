@@ -209,3 +209,15 @@ def test_the_sample_parts_docs_from_code_and_imports_neither():
     assert b"def heappush" in code and b"def heappush" not in docs
     assert b"Push item onto heap" in docs and b"Push item onto heap" not in code
     assert set(sys.modules) == before
+
+
+def test_real_books_are_split_near_their_shares(cache, real_data, monkeypatch):
+    monkeypatch.setattr(sharding, "SHARD_BYTES", 1 << 20)
+    books = {"plays": "tinyshakespeare.txt", "wiki": "wikitext-2.valid.txt"}
+    paths = {name: real_data / "text" / file for name, file in books.items()}
+    sources = {name: {"path": str(path)} for name, path in paths.items()}
+    corpus = prepared(cache, sources=sources, vocabulary=257, split=[0.9, 0.05, 0.05])
+    for name, path in paths.items():
+        sizes, whole = list(corpus.index.sources[name].bytes.values()), path.stat().st_size
+        assert sum(sizes) == whole
+        assert np.divide(sizes, whole) == pytest.approx([0.9, 0.05, 0.05], abs=0.015)

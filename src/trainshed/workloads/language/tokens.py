@@ -28,6 +28,7 @@ _WORD = re.compile(
     rb"|\s{1,32}(?!\S)"  # the last space goes with the next word
     rb"|(?s:.)"
 )
+_NO_MERGE = 1 << 16  # later than every token
 _WORDS_TO_LEARN_FROM = 30_000
 _WORDS_TO_REMEMBER = 200_000
 
@@ -66,10 +67,16 @@ class _EncodedWords(dict[bytes, bytes]):
     def __missing__(self, word: bytes) -> bytes:
         if len(self) >= _WORDS_TO_REMEMBER:
             self.clear()
-        tokens = list(word)
-        while earliest := min(filter(None, map(self._merged.get, pairwise(tokens))), default=0):
-            at = list(map(self._merged.get, pairwise(tokens))).index(earliest)
+        tokens, merged = list(word), self._merged.get
+        ranks = [merged(pair, _NO_MERGE) for pair in pairwise(tokens)]
+        while ranks and (earliest := min(ranks)) != _NO_MERGE:
+            at = ranks.index(earliest)
             tokens[at : at + 2] = [earliest]
+            del ranks[at]
+            if at:
+                ranks[at - 1] = merged((tokens[at - 1], earliest), _NO_MERGE)
+            if at < len(ranks):
+                ranks[at] = merged((earliest, tokens[at + 1]), _NO_MERGE)
         encoded = self[word] = np.array(tokens, TOKEN).tobytes()
         return encoded
 
