@@ -85,7 +85,7 @@ def test_twelve_trials_survive_kill_9(tmp_path, words, hold):
         output = process.communicate(timeout=900)[0]
     assert (process.returncode, states(folder)) == (0, ["finished"] * 12), output
     after = trials(folder)
-    assert {name: after[name]["id"] for name in before} == {n: s["id"] for n, s in before.items()}
+    assert all(after[name]["dir"] == each["dir"] for name, each in before.items())
     assert [name for name in done if len(attempts(after[name]["dir"])) != 1] == []
     parent, nested = family()
     assert sorted(each.info.run_name for each in nested) == sorted(after)
