@@ -211,7 +211,8 @@ class Supervisor:
             self.stop.ask(signum)
             if time.monotonic() > self._deadline:
                 self._say(f"launcher.timeout={self.config.launcher.timeout:g} has passed.")
-            self._say("Stopping at the next step. Ctrl-C again kills the worker.")
+            at_hand = " Ctrl-C again kills the worker." * (not has_arrived())
+            self._say(f"Stopping at the next step.{at_hand}")
         self._keep_records()
 
     def _keep_records(self) -> None:
