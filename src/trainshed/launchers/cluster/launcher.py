@@ -76,6 +76,8 @@ class Cluster(Sender):
     def send(self, config: RunConfig, run: RunDir, errand: Errand) -> None:
         self._freeze_inventory(run)
         roll, missing = self._call_roll()
+        if not roll:
+            raise Unreachable("\n".join(missing))
         for problem in missing:
             errand.say(f"Warning: {problem} Going on without it.")
         hardware = _head_hardware(config, run, roll)
