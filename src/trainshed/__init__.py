@@ -1,6 +1,6 @@
 """Train on whatever hardware is at hand, never lose the run, and get an honest verdict.
 
-The names in `__all__` are the Python API. Every module is private.
+The names in `__all__` are the Python API. Every module but `trainshed.prefect` is private.
 """
 
 import importlib
