@@ -29,7 +29,7 @@ def settings(content: bytes) -> dict[str, Any]:
         *_unknown(model, ("kind", "gpu", "hyperparameters"), "models[]."),
         *_unknown(groups, _GROUPS, "hyperparameters."),
     ]
-    values = {}
+    values: dict[str, Any] = {}
     for group in filter(_GROUPS.__contains__, groups):
         problems += _unknown(groups[group], _GROUPS[group], f"{group}.")
         values |= {f"model.{group}.{key}": value for key, value in groups[group].items()}

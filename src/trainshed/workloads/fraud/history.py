@@ -10,7 +10,7 @@ from trainshed.workloads.fraud.ledger import Index, Ledger
 WINDOWS = (1, 7, 30)  # days
 _PARTS = 1000  # of a unit of money; sums of integers do not depend on where the history starts
 
-Named = Iterator[tuple[str, Floats]]
+Named = Iterator[tuple[str, Floats | Ints]]
 
 
 def history(ledger: Ledger) -> dict[str, Floats]:

@@ -18,9 +18,12 @@ from trainshed.workloads.fraud.graph import WIDTH, Graph, Sample
 from trainshed.workloads.fraud.model import Gnn
 
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # its torch.jit
-    import torch_geometric.nn as geometric  # type: ignore[import-untyped]
+    import torch_geometric.nn as geometric
 
-_OPTIONS = {"GATConv": {"add_self_loops": False, "residual": True}, "GeneralConv": {"aggr": "mean"}}
+_OPTIONS: dict[str, dict[str, bool | str]] = {
+    "GATConv": {"add_self_loops": False, "residual": True},
+    "GeneralConv": {"aggr": "mean"},
+}
 _VALUES_A_BATCH = 4_000_000  # neighbours times channels
 
 

@@ -36,11 +36,11 @@ class GraphTask(Task):
 
     def loss(self, split: Split, indices: Tensor) -> Loss:
         rows, weights = (each[indices.numpy()] for each in self._rows(split))
-        features, on_device = self.data.features, {"device": self.device, "dtype": torch.float32}
-        own = features.encoding.scaled(features.values[rows], features.encoding.numeric)
+        features, fraud = self.data.features, self.data.ledger.fraud[rows]
+        scaled = features.encoding.scaled(features.values[rows], features.encoding.numeric)
         own, labels, weight = (
-            torch.as_tensor(each, **on_device)
-            for each in (own, self.data.ledger.fraud[rows], weights)
+            torch.as_tensor(each, dtype=torch.float32, device=self.device)
+            for each in (scaled, fraud, weights)
         )
         risk = self.embedder(self.graph.sample(rows, self.device, torch.float32))[:, 0]
         logits = self._prior + risk.float() + self.tabular(own)[:, 0].float()

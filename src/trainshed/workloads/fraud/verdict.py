@@ -51,7 +51,8 @@ class Contest:
             return {}
         keys = {"day": self.days, "user": self.nodes[:, 0], "merchant": self.nodes[:, 1]}
         varied = {name: each for name, each in keys.items() if np.ptp(each)}
-        return scores.lead(self.fraud, *(self.entries[n].scores for n in (OURS, HISTORY)), varied)
+        ours, theirs = self.entries[OURS].scores, self.entries[HISTORY].scores
+        return scores.lead(self.fraud, ours, theirs, varied)
 
     @property
     def grouping(self) -> str:
