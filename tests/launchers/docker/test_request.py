@@ -89,6 +89,22 @@ def test_paths_arrive_as_text_and_only_outputs_are_writable(engine, tmp_path, ou
     assert read_only == {data, weights, ROOT / "src/trainshed"}
 
 
+def test_a_venv_in_a_mounted_folder_does_not_hide_the_images_libraries(
+    engine, folder, tmp_path, monkeypatch
+):
+    package = tmp_path / ".venv/lib/site-packages/trainshed"
+    (package / "conf").mkdir(parents=True)
+    monkeypatch.setattr("trainshed.launchers.docker.launcher.PACKAGE", package)
+    monkeypatch.chdir(tmp_path)
+    train(folder)
+    [container] = engine.runs
+    assert tmp_path in container.mounts
+    searched = Path(container.env["PYTHONPATH"])
+    assert not any(searched.is_relative_to(target) for target in container.mounts)
+    sources = {mount["Target"]: mount.get("Source") for mount in container.host["Mounts"]}
+    assert sources[str(searched / "trainshed")] == str(package)
+
+
 def test_exit_code_zero_is_no_result_and_provenance_names_the_image(engine, folder):
     assert train(folder) == 1
     assert "no result" in status(folder)["error"]

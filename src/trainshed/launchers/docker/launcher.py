@@ -150,7 +150,15 @@ def _mounts(
     files = [text for c in configs for text in (*data_locations(c), *credential_files(c).values())]
     data = [text for text in dict.fromkeys([*files, *more]) if text.startswith("/")]
     code = dict.fromkeys(Path(folder) for config in configs for folder in config.python_path)
-    return mounts_for(writable, data, [PACKAGE, *code])
+    if (target := _package_inside()) == PACKAGE:
+        return mounts_for(writable, data, [PACKAGE, *code])
+    return [*mounts_for(writable, data, code), Mount(PACKAGE, target)]
+
+
+def _package_inside() -> Path:
+    """Not in site-packages: a mounted .venv would put its libraries before the image's."""
+    is_installed = (PACKAGE / "conf").is_dir()
+    return Path("/opt/mounted/trainshed") if is_installed else PACKAGE
 
 
 def _environment(hardware: Choice) -> dict[str, str]:
@@ -164,7 +172,7 @@ def _variables(configs: Sequence[RunConfig], env: dict[str, str]) -> list[str]:
     values = env | {
         "HOME": str(_home()),
         "USER": "trainshed",  # torch asks for a name, and the image has none for this uid
-        "PYTHONPATH": str(PACKAGE.parent),
+        "PYTHONPATH": str(_package_inside().parent),
         "TRAINSHED_OUTPUTS": str(outputs_folder()),
     }
     for config in configs:
