@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 import yaml
@@ -97,7 +98,8 @@ def run_training(config: str | Path, *overrides: Override, **settings: Any) -> R
     if cancelled:
         raise CancelledRun(f"{run.shown} was stopped. Continue it with: {run.command('resume')}")
     tail = "\n".join(_Log(run).news()[-TAIL_LINES:])
-    how = f"failed: {status.error}" if status.state == "failed" else f"is {status.state}."
+    how = "failed" if status.state == "failed" else f"is {status.state}"
+    how += f": {status.error}" if status.error else "."
     raise RunError(scrubber()(f"{run.shown} {how}\nThe end of its log:\n{tail}"))
 
 
@@ -136,18 +138,20 @@ def _supervise(config: RunConfig, run: RunDir) -> bool:
 
     Returns whether the flow was cancelled.
     """
-    logger, stop, log = get_run_logger(), threading.Event(), _Log(run)
-    log.news()  # those of earlier attempts
+    logger, stop, relay = get_run_logger(), threading.Event(), _Relay(run)
     cancellation = _cancellation()
     with ThreadPoolExecutor(1) as pool:
-        launched = pool.submit(launch, config, Watcher(event=stop), console=_Silent(bar=False))
+        launched = pool.submit(launch, config, Watcher(event=stop), console=relay)
         try:
-            while not launched.done():
-                wait([launched], POLL_SECONDS)
+            while True:
+                ended = wait([launched], POLL_SECONDS).done  # first, so that no line is missed
+                for line in relay.news():
+                    log = logger.warning if line.startswith("Warning: ") else logger.info
+                    log("%s", line)
                 if not stop.is_set() and next(cancellation):
                     stop.set()
-                for line in filter(None, log.news()):
-                    logger.info("%s", line)
+                if ended:
+                    break
         except BaseException:
             stop.set()  # leaving the pool waits for the checkpoint
             raise
@@ -171,11 +175,24 @@ def _cancellation() -> Iterator[bool]:
         yield cancelled
 
 
-class _Silent(Console):
-    """Prefect's logger shows the run's log instead."""
+class _Relay(Console):
+    """The run's log, and what a launcher says besides: that a job waits, or a host is silent."""
+
+    def __init__(self, run: RunDir) -> None:
+        super().__init__(bar=False)
+        self._folder, self._log = f"{run.path}/", _Log(run)
+        self._said: SimpleQueue[str] = SimpleQueue()
+        self._logged = set(self._log.news())  # by earlier attempts
 
     def say(self, text: str, *, warning: bool = False) -> None:
-        pass
+        self._said.put(text)
+
+    def news(self) -> list[str]:
+        # A line is logged before it is said, so the log is read second.
+        said = "\n".join(self._said.get() for _ in range(self._said.qsize()))
+        self._logged.update(lines := self._log.news())
+        others = scrubber()(said).replace(self._folder, "").splitlines()
+        return list(filter(None, [*(line for line in others if line not in self._logged), *lines]))
 
 
 class _Log:

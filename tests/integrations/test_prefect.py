@@ -94,6 +94,7 @@ def test_a_failure_raises_with_the_logs_tail_and_a_retry_resumes(server, flow, o
     assert 'raise ConnectionError("planted")' in failure.partition("The end of its log:")[2]
     assert sum(line.startswith("epoch 1/3  train_loss") for line in logs) == 1  # not begun anew
     assert "logging in with ***, 21 letters" in logs
+    assert logs.count(f"Run: {folder}") == 2  # the launcher says it, and train.log does not hold it
     assert "${oc.env:DIARY_TOKEN}" in config.read_text()
     assert SECRET not in "".join([output, config.read_text(), *logs])
 
