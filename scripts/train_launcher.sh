@@ -116,7 +116,9 @@ if [[ -n $cloud ]]; then
   if ! is_passed launcher.host; then
     [[ -n $TRAINSHED_GPU_HOST ]] ||
       refuse "--cloud needs a machine. Set TRAINSHED_GPU_HOST=user@host, or add launcher.host=HOST."
-    words+=("$(quoted launcher.host "$TRAINSHED_GPU_HOST")")
+    # One host is stored with the run. The launcher reads a pool of several for itself.
+    [[ $TRAINSHED_GPU_HOST == *[,[:space:]]* ]] ||
+      words+=("$(quoted launcher.host "$TRAINSHED_GPU_HOST")")
   fi
 fi
 

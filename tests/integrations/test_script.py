@@ -80,6 +80,8 @@ def test_cloud_names_the_ssh_launcher_and_a_host(checkout):
     ]
     passed = translated(*words, "launcher.host=other", TRAINSHED_GPU_HOST="me@box")
     assert passed[-2:] == ["launcher=ssh", "launcher.host=other"]
+    for pool in ("a,b", "a b"):
+        assert translated(*words, TRAINSHED_GPU_HOST=pool)[-1] == "launcher=ssh"
 
 
 @pytest.mark.parametrize(
