@@ -2,10 +2,10 @@
 _target_: trainshed.launchers.slurm.launcher.Slurm
 partition: null  # unset, the cluster's default
 account: null  # unset, your default
-time: null  # the limit of one go: minutes, HH:MM:SS or D-HH:MM; unset, the partition's
+time: null  # the limit of one go: minutes, or "HH:MM:SS" or "D-HH:MM" in quotes
 nodes: 1  # each with hardware.devices processes
 memory: null  # for each node, such as 32G; unset, the cluster's default
 options: []  # more words for sbatch, which win over ours: 'launcher.options=["--qos=low"]'
 python: null  # the nodes' interpreter; unset, the one that submits
 grace: 30  # seconds that a stopping worker gets before it is killed
-timeout: null  # stop the run, with a checkpoint, after this many seconds
+timeout: null  # stop the run, with a checkpoint, after this many seconds of one go

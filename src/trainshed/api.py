@@ -38,10 +38,7 @@ def train(
     ends the run at its next step, with a checkpoint. Bad config or input raises `ValueError`, and
     a run that fails raises `RuntimeError`.
     """
-    words = []
-    for item in (*overrides, settings):
-        words += [item] if isinstance(item, str) else [f"{k}={write(v)}" for k, v in item.items()]
-    config = alone(Composer().config(words))
+    config = alone(Composer().config(as_words(*overrides, settings)))
     if config.dry_run:
         raise UserError("dry_run is for the command line: trainshed train dry_run=true")
     watcher = Watcher(on_status, stop)
@@ -51,6 +48,13 @@ def train(
     if watcher.error:
         raise watcher.error
     status = run.status()
-    if status.state == "failed":
+    if status.state in ("failed", "lost"):
         raise RunError(f"{run.shown} failed: {status.error}")
     return Run(run.path, status.state, run.result() if status.state == "finished" else None)
+
+
+def as_words(*items: str | Mapping[str, Any]) -> list[str]:
+    words = []
+    for item in items:
+        words += [item] if isinstance(item, str) else [f"{k}={write(v)}" for k, v in item.items()]
+    return words

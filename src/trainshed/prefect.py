@@ -8,7 +8,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
@@ -17,14 +17,13 @@ from typing import Any
 
 import yaml
 
-from trainshed.api import Run
+from trainshed.api import Run, as_words
 from trainshed.config.compose import Composer
 from trainshed.config.errors import RunError, UserError
-from trainshed.config.overrides import write
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import scrubber
 from trainshed.config.validation import validate
-from trainshed.launchers.admission import folder_for
+from trainshed.launchers.admission import folder_for, name_of
 from trainshed.launchers.console import Console
 from trainshed.launchers.launch import launch
 from trainshed.launchers.watching import Watcher
@@ -68,8 +67,8 @@ def write_training_config(
     A secret is written as a reference to an environment variable.
     """
     extra = (Path(config_dir).expanduser().absolute(),) if config_dir else ()
-    config = Composer(extra=extra).config(_words([*overrides, settings]))
-    default = new_folder("configs", _name(config)) / "config.yaml"
+    config = Composer(extra=extra).config(as_words(*overrides, settings))
+    default = new_folder("configs", name_of(config)) / "config.yaml"
     file = Path(path or default).expanduser().absolute()
     file.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(file, yaml.safe_dump(config.dump(), sort_keys=False, allow_unicode=True))
@@ -87,7 +86,7 @@ def run_training(config: str | Path, *overrides: Override, **settings: Any) -> R
     A run that fails or is stopped raises `RuntimeError` with the end of its log. Bad config or
     input raises `ValueError`. A cancelled flow stops the run with a checkpoint.
     """
-    chosen = _read(Path(config).expanduser(), _words([*overrides, settings]))
+    chosen = _read(Path(config).expanduser(), as_words(*overrides, settings))
     if chosen.dry_run or chosen.detach:
         raise UserError("A task waits for its run. Leave out dry_run=true and detach=true.")
     chosen = chosen.model_copy(update={"run_dir": chosen.run_dir or str(_folder(chosen))})
@@ -103,13 +102,6 @@ def run_training(config: str | Path, *overrides: Override, **settings: Any) -> R
     raise RunError(scrubber()(f"{run.shown} {how}\nThe end of its log:\n{tail}"))
 
 
-def _words(items: Sequence[Override]) -> list[str]:
-    words = []
-    for item in items:
-        words += [item] if isinstance(item, str) else [f"{k}={write(v)}" for k, v in item.items()]
-    return words
-
-
 def _read(file: Path, words: list[str]) -> RunConfig:
     try:
         tree = yaml.safe_load(file.read_text(encoding="utf-8"))
@@ -120,17 +112,13 @@ def _read(file: Path, words: list[str]) -> RunConfig:
     return alone(Composer().amend(validate(RunConfig, tree), words))
 
 
-def _name(config: RunConfig) -> str:
-    return config.run_name or (config.model.name if config.model else "preprocess")
-
-
 def _folder(config: RunConfig) -> Path:
     """The same for each retry within a flow run, and another for other settings."""
     flow, own = FlowRunContext.get(), TaskRunContext.get()
     assert own, "the function of a task was called outside Prefect"
     owner = flow.flow_run if flow and flow.flow_run else own.task_run
     digest = hashlib.sha256(json.dumps([str(owner.id), config.dump()]).encode()).hexdigest()
-    return outputs_folder() / "runs" / f"{slug(_name(config))}-{digest[:10]}"
+    return outputs_folder() / "runs" / f"{slug(name_of(config))}-{digest[:10]}"
 
 
 def _supervise(config: RunConfig, run: RunDir) -> bool:

@@ -23,6 +23,7 @@ from tests.support.training import (
 )
 from trainshed.cli.main import run
 from trainshed.config.overrides import write
+from trainshed.launchers.slurm.commands import find
 from trainshed.runs.directory import RunDir
 
 pytestmark = pytest.mark.service
@@ -80,10 +81,13 @@ def test_a_job_that_meets_its_time_limit_and_is_preempted_ends_as_an_unbroken_on
     assert not list(tmp_path.rglob("pwned"))
 
 
-def test_a_job_is_stopped_in_the_queue_or_cancelled_at_work(slurm, tmp_path, capsys):
+def test_a_job_is_stopped_in_the_queue_or_cancelled_at_work(slurm, tmp_path, capsys, monkeypatch):
     folder, flag = tmp_path / "run", tmp_path / "paused"
     words = submitted(folder, NO_MLFLOW, *callback("Pause", step=15, flag=flag))
     assert run([*words, "launcher.partition=closed", "detach=true"]) == 0
+    with monkeypatch.context() as shell:
+        shell.setenv("SQUEUE_PARTITION", "urgent")  # it would hide the job
+        assert find(RunDir(folder).away().address["name"]).state == "PENDING"
     assert run(["stop", str(folder)]) == 0
     assert "Stopped before training" in capsys.readouterr().out
     assert not jobs()
@@ -104,6 +108,7 @@ def test_a_job_without_a_result_fails_whatever_its_exit_code(slurm, tmp_path, ca
         return capsys.readouterr().err
 
     assert "Did you mean urgent?" in error(2, "launcher.partition=urgnet")
+    assert "finds it by its name" in error(2, 'launcher.options=["--job-name=mine"]')
     assert "Slurm refused the job" in error(2, "launcher.memory=999G")
     assert not (tmp_path / "run").exists()
     assert "(COMPLETED) without a result" in error(1, "launcher.python=/bin/true")

@@ -37,14 +37,15 @@ def test_a_repository_is_copied_with_its_edits_and_without_what_is_not_code(tmp_
     git(project, "commit", "-m", "first")
     (project / "deleted.py").unlink()
     left_out = ["keys.json", ".env", "sub/.env.local", "bars.csv", "run/status.json", "run/x.pt"]
-    fill(project, {"edited.py": "new", "new.txt": "", "huge.bin": "x" * (11 << 20)})
+    left_out += ["prod.env", ".envrc", "id.pem", "credentials.json"]
+    fill(project, {"edited.py": "new", "secrets.py": "", "huge.bin": "x" * (11 << 20)})
     fill(project, dict.fromkeys(left_out, ""))
     said = []
 
     words = [f"python_path={write([str(project)])}", f"data.path={project / 'bars.csv'}"]
     (own,) = (frozen(*words, errand=Errand(said.append)) / "own").iterdir()
 
-    assert names(own) == {".gitignore", "edited.py", "new.txt"}
+    assert names(own) == {".gitignore", "edited.py", "secrets.py"}
     assert (own / "edited.py").read_text() == "new"
     assert "huge.bin" in said[0]
 

@@ -136,6 +136,9 @@ def test_a_vanished_host_costs_only_the_steps_since_a_checkpoint(sshd, tmp_path,
 
     assert run(["resume", str(folder)]) == 2
     assert "launcher.host=OTHER" in capsys.readouterr().err
+    assert run(["resume", str(folder), "launcher.host=b", "launcher.python=/no/python"]) == 2
+    assert RunDir(folder).away().host == "a"  # a typo does not forget the job
+    (folder / ".stop").touch()  # nor does a stop that never reached it end the next
     assert run(["resume", str(folder), "launcher.host=b", "callbacks.Pause=null"]) == 0
 
     assert "Continuing from step 10" in capsys.readouterr().out

@@ -150,6 +150,9 @@ def stop(run: Run) -> None:
     if found.away_file.exists():
         _stop_away(found)
         return
+    from trainshed.launchers.admission import refuse_fold_that_is_away
+
+    refuse_fold_that_is_away(found)
     if not found.is_live():
         print(f"{found.shown} is not running; it is {found.notice_loss().state}.")
         return

@@ -12,10 +12,13 @@ from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import find_run, new_folder
 
 
+def name_of(config: RunConfig) -> str:
+    return config.run_name or (config.model.name if config.model else "preprocess")
+
+
 def folder_for(config: RunConfig) -> RunDir:
     if config.run_dir is None:
-        name = config.run_name or (config.model.name if config.model else "preprocess")
-        return RunDir(new_folder("runs", name))
+        return RunDir(new_folder("runs", name_of(config)))
     run = RunDir(Path(os.path.normpath(Path(config.run_dir).expanduser().absolute())))
     if file := next((p for p in (run.path, *run.path.parents) if p.is_file()), None):
         raise UserError(f"run_dir={config.run_dir}: {file} is a file. Name a folder.")
@@ -25,6 +28,12 @@ def folder_for(config: RunConfig) -> RunDir:
 def refuse_if_live(run: RunDir) -> None:
     if run.is_live():
         raise in_use(run)
+
+
+def refuse_fold_that_is_away(run: RunDir) -> None:
+    if (away := run.away()) and not run.away_file.exists():
+        whole = RunDir(run.path.parents[1]).shown
+        raise UserError(f"{run.shown} is a fold of a run on {away.host}. Name that run: {whole}")
 
 
 def in_use(run: RunDir) -> UserError:
@@ -53,7 +62,8 @@ def admit(config: RunConfig, run: RunDir) -> RunConfig:
     kept = {"run_name": config.run_name or stored.run_name, "init_from": stored.init_from}
     if config.batch_size == "auto":
         kept["batch_size"] = stored.batch_size  # type: ignore[assignment]
-    if config.init_from and not _is_source_of(stored, config.init_from):
+    is_fold = config.data.settings.get("fold") is not None  # its run has been admitted
+    if config.init_from and not is_fold and not _is_source_of(stored, config.init_from):
         del kept["init_from"]
     config = config.model_copy(update=kept)
     if stored.batch_size == "auto":  # it is away, and the choice has not come home yet

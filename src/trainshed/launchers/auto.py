@@ -21,15 +21,16 @@ class Auto:
         here = Local(Local.Config(in_process=self.config.in_process))
         if has_arrived() or self.config.in_process:
             return here, None
+        verb = "Training" if config.model else "Preprocessing"
         if config.hardware.tier == "cpu":
-            return here, f"Training here: hardware={config.hardware.name} needs no GPU."
+            return here, f"{verb} here: hardware={config.hardware.name} needs no GPU."
         meets, fact = judge(config.hardware, probe())
         if meets:
-            return here, f"Training here: {fact}."
+            return here, f"{verb} here: {fact}."
         if hosts := self.config.hosts:
-            return Ssh(self.config), f"Training on {' or '.join(hosts)}: {fact}."
+            return Ssh(self.config), f"{verb} on {' or '.join(hosts)}: {fact}."
         return here, (
-            f"Training here: {fact}, but no other is named. To use one, set {HOST_VARIABLE} or "
+            f"{verb} here: {fact}, but no other is named. To use one, set {HOST_VARIABLE} or "
             "launcher.host to what you type after ssh."
         )
 

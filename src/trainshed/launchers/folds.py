@@ -18,8 +18,10 @@ Launch = Callable[[RunConfig, Watcher, Parent, Console], object]
 
 
 class WalkForward(Supervisor):
-    def __init__(self, run: RunDir, plan: Plan, watcher: Watcher, launch: Launch) -> None:
-        super().__init__(run, plan, watcher)
+    def __init__(
+        self, run: RunDir, plan: Plan, watcher: Watcher, console: Console | None, launch: Launch
+    ) -> None:
+        super().__init__(run, plan, watcher, console)
         self._launch, self._steps_before = launch, 0
 
     def supervise(self) -> Ended:
@@ -89,8 +91,11 @@ class _Relay(Console):
 
     def __init__(self, parent: Supervisor) -> None:
         super().__init__(bar=parent.console.has_bar)
-        self._log = parent.record.log
+        self._parent = parent
 
     def say(self, text: str, *, warning: bool = False) -> None:
-        self._log(text)
-        super().say(text, warning=warning)
+        self._parent.record.log(text)
+        if self.has_bar:  # the line must go above this fold's bar
+            super().say(text, warning=warning)
+        else:
+            self._parent.console.say(text, warning=warning)

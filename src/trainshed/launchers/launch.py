@@ -11,6 +11,7 @@ from trainshed.launchers.admission import (
     admit,
     folder_for,
     in_use,
+    refuse_fold_that_is_away,
     refuse_if_live,
     why_nothing_is_left,
 )
@@ -93,6 +94,8 @@ def _launch(
     parent: Parent | None,
     console: Console | None,
 ) -> int:
+    if not has_arrived():
+        refuse_fold_that_is_away(run)
     if run.away_file.exists():
         console = console or Console()
         if is_still_away(admit(config, run), run, watcher, console):
@@ -165,7 +168,7 @@ def supervisor_for(
     run: RunDir, plan: Plan, watcher: Watcher, console: Console | None = None
 ) -> Supervisor:
     if run.config().folds:
-        return WalkForward(run, plan, watcher, launch)
+        return WalkForward(run, plan, watcher, console, launch)
     return Supervisor(run, plan, watcher, console)
 
 

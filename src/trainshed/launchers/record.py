@@ -10,6 +10,7 @@ from trainshed.config.identity import identity
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import scrubber
 from trainshed.hardware.choice import Choice
+from trainshed.launchers.plan import has_arrived
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Ended
 from trainshed.runs.files import append, end_line, write_atomically
@@ -48,6 +49,8 @@ def enter(run: RunDir, config: RunConfig, hardware: Choice, parent: Parent | Non
     provenance.attempts.append(new_attempt(hardware.record()))
     run.write_provenance(provenance)
     run.write_status(status.model_copy(update={"attempt": len(provenance.attempts)}))
+    if not has_arrived():
+        run.away_file.unlink(missing_ok=True)  # a job that was given up
     run.reserve.write_bytes(os.urandom(RESERVE_BYTES))  # random, or compression would shrink it
 
 
@@ -69,8 +72,9 @@ class Undo:
 
     def __init__(self, run: RunDir) -> None:
         self.run = run
-        files = (run.config_file, run.provenance_file, run.status_file) if run.has_begun() else ()
-        self._contents = {path: path.read_bytes() for path in files if path.exists()}
+        files = (run.config_file, run.provenance_file, run.status_file, run.away_file)
+        kept = files if run.has_begun() or run.away_file.exists() else ()
+        self._contents = {path: path.read_bytes() for path in kept if path.exists()}
 
     def apply(self) -> None:
         for path, content in self._contents.items():

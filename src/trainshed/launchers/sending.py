@@ -27,7 +27,7 @@ def send(
     console: Console,
 ) -> int:
     """Start the job and, unless the run is detached, follow it. Returns the exit code."""
-    undo = Undo(run)
+    undo, given_up = Undo(run), run.away()
     queue(run, config, parent)
     reader = LogReader(run, console)
 
@@ -38,14 +38,23 @@ def send(
     console.say(f"Run: {run.shown}")
     if plan.reason:
         say(plan.reason)
+
+    def wants_stop() -> int:
+        return watcher.wants_stop or signal.SIGTERM * run.stop_request.exists()
+
+    errand = Errand(say, lambda: bool(wants_stop()), parent.id if parent else None)
     try:
-        sender.send(
-            config, run, Errand(say, lambda: bool(watcher.wants_stop), parent and parent.id)
-        )
+        sender.send(config, run, errand)
     except Interrupted:
-        return _stopped_early(run, watcher.wants_stop or signal.SIGTERM)
+        exit_code = 128 + (wants_stop() or signal.SIGTERM)
+        run.stop_request.unlink(missing_ok=True)
+        ending = {"state": "stopped", "exit_code": exit_code}
+        run.write_status(run.status().model_copy(update=ending))
+        if given_up:
+            undo.apply()
+        return exit_code
     except Exception:
-        if not run.away():
+        if run.away() in (None, given_up):
             undo.apply()
         raise
     if config.detach:
@@ -58,26 +67,23 @@ def send(
     return exit_code
 
 
-def _stopped_early(run: RunDir, signum: int) -> int:
-    ending = {"state": "stopped", "exit_code": 128 + signum}
-    run.write_status(run.status().model_copy(update=ending))
-    return 128 + signum
-
-
 def is_still_away(config: RunConfig, run: RunDir, watcher: Watcher, console: Console) -> bool:
-    """Bring home a job that was sent before. One that is out of reach may be given up."""
+    """Bring home a job that was sent before. One that is out of reach may be given up.
+
+    It stays on record until the next attempt has started, so that a typo does not forget it.
+    """
     follower = Follower(run, watcher, LogReader(run, console))
     host = follower.job.away.host
     try:
         return follower.catch_up()
     except Unreachable as error:
         with suppress(Unreachable):
-            if follower.job.can_be_given_up and make_plan(config, run).host != host:
+            if follower.job.is_given_up_by(config) and make_plan(config, run).host != host:
                 console.say(
                     f"Warning: {error}\nContinuing from what came home. If the job on {host} is "
                     "still running, its further work is not used.",
                     warning=True,
                 )
-                run.away_file.unlink()
+                run.stop_request.unlink(missing_ok=True)  # it was meant for that job
                 return False
         raise UserError(f"{error}\n{follower.job.advice()}") from None

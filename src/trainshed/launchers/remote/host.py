@@ -24,6 +24,7 @@ from trainshed.launchers.remote.job import Interrupted, Unreachable
 
 SSH_FAILED = 255
 FILES_VANISHED = 24  # rsync: a file was renamed while the list was being worked through
+CONNECTION_CUT = (10, 12, 30, 35, SSH_FAILED)
 # Each applies only where the user's config leaves the option at its default.
 DEFAULTS = {
     "connecttimeout none": ["ConnectTimeout=7"],
@@ -98,7 +99,8 @@ class Host:
         if done.code not in (0, FILES_VANISHED):
             self.run("true")  # names the cause, if it is the connection
             reason = next(iter(done.errors.strip().splitlines()), f"exit {done.code}")
-            raise RunError(f"Copying files between here and {self.name} failed: {reason}")
+            failure = Unreachable if done.code in CONNECTION_CUT else RunError
+            raise failure(f"Copying files between here and {self.name} failed: {reason}.")
 
     def _execute(
         self, command: list[str], given: bytes, on_line: Callable[[str], None] | None = None

@@ -51,7 +51,6 @@ class Job(ABC):
     """A handle on a run that is away. Its methods may raise `Unreachable`."""
 
     patience: float = 600  # seconds without an answer before the follower gives up
-    can_be_given_up = True  # False if the job writes into this machine's folder
 
     def __init__(self, run: RunDir, away: Away) -> None:
         self.run, self.away = run, away
@@ -77,13 +76,14 @@ class Job(ABC):
         """What the user should be told besides the log, each line once."""
         return []
 
+    def is_given_up_by(self, config: RunConfig) -> bool:
+        """Whether this config may start the run elsewhere while the job is out of reach."""
+        return False
+
     def advice(self, *, stopping: bool = False) -> str:
         """What to do about a job that is out of reach."""
         later = self.run.command("stop" if stopping else "pull")
-        advice = f"The job may still be running. Once {self.away.host} answers: {later}"
-        if self.can_be_given_up:
-            advice += f"\nIf it is gone for good: {self.run.command('resume')} launcher.host=OTHER"
-        return advice
+        return f"The job may still be running. Once {self.away.host} answers: {later}"
 
     def close(self) -> None:  # noqa: B027 - most jobs hold nothing
         """The follower is leaving."""

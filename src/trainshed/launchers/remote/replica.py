@@ -6,6 +6,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
+from trainshed.config.schema import LauncherPart, RunConfig
 from trainshed.launchers.remote.host import Host
 from trainshed.launchers.remote.job import Job, Unreachable
 from trainshed.launchers.remote.site import ARRIVAL, Site
@@ -18,7 +19,7 @@ SILENT_SECONDS = 15  # without a heartbeat, before the host is asked whether the
 # These come with each look, or stay as they are here; shards never change once written.
 NOT_COPIED = (".*", "/status.json", "/train.log", "/metrics.jsonl", "/config.yaml", "/shards/*")
 # Only what a run that trains on withdraws is ever deleted here.
-DELETIONS = ("risk /result.json", "risk /report.html", "risk /model/*", "protect *")
+WITHDRAWN = ("/result.json", "/report.html", "/model/*", "/refit/**")
 
 
 class Replica(Job):
@@ -63,6 +64,22 @@ class Replica(Job):
     def stop(self) -> None:
         self.site.host.run(f"touch {shlex.quote(self.folder)}/{self.run.stop_request.name}")
 
+    def is_given_up_by(self, config: RunConfig) -> bool:
+        """Only on the user's word: a pool or an unset variable must not abandon a job."""
+
+        def destination(launcher: LauncherPart) -> object:
+            return (
+                launcher.class_path,
+                launcher.settings.get("host"),
+                launcher.settings.get("nodes"),
+            )
+
+        return destination(config.launcher) != destination(self.run.config().launcher)
+
+    def advice(self, *, stopping: bool = False) -> str:
+        elsewhere = f"{self.run.command('resume')} launcher.host=OTHER"
+        return f"{super().advice(stopping=stopping)}\nIf it is gone for good: {elsewhere}"
+
     def close(self) -> None:
         self._closed = True
         self._copier.shutdown()
@@ -106,9 +123,11 @@ class Replica(Job):
         # By checksum, since two checkpoints may have one size and one second.
         options = ["--checksum", "--delay-updates", "--delete-after"]
         options += [f"--exclude={name}" for name in NOT_COPIED]
-        host.pull(self.folder, self.run.path, *options, *(f"--filter={d}" for d in DELETIONS))
+        options += [*(f"--filter=risk {name}" for name in WITHDRAWN), "--filter=protect *"]
+        host.pull(self.folder, self.run.path, *options)
         if self.run.shards.exists():
-            host.pull(f"{self.folder}/{self.run.shards.name}", self.run.shards, "--exclude=.*")
+            options = ["--exclude=.*", *["--delete-after"] * (status.state == "finished")]
+            host.pull(f"{self.folder}/{self.run.shards.name}", self.run.shards, *options)
         self._note_batch_size()
         self._next_copy = 2 * time.monotonic() - began  # at most half of the link's time
         return status

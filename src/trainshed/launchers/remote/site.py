@@ -1,5 +1,6 @@
 """A host that is ready to train: the code, an environment and the run's folder are there."""
 
+import hashlib
 import json
 import os
 import shlex
@@ -33,6 +34,13 @@ class HostSettings(Settings):
     python: str | None = Field(None, min_length=1)
     requirements: list[str] = Field([])
     env: list[str] = Field([])
+
+    @field_validator("requirements")
+    @classmethod
+    def _hold_no_secret(cls, lines: list[str]) -> list[str]:
+        if any(map(REFERENCE.search, lines)):
+            raise ValueError("holds a secret. Put it into pip's config on the host instead")
+        return lines
 
     @field_validator("env")
     @classmethod
@@ -76,8 +84,8 @@ class Site:
         )
 
     def folder_of(self, run: RunDir) -> str:
-        status = run.status()
-        return f"{self.workdir}/runs/{slug(run.path.name)}-{status.id[:12]}"
+        key = os.fsencode(f"{run.status().id} {run.path}")  # a copy of a run has the same id
+        return f"{self.workdir}/runs/{slug(run.path.name)}-{hashlib.sha256(key).hexdigest()[:12]}"
 
     def send_run(self, run: RunDir) -> str:
         """Make the run's folder there equal to ours. Nothing outside that folder is deleted."""

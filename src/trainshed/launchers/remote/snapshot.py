@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -27,6 +28,10 @@ CHECKOUT = None if CONF.parent == PACKAGE else CONF.parent
 LARGEST_FILE = 10 << 20
 MOST_FILES = 20_000
 SOURCE_SUFFIXES = (".py", ".yaml", ".yml")
+SECRET_FILE = re.compile(
+    r"(\.env(rc|\..*)?|\.pem|\.key|^id_(rsa|ecdsa|ed25519)|^\.netrc|(credential|secret).*)(?<!\.py)$",
+    re.IGNORECASE,
+)
 
 _of_sweeps: dict[tuple[str, ...], Path] = {}
 _one_at_a_time = threading.Lock()
@@ -84,10 +89,11 @@ def _write(folder: Path, contents: dict[str, bytes], executable: set[str]) -> No
 def _files(config: RunConfig) -> tuple[dict[str, Path], list[str]]:
     """Each file by its name in the copy, and the names there of the user's own folders."""
     data = {Path(path) for path in local_paths(config)}
-    files = {f"src/trainshed/{name}": PACKAGE / name for name in _walk(PACKAGE, suffixes=None)}
-    roots = {CHECKOUT: "."} if CHECKOUT and (CHECKOUT / ".git").exists() else {}
-    if CHECKOUT:
-        files |= {f"conf/{name}": CONF / name for name in _walk(CONF, suffixes=None)}
+    files, roots = {}, {CHECKOUT: "."} if CHECKOUT and _git(CHECKOUT, "ls-files", "conf") else {}
+    if not roots:
+        ours = {"src/trainshed": PACKAGE} | ({"conf": CONF} if CHECKOUT else {})
+        for under, folder in ours.items():
+            files |= {f"{under}/{name}": folder / name for name in _walk(folder, suffixes=None)}
     own = []
     for folder in (Path(text).resolve() for text in config.python_path):
         root = next((root for root in roots if folder.is_relative_to(root)), None)
@@ -119,7 +125,7 @@ def _working_tree(root: Path) -> list[str]:
 
 def _is_code(path: Path, root: Path, data: set[Path]) -> bool:
     """Not a secret that git was never told about, the run's data, or some run's output."""
-    if any(name == ".env" or name.startswith(".env.") for name in (path.name, path.resolve().name)):
+    if any(SECRET_FILE.search(name) for name in (path.name, path.resolve().name)):
         return False
     inner = [each for each in (path, *path.parents) if each != root and each.is_relative_to(root)]
     return not any(

@@ -110,7 +110,7 @@ class _Parcel:
         with _sending[host, folder]:
             answer = host.check(
                 f"if [ -e {quoted}/complete ]; then echo complete; exit; fi\n"
-                f"mkdir -p {quoted}/files\n"
+                f"umask 077; mkdir -p {quoted}/files\n"
                 f"ls -t {versions}/complete 2>/dev/null | head -n 1"
             ).strip()
             if answer != "complete":

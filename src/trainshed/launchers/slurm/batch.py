@@ -4,6 +4,8 @@ import os
 import re
 import signal
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from trainshed.config.errors import UserError
@@ -18,6 +20,7 @@ from trainshed.runs.files import append
 from trainshed.runs.stopping import handling
 
 MOST_IDLE_GOES = 3
+TRIES = 4
 
 
 def main(run: RunDir) -> int:
@@ -26,6 +29,8 @@ def main(run: RunDir) -> int:
     watcher, before = Watcher(), run.status()
     if before.state == "finished":  # requeued just as it ended
         return 0
+    if not (away := run.away()) or away.address.get("name") != os.environ["SLURM_JOB_NAME"]:
+        sys.exit("This run has moved on without this job.")
 
     def time_is_up(*_: object) -> None:
         append(run.log, "Slurm's time limit is near.\n")
@@ -51,7 +56,7 @@ def main(run: RunDir) -> int:
 def _come_back(run: RunDir, ended: Ended, *, advanced: bool) -> int:
     """A job that was cancelled stays so, and one that Slurm requeues needs no help."""
     job = os.environ["SLURM_JOB_ID"]
-    facts = dict(re.findall(r"(\w+)=(\S*)", call("scontrol", "--oneliner", "show", "job", job)))
+    facts = dict(re.findall(r"(\w+)=(\S*)", _insist("--oneliner", "show", "job", job)))
     cut_short = facts.get("Reason") == "TimeLimit" or facts.get("PreemptTime", "None") != "None"
     if facts["JobState"] != "RUNNING" and not cut_short:
         return ended.exit_code
@@ -62,11 +67,17 @@ def _come_back(run: RunDir, ended: Ended, *, advanced: bool) -> int:
         return _fail(run, f"{goes} goes in a row ended before a step. Raise launcher.time.", 1)
     append(run.log, f"Requeueing job {job}.\n")
     run.write_status(run.status().model_copy(update={"state": "queued", "exit_code": None}))
-    try:
-        call("scontrol", "requeue", job)
-    except UserError as error:
-        print(error, file=sys.stderr)  # the follower shows it if the job does not come back
+    _insist("requeue", job)
     return 0
+
+
+def _insist(*words: str) -> str:
+    """A busy controller may miss a call. The follower shows the last refusal."""
+    for _ in range(TRIES - 1):
+        with suppress(UserError):
+            return call("scontrol", *words)
+        time.sleep(3)
+    return call("scontrol", *words)
 
 
 def _fail(run: RunDir, error: str, exit_code: int) -> int:

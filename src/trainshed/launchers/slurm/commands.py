@@ -1,5 +1,6 @@
 """Slurm's own commands. None of them needs the accounting database."""
 
+import os
 import subprocess
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from trainshed.launchers.remote.job import Unreachable
 
 SECONDS = 60
 NO_ANSWER = ("Unable to contact", "Socket timed out", "Connection refused", "Zero Bytes")
+FILTERS = ("SQUEUE_", "SCANCEL_", "SINFO_")  # a user's own defaults could hide our job
 ENDED = (
     *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"),
     *("NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
@@ -25,6 +27,7 @@ def call(*words: str, given: str = "") -> str:
         done = subprocess.run(
             words,
             input=given,
+            env={name: text for name, text in os.environ.items() if not name.startswith(FILTERS)},
             capture_output=True,
             encoding="utf-8",
             errors="surrogateescape",
@@ -51,5 +54,5 @@ def call(*words: str, given: str = "") -> str:
 
 def find(name: str) -> Entry | None:
     """By its name, which is known before the submission and, unlike an id, is never reused."""
-    lines = call("squeue", "--noheader", "--states=all", f"--name={name}", "--format=%i|%T|%r")
+    lines = call("squeue", "-h", "--all", "--states=all", f"--name={name}", "--format=%i|%T|%r")
     return Entry(*lines.splitlines()[0].split("|", 2)) if lines.strip() else None

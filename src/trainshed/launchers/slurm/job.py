@@ -28,8 +28,6 @@ def output_file(run: RunDir) -> Path:
 
 
 class SlurmJob(Job):
-    can_be_given_up = False
-
     def __init__(self, run: RunDir, away: Away) -> None:
         super().__init__(run, away)
         self.name = away.address["name"]
@@ -49,10 +47,12 @@ class SlurmJob(Job):
         if status.state == "running" and self._seen and status != self._seen:
             self._heard_at = time.monotonic()
         self._seen = status
-        pause = SILENT_SECONDS if status.active and not self._stopping else ENDING_SECONDS
+        waits = status.active or (self._entry and self._entry.state == "PENDING")
+        pause = SILENT_SECONDS if waits and not self._stopping else ENDING_SECONDS
         if not thoroughly and time.monotonic() - self._heard_at < pause:
             return True
-        entry, self._heard_at = find(self.name), time.monotonic()
+        copied_away = not status.active and not shutil.which("squeue")  # off the cluster
+        entry, self._heard_at = None if copied_away else find(self.name), time.monotonic()
         if entry is None or entry.state in ENDED:
             self._conclude(entry)
             return False
@@ -67,6 +67,12 @@ class SlurmJob(Job):
             call("scancel", "--state=PENDING", f"--name={self.name}")
         self._stopping = True
 
+    def advice(self, *, stopping: bool = False) -> str:
+        record = f"{self.run.shown}/{self.run.away_file.name}"
+        return (
+            f"{super().advice(stopping=stopping)}\nIf you know that it has ended, delete {record}"
+        )
+
     def news(self) -> list[str]:
         news, self._news = self._news, []
         return news
@@ -79,11 +85,9 @@ class SlurmJob(Job):
         shutil.rmtree(self.run.job, ignore_errors=True)
         if status.state == "failed" and state == "OUT_OF_MEMORY":
             status.error = WHY[state]
-        elif not status.active:
-            return
-        elif self._stopping or state == "CANCELLED":
+        elif status.active and (self._stopping or state == "CANCELLED"):
             status.state, status.exit_code = "stopped", 128 + signal.SIGTERM
-        else:
+        elif status.active:
             status.state = "lost" if status.state == "running" else "failed"
             last = (
                 said.rpartition("\n")[2] or "Is the run's folder on a file system that it shares?"

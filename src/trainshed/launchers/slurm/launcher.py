@@ -43,6 +43,16 @@ class Slurm(Sender):
         options: list[str] = Field([])
         python: str | None = None
 
+        @field_validator("options")
+        @classmethod
+        def _leave_the_job_findable(cls, words: list[str]) -> list[str]:
+            if any(re.match(r"-[JMaW]|--(job|cluster(s|=|$)|array|wait$|wrap)", w) for w in words):
+                raise ValueError(
+                    "cannot name the job or its cluster, or make it an array, since trainshed "
+                    "finds it by its name. The name begins with that of run_dir or run_name"
+                )
+            return words
+
         @field_validator("time")
         @classmethod
         def _is_time(cls, text: str | None) -> str | None:
