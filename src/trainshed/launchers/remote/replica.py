@@ -6,7 +6,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
-from trainshed.config.schema import LauncherPart, RunConfig
+from trainshed.config.schema import RunConfig
 from trainshed.launchers.remote.host import Host
 from trainshed.launchers.remote.job import Job, Unreachable
 from trainshed.launchers.remote.site import ARRIVAL, Site
@@ -66,15 +66,10 @@ class Replica(Job):
 
     def is_given_up_by(self, config: RunConfig) -> bool:
         """Only on the user's word: a pool or an unset variable must not abandon a job."""
-
-        def destination(launcher: LauncherPart) -> object:
-            return (
-                launcher.class_path,
-                launcher.settings.get("host"),
-                launcher.settings.get("nodes"),
-            )
-
-        return destination(config.launcher) != destination(self.run.config().launcher)
+        old, new = self.run.config().launcher, config.launcher
+        return old.class_path != new.class_path or old.settings.get("host") != new.settings.get(
+            "host"
+        )
 
     def advice(self, *, stopping: bool = False) -> str:
         elsewhere = f"{self.run.command('resume')} launcher.host=OTHER"
