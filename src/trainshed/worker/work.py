@@ -10,6 +10,7 @@ from trainshed.runs.outputs import cache_folder
 from trainshed.runs.provenance import Data
 from trainshed.runs.stopping import StopRequest
 from trainshed.worker.checks import describe, load_parts
+from trainshed.worker.devices import keeping_to
 from trainshed.worker.outcome import is_head
 from trainshed.worker.preprocessing import bare_result, convert
 from trainshed.worker.training import pool, train
@@ -21,7 +22,8 @@ def work(run: RunDir, emit: Emit, stop: StopRequest) -> None:
     parts = load_parts(run.config())
     if not (parts.model or isinstance(parts.source, Converting) or is_head()):
         return  # filling a cache is no work that ranks share
-    prepared = parts.source.prepare(cache_folder())
+    with keeping_to(parts.config.hardware):
+        prepared = parts.source.prepare(cache_folder())
     data = describe(parts.source, prepared, run.provenance().data)
     if is_head():
         emit(DataReady(data))

@@ -6,7 +6,8 @@ import json
 import polars as pl
 import pytest
 
-from tests.support.captions import names_in, prepared, write_photos, write_table
+from tests.support.captions import names_in, prepared, write_photos, write_set, write_table
+from tests.support.remote_files import served
 from trainshed.config.errors import UserError
 from trainshed.workloads.captioning.caption_files import Columns
 from trainshed.workloads.captioning.layouts import read_layout
@@ -147,12 +148,6 @@ def test_a_guess_is_announced_and_a_runs_own_files_are_no_data(tmp_path):
     assert collection.warnings == ["t.csv: took the column Satz for the captions."]
 
 
-def test_a_stray_quote_swallows_no_line(tmp_path):
-    write_photos(tmp_path, CAPTIONS)
-    (tmp_path / "c.csv").write_text('image,caption\n1.jpg,"a dog\n2.jpg,"Stop" it says\n')
-    assert captions_of(read(tmp_path)) == {"1.jpg": ['"a dog'], "2.jpg": ['"Stop" it says']}
-
-
 def test_a_name_is_never_given_to_another_folders_image(tmp_path):
     write_photos(tmp_path, ["cats/1.jpg", "cats/2.jpg", "dogs/2.jpg"])
     write_table(tmp_path / "c.csv", [("cats/1.jpg", "cat"), ("dogs/1.jpg", "dog"), ("2.jpg", "?")])
@@ -182,6 +177,7 @@ def test_columns_and_the_images_folder_can_be_named(tmp_path):
         ("a.json", b'{"images": [], "annotations": [{"image_id": 1}]}', r"captions_\*\.json"),
         ("captions.csv", b"image,caption\n", "holds no captions"),
         ("captions.txt", b"1.jpg,0,a dog\n1.jpg,1,a cat", "more than two columns"),
+        ("c.csv", b"image,caption,split\n1.jpg,a dog, wet,test", "line 2.*in quotes"),
         ("captions.csv", b"", "holds no captions"),
         ("1.jpg", b"\xff\xd8\xff\xe0\0\x10JFIF\0\1", "Name a file of captions"),
     ],
@@ -190,6 +186,16 @@ def test_a_file_without_captions_is_refused(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(UserError, match=message):
         read(tmp_path / name)
+
+
+def test_a_url_gives_the_same_data_as_its_folder(tmp_path):
+    write_set(folder := tmp_path / "data")
+    local = prepared(folder)
+    with served(folder) as url:
+        assert prepared(url).fingerprint == local.fingerprint
+        assert prepared(f"{url}/captions.csv", images_path=url).fingerprint == local.fingerprint
+        with pytest.raises(UserError, match="only the files that the config names"):
+            prepared(f"{url}/captions.csv")
 
 
 def test_a_wrong_path_is_refused(tmp_path):

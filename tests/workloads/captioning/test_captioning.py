@@ -11,11 +11,13 @@ import pytest
 
 import trainshed
 from tests.support.captions import encoded, photo, write_backbone, write_set, write_table
+from tests.support.mlflow import mirrored
 from tests.support.needs import require
+from tests.support.remote_files import served
 from tests.support.training import HERE, result
 from trainshed.cli.main import run
 from trainshed.config.errors import UserError
-from trainshed.workloads.captioning import source
+from trainshed.workloads.captioning import backbones, source
 from trainshed.workloads.captioning.backbones import DEFAULT, open_backbone
 from trainshed.workloads.captioning.sample import shapes
 
@@ -67,6 +69,12 @@ def test_a_folder_is_captioned_and_a_broken_file_gets_its_reason(learnt, new_sha
     assert broken == ("broken.jpg", None, None, "not in a known image format")
     assert len(rows) == 40
     assert sum(caption in right[name] for name, caption, *_ in rows) >= 36
+
+
+def test_images_at_a_url_are_captioned(learnt, new_shapes):
+    model = trainshed.load(learnt)
+    with served(new_shapes[0]) as url:
+        assert model.predict(url).equals(model.predict(new_shapes[0]))
 
 
 def test_the_saved_model_writes_the_test_splits_captions(learnt):
@@ -133,12 +141,43 @@ def test_features_that_say_nothing_win_no_verdict(tmp_path):
         model.predict(tmp_path / "a.jpg")
 
 
+def test_hardware_cpu_keeps_the_backbone_off_the_gpu(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(backbones, "cuda_works", lambda: asked.append(True))
+    write_set(folder := tmp_path / "data")
+    words = [f"data.path={folder}", f"data.backbone_path={write_backbone(tmp_path / 'vit')}"]
+    assert run(["preprocess", "data=captions", *HERE, *words, "hardware=cpu"]) == 0
+    assert not asked
+    open_backbone(str(tmp_path / "vit"), grid=2).encode([photo(0)])
+    assert asked
+
+
 def test_a_missing_extra_is_named(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(source, "find_spec", lambda name: name != "sacrebleu")
     assert train(tmp_path / "run") == 2
     assert "needs sacrebleu. In the project's folder, run: pip install '.[vision]'" in "".join(
         capsys.readouterr()
     )
+
+
+@pytest.mark.service
+def test_two_ranks_on_another_machine_give_a_model_that_mlflow_serves(tmp_path, sshd):
+    import mlflow
+
+    write_set(folder := tmp_path / "data", 40)
+    words = [f"data.path={folder}", "data.backbone_path=hog", "epochs=2", "hardware=cpu"]
+    assert train(tmp_path / "here", *words) == 0
+    away = [*sshd.words(), "hardware.devices=2", f"run_dir={tmp_path / 'run'}"]
+    assert run(["train", *(word for word in SMALL if word not in HERE), *words, *away]) == 0
+    metrics = result(tmp_path / "run")["metrics"]
+    assert metrics == pytest.approx(result(tmp_path / "here")["metrics"], rel=1e-3)
+
+    (stored,) = mirrored()
+    mlflow.artifacts.download_artifacts(f"{stored.info.artifact_uri}/model", dst_path=tmp_path)
+    frame = pd.DataFrame({"image": [base64.b64encode((folder / "0.png").read_bytes()).decode()]})
+    expected = trainshed.load(tmp_path / "run").predict(folder / "0.png")["caption"].to_list()
+    assert list(mlflow.pyfunc.load_model(tmp_path / "model").predict(frame)["caption"]) == expected
 
 
 @pytest.mark.service

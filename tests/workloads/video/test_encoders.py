@@ -98,6 +98,11 @@ def test_a_hub_id_is_found_in_the_hubs_cache(tmp_path, saved, clips, monkeypatch
         return VideoSource(settings).prepare(tmp_path).fingerprint
 
     assert fingerprint("someone/wan") == fingerprint(str(saved)) != fingerprint(None)
+    (weights,) = repository.rglob("vae/*.safetensors")
+    content = bytearray(weights.read_bytes())
+    content[len(content) // 3] ^= 1
+    weights.write_bytes(content)
+    assert fingerprint("someone/wan") != fingerprint(str(saved))
     with pytest.raises(UserError, match="cannot be fetched"):
         fingerprint("someone/other")
 

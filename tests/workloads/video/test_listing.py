@@ -23,6 +23,12 @@ LISTS = {
     "excel.csv": "Caption;Video Path\r\n007;a.mp4\r\nA café, at night;b c.mp4\r\n".encode("cp1252"),
     "typed.csv": "My clips\n\npath,cap\na.mp4,007\nb c.mp4,A café, at night".encode(),
     "padded.csv": 'path, cap, fps\na.mp4, 007, ?\nb c.mp4, "A café, at night", 25'.encode(),
+    "pandas.csv": pl.DataFrame([(n, str([c])) for n, c in ENTRIES], ["path", "cap"], orient="row")
+    .write_csv()
+    .encode(),
+    "joined.csv": "path,cap\na.mp4,007\npath,cap\nb c.mp4,A café, at night,,".encode(),
+    "by_path.json": json.dumps(dict(ENTRIES)).encode(),
+    "versioned.json": json.dumps({"version": 2, "data": RECORDS}).encode(),
     "headless.tsv": "a.mp4\t007\nb c.mp4\tA café, at night\n".encode(),
 }
 
@@ -66,6 +72,15 @@ def test_without_a_list_every_video_is_taken_with_the_text_beside_it(tmp_path):
     assert "1 of 2 clips get an empty caption" in listing.warnings[0]
     assert not any(clip.skip for clip in find_clips(listing))
     assert read_listing(f"{tmp_path}/*.mp4", None).entries == [("a.mp4", "A cat.")]
+    assert read_listing(f"{tmp_path}/b*", None).entries == [("b/x.MOV", "")]
+
+
+def test_clips_that_another_machine_would_lack_are_pointed_out(tmp_path):
+    touch(tmp_path, "near/videos/a.mp4", "far/b.mp4")
+    write_list(folder := tmp_path / "near", ("/home/other/a.mp4", "x"), ("../far/b.mp4", "y"))
+    collection = prepare(folder)
+    assert [clip.skip for clip in collection.clips] == [None, None]
+    assert collection.warnings[0].startswith("1 of the clips lie outside")
 
 
 def test_each_entry_gets_a_file_and_an_id_of_its_own_or_a_reason(tmp_path):
@@ -100,7 +115,7 @@ def test_each_entry_gets_a_file_and_an_id_of_its_own_or_a_reason(tmp_path):
         ("videos2caption.json", '[{"path": "b.mp4", "cap": "x"}]', "None of the listed clips"),
         ("list.csv", "movie,words\na.mp4,x\n", "it has 'movie', 'words'"),
         ("list.csv", "path,cap,fps\na.mp4,x,25\nb.mp4,x, y,25\n", "line 3: it has more than 3"),
-        ("list.csv", 'path,cap\na.mp4,"x\nb.mp4,y\n', "line 2: a quote is never closed"),
+        ("list.csv", "a.mp4,x,25\nb.mp4,y,29.97\n", "more than two columns"),
         ("notes.md", "", "holds no video file"),
     ],
 )

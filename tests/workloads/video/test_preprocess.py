@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
+from tests.support.remote_files import served
 from tests.support.training import HERE, ROOT, result, status
 from tests.support.videos import (
     SMALL,
@@ -28,7 +29,8 @@ from trainshed.runs.events import Progress
 
 def test_shards_hold_the_usable_clips_in_order(tmp_path, clips):
     folder = tmp_path / "run"
-    assert preprocess(folder, f"data.path={clips}") == 0
+    with served(clips) as url:
+        assert preprocess(folder, f"data.path={url}") == 0
     files, written = shard_files(folder), rows(folder)
     assert [pq.read_metadata(file).num_rows for file in files] == [8, 4]
     assert pq.read_metadata(files[0]).row_group(0).column(0).compression == "ZSTD"
@@ -109,7 +111,6 @@ def test_a_dry_run_writes_nothing(outputs, clips, capfd, own):
     [
         (["train", "data=video"], "trainshed preprocess data=video"),
         (["preprocess", "data=video", "data.num_frames=1000"], "the limit is 1,024 MB"),
-        (["preprocess", "data=video", "data.path=s3://bucket/clips"], "read from disk"),
     ],
 )
 def test_mistakes_exit_2(capfd, words, message):

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.training import all_gone, command, finish, result, started, status, wait_for
+from tests.support.training import all_gone, finish, result, started, status, wait_for
 from tests.support.videos import SMALL, preprocess, rows, shard_bytes, shard_files, skipped
 from trainshed.cli.main import run
 from trainshed.runs.directory import RunDir
@@ -93,19 +93,35 @@ def test_a_failure_at_a_rename_loses_at_most_one_flush(
     assert_same_output(folder, reference)
 
 
+def test_clips_on_a_disk_that_drops_out_are_not_written_off(
+    tmp_path, clips, reference, monkeypatch, capfd
+):
+    disk, away = shutil.copytree(clips, tmp_path / "disk"), tmp_path / "away"
+    before_call(monkeypatch, conversion, "make_row", 7, lambda: disk.rename(away))
+    folder = tmp_path / "run"
+    assert preprocess(folder, f"data.path={disk}", *FIVES) == 1
+    assert "Bring its clips back" in capfd.readouterr().err
+    away.rename(disk)
+    assert run(["resume", str(folder)]) == 0
+    assert_same_output(folder, reference)
+
+
 def test_the_flush_frequency_leaves_no_trace(tmp_path, words, reference):
     assert preprocess(tmp_path / "run", *words, "data.flush_frequency=8") == 0
     assert_same_output(tmp_path / "run", reference)
 
 
-@pytest.mark.parametrize(("lost", "how"), [(0, "missing"), (1, "cut"), (2, "missing")])
+@pytest.mark.parametrize(("lost", "how"), [(0, "garbled"), (1, "cut"), (2, "missing")])
 def test_a_shard_that_did_not_come_home_is_made_again(
     tmp_path, words, reference, decoded, lost, how
 ):
     folder = shutil.copytree(reference, tmp_path / "home")
     (folder / "result.json").unlink()
     file = shard_files(folder)[lost]
-    file.unlink() if how == "missing" else file.write_bytes(file.read_bytes()[:500])
+    content = file.read_bytes()
+    file.write_bytes(content[:500] + (bytes(len(content)) + content[-8:]) * (how == "garbled"))
+    if how == "missing":
+        file.unlink()
     others = {f: f.stat().st_mtime_ns for f in shard_files(folder) if f != file}
     assert preprocess(folder, *words) == 0
     assert decoded == [row["id"] for row in rows(reference)][5 * lost : 5 * lost + 5]
@@ -153,32 +169,41 @@ class Halting(VideoSource):
         return super().conversion(prepared)
 
 
-def test_killed_on_two_ranks_and_resumed_on_one(tmp_path, words, reference, monkeypatch):
+def test_begun_on_one_rank_killed_on_two_and_finished_on_one(
+    tmp_path, words, reference, monkeypatch
+):
     monkeypatch.setenv("GATE", str(gate := tmp_path / "gate"))
     monkeypatch.setattr(conversion, "screen", conversion.screen)
-    gate.touch()
+    before_call(monkeypatch, conversion, "make_row", 4, fill_disk)
     folder, source = tmp_path / "run", "data._target_=tests.workloads.video.test_resume.Halting"
-    words = [*SMALL, *words, source, f"run_dir={folder}", "hardware=cpu", "hardware.devices=2"]
-    with started("preprocess", *words) as process:
+    assert preprocess(folder, *words, source, "hardware=cpu") == 1
+    gate.touch()
+    with started("resume", folder, "hardware.devices=2", "launcher.in_process=false") as process:
         wait_for(gate.read_text, process)
         tree = psutil.Process(process.pid).children(recursive=True)
         process.kill()
         finish(process)
         wait_for(lambda: all_gone(tree))
     gate.unlink()
+    log = (folder / "train.log").read_text()
+    assert log.count("Resuming: 2 written and 0 skipped of 15 clips.") == 1
     assert len(rows(folder)) == 5
     assert run(["resume", str(folder), "hardware.devices=1", "launcher.in_process=true"]) == 0
     assert_same_output(folder, reference)
 
 
-def test_two_ranks_finish_what_one_began(tmp_path, words, reference, monkeypatch):
-    before_call(monkeypatch, conversion, "make_row", 4, fill_disk)
-    folder = tmp_path / "run"
-    assert preprocess(folder, *words, "hardware=cpu") == 1
-    code, output = command("resume", folder, "hardware.devices=2", "launcher.in_process=false")
-    assert code == 0, output
-    assert output.count("Resuming: 2 written and 0 skipped of 15 clips.") == 1
-    assert_same_output(folder, reference)
+@pytest.mark.service
+def test_two_ranks_on_another_machine_send_the_same_shards_home(
+    tmp_path, sshd, words, clips, reference, capfd
+):
+    def there(name, *more):
+        more = [*sshd.words(), "hardware=cpu", f"run_dir={tmp_path / name}", *more]
+        return run(["preprocess", *SMALL, *words, *more])
+
+    assert there("run", "hardware.devices=2") == 0
+    assert_same_output(tmp_path / "run", reference)
+    assert there("list", f"data.path={clips / 'videos2caption.json'}") == 2
+    assert "only the files that the config names" in "".join(capfd.readouterr())
 
 
 def test_another_rank_leaves_an_ordinary_source_to_the_head(tmp_path, monkeypatch):

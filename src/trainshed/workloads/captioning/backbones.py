@@ -131,4 +131,7 @@ def _loaded(folder: Path) -> tuple[Any, Any]:
 
 
 def _device() -> torch.device:
-    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if cuda_works() else CPU
+    """hardware=cpu hides the GPUs, which torch misses if it has already looked for them."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not cuda_works():
+        return CPU
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))

@@ -1,16 +1,15 @@
 """One file of captions, in any of the forms that they come in."""
 
-import ast
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainshed.config.errors import UserError
-from trainshed.tables.encoding import detect_encoding, whole_lines
+from trainshed.tables import prose
+from trainshed.tables.encoding import detect_encoding
 from trainshed.tables.files import find_files
 from trainshed.tables.formats import open_sheets
 from trainshed.tables.limits import MB, check_size
@@ -24,6 +23,7 @@ _IMAGE = "filename imagepath filepath imagename imagefile image img imgpath file
 _IMAGE_NAMES = [*_IMAGE.split(), "imageid", "imgid", "name", "id"]
 _CAPTION_NAMES = ["caption", "cap", "sentence", "comment", "description", "text", "raw", "alttext"]
 _SPLIT_NAMES = ["split", "set", "subset"]
+_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 
 class NoCaptions(UserError):
@@ -55,12 +55,15 @@ class Columns:
         split = min(_called(None, _SPLIT_NAMES, header), default=None)
         return _Places(images[0], captions, split) if images and captions else None
 
+    def last_caption(self, header: Sequence[str]) -> int | None:
+        return max(places.captions) if (places := self.among(header)) else None
+
 
 def _called(
     given: str | None, usual: list[str], header: Sequence[str], numbered: bool = False
 ) -> list[int]:
-    plain = [re.sub(r"[\W_]", "", name).lower() for name in header]
-    for name in [re.sub(r"[\W_]", "", given).lower()] if given else usual:
+    plain = list(map(prose.plain_name, header))
+    for name in [prose.plain_name(given)] if given else usual:
         pattern = re.escape(name) + (r"s?\d*" if numbered and not given else "s?")
         if found := [place for place, each in enumerate(plain) if re.fullmatch(pattern, each)]:
             return found
@@ -72,12 +75,12 @@ def read_captions(path: Path, columns: Columns, warnings: list[str]) -> list[Row
     for part in open_parts(find_files(str(path))[0]):
         if part.name != path.name:
             raise NoCaptions(f"{path} is an archive. Unpack it, and name the folder.")
-        if part.head.startswith((b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        if prose.is_binary_table(part):
             rows += _from_sheets(part, columns)
-        elif _is_json(part):
-            rows += _from_json(part, columns)
-        else:
-            rows += _from_text(part, columns, warnings)
+        elif _JSON.match(text := _text(part)):
+            rows += _from_json(text, part.label, columns)
+        elif text.strip():
+            rows += _from_text(text, part, columns, warnings)
     if not rows:
         raise NoCaptions(f"{path} holds no captions.")
     return rows
@@ -88,21 +91,17 @@ def text_of(path: Path) -> str:
 
 
 def _text(part: Part) -> str:
-    return b"".join(whole_lines(part.blocks(), _encoding(part), part.label)).decode()
-
-
-def _encoding(part: Part) -> str:
     check_size(part.packed_size, part.label, MOST_BYTES)
-    if encoding := detect_encoding(part.head):
-        return encoding
-    raise NoCaptions(f"{part.label} is not text, JSON, Parquet or Excel. Name a file of captions.")
+    if not detect_encoding(part.head):
+        raise NoCaptions(
+            f"{part.label} is not text, JSON, Parquet or Excel. Name a file of captions."
+        )
+    return prose.as_text(b"".join(part.blocks()))
 
 
-def _from_text(part: Part, columns: Columns, warnings: list[str]) -> Iterable[Row]:
-    if not (text := _text(part)).strip():
-        return []
-    if table := delimited.with_header(text, lambda cells: columns.among(cells) is not None):
-        return _from_table(table[0], table[1:], columns, part.label)
+def _from_text(text: str, part: Part, columns: Columns, warnings: list[str]) -> Iterable[Row]:
+    if table := prose.with_header(text, part.label, delimited.IMAGE_NAME, columns.last_caption):
+        return _from_table(*table, columns, part.label)
     pairs, others = delimited.pairs(text)
     first = re.split("[\t,;|]", text.lstrip().partition("\n")[0].rstrip("\t,;| "))
     header = first if others[:1] == [1] else []
@@ -143,22 +142,10 @@ def _from_table(
         if image is None or not str(image).strip() or image == header[places.image]:
             continue
         split = None if places.split is None else split_named_in(str(cells.get(places.split)))
-        captions = [each for place in places.captions for each in _captions(cells.get(place))]
+        texts = (text for place in places.captions for text in prose.texts_in(cells.get(place)))
+        captions = [" ".join(text.split()) for text in texts]
         name = re.sub(r"#\d+$", "", str(image).strip())
         yield from (Row(name, caption, split) for caption in captions or [""])
-
-
-def _captions(cell: Any) -> list[str]:
-    """A cell holds one caption or a list of them, which pandas writes out as text."""
-    if isinstance(cell, str) and re.fullmatch(r"""\[['"].*['"]\]""", cell.strip(), re.DOTALL):
-        with suppress(SyntaxError, ValueError):
-            cell = ast.literal_eval(cell.strip())
-    if isinstance(cell, list):
-        return [caption for each in cell for caption in _captions(each)]
-    if isinstance(cell, dict):
-        return _captions(cell.get("raw") or cell.get("caption") or cell.get("text"))
-    text = "" if cell is None or cell != cell else " ".join(str(cell).split())  # NaN is not itself
-    return [text] if text else []
 
 
 def _no_columns(header: Sequence[str], label: str) -> NoCaptions:
@@ -169,32 +156,19 @@ def _no_columns(header: Sequence[str], label: str) -> NoCaptions:
     )
 
 
-def _is_json(part: Part) -> bool:
-    return bool(re.match(r'\ufeff?\s*(\[\s*)?\{\s*"', part.head.decode(_encoding(part), "ignore")))
-
-
-def _from_json(part: Part, columns: Columns) -> Iterator[Row]:
-    text = b"".join(part.blocks()).decode(_encoding(part), "replace").removeprefix("\ufeff")
+def _from_json(text: str, label: str, columns: Columns) -> Iterator[Row]:
     try:
-        records = _records(_parsed(text))
+        values = prose.json_values(text)
+        records = _records(values[0] if len(values) == 1 else values)
     except json.JSONDecodeError as error:
-        raise UserError(f"{part.label} is not valid JSON ({error}). Download it again.") from None
+        raise UserError(f"{label} is not valid JSON ({error}). Download it again.") from None
     except (LookupError, TypeError, AttributeError, RecursionError):
         raise NoCaptions(
-            f"{part.label} holds no captions. Of COCO's annotations, use the captions_*.json files."
+            f"{label} holds no captions. Of COCO's annotations, use the captions_*.json files."
         ) from None
     header = list(dict.fromkeys(key for record in records for key in record))
     rows = ([record.get(key) for key in header] for record in records)
-    return _from_table(header, rows, columns, part.label)
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        if error.msg != "Extra data":
-            raise
-    return [json.loads(line) for line in text.split("\n") if line.strip()]
+    return _from_table(header, rows, columns, label)
 
 
 def _records(tree: Any) -> list[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,18 +46,6 @@ def _content(path: Path) -> bytes:
 
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
-
-
-def files_under(root: Path) -> Iterator[Path]:
-    """In name order, without hidden files and the folders that archives and notebooks add."""
-    seen = set()
-    for folder, below, names in os.walk(root, followlinks=True):
-        real = Path(folder).resolve()
-        is_new = real not in seen  # a link may lead back up
-        seen.add(real)
-        below[:] = sorted(name for name in below if is_new and not name.startswith((".", "__")))
-        if is_new:
-            yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
 
 
 def decode(content: bytes) -> Image.Image:

@@ -11,7 +11,8 @@ from pathlib import Path
 from trainshed.config.errors import UserError
 from trainshed.config.paths import root_of
 from trainshed.runs.directory import RunDir
-from trainshed.tables.files import find_files, redact
+from trainshed.tables.files import find_files
+from trainshed.tables.folders import ONLY_WHAT_IS_NAMED, files_under
 from trainshed.workloads.captioning.caption_files import (
     Columns,
     NoCaptions,
@@ -28,7 +29,7 @@ from trainshed.workloads.captioning.collection import (
     split_named_in,
 )
 from trainshed.workloads.captioning.finder import Finder
-from trainshed.workloads.captioning.images import Picture, Unusable, files_under, is_image
+from trainshed.workloads.captioning.images import Picture, Unusable, is_image
 
 _READABLE = re.compile(r"\.(txt|token|csv|tsv|jsonl?|parquet|xlsx?|ods)(\.(gz|zst|bz2|xz))?$", re.I)
 # What lies beside the captions in the downloads of Flickr8k and COCO.
@@ -41,10 +42,16 @@ _LIKELY = re.compile(r"caption|\btoken\b|metadata|^dataset_|^results\b", re.I)
 _BESIDE_IMAGES = re.compile(r"annot|text|caption|label", re.I)
 
 
+def may_be_read(name: str) -> bool:
+    """Of the files in a folder."""
+    path = Path(name)
+    return is_image(path) or bool(_READABLE.search(name) and not _OTHER.search(path.name))
+
+
 def read_layout(
     path: str, images_path: str | None, columns: Columns, *, needs_images: bool = True
 ) -> Collection:
-    named = existing(path, "data.path")
+    named = existing(path)
     root = root_of(path) if root_of(path).is_dir() else root_of(path).parent
     files = [file for each in named for file in (files_under(each) if each.is_dir() else [each])]
     warnings: list[str] = []
@@ -55,22 +62,20 @@ def read_layout(
     else:
         captions = _search(files, columns, warnings, path)
     listed = _split_lists([file for file in files if file not in captions])
-    places = existing(images_path, "data.images_path") if images_path else [_around(root)]
+    places = existing(images_path) if images_path else [_around(root)]
     images, left_out = _Images(places), LeftOut()
     entries = list(_entries(captions, root, images, listed, left_out, needs_images))
     if not entries:
         raise UserError(
             f"None of the images that {some([file.name for file in captions])} names is under "
             f"{some(list(map(str, places)))}. {' '.join(left_out.warnings)} "
-            "Name their folder with data.images_path=FOLDER."
+            f"Name their folder with data.images_path=FOLDER. {ONLY_WHAT_IS_NAMED}"
         )
     return Collection(entries, some([file.name for file in captions]), warnings + left_out.warnings)
 
 
-def existing(path: str, key: str) -> list[Path]:
+def existing(path: str) -> list[Path]:
     """The file or folder, or the matches of a glob."""
-    if "://" in path:
-        raise UserError(f"{key}={redact(path)} must be on this machine. Download or mount it.")
     given = Path(path).expanduser()
     if path and given.exists():
         return [given]

@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.config.errors import UserError
+from trainshed.tables.folders import Downloads, files_under
 from trainshed.workloads.captioning.backbones import Features
 from trainshed.workloads.captioning.caption_files import text_of
 from trainshed.workloads.captioning.collection import Entry
 from trainshed.workloads.captioning.extraction import reported
 from trainshed.workloads.captioning.finder import Finder
-from trainshed.workloads.captioning.images import LOOK_SIDE, Unusable, files_under
+from trainshed.workloads.captioning.images import LOOK_SIDE, Unusable
 from trainshed.workloads.captioning.layouts import existing
 from trainshed.workloads.captioning.store import Store, digest_of
 
@@ -35,9 +36,10 @@ Arrays = dict[str, Callable[[], NDArray[Any]]]
 class ReadyMade:
     name = "ready-made"
 
-    def __init__(self, path: str, key: str = "data.features_path") -> None:
+    def __init__(self, path: str, downloads: Downloads) -> None:
         self._arrays: Arrays = {}
-        for named in existing(path, key):
+        path = downloads.local(path, lambda name: name.endswith((*_SUFFIXES, ".txt")), "features")
+        for named in existing(path):
             files = list(files_under(named)) if named.is_dir() else [named]
             usable = [file for file in files if file.suffix.lower() in _SUFFIXES]
             others = [file for file in files if file.suffix.lower() in _PICKLES or file == named]

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -17,6 +18,7 @@ from pydantic import Field, model_validator
 
 from trainshed.config.errors import UserError
 from trainshed.config.parts import Settings
+from trainshed.tables.folders import Downloads
 from trainshed.workloads.captioning import backbones, splits
 from trainshed.workloads.captioning.caption_files import Columns
 from trainshed.workloads.captioning.collection import Collection, Entry, LeftOut, counted, some
@@ -24,7 +26,7 @@ from trainshed.workloads.captioning.copies import groups_of
 from trainshed.workloads.captioning.dataset import Dataset, Ints, Outline, Words
 from trainshed.workloads.captioning.extraction import Extraction, Supply, or_reason, reported
 from trainshed.workloads.captioning.images import Unusable
-from trainshed.workloads.captioning.layouts import read_layout
+from trainshed.workloads.captioning.layouts import may_be_read, read_layout
 from trainshed.workloads.captioning.ready_made import ReadyMade
 from trainshed.workloads.captioning.sample import shapes
 from trainshed.workloads.captioning.store import Store
@@ -72,9 +74,10 @@ class CaptionSource:
         self.config = config
 
     def prepare(self, cache: Path, *, write: bool = True) -> Dataset | Outline:
-        collection, left_out = self._collection(), LeftOut()
+        downloads = Downloads(cache, write=write)
+        collection, left_out = self._collection(downloads), LeftOut()
         with tempfile.TemporaryDirectory(prefix="trainshed-") as scratch:
-            supply = self._supply(None if write else Path(scratch))
+            supply = self._supply(downloads, None if write else Path(scratch))
         warnings = list(collection.warnings)
         images = _distinct(_worded(collection.entries, left_out), supply, left_out, warnings)
         _require_some(images, left_out)
@@ -91,18 +94,19 @@ class CaptionSource:
         warnings += left_out.warnings
         return self._dataset(outline, list(images.values()), records, rows, supply)
 
-    def _collection(self) -> Collection:
+    def _collection(self, downloads: Downloads) -> Collection:
         config = self.config
         if config.path is None:
             return shapes()
         columns = Columns(config.image, config.caption)
-        needed = not config.features_path
-        return read_layout(config.path, config.images_path, columns, needs_images=needed)
+        local = partial(downloads.local, keep=may_be_read, kinds="image or caption")
+        path, images_path = local(config.path), config.images_path and local(config.images_path)
+        return read_layout(path, images_path, columns, needs_images=not config.features_path)
 
-    def _supply(self, download_to: Path | None) -> Supply:
+    def _supply(self, downloads: Downloads, download_to: Path | None) -> Supply:
         config = self.config
         if config.features_path:
-            return ReadyMade(config.features_path)
+            return ReadyMade(config.features_path, downloads)
         name = config.backbone_path or (backbones.DEFAULT if config.path else backbones.HOG)
         return Extraction(backbones.open_backbone(name, config.grid, download_to))
 

@@ -17,13 +17,16 @@ from pydantic import BaseModel
 from trainshed.config.errors import UserError
 from trainshed.config.validation import validate
 from trainshed.engine.job import Job
+from trainshed.runs.outputs import cache_folder
+from trainshed.tables.files import redact
+from trainshed.tables.folders import Downloads, files_under
 from trainshed.workloads.captioning.backbones import Backbone, Features, open_backbone
 from trainshed.workloads.captioning.beam import search
 from trainshed.workloads.captioning.collection import LeftOut
 from trainshed.workloads.captioning.dataset import Dataset
 from trainshed.workloads.captioning.decoder import Captioner, Sizes
 from trainshed.workloads.captioning.extraction import BATCH, batches, or_reason
-from trainshed.workloads.captioning.images import Picture, Unusable, files_under, is_image
+from trainshed.workloads.captioning.images import Picture, Unusable, is_image
 from trainshed.workloads.captioning.layouts import existing
 from trainshed.workloads.captioning.ready_made import ReadyMade
 from trainshed.workloads.captioning.source import require_extra
@@ -102,10 +105,11 @@ class TrainedCaptioner(TrainedModel):
             raise UserError(f"beam_size must be from 1 to 64, not {beam_size}.")
         if self.details.synthetic:
             logger.warning("This model has seen only synthetic shapes.")
+        downloads = Downloads(cache_folder(), write=False)
         seen = (
-            self._seen(data, options["backbone_path"])
+            self._seen(pictures_in(data, downloads), options["backbone_path"])
             if self.details.backbone
-            else self._given(data)
+            else self._given(data, downloads)
         )
         left_out, held, any_usable = LeftOut(), [], False
         for batch in seen:
@@ -120,8 +124,8 @@ class TrainedCaptioner(TrainedModel):
         for warning in left_out.warnings:
             logger.warning("%s", warning)
 
-    def _seen(self, data: Any, backbone_path: str) -> Iterator[Batch]:
-        pictures, backbone = pictures_in(data), self._backbone(backbone_path)
+    def _seen(self, pictures: list[Picture], backbone_path: str) -> Iterator[Batch]:
+        backbone = self._backbone(backbone_path)
         for start, images in batches(pictures, "Captioning"):
             usable = [image for image in images if not isinstance(image, Unusable)]
             features = iter(backbone.encode(usable) if usable else ())
@@ -146,12 +150,12 @@ class TrainedCaptioner(TrainedModel):
             self._backbones[name] = backbone
         return self._backbones[name]
 
-    def _given(self, data: Any) -> Iterator[Batch]:
+    def _given(self, data: Any, downloads: Downloads) -> Iterator[Batch]:
         advice = "This model was trained on ready-made features, so give it such features too."
         if not isinstance(data, str | os.PathLike):
             raise UserError(advice)
         try:
-            arrays = ReadyMade(os.fspath(data), "DATA")
+            arrays = ReadyMade(os.fspath(data), downloads)
         except UserError as error:
             raise UserError(f"{error}\n{advice}") from None
         for start in range(0, len(arrays.names), BATCH):
@@ -179,23 +183,24 @@ class TrainedCaptioner(TrainedModel):
         return list(zip(captions, found.scores.tolist(), strict=True))
 
 
-def pictures_in(data: Any) -> list[Picture]:
-    """A file, folder or glob; or a frame whose column `image` holds the files' content."""
+def pictures_in(data: Any, downloads: Downloads) -> list[Picture]:
+    """A file, folder, glob or URL; or a frame whose column `image` holds the files' content."""
     if not isinstance(data, str | os.PathLike):
         if "image" not in getattr(data, "columns", ()):
             raise UserError("Give a path, or a frame with the images' bytes in a column `image`.")
         cells = enumerate(data["image"].to_list())
         return [Picture(str(row), partial(_content_of, cell)) for row, cell in cells]
-    pictures = []
-    for named in (matches := existing(os.fspath(data), "DATA")):
+    pictures, given = [], os.fspath(data)
+    path = downloads.local(given, lambda name: is_image(Path(name)), "image")
+    for named in (matches := existing(path)):
         if named.is_dir():
             top = named if len(matches) == 1 else Path()
             files = filter(is_image, files_under(named))
             pictures += [Picture.at(file, _relative(file, top)) for file in files]
         elif len(matches) == 1 or is_image(named):
-            pictures.append(Picture.at(named, str(named)))
+            pictures.append(Picture.at(named, str(named) if path == given else redact(given)))
     if not pictures:
-        raise UserError(f"{data} holds no images, such as JPEG or PNG files.")
+        raise UserError(f"{redact(given)} holds no images, such as JPEG or PNG files.")
     return pictures
 
 

@@ -5,11 +5,13 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import xxhash
 
+from trainshed.config.errors import RunError
 from trainshed.workloads.video.listing import Entry, Listing
 
 SAMPLED_BYTES = 16 * 1024
@@ -75,11 +77,23 @@ def _spellings(name: str) -> Iterator[str]:
         yield from (form, f"videos/{form}")
         if re.match(r"([A-Za-z]:)?/", form):
             parts = form.split("/")
-            yield from ("/".join(parts[start:]) for start in range(1, len(parts)))
+            endings = ("/".join(parts[start:]) for start in range(1, len(parts)))
+            yield from (each for ending in endings for each in (ending, f"videos/{ending}"))
 
 
-def glance(path: str | Path) -> str:
-    """A digest of a file's size, start, middle and end. Reading terabytes would take hours."""
+def require_disk(clip: Clip) -> None:
+    """If a disk drops out, its clips must not be written off as broken, one after another."""
+    if os.path.isfile(clip.path):  # noqa: PTH113 - Path raises for a stale mount
+        return
+    folder = Path(clip.path).parent
+    with suppress(OSError), os.scandir(folder) as entries:
+        if next(entries, None):
+            return
+    raise RunError(f"{folder} is gone or empty. Bring its clips back, and resume the run.")
+
+
+def glance(path: str) -> str:
+    """A digest of a clip's size, start, middle and end. Reading terabytes would take hours."""
     try:
         with Path(path).open("rb", buffering=0) as file:
             size = os.fstat(file.fileno()).st_size

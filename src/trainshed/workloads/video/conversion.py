@@ -8,7 +8,7 @@ import time
 
 from trainshed.engine.conversion import Converted, Tally, tallying
 from trainshed.engine.job import Job
-from trainshed.workloads.video.clips import Clip, Skip
+from trainshed.workloads.video.clips import Clip, Skip, require_disk
 from trainshed.workloads.video.decoding import decode, screen
 from trainshed.workloads.video.encoders import Encoders
 from trainshed.workloads.video.ledger import Ledger
@@ -66,11 +66,16 @@ class Sharding:
         deadline = time.monotonic() + SCREENING_SECONDS
         for index in self._ledger.upcoming:
             clip = self._collection.clips[index]
-            entries[index] = clip.skip or screen(clip.path, self._settings)
+            entries[index] = clip.skip or self._screen(clip)
             ranks -= entries[index] is None
             if not ranks or time.monotonic() > deadline:
                 break
         return entries
+
+    def _screen(self, clip: Clip) -> Skip | None:
+        if skip := screen(clip.path, self._settings):
+            require_disk(clip)
+        return skip
 
     def _play(self, entries: Round, job: Job) -> None:
         shared = [self._collection.clips[index] for index, skip in entries.items() if not skip]
@@ -85,6 +90,7 @@ class Sharding:
     def _process(self, clip: Clip, threads: int) -> Row | Skip:
         decoded = decode(clip.path, self._settings, threads)
         if isinstance(decoded, Skip):
+            require_disk(clip)
             return decoded
         return make_row(clip, decoded, self._settings, self._encoders)
 

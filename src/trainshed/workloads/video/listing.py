@@ -3,16 +3,17 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainshed.config.errors import UserError
 from trainshed.config.paths import root_of
-from trainshed.tables.files import redact
+from trainshed.tables.folders import ONLY_WHAT_IS_NAMED, files_under
 from trainshed.tables.limits import MB
-from trainshed.workloads.video.list_files import VIDEO, as_text, read_pairs
+from trainshed.tables.prose import as_text, texts_in
+from trainshed.workloads.video.list_files import VIDEO, read_pairs
 
 LIST_NAME = "videos2caption.json"
 _OTHER_LIST = re.compile(r"[^.~].*\.(csv|tsv|jsonl|parquet|xlsx)$", re.I)
@@ -31,9 +32,6 @@ class Listing(NamedTuple):
 
 
 def read_listing(path: str, list_path: str | None) -> Listing:
-    for key, text in (("path", path), ("list_path", list_path or "")):
-        if "://" in text:
-            raise UserError(f"data.{key}={redact(text)}: clips are read from disk. Copy it here.")
     given = Path(path)
     if given.is_file() and not VIDEO.search(path) and not list_path:
         return _listed(given.parent, given)
@@ -41,11 +39,12 @@ def read_listing(path: str, list_path: str | None) -> Listing:
         raise UserError(f"With data.list_path, data.path={path} must be the folder of the clips.")
     if given.is_dir():
         file = Path(list_path) if list_path else _list_in(given)
-        return _listed(given, file) if file else _unlisted(path, given, _files_under(given))
+        return _listed(given, file) if file else _unlisted(path, given, files_under(given))
     if given.is_file():
         return _unlisted(path, given.parent, [given])
     matches = map(Path, glob.glob(path, recursive=True))  # noqa: PTH207 - the pattern is absolute
-    return _unlisted(path, root_of(path), matches)
+    files = {file for each in matches for file in (files_under(each) if each.is_dir() else [each])}
+    return _unlisted(path, root_of(path), files)
 
 
 def _list_in(folder: Path) -> Path | None:
@@ -60,12 +59,6 @@ def _list_in(folder: Path) -> Path | None:
     return folder / names[0] if names else None
 
 
-def _files_under(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        yield from (Path(parent, name) for name in names if not name.startswith("."))
-
-
 def _unlisted(path: str, root: Path, files: Iterable[Path]) -> Listing:
     entries = sorted(
         Entry(file.relative_to(root).as_posix(), _caption_beside(file))
@@ -77,7 +70,8 @@ def _unlisted(path: str, root: Path, files: Iterable[Path]) -> Listing:
     bare = sum(not entry.caption for entry in entries)
     warning = (
         f"{bare:,} of {len(entries):,} clips get an empty caption: there is no {LIST_NAME}, and "
-        "no .txt file of the same name. data.list_path names a list that lies elsewhere."
+        "no .txt file of the same name. data.list_path names a list that lies elsewhere. "
+        f"{ONLY_WHAT_IS_NAMED}"
     )
     return Listing(root, None, entries, [warning] if bare else [])
 
@@ -93,7 +87,7 @@ def _listed(root: Path, file: Path) -> Listing:
         raise UserError(f"data.list_path={file} is not a file. Name the list of clips.")
     entries, several = [], 0
     for name, given in read_pairs(file):
-        captions = list(filter(None, map(_text, given if isinstance(given, list) else [given])))
+        captions = texts_in(given)
         several += len(captions) > 1
         entries.append(Entry(_text(name), captions[0] if captions else ""))
     if not entries:

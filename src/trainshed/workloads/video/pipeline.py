@@ -8,7 +8,7 @@ from typing import Any
 from trainshed.config.errors import UserError
 from trainshed.config.validation import refuse
 from trainshed.runs.files import is_disk_full
-from trainshed.workloads.video.clips import glance
+from trainshed.tables.files import digest_of, find_files, redact
 from trainshed.workloads.video.settings import VideoSettings
 
 INDEX = "model_index.json"
@@ -25,11 +25,13 @@ class Pipeline:
     classes: dict[str, str]  # by part
     vae: dict[str, Any]  # its config
 
-    def digests(self) -> list[tuple[str, str]]:
-        files = (
-            f for part in LIBRARIES for kind in WANTED for f in (self.folder / part).glob(kind)
-        )
-        return sorted((file.relative_to(self.folder).as_posix(), glance(file)) for file in files)
+    def digests(self) -> list[str]:
+        """Of every byte: a fine-tune has the same size, and may differ in a few tensors only."""
+
+        def is_used(name: str) -> bool:
+            return "/" not in name and any(map(Path(name).match, WANTED))
+
+        return [digest_of(find_files(str(self.folder / part), is_used)) for part in LIBRARIES]
 
 
 def is_hub_id(model_path: str) -> bool:
@@ -45,7 +47,7 @@ def is_hub_id(model_path: str) -> bool:
 
 def find_pipeline(settings: VideoSettings, *, download: bool) -> Pipeline:
     assert settings.model_path
-    given = f"data.model_path={settings.model_path}"
+    given = f"data.model_path={redact(settings.model_path)}"
     folder = Path(settings.model_path)
     if is_hub_id(settings.model_path):
         folder = _from_hub(settings.model_path, download)

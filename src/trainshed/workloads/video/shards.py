@@ -66,7 +66,9 @@ def read_stretch(file: Path, fingerprint: str) -> Stretch | None:
     """A file that cannot be read, as after an interrupted copy, is removed to be made again."""
     try:
         stretch = Stretch.model_validate_json((pq.read_metadata(file).metadata or {})[FOOTER])
-    except (pa.ArrowInvalid, KeyError, ValueError):
+    except (KeyError, ValueError, OSError) as error:
+        if getattr(error, "errno", None):  # the system's; Arrow's own, for a bad footer, have none
+            raise
         logger.warning("%s is damaged; its clips are processed again.", file.name)
         file.unlink()
         return None

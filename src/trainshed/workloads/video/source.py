@@ -1,7 +1,9 @@
 """`data=video`. Preparing only reads the list; the clips are the work of conversion.py."""
 
+import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 import xxhash
 
 from trainshed.config.errors import UserError
+from trainshed.tables.files import find_files
+from trainshed.tables.folders import ONLY_WHAT_IS_NAMED, Downloads, is_url
 from trainshed.workloads.video.clips import Clip, find_clips, glance, locate
 from trainshed.workloads.video.listing import Listing, read_listing
 from trainshed.workloads.video.pipeline import Pipeline, find_pipeline, is_hub_id
@@ -20,11 +24,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Collection:
-    """What touches every file, or the model hub, waits until it is asked for."""
+    """What touches every file, a URL or the model hub waits until it is asked for."""
 
     settings: VideoSettings
-    listing: Listing
+    read: Callable[[], Listing]
     may_download: bool
+
+    @cached_property
+    def listing(self) -> Listing:
+        return self.read()
 
     @property
     def is_sample(self) -> bool:
@@ -61,7 +69,11 @@ class Collection:
 
     @property
     def warnings(self) -> list[str]:
-        return self.listing.warnings
+        root = os.path.normpath(self.listing.root.absolute())
+        paths = (Path(clip.path).absolute() for clip in self.clips if not clip.skip)
+        outside = sum(not path.is_relative_to(root) for path in paths)
+        warning = f"{outside:,} of the clips lie outside {root}. {ONLY_WHAT_IS_NAMED}"
+        return self.listing.warnings + [warning] * bool(outside)
 
 
 class VideoSource:
@@ -78,15 +90,25 @@ class VideoSource:
         if settings.path is None:
             from trainshed.workloads.video.sample import sample_listing
 
-            return Collection(settings, sample_listing(settings, cache, write=write), write)
-        listing = read_listing(settings.path, settings.list_path)
-        _require_a_file(listing)
-        return Collection(settings, listing, write)
+            sample = sample_listing(settings, cache, write=write)
+            return Collection(settings, lambda: sample, write)
+        read = partial(_read, settings.path, settings.list_path, Downloads(cache, write=write))
+        collection = Collection(settings, read, write)
+        if is_url(settings.path) and not write:
+            find_files(settings.path, bool, "video")
+        else:
+            _require_a_file(collection.listing)
+        return collection
 
     def conversion(self, prepared: Collection) -> "Conversion":
         from trainshed.workloads.video.conversion import Sharding
 
         return Sharding(prepared)
+
+
+def _read(path: str, list_path: str | None, downloads: Downloads) -> Listing:
+    local = partial(downloads.local, keep=bool, kinds="video")  # a list may name any suffix
+    return read_listing(local(path), list_path and local(list_path))
 
 
 def _require_packages(*names: str) -> None:
@@ -102,5 +124,5 @@ def _require_a_file(listing: Listing) -> None:
         raise UserError(
             f"None of the listed clips, such as {listing.entries[0].name[:200]!r}, is in "
             f"{listing.root} or its videos/ folder. Name the folder of the clips with data.path, "
-            "and the list with data.list_path."
+            f"and the list with data.list_path. {ONLY_WHAT_IS_NAMED}"
         )

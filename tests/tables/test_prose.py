@@ -1,0 +1,39 @@
+"""Captions keep every character, whether or not their writer knew how to quote."""
+
+import re
+
+import pytest
+
+from trainshed.tables.prose import texts_in, with_header
+
+
+def captions(body):
+    def second(header):
+        return 1 if header == ["file", "cap"] else None
+
+    _, rows = with_header(f"file,cap\n{body}", "list", re.compile(r"\.mp4$"), second)
+    return [caption.strip() for _, caption in rows]
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ('a.mp4,"one,\ntwo,"', ["one,\ntwo,"]),
+        ('a.mp4,a sign, "stop", red', ['a sign, "stop", red']),
+        ('"a,b.mp4",one,two', ["one,two"]),
+        ('a.mp4,"a dog\nb.mp4,"Stop" it says', ['"a dog', '"Stop" it says']),
+        ('a.mp4,"a dog\nb.mp4,a nail of 5"', ['"a dog', 'a nail of 5"']),
+        ('a.mp4,"Go" now\nb.mp4,"one\ntwo"', ['"Go" now', "one\ntwo"]),
+        ("a.mp4\n,\nb.mp4,x,,", ["", "x"]),
+    ],
+)
+def test_a_row_is_never_swallowed_or_cut(body, expected):
+    assert captions(body) == expected
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [("['a', \"b's\"]", ["a", "b's"]), ("[]", []), ("[music]", ["[music]"]), (float("nan"), [])],
+)
+def test_a_cell_may_hold_a_list(cell, expected):
+    assert texts_in(cell) == expected
