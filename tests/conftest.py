@@ -4,10 +4,12 @@ from pathlib import Path
 import pytest
 
 from tests.support.needs import require
+from trainshed.runs.collector import collect_seldom
 
 # Before torch loads: one thread is the fastest for tiny models, and its bits are repeatable.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+collect_seldom()
 
 ROOT = Path(__file__).parents[1]
 

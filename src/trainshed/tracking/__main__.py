@@ -3,10 +3,12 @@
 import os
 import sys
 
+from trainshed.runs.collector import collect_seldom
 from trainshed.runs.lifeline import die_with_supervisor
 
 if __name__ == "__main__":
     die_with_supervisor()  # before the imports, which take seconds
+    collect_seldom()
 
     from trainshed.tracking.follow import follow
 

@@ -5,6 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
+from trainshed.runs.collector import collect_seldom
 from trainshed.runs.lifeline import die_with_supervisor
 
 
@@ -14,8 +15,9 @@ def main(words: list[str]) -> int:
     die_with_supervisor()
     # Outside a fit there is nothing to save and every write is atomic, so a signal just ends us.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    collect_seldom()
 
-    # Only now, so that both of the above hold from the first moment.
+    # Only now, so that all of the above holds from the first moment.
     from trainshed.runs.directory import RunDir
     from trainshed.runs.events import emit_to_output
     from trainshed.runs.nodes import REGROUP

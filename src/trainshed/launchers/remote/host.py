@@ -152,7 +152,9 @@ class Host:
     def _unreachable(self, errors: str) -> Unreachable:
         fallback = "Check that it is up, and that `{ssh}` works."
         advice = next((text for sign, text in ADVICE.items() if sign in errors), fallback)
-        reason = _last_line(errors).removeprefix("ssh: ").rstrip(".") or "the connection was cut"
+        # Behind a jump host, the cause comes before these lines.
+        telling = re.sub(r"(?m)^(kex_exchange|stdio forwarding|.*UNKNOWN port).*", "", errors)
+        reason = _last_line(telling.strip() or errors).removeprefix("ssh: ").rstrip(".") or "the connection was cut"
         advice = advice.replace("{ssh}", shlex.join(self.ssh_command()))
         return Unreachable(f"{self.name} cannot be reached: {reason}. {advice}")
 
