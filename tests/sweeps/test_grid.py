@@ -84,7 +84,7 @@ def test_resume_needs_neither_the_folder_nor_the_yaml_files_nor_a_stored_secret(
 def test_a_typo_in_the_last_trial_stops_the_first(outputs, capsys):
     assert run([*SWEEP, "model.width=4,wide"]) == 2
     assert "model.width=wide" in capsys.readouterr().err
-    assert not outputs.exists()
+    assert not (outputs / "sweeps").exists()
 
 
 def test_a_dry_run_lists_the_trials(outputs, capsys):

@@ -37,6 +37,12 @@ def test_names_are_short_and_hold_no_secret(tmp_path):
     assert "swordfish" not in sweep.agenda.model_dump_json()
 
 
+def test_a_folder_with_someone_elses_files_is_refused(tmp_path):
+    (tmp_path / "study.db").touch()
+    with pytest.raises(UserError, match=r"holds study\.db but no sweep\.json"):
+        make_sweep(TOY, ["model=toy", "seed=0,1", f"run_dir={tmp_path}"])
+
+
 def test_values_that_come_to_one_config_are_one_trial():
     assert len(make_sweep(TOY, ["model=toy", "lr=1,1.0,1e0,2"]).agenda.trials) == 2
 
@@ -71,6 +77,7 @@ def test_a_search_takes_the_models_ranges_less_what_the_command_sets():
         ("search=optuna lr=interval(1,0.1)", "lower number to a higher"),
         ("search=optuna weight_decay=tag(log,interval(0,1))", "above 0"),
         ("search=optuna data.horizon=1,5", "data.horizon have objectives that measure"),
+        ("search=optuna model=ppo data.costs=interval(0,9)", "data.costs have objectives"),
         ("search=optuna model=tft,ppo", "model have objectives that measure"),
         ("search=optuna lr=interval(0.1,1) weight_decay=${lr}", "List its values"),
     ],

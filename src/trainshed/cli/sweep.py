@@ -7,12 +7,11 @@ from pathlib import Path
 import yaml
 
 from trainshed.config.errors import RunError
-from trainshed.launchers.watching import Watcher
 from trainshed.runs.directory import RunDir
 from trainshed.sweeps.checks import check_sweep
 from trainshed.sweeps.conclusion import SECONDS_FOR_A_TRIAL
 from trainshed.sweeps.record import read_record
-from trainshed.sweeps.run import claim, refuse_if_running, run_sweep
+from trainshed.sweeps.run import claim, mirror_for, refuse_if_running, run_sweep
 from trainshed.sweeps.sweep import Sweep, reopen
 from trainshed.tracking.mirror import START_SECONDS
 
@@ -23,12 +22,20 @@ def start_sweep(sweep: Sweep) -> int:
         plan = check_sweep(sweep, data="read")[1]
         print(yaml.safe_dump(plan, sort_keys=False, allow_unicode=True, width=1000), end="")
         return 0
-    work = check_sweep(sweep, data="cache")[0]
-    with claim(sweep) as lock:
-        if not sweep.settings.detach:
-            return run_sweep(sweep, work, Watcher())
-        from trainshed.sweeps.detached import LOG_FILE, detach
+    if sweep.settings.detach:
+        return _start_detached(sweep)
+    with mirror_for(sweep) as mirror:  # it imports MLflow while the checks leave a core idle
+        work = check_sweep(sweep, data="cache")[0]
+        with claim(sweep):
+            return run_sweep(sweep, work, mirror)
 
+
+def _start_detached(sweep: Sweep) -> int:
+    from trainshed.sweeps.detached import LOG_FILE, detach
+
+    for note in check_sweep(sweep, data="cache")[0].notes:
+        print(f"Warning: {note}")
+    with claim(sweep) as lock:
         detach(sweep.folder, lock)
     home = RunDir(sweep.folder)
     print(f"Sweeping in the background: {home.shown}")

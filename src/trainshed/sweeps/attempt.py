@@ -32,7 +32,6 @@ class Attempt:
         self.curve = Curve(self.run, has_folds=bool(trial.config.folds))
         self.losses: list[float] = []
         self.status: dict[str, Any] = {}  # status.json, as last told
-        self.exit_code: int | None = None
         self.refusal: str | None = None  # why the launch raised
         self.watcher = _TrialWatcher(self.status.update, watcher)
         self.watcher.pruned = sweep.is_pruned(trial)
@@ -59,16 +58,11 @@ class Attempt:
 
     def _launch(self) -> None:
         try:
-            self.exit_code = launch(
-                self._config, self.watcher, self._parent, self._console
-            ).exit_code
+            launch(self._config, self.watcher, self._parent, self._console)
         except Exception as error:  # whatever befalls one trial, the others go on
             known = isinstance(error, UserError | RunError)
             reason = str(error) if known else f"{type(error).__name__}: {error}"
-            self.exit_code, self.refusal = (
-                1,
-                DISK_FULL if is_disk_full(error) else scrubber()(reason),
-            )
+            self.refusal = DISK_FULL if is_disk_full(error) else scrubber()(reason)
 
 
 class _TrialWatcher(Watcher):

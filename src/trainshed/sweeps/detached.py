@@ -6,12 +6,11 @@ import sys
 from pathlib import Path
 
 from trainshed.launchers.local import PYTHON
-from trainshed.launchers.watching import Watcher
 from trainshed.runs.lock import Lock
 from trainshed.sweeps.agenda import read_agenda
 from trainshed.sweeps.checks import find_work
 from trainshed.sweeps.record import read_record
-from trainshed.sweeps.run import run_sweep
+from trainshed.sweeps.run import mirror_for, run_sweep
 from trainshed.sweeps.sweep import Sweep
 
 LOG_FILE = "sweep.log"
@@ -38,7 +37,8 @@ def main(folder: Path, descriptor: int) -> int:
         record, agenda = read_record(folder), read_agenda(folder)
         assert agenda
         sweep = Sweep(folder, record, agenda, record)
-        return run_sweep(sweep, find_work(sweep, sweep.examples()), Watcher())
+        with mirror_for(sweep) as mirror:
+            return run_sweep(sweep, find_work(sweep, sweep.examples()), mirror)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ from trainshed.runs.files import write_json
 from trainshed.runs.outputs import SWEEP_FILE, known_runs, outputs_folder
 from trainshed.runs.status import FORMAT
 
+LEADERBOARD, REPORT, STUDY = "leaderboard.csv", "report.html", "study.db"
+
 
 class Trial(BaseModel):
     folder: str  # a run directory inside the sweep's; a trial that was refused has none yet

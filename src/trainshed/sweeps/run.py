@@ -1,7 +1,7 @@
 """Run a sweep that has been checked: hold its folder, train its trials, and review them."""
 
 import signal
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 from trainshed.config.errors import UserError
 from trainshed.launchers.watching import Watcher
@@ -13,7 +13,7 @@ from trainshed.sweeps.conclusion import mirror_the_rest, review
 from trainshed.sweeps.record import read_record
 from trainshed.sweeps.schedule import Outcome, Scheduler
 from trainshed.sweeps.sweep import Sweep
-from trainshed.tracking.mirror import shared_process
+from trainshed.tracking.mirror import MirrorProcess, shared_process
 
 
 def refuse_if_running(sweep: Sweep) -> None:
@@ -45,10 +45,13 @@ def claim(sweep: Sweep) -> Lock:
     return lock
 
 
-def run_sweep(sweep: Sweep, work: Work, watcher: Watcher) -> int:
+def mirror_for(sweep: Sweep) -> AbstractContextManager[MirrorProcess | None]:
+    return shared_process() if sweep.settings.mlflow.enabled else nullcontext()
+
+
+def run_sweep(sweep: Sweep, work: Work, mirror: MirrorProcess | None) -> int:
     """The caller holds the claim. A trial that fails does not stop the others; a signal does."""
-    mirroring = shared_process() if sweep.settings.mlflow.enabled else nullcontext()
-    with watcher.catching_signals(), mirroring as mirror:
+    with (watcher := Watcher()).catching_signals():
         search = None
         if sweep.agenda.space:
             from trainshed.sweeps.search import Search

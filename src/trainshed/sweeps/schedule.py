@@ -63,7 +63,7 @@ class Scheduler:
                 self._watch()
         except BaseException:  # such as a full disk: the trials still get their checkpoints
             self.watcher.signum = self.watcher.signum or signal.SIGTERM
-            while any(attempt.exit_code is None for attempt in self._running):
+            for _ in self._running:
                 self._ended.get()
             raise
         finally:
@@ -85,9 +85,9 @@ class Scheduler:
             if self.search:
                 self.search.note_start(trial)
             attempt = Attempt(self.sweep, trial, slot, self.watcher, self.display.warn)
-            self._running.append(attempt)
             self.display.started(attempt)
             attempt.start(self._ended.put)
+            self._running.append(attempt)  # only now is it sure to report its end
         if self.watcher.wants_stop and self._running:
             self.display.warn("Stopping each trial at its next step. Ctrl-C again kills them.")
         return bool(self._running)
@@ -132,7 +132,8 @@ class Scheduler:
     def _moves_elsewhere(self, attempt: Attempt) -> bool:
         """A host that is down would otherwise fail the whole queue, trial after trial."""
         host, folder = attempt.slot.host, attempt.trial.folder
-        if not attempt.refusal or self.watcher.wants_stop:
+        # One that is away may still be training, so no other host can take it.
+        if not attempt.refusal or self.watcher.wants_stop or attempt.run.away():
             return False
         if folder in self._tried_twice:  # so the fault is the trial's
             self._benched = {name: by for name, by in self._benched.items() if by != folder}

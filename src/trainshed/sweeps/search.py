@@ -25,10 +25,10 @@ from trainshed.config.errors import UserError
 from trainshed.sweeps.agenda import Planned, plan_trial
 from trainshed.sweeps.axes import Axis
 from trainshed.sweeps.curves import Curve
+from trainshed.sweeps.record import STUDY
 from trainshed.sweeps.space import Base, Point
 from trainshed.sweeps.sweep import Sweep
 
-STUDY_FILE = "study.db"
 FINISHED_BEFORE_PRUNING = 5
 DRAWS = 5000  # at random, before a space counts as used up
 
@@ -82,14 +82,14 @@ class Search:
 
     def export(self) -> None:
         """For Optuna's own plots and dashboard."""
-        partial = self.sweep.folder / f".{STUDY_FILE}.partial"
+        partial = self.sweep.folder / f".{STUDY}.partial"
         for leftover in (partial, partial.with_name(f"{partial.name}-journal")):
             leftover.unlink(missing_ok=True)
         storage = optuna.storages.RDBStorage(f"sqlite:///{quote(str(partial))}")
         study = optuna.create_study(storage=storage, study_name=self.sweep.record.name)
         study.add_trials(self._trials.values())
         storage.engine.dispose()
-        partial.replace(self.sweep.folder / STUDY_FILE)
+        partial.replace(self.sweep.folder / STUDY)
 
     def _build(self, sampler: optuna.samplers.BaseSampler | None = None) -> optuna.Study:
         study = optuna.create_study(sampler=sampler)

@@ -24,10 +24,10 @@ from trainshed.sweeps.axes import MOST_TRIALS, Axis, key_of, split
 
 Point = dict[str, str]  # each swept key's value, as it stands in the trial's name
 
-# With another value of these, the objective measures something else.
-THE_QUESTION = (
-    "data",
-    *(f"data.{key}" for key in ("path", "target", "horizon", "split", "symbols")),
+# With another choice of data, or another value of these, the objective measures something else.
+THE_QUESTION = re.compile(
+    r"data(\.(path|target|label|horizon|split|fold|symbols|resample|hours|costs|standardize"
+    r"|min_count|max_words)(\..*)?)?"
 )
 
 
@@ -172,7 +172,7 @@ def _refuse_unlike(keys: list[str], bases: list[Base]) -> None:
     models = [base.config.model for base in bases]
     if not all(models):
         raise UserError("A search needs a model to train. Leave out search=optuna.")
-    unlike = [key for key in keys if key in THE_QUESTION]
+    unlike = [key for key in keys if THE_QUESTION.fullmatch(key)]
     homes = [model.class_path.split(".") for model in models if model]
     if len({home[2] for home in homes if home[:2] == ["trainshed", "workloads"]}) > 1:
         unlike.append("model")

@@ -15,9 +15,24 @@ from trainshed.config.validation import refuse
 from trainshed.launchers.admission import folder_for
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import SWEEP_FILE, new_folder
-from trainshed.sweeps.agenda import Agenda, Planned, plan_trial, read_agenda, write_agenda
+from trainshed.sweeps.agenda import (
+    AGENDA_FILE,
+    Agenda,
+    Planned,
+    plan_trial,
+    read_agenda,
+    write_agenda,
+)
 from trainshed.sweeps.axes import MOST_TRIALS, key_of
-from trainshed.sweeps.record import Record, Trial, read_record, write_record
+from trainshed.sweeps.record import (
+    LEADERBOARD,
+    REPORT,
+    STUDY,
+    Record,
+    Trial,
+    read_record,
+    write_record,
+)
 from trainshed.sweeps.space import Base, Point, Space, make_space
 
 
@@ -95,9 +110,7 @@ def make_sweep(composer: Composer, words: Sequence[str]) -> Sweep:
     first = space.bases[0].config
     name = first.run_name or _name(space)
     folder = folder_for(first).path if first.run_dir else new_folder("sweeps", name)
-    if RunDir(folder).exists():
-        raise UserError(f"With -m, run_dir names a sweep's folder, but {folder} is one run's.")
-    found = read_record(folder) if (folder / SWEEP_FILE).exists() else None
+    found = _found_in(folder)
     record = found.model_copy(deep=True) if found else Record(id=uuid.uuid4().hex, name=name)
     record.name = first.run_name or record.name
     record.keys = list(dict.fromkeys([*record.keys, *space.keys]))
@@ -145,6 +158,19 @@ def alone(config: RunConfig) -> RunConfig:
     if config.run_dir and ((home := folder_for(config)).path / SWEEP_FILE).exists():
         raise UserError(f"{home.shown} is a sweep. Add -m, or run `{home.command('resume')}`.")
     return config.with_share(None)
+
+
+def _found_in(folder: Path) -> Record | None:
+    if RunDir(folder).exists():
+        raise UserError(f"With -m, run_dir names a sweep's folder, but {folder} is one run's.")
+    if (folder / SWEEP_FILE).exists():
+        return read_record(folder)
+    if taken := [n for n in (AGENDA_FILE, LEADERBOARD, REPORT, STUDY) if (folder / n).exists()]:
+        raise UserError(
+            f"{folder} holds {', '.join(taken)} but no {SWEEP_FILE}, so it is no sweep that can "
+            "be continued, and nothing in it is overwritten. Name another run_dir."
+        )
+    return None
 
 
 def _name(space: Space) -> str:

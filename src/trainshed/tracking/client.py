@@ -32,7 +32,11 @@ def one_at_a_time() -> Iterator[None]:
 
 def ensure_store() -> None:
     """Build a new SQLite store under another name, so that a kill leaves no half of one."""
-    if (file := sqlite_file()) is None or file.exists():
+    if (file := sqlite_file()) is None:
+        return
+    import mlflow.store.tracking.sqlalchemy_store  # noqa: F401  # slow, so not left to a sync
+
+    if file.exists():
         return
     with one_at_a_time():
         if not file.exists():

@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 from trainshed.runs.directory import RunDir
 from trainshed.runs.files import write_atomically
-from trainshed.sweeps.record import read_record
+from trainshed.sweeps.record import LEADERBOARD, REPORT, read_record
 from trainshed.sweeps.review.leaderboard import as_csv
 from trainshed.sweeps.review.standings import Review, review_of
 from trainshed.sweeps.review.text import as_text
 
-__all__ = ["LEADERBOARD", "REPORT", "Reviewed", "review_of", "review_sweep", "save"]
+__all__ = ["Reviewed", "review_of", "review_sweep", "save"]
 
-LEADERBOARD, REPORT = "leaderboard.csv", "report.html"
 _ROWS_AT_THE_END = 20
 
 
