@@ -2,7 +2,7 @@
 _target_: trainshed.workloads.captioning.source.CaptionSource
 kind: captions
 
-path: null # the data's folder, or its file of captions; unset, synthetic shapes and colours
+path: null # the data's folder or URL, or its file of captions; unset, synthetic shapes and colours
 images_path: null # the folder of the images, if it is not near the captions
 image: null # the column of image names; unset, it is found by its name
 caption: null # the column of captions; unset, it is found by its name

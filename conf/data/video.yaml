@@ -2,7 +2,7 @@
 _target_: trainshed.workloads.video.source.VideoSource
 kind: video
 
-path: null # a folder of clips, or a list that lies beside them; unset, a synthetic sample
+path: null # a folder or URL of clips, or a list beside them; unset, a synthetic sample
 list_path: null # the list of paths and captions, where it is not in that folder
 
 train_fps: 16 # frames a second that each clip is resampled to

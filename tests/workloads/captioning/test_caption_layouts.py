@@ -130,6 +130,26 @@ def test_coco_trains_on_train_and_halves_val(tmp_path):
     assert len(read(notes / "captions_val2017.json").entries) == 4
 
 
+def test_a_test_file_is_held_out_though_no_other_is_called_train(tmp_path):
+    rows = write_set(tmp_path)
+    write_table(tmp_path / "captions.csv", rows[3:])
+    write_table(tmp_path / "captions_test.csv", rows[:3])
+    assert names_in(prepared(tmp_path), "test") == {name for name, _ in rows[:3]}
+
+
+def test_splits_that_cannot_be_used_are_not_dropped_in_silence(tmp_path):
+    rows = [(*row, ("train", "other")[n % 2]) for n, row in enumerate(write_set(tmp_path))]
+    write_table(tmp_path / "captions.csv", rows, ("image", "caption", "split"))
+    assert "own splits are not used" in prepared(tmp_path).warnings[0]
+
+
+def test_an_images_own_name_gives_it_no_split(tmp_path):
+    write_photos(tmp_path, names := ["train_station.jpg", "driving_test.jpg", "val/a.jpg"])
+    for name in names:
+        (tmp_path / name).with_suffix(".txt").write_text("a picture")
+    assert [entry.split for entry in read(tmp_path).entries] == [None, None, "val"]
+
+
 def test_the_same_captions_in_two_files_count_once(tmp_path):
     write_photos(tmp_path, CAPTIONS)
     for name in ("Flickr8k.token.txt", "captions.txt"):

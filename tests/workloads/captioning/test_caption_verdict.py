@@ -11,6 +11,11 @@ from trainshed.workloads.captioning.verdict import SHUFFLED, Contest
 from trainshed.workloads.captioning.workload import derangement
 
 
+@pytest.fixture(autouse=True)
+def few_resamples(monkeypatch):
+    monkeypatch.setattr(bleu, "RESAMPLES", 200)
+
+
 def system(images, skill, seed):
     """Each of an image's eight words is right with the chance `skill`."""
     right = np.random.default_rng(seed).random((images, 8)) < skill
@@ -32,8 +37,7 @@ def test_bleu_is_sacrebleus_corpus_score(order):
     assert Matches.of(captions, references).bleu(order) == pytest.approx(expected.score)
 
 
-def test_equal_systems_are_seldom_told_apart(monkeypatch):
-    monkeypatch.setattr(bleu, "RESAMPLES", 200)
+def test_equal_systems_are_seldom_told_apart():
     counts = system(8000, 0.6, seed=0).counts.reshape(100, 2, 40, -1)
     gains = [gain(Matches(ours), Matches(theirs), 4, np.arange(40)) for ours, theirs in counts]
     assert 1 <= sum(each.is_positive or each.is_negative for each in gains) <= 12

@@ -17,6 +17,7 @@ from tests.support.remote_files import served
 from tests.support.training import HERE, result
 from trainshed.cli.main import run
 from trainshed.config.errors import UserError
+from trainshed.tracking.store import store_uri
 from trainshed.workloads.captioning import backbones, source
 from trainshed.workloads.captioning.backbones import DEFAULT, open_backbone
 from trainshed.workloads.captioning.sample import shapes
@@ -162,7 +163,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.service
-def test_two_ranks_on_another_machine_give_a_model_that_mlflow_serves(tmp_path, sshd):
+def test_two_ranks_on_another_machine_give_a_model_that_mlflow_serves(tmp_path, sshd, monkeypatch):
     import mlflow
 
     write_set(folder := tmp_path / "data", 40)
@@ -174,10 +175,11 @@ def test_two_ranks_on_another_machine_give_a_model_that_mlflow_serves(tmp_path, 
     assert metrics == pytest.approx(result(tmp_path / "here")["metrics"], rel=1e-3)
 
     (stored,) = mirrored()
-    mlflow.artifacts.download_artifacts(f"{stored.info.artifact_uri}/model", dst_path=tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store_uri())
+    model = mlflow.pyfunc.load_model(f"runs:/{stored.info.run_id}/model")
     frame = pd.DataFrame({"image": [base64.b64encode((folder / "0.png").read_bytes()).decode()]})
     expected = trainshed.load(tmp_path / "run").predict(folder / "0.png")["caption"].to_list()
-    assert list(mlflow.pyfunc.load_model(tmp_path / "model").predict(frame)["caption"]) == expected
+    assert list(model.predict(frame)["caption"]) == expected
 
 
 @pytest.mark.service

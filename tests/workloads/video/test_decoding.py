@@ -61,12 +61,17 @@ def test_the_length_limits_are_exact(tmp_path, count, reason, suffix):
     assert getattr(clip, "reason", "") == reason
 
 
+@pytest.fixture(scope="module")
+def unturned(tmp_path_factory):
+    return outcome(write_video(tmp_path_factory.mktemp("plain") / "a.mp4", pattern())).frames
+
+
 @pytest.mark.parametrize("turn", [(90,), (180,), (-90,), (0, True), (90, True), (90, False, True)])
-def test_turns_and_mirrors_match_ffmpeg(tmp_path, has_ffmpeg, turn):
+def test_turns_and_mirrors_match_ffmpeg(tmp_path, has_ffmpeg, unturned, turn):
     path = write_video(tmp_path / "a.mp4", pattern(), turn=turn)
-    frames, unturned = outcome(path).frames, write_video(tmp_path / "b.mp4", pattern())
+    frames = outcome(path).frames
     assert distance(frames, decoded_by_ffmpeg(path, 9, 32, 48)) < 3  # it turns the chroma's place
-    assert distance(frames, decoded_by_ffmpeg(unturned, 9, 32, 48)) > 20
+    assert distance(frames, unturned) > 20
 
 
 def test_non_square_pixels_are_made_square(tmp_path, has_ffmpeg):

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.support.videos import array, preprocess, rows
 from trainshed.config.errors import UserError
+from trainshed.workloads.video.decoding import decode
 from trainshed.workloads.video.encoders import Encoders
 from trainshed.workloads.video.source import VideoSource
 
@@ -49,15 +50,15 @@ def words(tmp_path, clips):
 
 
 @torch.no_grad()
-def test_latents_and_embeddings_are_those_of_the_pipeline(tmp_path, wan, saved, words):
+def test_latents_and_embeddings_are_those_of_the_pipeline(tmp_path, wan, saved, clips, words):
     from diffusers import WanPipeline
 
     prompter = WanPipeline(wan.tokenizer, wan.text_encoder, wan.vae, scheduler=None)
-    assert preprocess(tmp_path / "plain", *words) == 0
     model = [f"data.model_path={saved}", "data.workload_type=i2v"]
     assert preprocess(tmp_path / "run", *words, *model) == 0
-    for row, plain in zip(rows(tmp_path / "run"), rows(tmp_path / "plain"), strict=True):
-        frames = array(plain, "video")
+    settings = VideoSource.Config(num_frames=9, max_height=32, max_width=48)
+    for row in rows(tmp_path / "run"):
+        frames = decode(str(clips / "videos" / row["file_name"]), settings).frames
         video = torch.tensor(frames).permute(3, 0, 1, 2)[None] / 127.5 - 1
         embedding = prompter.encode_prompt(row["caption"], None, False, 1, None, None, 512)[0][0]
         condition = wan.prepare_latents(video[:, :, 0], 1, 4, 32, 48, 9, torch.float32, "cpu")[1]

@@ -25,6 +25,7 @@ from tests.support.videos import (
 from trainshed.cli.main import run
 from trainshed.launchers.console import describe
 from trainshed.runs.events import Progress
+from trainshed.workloads.video.source import VideoSource
 
 
 def test_shards_hold_the_usable_clips_in_order(tmp_path, clips):
@@ -99,10 +100,13 @@ def test_the_sample_says_that_it_is_synthetic_and_the_docs_read_it(tmp_path, mon
     assert found["frames"].shape == (9, 32, 48, 3)
 
 
-@pytest.mark.parametrize("own", [True, False])
-def test_a_dry_run_writes_nothing(outputs, clips, capfd, own):
-    assert run(["preprocess", *SMALL, "dry_run=true", *[f"data.path={clips}"] * own]) == 0
+def test_a_dry_run_writes_nothing(outputs, clips, capfd):
+    assert run(["preprocess", *SMALL, "dry_run=true"]) == 0
     assert "commands:" in capfd.readouterr().out
+    with served(clips) as url:
+        sources = (VideoSource(VideoSource.Config(path=path)) for path in (str(clips), url))
+        here, there = (source.prepare(outputs, write=False).fingerprint for source in sources)
+    assert here == there
     assert not outputs.exists()
 
 

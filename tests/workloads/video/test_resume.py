@@ -88,7 +88,7 @@ def test_a_failure_at_a_rename_loses_at_most_one_flush(
     before_call(monkeypatch, shards, "put_in_place", rename, fill_disk)
     folder = tmp_path / "run"
     assert preprocess(folder, *words) == 1
-    assert preprocess(folder, *words) == 0
+    assert run(["resume", str(folder)]) == 0
     assert len(decoded) <= 12 + 2
     assert_same_output(folder, reference)
 
@@ -201,7 +201,8 @@ def test_two_ranks_on_another_machine_send_the_same_shards_home(
         return run(["preprocess", *SMALL, *words, *more])
 
     assert there("run", "hardware.devices=2") == 0
-    assert_same_output(tmp_path / "run", reference)
+    assert shard_bytes(tmp_path / "run") == shard_bytes(reference)
+    assert skipped(tmp_path / "run") == skipped(reference)
     assert there("list", f"data.path={clips / 'videos2caption.json'}") == 2
     assert "only the files that the config names" in "".join(capfd.readouterr())
 

@@ -170,7 +170,8 @@ def _entries(
     entries: dict[str, Entry] = {}
     lists = Finder(listed)
     for file, rows in captions.items():
-        own = split_named_in(file.relative_to(root).as_posix())
+        is_about_one = file.stem == Path(rows[0].image).stem  # driving_test.txt names no split
+        own = split_named_in((file.parent if is_about_one else file).relative_to(root).as_posix())
         for entry in _by_image(rows):
             entry.split = entry.split or _listed_split(entry.name, lists, listed) or own
             try:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,10 +27,18 @@ def assign(
     for index, label in enumerate(labels):
         by_label[label].append(index)
     groups, given = list(by_label.values()), {entry.split for entry in entries}
-    if fractions or "train" not in given or not given & {"val", "test"}:
-        parts, how = _divided(groups, fractions or FRACTIONS), "by image"
-    else:
+    if None in given and "train" not in given:  # captions.csv beside captions_test.csv
+        entries = [replace(entry, split=entry.split or "train") for entry in entries]
+        given = {entry.split for entry in entries}
+    if not fractions and "train" in given and given & {"val", "test"}:
         parts, how = _as_given(entries, groups, warnings)
+    else:
+        parts, how = _divided(groups, fractions or FRACTIONS), "by image"
+        if not fractions and len(given) > 1:
+            warnings.append(
+                "The data's own splits are not used, since they must name train, and val or test. "
+                "All images were divided afresh."
+            )
     if not all(parts):
         raise UserError(
             f"{counted(len(groups), 'distinct image')} cannot fill three splits ({how}). Add "
