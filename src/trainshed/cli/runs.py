@@ -210,7 +210,7 @@ def sync(
     ] = None,
 ) -> None:
     """Send MLflow whatever it lacks of the runs."""
-    chosen = [find_run(run) for run in runs or []]
+    chosen = [run for word in runs or () for run in _runs_of(word)]
     from trainshed.tracking.sync_all import sync_all
 
     for line in sync_all(chosen):

@@ -11,7 +11,7 @@ from trainshed.launchers.plan import Plan
 from trainshed.launchers.supervisor import Supervisor
 from trainshed.launchers.watching import Watcher
 from trainshed.runs.directory import RunDir
-from trainshed.runs.events import Ended
+from trainshed.runs.events import Ended, Progress
 from trainshed.runs.status import Parent
 
 Launch = Callable[[RunConfig, Watcher, Parent, Console], object]
@@ -91,11 +91,14 @@ class _Relay(Console):
 
     def __init__(self, parent: Supervisor) -> None:
         super().__init__(bar=parent.console.has_bar)
-        self._parent = parent
+        self._log, self._outer = parent.record.log, parent.console
 
     def say(self, text: str, *, warning: bool = False) -> None:
-        self._parent.record.log(text)
-        if self.has_bar:  # the line must go above this fold's bar
-            super().say(text, warning=warning)
-        else:
-            self._parent.console.say(text, warning=warning)
+        self._log(text)
+        self._outer.say(text, warning=warning)
+
+    def show(self, progress: Progress) -> None:
+        self._outer.show(progress)
+
+    def close(self) -> None:
+        self._outer.close()

@@ -14,6 +14,7 @@ from trainshed.config.secrets import reveal
 from trainshed.config.validation import load_part, refuse, search_also, validate
 from trainshed.runs.outputs import cache_folder
 from trainshed.runs.provenance import Data
+from trainshed.worker.devices import keeping_to
 
 
 @dataclass
@@ -81,7 +82,9 @@ def check_request(text: str) -> None:
             parts = load_parts(validate(RunConfig, tree))
             if request["data"] != "skip" and tree["data"] not in seen:
                 seen.append(tree["data"])
-                prepared = parts.source.prepare(cache_folder(), write=request["data"] == "cache")
+                write = request["data"] == "cache"
+                with keeping_to(parts.config.hardware):
+                    prepared = parts.source.prepare(cache_folder(), write=write)
                 # Unless it is needed, spare the fingerprint of what may be a million files.
                 if before or not isinstance(parts.source, Converting):
                     describe(parts.source, prepared, before)

@@ -37,6 +37,7 @@ else
   command -v uv >/dev/null || exit {no_python}
   rm -rf venv && uv venv --quiet --seed --python '>=3.11' venv
 fi
+export PIP_DISABLE_PIP_VERSION_CHECK=1
 install() {{ venv/bin/python -m pip install --quiet --constraint constraints.txt "$@"; }}
 install torch  # first, so that no other package's range chooses the build
 install --requirement requirements.txt
