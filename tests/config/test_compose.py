@@ -9,6 +9,7 @@ from trainshed.config import overrides
 from trainshed.config.catalog import CONF, GROUPS, choices, purpose
 from trainshed.config.compose import Composer
 from trainshed.config.errors import UserError
+from trainshed.sweeps.sweep import make_sweep
 from trainshed.worker.checks import load_parts
 
 
@@ -85,19 +86,24 @@ def test_text_stays_text(text):
 
 
 def test_sweeps_expand_as_in_hydra():
-    words = ["model=glob(*,exclude=[tft])", "seed=range(2)", "epochs=2", "data.symbols=[A,B],[C]"]
-    grid = overrides.expand(words, lambda group: ["cfc", "tft"])
-    assert [list(point.values()) for point in grid] == [
-        ["model=cfc", f"seed={seed}", f"data.symbols={symbols}"]
-        for seed in (0, 1)
-        for symbols in ("[A,B]", "[C]")
+    words = ["model=glob([cf*,tft],exclude=tft)", "seed=range(2)", "data.symbols=[A,B],[C]"]
+    grid = [trial.config for trial in make_sweep(Composer(), [*words, "epochs=2"]).agenda.trials]
+    assert [(c.model.name, c.epochs, c.seed, c.data.settings["symbols"]) for c in grid] == [
+        ("cfc", 2, seed, symbols) for seed in (0, 1) for symbols in (["A", "B"], ["C"])
     ]
 
 
-@pytest.mark.parametrize("word", ["lr=interval(0,1)", "seed=range(99999999999)", "model=glob(x*)"])
-def test_grids_that_cannot_be_run_are_refused(word):
-    with pytest.raises(UserError):
-        overrides.expand([word], Composer().options)
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("lr=interval(0.1,1)", "add search=optuna"),
+        ("seed=range(99999999999)", "at most 1,000"),
+        ("model=glob(x*)", "holds no value"),
+    ],
+)
+def test_grids_that_cannot_be_run_are_refused(word, message):
+    with pytest.raises(UserError, match=message):
+        make_sweep(Composer(), [word])
 
 
 def test_a_callers_own_hydra_survives():
