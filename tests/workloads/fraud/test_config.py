@@ -56,6 +56,13 @@ def test_a_run_is_extended_under_either_name():
         assert identity(longer) == identity(stored)
 
 
+def test_a_run_whose_batch_size_was_chosen_for_it_resumes_and_repeats(tmp_path):
+    stored = Composer().config(["model=gnn_xgboost"]).model_copy(update={"batch_size": 512})
+    RunDir(tmp_path).write_config(stored)
+    for again in (Composer().amend(stored, []), Composer(tmp_path).config([])):
+        assert again.batch_size == again.model.settings["gnn"]["batch_size"] == 512
+
+
 def test_two_values_for_one_setting_are_refused(tmp_path):
     with pytest.raises(UserError, match=r"model.gnn.num_epochs and epochs are one setting"):
         Composer().config(["model=gnn_xgboost", "epochs=2", "model.gnn.num_epochs=3"])

@@ -1,5 +1,7 @@
 """The vectorised history and sampler against plain loops, and the network on their samples."""
 
+from itertools import takewhile
+
 import numpy as np
 import polars as pl
 import pytest
@@ -25,12 +27,26 @@ def data(request, tmp_path_factory):
 
 def between(ledger, node, seed, newest, oldest):
     """The node's rows whose age at the seed's time is above `newest` and at most `oldest`."""
-    ages = ledger.time[seed] - ledger.time
-    return [r for r in range(len(ledger)) if node in ledger.nodes[r] and newest < ages[r] <= oldest]
+    ages, its = ledger.time[seed] - ledger.time, (ledger.nodes == node).any(axis=1)
+    return np.flatnonzero(its & (newest < ages) & (ages <= oldest)).tolist()
 
 
 def mean(values):
     return np.mean(values) if len(values) else np.nan
+
+
+def plain_spending(ledger, seed):
+    def rows(seed, newest, oldest):
+        return between(ledger, ledger.nodes[seed, 0], seed, newest * DAY, oldest * DAY)
+
+    def ratio(row, newest=0):
+        return ledger.amount[row] / mean(ledger.amount[rows(row, newest, 30)])
+
+    found = {"user_older_amount_ratio": ratio(seed, newest=7)}
+    for days in (1, 7):
+        ratios = np.nan_to_num([ratio(row) for row in rows(seed, 0, days)], nan=1)
+        found[f"user_spree_{days}d"] = mean(ratios**2)
+    return found
 
 
 def plain_history(ledger, seed):
@@ -44,6 +60,9 @@ def plain_history(ledger, seed):
             found[f"{role}_fraud_rate_{days}d"] = mean(ledger.fraud[old][ledger.labelled[old]])
         found[f"{role}_amount_ratio"] = ledger.amount[seed] / mean(ledger.amount[seen])
         frauds = [row for row in old if ledger.fraud[row]]
+        known = ledger.fraud[old][ledger.labelled[old]]
+        found[f"{role}_frauds_30d"] = len(frauds)
+        found[f"{role}_frauds_in_a_row"] = len(list(takewhile(bool, known[::-1])))
         for name, rows in (("idle_days", seen), ("days_since_fraud", frauds)):
             found[f"{role}_{name}"] = mean(ledger.time[seed] - ledger.time[rows[-1:]]) / DAY
     found["user_visits_30d"] = sum(ledger.nodes[row, 0] == ledger.nodes[seed, 0] for row in seen)
@@ -52,9 +71,14 @@ def plain_history(ledger, seed):
 
 def test_history_is_what_plain_loops_find(data):
     columns = history(data.ledger)
-    for seed in ROWS:
+    longest = [columns[f"{role}_frauds_in_a_row"].argmax() for role in ("user", "merchant")]
+    for seed in [*ROWS, *longest]:
         ours = {name: column[seed] for name, column in columns.items()}
-        assert ours == pytest.approx(plain_history(data.ledger, seed), rel=1e-6, nan_ok=True)
+        plain = plain_history(data.ledger, seed) | plain_spending(data.ledger, seed)
+        for name in ("user_spree_1d", "user_spree_7d"):  # their terms are rounded
+            assert ours.pop(name) == pytest.approx(plain.pop(name), abs=1e-3, nan_ok=True)
+        assert ours == pytest.approx(plain, rel=1e-6, nan_ok=True)
+    assert columns["merchant_frauds_in_a_row"].max() > 1
 
 
 def plain_neighbours(ledger, end, seed, fan_out):

@@ -5,6 +5,7 @@ import pytest
 from tests.support.transactions import prepared, random_transactions
 from trainshed.config.errors import UserError
 from trainshed.market.timeline import DAY
+from trainshed.workloads.fraud.reading import party_key
 from trainshed.workloads.fraud.source import TransactionSource
 
 FRAME = random_transactions()
@@ -77,6 +78,32 @@ def test_gaps_are_kept_or_named(tmp_path):
     ]
     assert 5 not in data.frame["row"].gather(data.splits.train)
     assert len(np.unique(data.ledger.nodes[:, 1])) == 20 + 2
+
+
+def test_a_word_for_nothing_names_no_merchant(tmp_path):
+    names = pl.format("shop {}", "merchant").replace({"shop 1": "N/A", "shop 2": "NULL"})
+    data = prepared(FRAME.with_columns(names).write_csv(), tmp_path, "cards.csv")
+    assert data.frame["merchant"].null_count() == FRAME["merchant"].is_in([1, 2]).sum()
+
+
+@pytest.mark.parametrize("words", [("Not_Fraud", "FRAUD"), ("non-fraud", "fraud"), ("Nein", "Ja")])
+def test_labels_in_words(tmp_path, words):
+    table = FRAME.with_columns(pl.col("fraud").replace_strict([0, 1], words))
+    assert prepared(table, tmp_path).frame.equals(prepared(FRAME, tmp_path).frame)
+
+
+def test_leading_zeros_make_no_other_category_or_card(tmp_path):
+    def coded(card, code):
+        table = FRAME.with_columns(card=pl.lit(card), mcc=pl.lit(code))
+        data = prepared(table, tmp_path, categories="mcc")
+        return data.features.encoding.levels, data.frame.select(party_key("user")).rows()
+
+    assert coded("01", "0742") == coded(1, 742) != coded(10, 742)
+
+
+def test_long_ids_that_are_no_card_numbers_stay_as_they_are(tmp_path):
+    data = prepared(FRAME.with_columns(pl.col("user") + 4 * 10**15), tmp_path)
+    assert not data.warnings and data.frame["user"].min() == str(4 * 10**15)
 
 
 def test_ids_that_a_spreadsheet_has_rounded_are_warned_of(tmp_path):

@@ -1,5 +1,6 @@
 import shutil
 from datetime import timedelta
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,8 @@ import trainshed
 from tests.support.transactions import QUICK, random_transactions, train
 from trainshed.cli.main import run
 from trainshed.config.errors import UserError
+
+pytestmark = pytest.mark.usefixtures("composed_once")
 
 FRAME = random_transactions().with_row_index("transaction_id")
 FRAME = pl.concat([FRAME, FRAME.tail(60).head(3)])  # cards that were charged twice
@@ -56,6 +59,36 @@ def test_other_spellings_of_the_same_rows_score_the_same(model, tmp_path):
         assert model.predict(data)["score"].equals(model.predict(new)["score"])
 
 
+def test_a_days_file_is_told_which_way_its_dates_go(model, tmp_path):
+    new, file = later(FRAME.tail(5), 3), tmp_path / "day.csv"
+    new.write_csv(file, datetime_format="%d/%m/%Y %H:%M")
+    with pytest.raises(UserError, match="Add dayfirst=true"):
+        model.predict(file)
+    assert model.predict(file, dayfirst="true").equals(model.predict(new))
+
+
+def test_card_numbers_reach_no_file_of_the_run(tmp_path, capsys):
+    # In pieces, since a run records the diff of its checkout.
+    cards = [
+        "4111" + " 1111" * 3,
+        "5" * 12 + "4444",
+        "4012" + "8" * 8 + "1881",
+        "378282" + "246310005",
+    ]
+    folder = tmp_path / "run"
+    frame = FRAME.with_columns((pl.col("user") % 4).replace_strict(dict(enumerate(cards))))
+    assert train(frame, folder, *QUICK) == 0
+    assert "holds card numbers" in "".join(capsys.readouterr())
+    for file in filter(Path.is_file, folder.rglob("*")):
+        text = pl.read_parquet(file).write_csv() if file.suffix == ".parquet" else file.read_bytes()
+        assert not [card for card in cards if card.replace(" ", "") in str(text).replace(" ", "")]
+
+    tested = pl.read_parquet(folder / "predictions.parquet")
+    new = frame[tested["row"]].with_columns(pl.col("user").str.replace_all(" ", "-"))
+    found = trainshed.load(folder).predict(new)
+    assert found["score"].equals(tested["score"]) and found["user"].equals(new["user"])
+
+
 def test_strangers_are_scored_and_new_labels_count_once_they_are_old_enough(model):
     row = FRAME.tail(1).with_columns(user=999, merchant=999, channel=pl.lit("new"), distance=None)
     reported = later(pl.concat([row] * 5).with_columns(user=pl.int_range(5, dtype=pl.Int32)), 1)
@@ -81,7 +114,7 @@ def test_contributions_are_the_largest_first(model):
 def test_stale_history_is_warned_of(model, caplog):
     model.predict(later(FRAME.tail(1), 0.5).drop("fraud"))
     assert not caplog.text
-    model.predict(later(FRAME.tail(1), 20).drop("fraud"))
+    model.predict(pl.concat([FRAME.tail(1), later(FRAME.tail(1), 20)]).drop("fraud"))
     assert "history ends 20 days before" in caplog.text and "label is 20 days older" in caplog.text
 
 

@@ -13,6 +13,8 @@ from trainshed.workloads.fraud.sample import sample_frame
 from trainshed.workloads.fraud.task import GraphTask
 from trainshed.workloads.fraud.trees import Trees
 
+pytestmark = pytest.mark.usefixtures("composed_once")
+
 FRAME = random_transactions()
 DECLARED = ["data.features=distance", "data.categories=channel"]
 TIME = pl.col("time")

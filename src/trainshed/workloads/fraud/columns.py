@@ -19,6 +19,7 @@ def _as_list(value: Any) -> Any:
 
 Names = Annotated[tuple[str, ...] | None, BeforeValidator(_as_list)]
 
+_ROLES = ("time", "user", "merchant", "amount", "features", "categories", "label", "id")
 # In order of preference, as `_plain` spells them.
 _USUAL = {
     "user": "cardid cardnumber ccnum customerid userid accountid clientid customer user card",
@@ -48,8 +49,10 @@ class Columns(Settings):
 
     def inputs(self) -> dict[str, str]:
         """Each column that is read, and its role."""
-        roles = ("time", "user", "merchant", "amount", "features", "categories", "label", "id")
-        return {name: role for role in reversed(roles) for name in self.named(role)}
+        return {name: role for role in reversed(_ROLES) for name in self.named(role)}
+
+    def described(self) -> str:
+        return "; ".join(f"{r} {', '.join(self.named(r))}" for r in _ROLES if self.named(r))
 
 
 def settle(given: Columns, table: pl.DataFrame) -> Columns:

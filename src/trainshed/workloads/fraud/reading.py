@@ -23,9 +23,10 @@ Warn = Callable[[str], None]
 
 NUMBER, CATEGORY = "number:", "category:"
 LARGEST_AMOUNT = 1e13  # sums of amounts are kept exactly, in 64 bits
-_LABELS = dict.fromkeys(("1", "yes", "y", "true", "t", "fraud", "fraudulent", "wahr"), 1)
+_LABELS = dict.fromkeys(("1", "yes", "y", "true", "t", "fraud", "fraudulent"), 1)
 _LABELS |= dict.fromkeys(("0", "no", "n", "false", "f", "legit", "legitimate", "genuine"), 0)
-_LABELS |= {"falsch": 0}
+_LABELS |= dict.fromkeys(("not fraud", "no fraud", "non fraud", "normal"), 0)
+_LABELS |= {"wahr": 1, "falsch": 0, "ja": 1, "nein": 0, "vrai": 1, "faux": 0, "oui": 1, "non": 0}
 
 
 def table_of(data: Any, columns: Columns, warn: Warn) -> pl.DataFrame:
@@ -55,7 +56,8 @@ def transactions(table: pl.DataFrame, columns: Columns, warn: Warn) -> pl.DataFr
     }
     for name in columns.named("features"):
         series[NUMBER + name] = _numbers(table[name], columns, "data.features")
-    series |= {CATEGORY + name: _text(table[name]) for name in columns.named("categories")}
+    for name in columns.named("categories"):  # the merchant category 0742 is 742 in another file
+        series[CATEGORY + name] = _text(table[name]).str.replace(r"^0+(\d+)$", "$1")
     frame = table.select(**series).filter(pl.col("amount").abs() < LARGEST_AMOUNT)
     if frame.is_empty():
         raise UserError("No row of the table has both a time and an amount.")
@@ -77,7 +79,7 @@ def in_order(frame: pl.DataFrame) -> pl.DataFrame:
 
 def party_key(role: str) -> pl.Expr:
     """One file's 0042 is 42 in another, whose column was read as numbers."""
-    return pl.col(role).str.replace(r"^0+(\d+)$", "$1")
+    return pl.col(role).str.replace_all(r"(^|/)0+(\d+)\b", "${1}${2}")
 
 
 def _times(table: pl.DataFrame, columns: Columns, warn: Warn) -> pl.Series:
@@ -104,9 +106,9 @@ def _party(table: pl.DataFrame, names: tuple[str, ...], warn: Warn) -> pl.Series
                 f"The ids in {cells.name} are written as decimals, which lose their last digits, "
                 "so several may count as one. Export them as text or whole numbers."
             )
-    return pl.select(
-        pl.concat_str([_text(table[name]) for name in names], separator="/")
-    ).to_series()
+    # Taken as a name, N/A would be one node that joins strangers.
+    parts = [text.set(is_missing(text), None) for text in (_text(table[name]) for name in names)]
+    return pl.select(pl.concat_str(parts, separator="/")).to_series()
 
 
 def _numbers(cells: pl.Series, columns: Columns, key: str) -> pl.Series:
@@ -124,7 +126,7 @@ def _numbers(cells: pl.Series, columns: Columns, key: str) -> pl.Series:
 
 
 def _labels(cells: pl.Series) -> pl.Series:
-    text = _text(cells).str.to_lowercase()
+    text = _text(cells).str.to_lowercase().str.replace(r"^(no[nt]?)[-_]", "$1 ")
     labels = text.replace_strict(_LABELS, default=None, return_dtype=pl.Int8)
     if len(unread := cells.filter(labels.is_null() & ~is_missing(text))):
         raise UserError(

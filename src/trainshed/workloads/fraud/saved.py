@@ -28,11 +28,12 @@ def save_model(run: RunDir, scorer: Scorer, data: Transactions, threshold: float
         threshold=threshold,
         dropped=(int(ledger.time[0]), test_start) if start else None,
         synthetic=data.synthetic,
+        masked=data.masked,
     )
     files = {
         WEIGHTS: weights_of(scorer.embedder),
         TREES_FILE: bytes(scorer.booster.save_raw("ubj")),
-        HISTORY_FILE: _as_parquet(data.frame[start:].drop("row", "id", strict=False)),
+        HISTORY_FILE: as_parquet(data.frame[start:].drop("row", "id", strict=False)),
     }
     inputs = [
         Column(name=name, type=_TYPES.get(role, "text"), required=role not in ("label", "id"))
@@ -44,12 +45,12 @@ def save_model(run: RunDir, scorer: Scorer, data: Transactions, threshold: float
         files,
         inputs=inputs,
         outputs=_outputs(with_id=data.columns.id is not None),
-        options={"only_flagged": False},
+        options={"only_flagged": False, "dayfirst": "", "decimal": ""},
         details=details.model_dump(mode="json"),
     )
 
 
-def _as_parquet(frame: pl.DataFrame) -> bytes:
+def as_parquet(frame: pl.DataFrame) -> bytes:
     frame.write_parquet(content := io.BytesIO())
     return content.getvalue()
 

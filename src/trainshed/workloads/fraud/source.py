@@ -18,10 +18,11 @@ from trainshed.market.panel import Contents
 from trainshed.market.splits import Split
 from trainshed.market.timeline import DAY, zone_of
 from trainshed.tables import content_key
+from trainshed.workloads.fraud.cards import MASKED, holds_card_numbers, masked
 from trainshed.workloads.fraud.columns import Columns, settle
 from trainshed.workloads.fraud.features import Encoding, Features, shown
 from trainshed.workloads.fraud.ledger import Ledger
-from trainshed.workloads.fraud.reading import Warn, table_of, transactions
+from trainshed.workloads.fraud.reading import Warn, in_order, table_of, transactions
 from trainshed.workloads.fraud.sample import sample_frame
 from trainshed.workloads.fraud.splits import Splits, check_labels, day, split_rows
 
@@ -48,6 +49,7 @@ class Transactions:
     splits: Splits
     alerts_per_day: int
     synthetic: bool
+    masked: bool  # whether users are digests of card numbers
     fingerprint: str
     warnings: list[str]
 
@@ -88,6 +90,7 @@ class TransactionSource:
             splits=Splits(*(arrays[name] for name in Splits._fields)),
             alerts_per_day=config.alerts_per_day,
             synthetic=config.path is None,
+            masked=MASKED in facts["warnings"],
             fingerprint=facts["fingerprint"],
             warnings=facts["warnings"],
         )
@@ -114,7 +117,11 @@ class TransactionSource:
         path = self.config.path
         table = table_of(path, self.config, warn) if path else sample_frame()
         columns = settle(self.config, table)
-        return transactions(table, columns, warn), columns
+        frame = transactions(table, columns, warn)
+        if holds_card_numbers(frame):
+            warn(MASKED)
+            frame = in_order(masked(frame))
+        return frame, columns
 
 
 def _doubts(frame: pl.DataFrame, ledger: Ledger, features: Features, splits: Splits) -> list[str]:

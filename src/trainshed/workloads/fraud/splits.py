@@ -57,7 +57,10 @@ def check_labels(ledger: Ledger, splits: Splits, warn: Callable[[str], None]) ->
             f"one, and the test a labelled row. {fix}"
         )
     if frauds[0] == len(splits.train) or frauds[1] == len(splits.val):
-        raise UserError(f"A split holds only frauds ({counts}). Is data.label the right column?")
+        raise UserError(
+            f"A split holds only frauds ({counts}). Is data.label the right column? An empty label "
+            "means unknown: write 0 for a transaction that is no fraud."
+        )
     if min(frauds) < LEAST_TO_JUDGE:
         warn(f"Too few frauds to trust any score ({counts}); each needs {LEAST_TO_JUDGE}. {fix}")
 

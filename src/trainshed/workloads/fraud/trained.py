@@ -1,6 +1,7 @@
 """A fraud model opened from its model folder. Folders name this class, so it must not move."""
 
 import logging
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 from trainshed.config.errors import UserError
 from trainshed.config.validation import validate
 from trainshed.market.timeline import DAY, zone_of
+from trainshed.workloads.fraud.cards import masked
 from trainshed.workloads.fraud.columns import Columns, require
 from trainshed.workloads.fraud.features import Encoding, Features
 from trainshed.workloads.fraud.graph import Graph
@@ -36,6 +38,7 @@ class Details(BaseModel):
     threshold: float
     dropped: tuple[int, int] | None = None  # times whose history the folder does not hold in full
     synthetic: bool
+    masked: bool = False  # whether its users are digests of card numbers
 
 
 class TrainedFraudModel(TrainedModel):
@@ -57,23 +60,33 @@ class TrainedFraudModel(TrainedModel):
     def _parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
         from trainshed.workloads.fraud.scoring import Scorer, parts
 
-        details, new = self._details, self._read(data)
-        frame = _with_history(new, self.history, reach(details.delay))
+        details, new = self._details, self._read(data, options)
+        known_as = masked(new.with_columns(given="user")) if details.masked else new
+        frame = _with_history(known_as, self.history, reach(details.delay))
         self._warn_of_gaps(new)
         ledger = Ledger.of(frame, details.delay)
         features = Features.of(frame, ledger, details.encoding)
         graph = Graph(ledger, features, details.gnn.n_hops, details.gnn.fan_out)
         scorer = Scorer(self.network, self.booster, graph, features)
         outputs = [column.name for column in self.folder.manifest.outputs]
-        for rows in parts(
-            frame["row"].arg_sort(nulls_last=True).to_numpy()[: len(new)].astype(int)
-        ):
-            part = frame[rows].hstack(scorer.with_reasons(rows))
+        as_given = frame["row"].arg_sort(nulls_last=True).to_numpy()[: len(new)].astype(int)
+        shown = frame.with_columns(user="given") if details.masked else frame
+        for rows in parts(as_given):
+            part = shown[rows].hstack(scorer.with_reasons(rows))
             part = part.with_columns(flagged=pl.col("score") >= self.threshold).select(outputs)
             yield part.filter("flagged") if options["only_flagged"] else part
 
-    def _read(self, data: Any) -> pl.DataFrame:
-        trained = self._details.columns
+    def _read(self, data: Any, options: dict[str, Any]) -> pl.DataFrame:
+        """One day's file seldom shows whether the day or the month comes first."""
+        told = {key: options[key] for key in ("dayfirst", "decimal") if options.get(key)}
+        try:
+            return self._transactions(
+                data, validate(Columns, self._details.columns.model_dump() | told)
+            )
+        except UserError as error:  # here they are options, not keys under `data`
+            raise UserError(re.sub(r"data\.(?=dayfirst=|decimal=)", "", str(error))) from None
+
+    def _transactions(self, data: Any, trained: Columns) -> pl.DataFrame:
         table = table_of(data, trained, logger.warning)
         absent = [role for role in ("label", "id") if getattr(trained, role) not in table.columns]
         columns = trained.model_copy(update=dict.fromkeys(absent))
@@ -84,6 +97,7 @@ class TrainedFraudModel(TrainedModel):
     def _warn_of_gaps(self, new: pl.DataFrame) -> None:
         details, history = self._details, self.history
         (first, last), (_, end) = _span(new), _span(history)
+        resumes = new.select(_TIME.filter(end < _TIME).min()).item() or end
         labelled = (each.filter(pl.col("label").is_not_null()) for each in (history, new))
         labels_end = max(_span(each)[1] for each in labelled if len(each))
         if details.dropped and details.dropped[0] < first < details.dropped[1]:
@@ -91,11 +105,11 @@ class TrainedFraudModel(TrainedModel):
                 "The model keeps the history that its test split and later days need. Earlier "
                 "transactions see less of it than they did in training."
             )
-        if first - end > DAY:
+        if resumes - end > DAY:
             logger.warning(
                 "The model's history ends %.0f days before these transactions. Put those in "
                 "between into the file too, or users and merchants look idler than they were.",
-                (first - end) / DAY,
+                (resumes - end) / DAY,
             )
         if last - details.delay - labels_end > DAY:
             logger.warning(

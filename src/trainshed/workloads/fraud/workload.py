@@ -1,6 +1,5 @@
 """The fraud workload: a graph network, trees on its embeddings, then the test split."""
 
-import io
 import logging
 from typing import Any
 
@@ -18,7 +17,7 @@ from trainshed.workloads.fraud.graph import Graph
 from trainshed.workloads.fraud.model import GnnXgboost
 from trainshed.workloads.fraud.network import Embedder
 from trainshed.workloads.fraud.reading import CATEGORY, NUMBER
-from trainshed.workloads.fraud.saved import save_model
+from trainshed.workloads.fraud.saved import as_parquet, save_model
 from trainshed.workloads.fraud.scores import best_threshold, pr_auc
 from trainshed.workloads.fraud.scoring import Scorer
 from trainshed.workloads.fraud.sections import sections
@@ -34,6 +33,8 @@ _MOST_EXPLAINED = 5000
 class Fraud:
     def __init__(self, _: type, config: GnnXgboost.Config, data: Transactions, job: Job) -> None:
         self.data, self.job = data, job
+        if job.ranks.is_head and not data.synthetic:  # most were found by their names
+            logger.info("Columns: %s.", data.columns.described())
         self.graph = Graph(data.ledger, data.features, config.gnn.n_hops, config.gnn.fan_out)
         self.fit = Fit(lambda job: GraphTask(job, Embedder(config.gnn), self.graph, data))
         self.boosting = Boosting(config.xgb, data, self.fit)
@@ -82,8 +83,7 @@ class Fraud:
         test = self.data.frame.drop(declared)[self.data.splits.test]
         test = test.with_columns(score=scores.pop(OURS), flagged=ours.scores >= ours.threshold)
         for frame, path in ((test, run.predictions), (pl.DataFrame(scores), run.baselines)):
-            frame.write_parquet(content := io.BytesIO())
-            write_atomically(path, content.getvalue())
+            write_atomically(path, as_parquet(frame))
 
     def _effects(self, scorer: Scorer, scores: Floats) -> dict[str, float]:
         highest = np.argsort(-scores, kind="stable")[: min(len(scores) // 100 + 1, _MOST_EXPLAINED)]
