@@ -25,6 +25,7 @@ from tests.support.training import result
 TIMED = ["batch_size=32", "max_steps=30", "trainer.limit_val_batches=1"]
 SMALL = ["model.width=64", "model.layers=2", "data.context=64", "batch_size=32", "max_steps=600"]
 DILOCO = ["launcher.outer_lr=0.7", "launcher.outer_momentum=0.9"]
+EQUAL = [{"host": name, "weight": 1} for name in "ab"]
 SLICE_SECONDS = 0.01
 
 
@@ -60,18 +61,19 @@ class Bench:
         print(f"Two nodes reach {two / one:.2f} times one's throughput (target 1.6).\n")
 
     def weighting(self):
-        equal = [{"host": name, "weight": 1} for name in "ab"]
-        even = self.throughput("b slowed, equal split", equal, slowed="b")
+        even = self.throughput("b slowed, equal split", EQUAL, slowed="b")
         weighted = self.throughput("b slowed, by speed", ["a", "b"], slowed="b")
         print(f"Weighting gives {weighted / even:.2f} times the throughput (target 1.5).\n")
 
     def cost(self, label, *words):
         before = self.lan["b"].bytes_sent()
-        outcome = self.train(["a", "b"], *SMALL, *words)
+        outcome = self.train(EQUAL, *SMALL, *words)
         on_wire = self.lan["b"].bytes_sent() - before
         sent, loss = outcome["cluster"]["aggregate"]["bytes_sent"], outcome["metrics"]["val/loss"]
+        samples = [node["samples"] for node in outcome["cluster"]["train"]["nodes"].values()]
         print(
-            f"{label}: validation loss {loss:.4f}, {sent / 1e6:,.1f} MB sent by both nodes; "
+            f"{label}, on {samples} samples: "
+            f"validation loss {loss:.4f}, {sent / 1e6:,.1f} MB sent by both nodes; "
             f"b's interface counted {on_wire / 1e6:,.1f} MB",
             flush=True,
         )

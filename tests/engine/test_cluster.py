@@ -163,6 +163,22 @@ def test_local_sgd_stops_at_a_rounds_end_and_resumes_on_other_nodes(tmp_path):
     }
 
 
+def test_a_lone_survivor_of_local_sgd_trains_as_one_process(tmp_path):
+    ends, said = train_on(
+        [Peer("a")], tmp_path / "run", "epochs=3", sync="local_sgd", round_steps=4
+    )
+    assert finished(ends), said
+    toy(tmp_path / "one")
+    torch.testing.assert_close(weights(tmp_path / "run"), weights(tmp_path / "one"))
+
+
+def test_local_sgd_stops_after_the_validation_at_which_that_was_agreed(tmp_path):
+    peers = [Peer("a", 1), Peer("b", 1, words=callback("SignalSelf", step=2))]
+    train_on(peers, tmp_path / "run", "trainer.val_check_interval=3", sync="local_sgd")
+    saved = checkpoint(tmp_path / "run")["trainshed"]
+    assert (saved["step"], saved["validated_step"]) == (3, 3)
+
+
 def test_ddp_stops_a_step_after_any_node_is_asked(tmp_path):
     peers = [Peer("a"), Peer("b", words=callback("SignalSelf", step=3))]
     ends, _ = train_on(peers, tmp_path / "run")

@@ -1,5 +1,7 @@
 """What is decided, or refused, before any node is reached."""
 
+from types import SimpleNamespace
+
 import pytest
 import yaml
 
@@ -10,7 +12,8 @@ from trainshed.hardware.probe import Gpu, Machine
 from trainshed.launchers.cluster import launcher, on_node
 from trainshed.launchers.cluster.facts import Facts, require_match
 from trainshed.launchers.cluster.inventory import read_inventory
-from trainshed.launchers.remote.job import Unreachable
+from trainshed.launchers.cluster.shards import Pack
+from trainshed.launchers.remote.job import Errand, Unreachable
 from trainshed.launchers.remote.survey import Survey
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import MARK
@@ -103,6 +106,13 @@ def test_nodes_may_differ_in_build_but_not_in_release_or_clock():
         require_match(nodes, {"a": 0, "b": 20}, timeout=30)
     with pytest.raises(UserError, match=r"b has 2\.12\.0"):
         require_match(nodes | {"b": facts("2.12.0")}, {"a": 0, "b": 0}, timeout=30)
+
+
+def test_shards_that_do_not_fit_on_a_node_are_refused(tmp_path):
+    (tmp_path / "0.bin").write_bytes(bytes(2_000_000))
+    node = SimpleNamespace(name="b", site=SimpleNamespace(workdir="/w"), ask=lambda *_, **__: {})
+    with pytest.raises(UserError, match=r"b needs 2\.0 MB .* 1\.0 MB free in /w"):
+        Pack(tmp_path, on_node.checksums(tmp_path)).send(node, 1_000_000, Errand())
 
 
 def test_a_node_whose_worker_failed_is_not_started_again(tmp_path):

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from trainshed.config.schema import RunConfig
@@ -40,7 +41,7 @@ class Recruit:
         """Send the data. Returns the config as this node needs it."""
         site = self.post.site
         if pack:
-            self.shards = pack.send(self.post, errand)
+            self.shards = pack.send(self.post, self.facts.disk_free_mib << 20, errand)
             config = with_only_path(config, None)
         config = send_inputs(site.host, site.workdir, config, errand, verify=True)
         return self.entry.config(
@@ -57,7 +58,7 @@ def recruit(
     host = replace(settings.reach(entry.host), interrupted=errand.interrupted)
     site = Site.prepare(host, entry.settings(settings), config, errand)
     # With its name, since nodes may share a home folder.
-    folder = f"{site.workdir}/nodes/{slug(run.path.name)}-{run.status().id[:12]}-{slug(host.name)}"
+    folder = f"{site.workdir}/nodes/{Path(site.folder_of(run)).name}-{slug(host.name)}"
     connection = host.check('echo "$SSH_CONNECTION"').split()
     return Recruit(entry, Post(site, folder), connection[2] if connection else "127.0.0.1")
 

@@ -5,8 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from trainshed.config.errors import RunError, UserError
+from trainshed.config.schema import RunConfig
 from trainshed.launchers.cluster.posts import Post, on_each
-from trainshed.launchers.remote.job import Interrupted, Unreachable
+from trainshed.launchers.remote.job import Interrupted, Job, Unreachable
 from trainshed.launchers.remote.replica import Replica
 from trainshed.launchers.remote.site import variables
 from trainshed.runs.away import Away
@@ -35,6 +36,14 @@ class ClusterJob(Replica):
             if not (thoroughly or tender.ident):
                 tender.start()
         return True
+
+    def is_given_up_by(self, config: RunConfig) -> bool:
+        """The list of nodes already says which is to be the next head."""
+        return True
+
+    def advice(self, *, stopping: bool = False) -> str:
+        resume = self.run.command("resume")
+        return f"{Job.advice(self, stopping=stopping)}\nTo go on with the other nodes: {resume}"
 
     def news(self) -> list[str]:
         return [*super().news(), *(self._news.pop(0) for _ in range(len(self._news)))]
@@ -66,9 +75,9 @@ class ClusterJob(Replica):
             return f"Warning: {post.name} does not answer. It can join again when it does."
         except (UserError, RunError) as error:
             return f"Warning: {post.name} cannot be started again: {error}"
-        if error := answer.get("error"):
+        if cause := answer.get("error"):
             log = f"{post.name}:{post.folder}/{self.run.log.name}"
-            return f"Warning: {post.name} has left the run: {error}\nIts log is {log}"
+            return f"Warning: {post.name} has left the run: {cause}\nIts log is {log}"
         return f"Started the agent on {post.name} again." if answer.get("restarted") else None
 
 

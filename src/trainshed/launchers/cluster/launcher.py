@@ -102,7 +102,7 @@ class Cluster(Sender):
     ) -> None:
         head, *others = (each.post for each in recruits)
         for each in recruits:
-            each.post.env = self._environment(each, recruits)
+            each.post.env = self._environment(each, recruits, config.launcher.grace)
         errand.say(f"The head is {head.name}, in {head.site.folder_of(run)}")
         folder, settings = head.site.send_run(run), self.config
         more = {"patience": settings.patience, "env": settings.env}
@@ -118,7 +118,7 @@ class Cluster(Sender):
 
         on_each(start, others)
 
-    def _environment(self, me: Recruit, recruits: list[Recruit]) -> dict[str, str]:
+    def _environment(self, me: Recruit, recruits: list[Recruit], grace: float) -> dict[str, str]:
         head, settings = recruits[0], self.config
         node = Node(
             name=me.entry.host,
@@ -131,6 +131,7 @@ class Cluster(Sender):
                 port=head.facts.port,
                 names=[each.entry.host for each in recruits],
                 timeout=settings.node_timeout,
+                grace=grace,
             ),
             checks={each.entry.host: each.record() for each in recruits} if me is head else {},
         )

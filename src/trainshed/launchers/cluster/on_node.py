@@ -113,8 +113,7 @@ def end(folder: Path, _: object = None) -> None:
 
 
 VERBS: dict[str, Callable[[Path, Any], object]] = {
-    verb.__name__: verb  # type: ignore[misc]
-    for verb in (facts, reach, checksums, install, tend, end)
+    verb.__name__: verb for verb in (facts, reach, checksums, install, tend, end)
 }
 
 

@@ -11,7 +11,8 @@ from trainshed.launchers.cluster import on_node
 from trainshed.launchers.remote.host import Host
 from trainshed.launchers.remote.site import Site
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 MOST_AT_ONCE = 16
 
 

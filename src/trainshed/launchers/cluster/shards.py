@@ -30,13 +30,18 @@ class Pack:
         digest = hashlib.sha256(repr(self.checksums).encode()).hexdigest()
         return f"{post.site.workdir}/data/shards-{digest[:16]}"
 
-    def send(self, post: Post, errand: Errand) -> dict[str, Any]:
+    def send(self, post: Post, room: int, errand: Errand) -> dict[str, Any]:
         """Whatever the node lacks or holds damaged. Returns what that was."""
         there = self.place_on(post)
         theirs = post.ask("checksums", folder=there)
         wanted = self._differing(theirs)
         if damaged := [name for name in wanted if name in theirs]:
             errand.say(f"Warning: damaged on {post.name}, and sent again: {', '.join(damaged)}")
+        if (size := sum((self.folder / name).stat().st_size for name in wanted)) > room:
+            raise UserError(
+                f"{post.name} needs {size / 1e6:,.1f} MB for the shards, and has {room / 1e6:,.1f} "
+                f"MB free in {post.site.workdir}. Make room, or give it another workdir."
+            )
         if wanted:
             options = ["--ignore-times", "--compress", "--partial-dir=.partial"]
             post.site.host.push(self.folder, there, *options, names=wanted)
@@ -45,7 +50,6 @@ class Pack:
                     f"{', '.join(wrong)} arrived damaged on {post.name}. Check its disk, or leave "
                     "it out of launcher.nodes."
                 )
-        size = sum((self.folder / name).stat().st_size for name in wanted)
         return {
             "files": len(self.checksums),
             "sent": len(wanted),
@@ -98,5 +102,5 @@ def _names_a_url(config: RunConfig) -> bool:
 
 def with_only_path(config: RunConfig, path: str | None) -> RunConfig:
     """The raw files are no longer named."""
-    data = map_paths(config.dump()["data"], lambda *_: None)  # type: ignore[arg-type, return-value]
+    data = map_paths(config.dump()["data"], lambda *_: None)  # type: ignore[arg-type]
     return config.model_copy(update={"data": DataPart.model_validate(data | {"path": path})})
