@@ -8,12 +8,15 @@ from trainshed.cli.main import run
 from trainshed.config.catalog import choices
 
 SHORT = ["max_steps=6", "trainer.limit_train_batches=4", "trainer.limit_val_batches=2"]
+# Only to save time; a new model needs no entry.
+SMALL = {"gnn_xgboost": ["model.gnn.fan_out=3", "model.xgb.num_boost_round=25"]}
 
 
 @pytest.mark.parametrize("model", choices("model"))
 def test_a_model_trains_repeats_and_resumes_exactly(tmp_path, model):
     def train(name, *words):
         words = [f"model={model}", *HERE, *SHORT, "checkpoint.every_steps=2", *words]
+        words += SMALL.get(model, [])
         return run(["train", *words, f"run_dir={tmp_path / name}"])
 
     assert train("whole") == 0

@@ -4,10 +4,12 @@ Hydra's compose API does the work. `@hydra.main` would exit 1 on a typo, create 
 run, and run all the trials of a sweep in one process.
 """
 
+import copy
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -29,6 +31,7 @@ from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import conceal
 from trainshed.config.validation import refuse, validate
 
+YAML_FILES = ("*.yaml", "*/*.yaml", "*/*/*.yaml")
 _HYDRA_IN_USE = threading.Lock()
 
 
@@ -56,12 +59,14 @@ class Composer:
         """The composed tree, with its interpolations unresolved."""
         groups, values = self._sort(words)
         chosen = [str(group.input_line) for group in groups]
-        tree = self._hydra(chosen)
+        files = (file for each in self.folders for name in YAML_FILES for file in each.glob(name))
+        texts = tuple((file, file.read_bytes()) for file in files if file.is_file())
+        tree = _of_groups(self, tuple(chosen), texts)
         _check_keys(values, _plain(tree))
         values = folded(values, _plain(tree))
         if values or with_hydra:
             return self._hydra([*chosen, *map(_as_word, values)], with_hydra)
-        return tree
+        return copy.deepcopy(tree)
 
     def amend(self, stored: RunConfig, words: Sequence[str]) -> RunConfig:
         """A run's stored config with overrides on top."""
@@ -119,6 +124,12 @@ class Composer:
         if _names_own_code(tree):
             folders += [str(folder) for folder in (Path.cwd(), *self.extra)]
         return config.model_copy(update={"python_path": list(dict.fromkeys(folders))})
+
+
+@lru_cache(maxsize=32)
+def _of_groups(composer: Composer, chosen: tuple[str, ...], _texts: object) -> DictConfig:
+    """Hydra takes a fifth of a second, and a sweep's trials share their groups."""
+    return composer._hydra(list(chosen))
 
 
 @contextmanager

@@ -19,7 +19,7 @@ SILENT_SECONDS = 15  # without a heartbeat, before the host is asked whether the
 # These come with each look, or stay as they are here; shards never change once written.
 NOT_COPIED = (".*", "/status.json", "/train.log", "/metrics.jsonl", "/config.yaml", "/shards/*")
 # Only what a run that trains on withdraws is ever deleted here.
-WITHDRAWN = ("/result.json", "/report.html", "/model/*", "/refit/**")
+WITHDRAWN = ("/result.json", "/report.html", "/model/*", "/refit/**", "/checkpoints/*.parquet")
 
 
 class Replica(Job):
