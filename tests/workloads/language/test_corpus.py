@@ -124,6 +124,11 @@ def test_folders_globs_and_urls_skip_what_is_not_text(cache, path):
         assert corpus.warnings == ["Left out of text: logo.png is not text."]
 
 
+def test_a_file_name_need_not_be_utf_8(cache, path):
+    Path(path).with_name("caf\udce9.png").write_bytes(b"\x89PNG\0\0")
+    assert "caf?.png is not text" in prepared(cache, path=str(Path(path).parent)).warnings[0]
+
+
 def test_a_corpus_does_not_read_its_own_cache(cache, path, tmp_path):
     assert prepared(cache, path=str(tmp_path)).folder == prepared(cache, path=str(tmp_path)).folder
 

@@ -45,9 +45,9 @@ def table(delimiter):
     return text.getvalue()
 
 
-def archive():
+def archive(name="a/b.jsonl", member=LINES):
     with zipfile.ZipFile(content := io.BytesIO(), "w") as file:
-        file.writestr("a/b.jsonl", LINES)
+        file.writestr(name, member)
         file.writestr("__MACOSX/a/._b.jsonl", "junk")
     return content.getvalue()
 
@@ -73,6 +73,12 @@ FILES = {
     "commas.jsonl": LINES.replace("}\n", "},\n").encode(),
     "a.tsv": table("\t").encode("utf-16"),
     "a.zip": archive(),
+    "parquet.zip": archive("a.parquet", parquet(text=TEXTS)),
+    "joined.csv": (table(",").replace("0,text", "id,text") + "id,text\n").encode(),
+    "texts.json": json.dumps(TEXTS).encode(),
+    "wrapped.json": json.dumps({"version": "1", "data": RECORDS}, indent=2).encode(),
+    "columns.json": json.dumps({"id": [1, 2, 3], "text": TEXTS}).encode(),
+    "pandas.json": json.dumps({"text": dict(enumerate(TEXTS))}).encode(),
 }
 
 
@@ -103,9 +109,33 @@ def test_other_json_is_text_like_any_source_file(read):
     assert read("package.json", b'{\n "name": "x"\n}') == (['{\n "name": "x"\n}'], [])
 
 
+def test_a_json_file_may_be_one_document(read):
+    assert read("a.json", json.dumps(RECORDS[0], indent=2).encode()) == (TEXTS[:1], [])
+
+
+def test_an_empty_first_text_does_not_choose_another_field(read):
+    lines = b'{"text": null, "code": "en"}\n{"text": "a", "code": "en"}'
+    assert read("a.jsonl", lines)[0] == ["a"]
+
+
+def test_rows_without_quoting_lose_no_text_in_silence(read):
+    texts = ['"Stop, he said.', "Plain.", '"No" she said.', '"Open']
+    rows = "".join(f"{text}\t{number}\n" for number, text in enumerate(texts))
+    assert read("a.tsv", f"text\tid\n{rows}".encode()) == (texts, [])
+    assert read("a.csv", b"id,text\n1,Yes, sir, no.\n") == (["Yes, sir, no."], [])
+    assert read("a.csv", b"id,text,n\n1,Yes, sir,2\n2,No,3\n3\n") == (
+        ["No"],
+        ["a.csv has rows with too many or too few fields (2)"],
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "content", "problem"),
     [
+        ("a.parquet", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("a.arrow", b"\xff" * 4 + b"mostly text " * 99, "save it as Parquet"),
+        ("a.json", b'[{"prose": "x"}]', "data.column to one of its own: prose"),
+        ("a.json", b'{"prose": "x"}\n{"prose": "y"}', "data.column to one of its own: prose"),
         ("a.txt", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "a.txt is not text"),
         ("a.pdf", b"%PDF-1.4\n1 0 obj", "a.pdf is not text"),
         ("a.tgz", gzip.compress(b"a".ljust(257, b"\0") + b"ustar"), "tar archive; unpack it"),

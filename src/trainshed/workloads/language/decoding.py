@@ -14,6 +14,12 @@ from trainshed.tables.parts import Part
 
 RECORD_BYTES = 64 * MB
 AS_WINDOWS = "trainshed.cp1252"  # a way to handle errors in decoding
+_LOOK_LIKE_TEXT = {
+    rb".{257}ustar": "is a tar archive; unpack it first",
+    rb"%PDF": "is not text but a PDF; extract its text first",
+    rb"ARROW1\0|\xff{4}|SQLite format 3\0|\x80[\x02-\x05]": "is binary data; save it as Parquet",
+    rb"version https://git-lfs": "is only a pointer to its content; run git lfs pull",
+}
 
 
 class NoText(UserError):
@@ -29,10 +35,11 @@ codecs.register_error(AS_WINDOWS, _as_windows)
 
 
 def encoding_of(head: bytes) -> str:
-    if head[257:262] == b"ustar":
-        raise NoText("is a tar archive; unpack it first")
+    for magic, problem in _LOOK_LIKE_TEXT.items():
+        if re.match(magic, head, re.DOTALL):
+            raise NoText(problem)
     encoding = detect_encoding(head) or ("utf-8" if _has_only_stray_controls(head) else None)
-    if head.startswith(b"%PDF") or not encoding:
+    if not encoding:
         raise NoText("is not text")
     return encoding if encoding.startswith("utf") or not _is_mostly_utf_8(head) else "utf-8"
 

@@ -54,11 +54,13 @@ class _Survey:
     start: list[Passage]
     is_whole: bool
     longest: int
+    problems: list[str]
 
 
 def build(sources: list[RawSource], recipe: Recipe, folder: Path | None) -> Index:
     """Write the shards into `folder`; without one, only describe them."""
-    splitter, tokenizer, lengths = _plan(sources, recipe)
+    surveys = list(map(_survey, sources))
+    splitter, tokenizer = _plan(surveys, recipe)
     index = Index(
         sources={},
         split=recipe.shares,
@@ -67,11 +69,10 @@ def build(sources: list[RawSource], recipe: Recipe, folder: Path | None) -> Inde
         shards=[],
         merges=tokenizer.merges,
     )
-    for number, (source, longest) in enumerate(zip(sources, lengths, strict=True)):
-        problems: list[str] = []
+    for number, (source, survey) in enumerate(zip(sources, surveys, strict=True)):
+        text, problems = _whole(source, survey)
         streams = {split: _Stream(folder, number, source.name, split) for split in SPLITS}
         try:
-            text = _with_progress(passages(source.read(problems), longest), source.name)
             index.sources[source.name] = _divide(text, splitter, tokenizer, streams)
         finally:
             index.shards += [shard for stream in streams.values() for shard in stream.finish()]
@@ -80,8 +81,7 @@ def build(sources: list[RawSource], recipe: Recipe, folder: Path | None) -> Inde
     return index.sealed()
 
 
-def _plan(sources: list[RawSource], recipe: Recipe) -> tuple[Splitter, tokens.Tokenizer, list[int]]:
-    surveys = list(map(_survey, sources))
+def _plan(surveys: list[_Survey], recipe: Recipe) -> tuple[Splitter, tokens.Tokenizer]:
     splitter = Splitter.fitted(recipe.shares, [each.start for each in surveys if each.is_whole])
     if recipe.merges is None:
         starts = (passage for survey in surveys for passage in survey.start)
@@ -89,7 +89,15 @@ def _plan(sources: list[RawSource], recipe: Recipe) -> tuple[Splitter, tokens.To
         tokenizer = tokens.learn(training, recipe.vocabulary)
     else:
         tokenizer = tokens.Tokenizer(recipe.merges)
-    return splitter, tokenizer, [survey.longest for survey in surveys]
+    return splitter, tokenizer
+
+
+def _whole(source: RawSource, survey: _Survey) -> tuple[Iterator[Passage], list[str]]:
+    """The passages, and the list in which reading them notes what it leaves out."""
+    if survey.is_whole:
+        return iter(survey.start), survey.problems
+    problems: list[str] = []
+    return _with_progress(passages(source.read(problems), survey.longest), source.name), problems
 
 
 def _survey(source: RawSource) -> _Survey:
@@ -101,16 +109,19 @@ def _survey(source: RawSource) -> _Survey:
             break
     if not any(chunk.text.strip() for chunk in chunks):
         reason = _listed(problems) or f"{source.files[0].label} is empty"
-        raise UserError(f"The source {source.name} holds no text: {reason}.")
+        raise UserError(
+            f"The source {source.name} holds no text: {reason}. A source is text files, or "
+            "Parquet, JSONL or CSV with a column of text."
+        )
     is_whole = size < SURVEY_BYTES
     on_disk = sum(file.size for file in source.files)
     longest = longest_passage(size if is_whole else max(SURVEY_BYTES, on_disk))
-    return _Survey(list(passages(chunks, longest)), is_whole, longest)
+    return _Survey(list(passages(chunks, longest)), is_whole, longest, problems)
 
 
 def _listed(problems: list[str]) -> str:
     more = [f"and {len(problems) - 3:,} more"] if len(problems) > 3 else []
-    return "; ".join(problems[:3] + more)
+    return "; ".join(problems[:3] + more).encode(errors="replace").decode()  # names are any bytes
 
 
 def _with_progress(text: Iterator[Passage], name: str) -> Iterator[Passage]:
