@@ -1,6 +1,7 @@
 import json
 import math
 import random
+import re
 import shutil
 from string import ascii_uppercase
 from types import SimpleNamespace
@@ -60,6 +61,15 @@ def test_it_beats_the_ngram_where_copying_pays(run):
     assert found["details"]["outcome"] == "better" and found["verdict"].startswith("lm beats the")
     assert found["objective"] == found["metrics"]["val/bits_per_byte"]
     assert "Continuations" in (run / "report.html").read_text()
+
+
+def test_a_quick_run_scores_as_few_batches_as_it_validates_on(tmp_path, sources):
+    words = [f"data.sources.{name}.path={each['path']}" for name, each in sources.items()]
+    words += ["data.vocabulary=257", "batch_size=4", "max_steps=1", "trainer.limit_val_batches=1"]
+    assert command(["train", *TINY, *words, f"run_dir={tmp_path}/run"]) == 0
+    notes = " ".join(result(tmp_path / "run")["details"]["notes"])
+    scored = [int(size) for size in re.findall(r"(\d+) of the [\d,]+ test bytes", notes)]
+    assert len(scored) == 2 and sum(scored) <= 4 * 8  # a row scores half a context
 
 
 def test_bits_per_byte_is_that_of_each_token_scored_alone(run, sources, outputs):

@@ -63,7 +63,7 @@ class Scores:
 
 
 def score(task: NextToken, corpus: Corpus) -> Scores:
-    most_stretches, most_counted = _limits(task, corpus.config.context)
+    most_stretches, most_counted = _limits(task, corpus)
     val, test = (list(_excerpts(corpus, split, most_stretches)) for split in ("val", "test"))
     digest = hashlib.sha256()
     for excerpt in val + test:
@@ -81,7 +81,7 @@ def bits_per_byte(excerpts: list[Excerpt], *, of_ngram: bool = False) -> float:
     return float(bits / sum(each.bytes.sum() * each.scale for each in excerpts))
 
 
-def _limits(task: NextToken, context: int) -> tuple[int | None, int]:
+def _limits(task: NextToken, corpus: Corpus) -> tuple[int | None, int]:
     """A run that validates on a few batches is meant to be quick, and is scored on as few.
 
     Its n-gram still counts as many tokens as the model has read.
@@ -89,7 +89,8 @@ def _limits(task: NextToken, context: int) -> tuple[int | None, int]:
     batches, size = task.job.config.trainer.get("limit_val_batches"), task.job.hardware.batch_size
     if not isinstance(batches, int):
         return None, COUNTED_TOKENS
-    return batches * size, min(COUNTED_TOKENS, task.state.step * size * context)
+    read = task.state.step * size * corpus.config.context
+    return math.ceil(batches * size / len(corpus.names)), min(COUNTED_TOKENS, read)
 
 
 def _excerpts(corpus: Corpus, split: Split, most: int | None) -> Iterator[Excerpt]:

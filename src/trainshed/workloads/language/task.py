@@ -23,6 +23,7 @@ from trainshed.workloads.language.windows import NOTHING
 WARM_UP_STEPS = 20
 COOL_DOWN = 0.6  # the last share of the budget, over which the learning rate falls to zero
 VALIDATION_TOKENS = 1 << 18
+_TOKENS_A_THREAD = 1024  # in one pass on a CPU, where larger tensors cost more for each token
 
 
 class NextToken(Task):
@@ -46,6 +47,12 @@ class NextToken(Task):
     def surprise(self, rows: NDArray[np.int64]) -> Tensor:
         """The nats of each token but a row's first; 0 after a stream's end."""
         tokens = torch.from_numpy(rows).to(self.job.device)
+        if not tokens.is_cpu:
+            return self._surprise(tokens)
+        at_once = math.ceil(_TOKENS_A_THREAD * torch.get_num_threads() / tokens.shape[1])
+        return torch.cat([self._surprise(part) for part in tokens.split(at_once)])
+
+    def _surprise(self, tokens: Tensor) -> Tensor:
         logits, targets = self.network(tokens[:, :-1].clamp(min=0)), tokens[:, 1:]
         nats = F.cross_entropy(
             logits.flatten(0, 1).float(), targets.flatten(), ignore_index=NOTHING, reduction="none"
