@@ -18,6 +18,7 @@ from tests.support.training import (
 from tests.sweeps.quick import QUICK
 from tests.sweeps.reading import family, record, states, trials
 from trainshed.cli.main import run
+from trainshed.runs.metrics import read_rows
 
 SWEEP = ["train", "-m", *TOY, "parallel=2"]
 WIDE = "lr=interval(0.01,0.1)"
@@ -58,38 +59,51 @@ def test_a_detached_sweep_is_stopped_by_name_and_resumed(tmp_path, hold, checked
     assert states(folder) == ["finished"] * 3
 
 
-@pytest.mark.service
-@pytest.mark.parametrize(
-    "words",
-    [
-        ["lr=0.01,0.02,0.03", "seed=range(4)"],
-        [*QUICK, "epochs=4", "search=optuna", "search.trials=12", "search.prune_after=null", WIDE],
-    ],
-    ids=["grid", "search"],
-)
-def test_twelve_trials_survive_kill_9(tmp_path, words, hold):
-    hold.write_text("late")  # quick trials would be over before the kill
-    folder = tmp_path / "sweep"
-    line = [*SWEEP, "epochs=2", *words, f"run_dir={folder}"]
+def killed_and_repeated(folder, hold, *words):
+    """The kill comes when six trials are done, and MLflow shows the next two as running."""
+
+    def held():
+        running = (each for each in trials(folder).values() if each["state"] == "running")
+        return [each for each in running if each["checkpoint_step"] in (3, 20)]  # quick, real
+
+    def is_halfway():
+        known = [each for each in held() if each["mlflow_run_id"]]
+        return len(known) == 2 and states(folder).count("finished") == 6
+
+    hold.write_text("late")
+    line = [*SWEEP, *QUICK, "epochs=4", *words, f"run_dir={folder}"]
     with started(*line) as process:
-        wait_for(lambda: states(folder).count("finished") >= 6, process, seconds=900)
-        wait_for(lambda: "running" in states(folder), process)
+        wait_for(is_halfway, process)
         children = psutil.Process(process.pid).children(recursive=True)
     wait_for(lambda: all_gone(children))
-    before = trials(folder)
-    done = {name for name, each in before.items() if each["state"] == "finished"}
-    assert 6 <= len(done) < len(before) < 12
+    interrupted = {each["name"] for each in held()}
 
     hold.unlink()
-    with started(*line) as process:
-        output = process.communicate(timeout=900)[0]
-    assert (process.returncode, states(folder)) == (0, ["finished"] * 12), output
+    code, output = command(*line)
+    assert (code, states(folder)) == (0, ["finished"] * 12), output
     after = trials(folder)
-    assert all(after[name]["dir"] == each["dir"] for name, each in before.items())
-    assert [name for name in done if len(attempts(after[name]["dir"])) != 1] == []
+    assert {name for name, each in after.items() if len(attempts(each["dir"])) > 1} == interrupted
     parent, nested = family()
     assert sorted(each.info.run_name for each in nested) == sorted(after)
     assert {each.info.status for each in (parent, *nested)} == {"FINISHED"}
+    return after
+
+
+@pytest.mark.service
+def test_a_grid_of_twelve_survives_kill_9(tmp_path, hold):
+    """The seventh trial has a real worker, which must go on from its checkpoint."""
+    name = "lr=0.02 seed=2"
+    real = [f"+launcher.real=['{name}']", "callbacks.x._target_=tests.sweeps.holding.Hold"]
+    after = killed_and_repeated(tmp_path / "s", hold, "lr=0.01,0.02,0.03", "seed=range(4)", *real)
+    rows = [row for row, _ in read_rows(after[name]["dir"] / "metrics.jsonl")]
+    epochs = {(row.attempt, row.step) for row in rows if "val/loss" in row.metrics}
+    assert epochs == {(1, 10), (1, 20), (2, 30), (2, 40)}
+
+
+@pytest.mark.service
+def test_a_search_of_twelve_survives_kill_9(tmp_path, hold):
+    words = ["search=optuna", "search.trials=12", "search.prune_after=null", WIDE]
+    killed_and_repeated(tmp_path / "s", hold, *words)
 
 
 @pytest.mark.service
