@@ -169,8 +169,10 @@ def _show(model: "TrainedModel", parts: Iterator["pl.DataFrame"], most: int) -> 
 
 
 def _harmless(text: str) -> str:
-    """Without the control characters that a terminal would obey."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
+    """Without the control characters that a terminal would obey, or those that it lacks."""
+    text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "replace").decode(encoding)
 
 
 def _cells(column: "pl.Series") -> list[str]:

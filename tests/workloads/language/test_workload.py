@@ -1,3 +1,4 @@
+import io
 import json
 import math
 import random
@@ -95,6 +96,13 @@ def test_predict_continues_a_prompt_from_the_folder_alone(run, tmp_path, capsys)
     assert continued("0.12 the ca", temperature=0).startswith(("t ", "fé "))  # a half-typed word
     assert continued("", seed=1) == continued("", seed=1) != continued("", seed=2)
     assert len(continued("AB " * 2000 + "\udc80\0", tokens=2)) < 20
+
+
+def test_a_terminal_gets_only_text_that_it_can_show(run, monkeypatch):
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert command(["predict", str(run), "\x1b[2Jcafé ", "tokens=1"]) == 0
+    terminal.flush()
+    assert terminal.buffer.getvalue().startswith(b"?[2Jcaf? ")
 
 
 def test_prompts_come_from_files_lists_and_frames(run, tmp_path):

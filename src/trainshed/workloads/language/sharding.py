@@ -108,7 +108,7 @@ def _survey(source: RawSource) -> _Survey:
         if (size := size + len(chunk.text)) >= SURVEY_BYTES:
             break
     if not any(chunk.text.strip() for chunk in chunks):
-        reason = _listed(problems) or f"{source.files[0].label} is empty"
+        reason = _listed(problems) or f"{source.files[0].label} is empty, or its texts are"
         raise UserError(
             f"The source {source.name} holds no text: {reason}. A source is text files, or "
             "Parquet, JSONL or CSV with a column of text."
