@@ -52,7 +52,7 @@ def _join_cluster(node: Node, local_rank: int, hardware: Choice, device: torch.d
     rank, size, backend = members.index(me), len(members), backend_for(members)
     os.environ["RANK"] = str(rank)
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT)
-    cluster = Cluster(members, node.sync, backend, shares=[1.0] * size)
+    cluster = Cluster(members, node.sync, backend, shares=[1.0] * size, checks=node.checks)
     ranks = Ranks(rank, size, device, cluster)
     return replace(ranks, island=_island(ranks, cluster)) if node.sync.sync != "ddp" else ranks
 

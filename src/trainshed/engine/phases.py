@@ -39,7 +39,9 @@ def divide(task: Task, cluster: Cluster) -> None:
     nodes, groups = state.cluster.setdefault("nodes", {}), state.cluster.setdefault("groups", [])
     for name, ranks in cluster.nodes.items():
         first = cluster.members[ranks[0]]
-        nodes[name] = nodes.get(name, COUNTERS) | {
+        totals = {key: nodes.get(name, COUNTERS)[key] for key in COUNTERS}
+        nodes[name] = totals | cluster.checks.get(name, {})
+        nodes[name] |= {
             "device": first.device,
             "processes": len(ranks),
             "precision": first.precision,
@@ -110,11 +112,9 @@ def _record(task: Task, cluster: Cluster) -> dict[str, Any]:
     """The first three phases so far, as result.json holds them."""
     totals = task.state.cluster
     nodes, seconds = totals.get("nodes", {}), totals.get("seconds", 0.0)
-    facts = ("device", "processes", "precision", "speed")
+    facts = {n: {k: v for k, v in node.items() if k not in COUNTERS} for n, node in nodes.items()}
     return {
-        "distribute": {
-            "nodes": {n: {key: node[key] for key in facts} for n, node in nodes.items()}
-        },
+        "distribute": {"nodes": facts},
         "train": {
             "backend": cluster.backend,
             "divided_by": "speed" if cluster.members[0].weight is None else "weight",

@@ -38,6 +38,7 @@ class Cluster:
     sync: Sync
     backend: str
     shares: list[float]  # of each batch; only their ratios count
+    checks: dict[str, dict[str, Any]] = field(default_factory=dict)  # the launcher's, by node
     records: list[dict[str, Any]] = field(default_factory=list)  # the phases of each fit
 
     @property
@@ -115,9 +116,12 @@ class Ranks:
         return table.tolist()
 
     def copy_from_head(self, tensors: Iterable[Tensor]) -> None:
-        for tensor in tensors if self.size > 1 else ():
-            sent = tensor.to(self._wire)
-            dist.broadcast(sent, src=0)
+        if self.size == 1 or not (pairs := [(each, each.to(self._wire)) for each in tensors]):
+            return
+        with self.waits.timed():
+            for work in [dist.broadcast(sent, src=0, async_op=True) for _, sent in pairs]:
+                work.wait()
+        for tensor, sent in pairs:
             if sent is not tensor:
                 tensor.copy_(sent)
 
@@ -126,6 +130,14 @@ class Ranks:
         if self.size > 1:
             dist.broadcast_object_list(box, src=0, device=self._wire)
         return box[0]
+
+    def to_head(self, value: T) -> list[T]:
+        """On the head, the value of every rank; on the others, nothing."""
+        if self.size == 1:
+            return [value]
+        values = [value] * self.size if self.is_head else None
+        dist.gather_object(value, values, dst=0)
+        return values or []
 
     @property
     def _wire(self) -> torch.device:

@@ -41,6 +41,9 @@ class Rounds(Checkpoint):
         self.stop_agreed = False
         self._met_at = self.state.step
         self._averaging: Averaging | None = None
+        # The first speeds leave out the optimiser, so under ddp they are soon corrected.
+        corrects = cluster.members[0].weight is None and not self.ranks.island
+        self._early = {self.state.step + steps for steps in (5, 10, 20) if corrects}
         self._bytes_before = bytes_sent()  # so that handing out the first weights counts
 
     @property
@@ -51,6 +54,7 @@ class Rounds(Checkpoint):
         if self.ranks.island:
             momentum = self.state.outer_momentum
             self._averaging = Averaging(self.task, self.ranks, self.cluster.sync, momentum)
+        self._first_shares = self.cluster.shares
         self._start = self._read()._replace(bytes_sent=self._bytes_before)
 
     def on_train_epoch_start(self, *_: Any) -> None:
@@ -60,7 +64,7 @@ class Rounds(Checkpoint):
     def on_train_batch_end(self, *_: Any) -> None:
         step, every = self.state.step, self.job.config.checkpoint.every_steps
         called = not self._averaging and (self.task.updater.called or step % every == 0)
-        if called or step % self.cluster.sync.round_steps == 0:
+        if called or step in self._early or step % self.cluster.sync.round_steps == 0:
             self._meet()
 
     def on_validation_start(self, *_: Any) -> None:
@@ -84,6 +88,8 @@ class Rounds(Checkpoint):
         self._met_at, start = self.state.step, self._start
         if self._averaging:
             self._averaging.average(self.task.updater.samples - int(start.samples))
+        else:  # unlike processors round the same step differently, and would drift apart
+            self.ranks.copy_from_head(p.detach() for p in self.task.parameters() if p.requires_grad)
         now = self._read()
         mine = (after - before for after, before in zip(now, start, strict=True))
         table = self.ranks.gather(self.job.stop.signum, *mine)
@@ -117,10 +123,9 @@ class Rounds(Checkpoint):
     def _share_anew(self, readings: list[Reading]) -> None:
         """Halfway to the speeds just seen. Shares settle where all ranks are busy equally long."""
         if self.cluster.members[0].weight is None:
-            self.cluster.shares = [
-                (share + reading.speed) / 2 if reading.samples else share
-                for share, reading in zip(self.cluster.shares, readings, strict=True)
-            ]
+            # A rank that was too slow to get a sample is tried again, at its first speed.
+            each = zip(self.cluster.shares, readings, self._first_shares, strict=True)
+            self.cluster.shares = [(old + (now.speed or first)) / 2 for old, now, first in each]
 
 
 class CheckpointingInRounds(Checkpointing):
@@ -136,6 +141,13 @@ class CheckpointingInRounds(Checkpointing):
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         if self.rounds.just_met:
             super().on_train_batch_end(trainer)
+
+    def on_validation_end(self, trainer: Trainer, *_: Any) -> None:
+        self._stop_if_asked(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, *_: Any) -> None:
+        self._stop_if_asked(trainer)
+        super().on_train_epoch_end(trainer)
 
     def _stop_is_agreed(self) -> bool:
         return self.rounds.stop_agreed

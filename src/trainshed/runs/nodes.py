@@ -2,7 +2,7 @@
 
 import os
 import platform
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -28,6 +28,7 @@ class Meeting(Settings):
     port: int
     names: list[str]
     timeout: float  # seconds of silence after which a node is dropped
+    grace: float  # seconds for the others to finish their round when one joins
 
 
 class Node(Settings):
@@ -35,6 +36,7 @@ class Node(Settings):
     head: bool
     weight: float | None = None  # None: its measured speed
     sync: Sync = Sync()
+    checks: dict[str, dict[str, Any]] = Field({})  # on the head: what the launcher found of each
     # For worker/agent.py. Plain torchrun, as under Slurm, needs none of them.
     meeting: Meeting | None = None
     address: str = "127.0.0.1"

@@ -7,6 +7,7 @@ own failure is not retried.
 """
 
 import logging
+import math
 import os
 import signal
 import socket
@@ -37,6 +38,7 @@ HEARTBEATS = 6  # in each timeout
 LAST_CALL = timedelta(seconds=5)  # for the other survivors to join a new group
 FIRST_CALL_SECONDS = 120  # for all the nodes to start
 CUT_OFF_SECONDS = 3600  # then a node stops trying to reach the head
+STEADY_SECONDS = 600  # without a fault, after which the earlier ones no longer count
 MOST_CRASHES = 3
 MOST_GROUPS_IN_VAIN = 10
 STOPPED = Ended("stopped", 128 + signal.SIGTERM)
@@ -51,7 +53,7 @@ class Over(BaseException):
 
 class Agent(LocalElasticAgent):
     def __init__(self, run: RunDir, node: Node, meeting: Meeting, store: TCPStore) -> None:
-        self.node, self.meeting, self.checkpoints = node, meeting, run.checkpoints
+        self.node, self.meeting, self._run = node, meeting, run
         self.handler = DynamicRendezvousHandler.from_backend(
             "trainshed",
             store,
@@ -75,7 +77,8 @@ class Agent(LocalElasticAgent):
         super().__init__(spec, DefaultLogsSpecs(os.devnull))
         self._training = self._stopping = False
         self._crashes = self._in_vain = 0
-        self._saved_at = 0.0
+        self._saved_step: int | None = None
+        self._crashed_at = 0.0
 
     def stop(self, *_: object) -> None:
         """The signal handler. The workers agree on a step, save and exit."""
@@ -115,7 +118,8 @@ class Agent(LocalElasticAgent):
         if codes & {1, 2}:
             raise Over
         if codes and not codes & {REGROUP, -signal.SIGTERM}:
-            self._crashes += 1
+            soon = time.monotonic() - self._crashed_at < STEADY_SECONDS
+            self._crashes, self._crashed_at = soon * self._crashes + 1, time.monotonic()
             if self._crashes >= MOST_CRASHES:
                 raise _failed(
                     f"The worker on {self.node.name} was killed {self._crashes} times (exit code "
@@ -126,9 +130,9 @@ class Agent(LocalElasticAgent):
             emit_to_output(Said("The nodes regroup, and go on from the last checkpoint."))
 
     def _count_group(self) -> None:
-        saved_at = max((p.stat().st_mtime for p in self.checkpoints.glob("*.ckpt")), default=0)
-        self._in_vain = self._in_vain + 1 if saved_at == self._saved_at else 0
-        self._saved_at = saved_at
+        step = self._run.status().checkpoint_step
+        self._in_vain = self._in_vain + 1 if step == self._saved_step else 0
+        self._saved_step = step
         if self._in_vain >= MOST_GROUPS_IN_VAIN:
             raise _failed(
                 f"The nodes regrouped {self._in_vain} times without reaching a checkpoint. Every "
@@ -137,7 +141,9 @@ class Agent(LocalElasticAgent):
 
     def _stop_workers(self, worker_group: WorkerGroup) -> None:
         """For a node that wants to join, the others first finish their round and save."""
-        self._shutdown(timeout=FIRST_CALL_SECONDS)
+        if self._training and self.node.head:
+            emit_to_output(Said("A node is joining. The others save, and go on with it."))
+        self._shutdown(timeout=math.ceil(self.meeting.grace))
         self._training = False
         if self._stopping:
             raise Over(STOPPED)
@@ -169,9 +175,12 @@ def lead(run: RunDir, node: Node, meeting: Meeting) -> None:
             break
         time.sleep(0.2)
     store.set("open", "")
-    for _ in range(MOST_GROUPS_IN_VAIN):
+    in_vain = 0
+    while in_vain < MOST_GROUPS_IN_VAIN:
+        began = time.monotonic()
         with suppress(DistError, RendezvousError):  # a node vanished as the group was forming
             Agent(run, node, meeting, store).work()
+        in_vain = in_vain + 1 if time.monotonic() - began < STEADY_SECONDS else 0
     raise _failed("The nodes cannot form a group: some keep vanishing as it forms.")
 
 
@@ -197,8 +206,10 @@ def _await_head(meeting: Meeting, has_met: bool) -> None:
             socket.create_connection((meeting.address, meeting.port), timeout=5).close()
             return
         except ConnectionRefusedError:
-            if has_met or time.monotonic() - began > FIRST_CALL_SECONDS:
+            if has_met:
                 raise Over(Ended("finished", 0)) from None
+            if time.monotonic() - began > FIRST_CALL_SECONDS:
+                break  # a follower starts it again, if the head is only slow to start
         except OSError:
             pass
         time.sleep(1)

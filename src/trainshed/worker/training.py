@@ -2,6 +2,8 @@
 
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +13,7 @@ from trainshed.config.schema import RunConfig
 from trainshed.config.validation import locate
 from trainshed.hardware.choice import Choice, choose
 from trainshed.hardware.probe import probe
+from trainshed.hardware.profiles import TIERS
 from trainshed.report.phases import add_to_report
 from trainshed.report.summary import summary_table
 from trainshed.runs.directory import RunDir
@@ -24,27 +27,41 @@ from trainshed.worker.checks import Parts
 from trainshed.workloads.manifest import copy_folder
 
 if TYPE_CHECKING:
-    from trainshed.engine.job import Result
+    from trainshed.engine.job import Job, Result, Workload
 
 logger = logging.getLogger(__name__)
 
 
 def train(run: RunDir, parts: Parts, prepared: Prepared, emit: Emit, stop: StopRequest) -> None:
-    # Imported here, so that bad input is refused without waiting for Lightning.
+    assert parts.model
+    with working(run, parts, prepared, emit, stop) as job:
+        workload: Workload = _workload_class(parts)(*parts.model, prepared, job)
+        for stage in workload.stages():
+            stage.run(job)
+    if job.ranks.is_head:
+        records = job.ranks.cluster.records if job.ranks.cluster else []
+        _conclude(run, parts, workload.evaluate(), records[0] if records else None)
+
+
+@contextmanager
+def working(
+    run: RunDir, parts: Parts, prepared: Prepared, emit: Emit, stop: StopRequest
+) -> Iterator["Job"]:
+    """Take up this process's hardware, and join the other ranks."""
+    # Imported here, so that bad input is refused without waiting for torch.
     import torch
 
-    from trainshed.engine.job import Job, Workload
+    from trainshed.engine.job import Job
     from trainshed.engine.joining import joined
     from trainshed.engine.ranks import cuda_works
 
-    assert parts.model
     node, attempts = this_node(), run.provenance().attempts
     is_recorded = node is None or node.head
 
     def tell(event: Event) -> None:
         if isinstance(event, Checkpointed):  # the weights have moved on from the result's
             run.drop_result()
-        if is_recorded or not isinstance(event, HardwareChanged):
+        if is_recorded:
             emit(event)
 
     hardware = Choice(**attempts[-1].hardware) if is_recorded else _own_hardware(parts.config)
@@ -59,20 +76,13 @@ def train(run: RunDir, parts: Parts, prepared: Prepared, emit: Emit, stop: StopR
                 "This node has other data than the head. Give every node the same files, or let "
                 "the launcher send them."
             )
-        job = Job(run, parts.config, hardware, len(attempts), tell, ranks, stop)
-        workload: Workload = _workload_class(parts)(*parts.model, prepared, job)
-        for stage in workload.stages():
-            stage.run(job)
-    if ranks.is_head:
-        records = ranks.cluster.records if ranks.cluster else []
-        _conclude(run, parts, workload.evaluate(), records[0] if records else None)
+        yield Job(run, parts.config, hardware, len(attempts), tell, ranks, stop)
 
 
 def _own_hardware(config: RunConfig) -> Choice:
     """For a node besides the head. The batch size is the run's, which its config holds by now."""
-    assert config.model
     profile = config.hardware.model_copy(update={"devices": int(os.environ["LOCAL_WORLD_SIZE"])})
-    sizes = config.model.batch_sizes
+    sizes = config.model.batch_sizes if config.model else dict.fromkeys(TIERS, 1)
     return choose(profile, probe(), sizes, config.batch_size, config.micro_batch_size)
 
 
