@@ -9,7 +9,10 @@ from trainshed.config.catalog import choices
 
 SHORT = ["max_steps=6", "trainer.limit_train_batches=4", "trainer.limit_val_batches=2"]
 # Only to save time; a new model needs no entry.
-SMALL = {"gnn_xgboost": ["model.gnn.fan_out=3", "model.xgb.num_boost_round=25"]}
+SMALL = {
+    "gnn_xgboost": ["model.gnn.fan_out=3", "model.xgb.num_boost_round=25"],
+    "lm": ["batch_size=2"],
+}
 
 
 @pytest.mark.parametrize("model", choices("model"))
