@@ -8,6 +8,8 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
+from torch.distributed import PrefixStore, Store  # type: ignore[attr-defined]
+from torch.distributed.rendezvous import rendezvous
 
 from trainshed.engine.ranks import CPU, Cluster, Member, Ranks
 from trainshed.hardware.choice import Choice
@@ -57,9 +59,9 @@ def _join_cluster(node: Node, local_rank: int, hardware: Choice, device: torch.d
     return replace(ranks, island=_island(ranks, cluster)) if node.sync.sync != "ddp" else ranks
 
 
-def _introduce(me: Member) -> tuple[dist.Store, list[Member]]:
-    store, rank, size = next(dist.rendezvous("env://", timeout=TIMEOUT))
-    store = dist.PrefixStore("trainshed", store)
+def _introduce(me: Member) -> tuple[Store, list[Member]]:
+    store, rank, size = next(rendezvous("env://", timeout=TIMEOUT))
+    store = PrefixStore("trainshed", store)
     store.set(f"member/{rank}", me.model_dump_json())
     members = [Member.model_validate_json(store.get(f"member/{each}")) for each in range(size)]
     return store, sorted(members, key=lambda each: (not each.head, each.node, each.local_rank))
