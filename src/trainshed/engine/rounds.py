@@ -143,7 +143,8 @@ class CheckpointingInRounds(Checkpointing):
             super().on_train_batch_end(trainer)
 
     def on_validation_end(self, trainer: Trainer, *_: Any) -> None:
-        self._stop_if_asked(trainer)
+        if not trainer.should_stop:  # an early stop is first recorded, at the epoch's end
+            self._stop_if_asked(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, *_: Any) -> None:
         self._stop_if_asked(trainer)
