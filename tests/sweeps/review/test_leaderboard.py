@@ -181,6 +181,12 @@ def test_the_command_repeats_awkward_settings(tmp_path):
     assert config.dump() == stored.dump() and "--config-path" not in words
 
 
+def test_a_setting_with_a_second_name_is_named_once(tmp_path, compare):
+    runs = [written(tmp_path / str(n), "model=gnn_xgboost", f"epochs={n}") for n in (2, 3)]
+    said = compare(*runs)
+    assert "Winner: epochs=2 " in said and "num_epochs" not in said
+
+
 def test_the_command_for_a_users_own_model_names_the_stored_config(tmp_path):
     flags = parse_flags([*TOY, "run_name=first"])
     stored = _composer(flags, trains=True).config(flags.overrides)

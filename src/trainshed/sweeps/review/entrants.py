@@ -61,10 +61,12 @@ class Entrant:
         """What it has in common with its other seeds."""
         swept = (key for key in self.swept if key.partition(".")[0] not in ("model", "data"))
         wanted = tuple(f"{key}." for key in (*_ALSO_SETTINGS, *swept))
+        model = self.config and self.config.model
+        aliases = [f"model.{alias}" for alias in model.aliases] if model else []
         return {
             key: value
             for key, value in self.tree.items()
-            if key not in _NO_SETTINGS
+            if key not in (*_NO_SETTINGS, *aliases)
             and (not is_circumstance(key) or f"{key}.".startswith(wanted))
         }
 
