@@ -1,6 +1,6 @@
 """Wall time of one sweep with parallel=2, against one single-threaded trial at a time.
 
-python scripts/bench/parallel.py [--trials 4] [--epochs 10] [--model tft]
+python scripts/bench/parallel.py [--trials 4] [--epochs 4] [--model tft]
 
 Each is a whole command on the built-in sample, with its checks, MLflow and the review. Run it on
 an idle machine. A short run first fills the data cache and creates the store, for both alike.
@@ -28,7 +28,7 @@ def timed(*words: str) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=4)
-    parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--model", default="tft")
     options = parser.parse_args()
     run = [f"model={options.model}", "hardware=cpu", "launcher=local"]
