@@ -154,7 +154,8 @@ class Host:
         advice = next((text for sign, text in ADVICE.items() if sign in errors), fallback)
         # Behind a jump host, the cause comes before these lines.
         telling = re.sub(r"(?m)^(kex_exchange|stdio forwarding|.*UNKNOWN port).*", "", errors)
-        reason = _last_line(telling.strip() or errors).removeprefix("ssh: ").rstrip(".") or "the connection was cut"
+        said = _last_line(telling.strip() or errors) or "the connection was cut"
+        reason = said.removeprefix("ssh: ").rstrip(".")
         advice = advice.replace("{ssh}", shlex.join(self.ssh_command()))
         return Unreachable(f"{self.name} cannot be reached: {reason}. {advice}")
 
