@@ -44,7 +44,7 @@ def started(*words, **options):
         yield process
     finally:
         process.kill()
-        if not process.stdout.closed:
+        if not (process.stdout and process.stdout.closed):
             process.communicate()
 
 

@@ -9,6 +9,7 @@ import yaml
 from pydantic import ValidationError
 
 from tests.support.networks import SIZES, shaken, windows
+from trainshed.config.schema import ModelPart
 from trainshed.workloads.forecasting.cfc import CfC
 from trainshed.workloads.forecasting.mamba2 import Mamba2
 from trainshed.workloads.forecasting.network import Inputs, Sizes
@@ -41,7 +42,7 @@ def test_the_yaml_holds_every_key_at_its_default(network):
     path = Path(__file__).parents[3] / "conf" / "model" / f"{network.__name__.lower()}.yaml"
     keys = yaml.safe_load(path.read_text())["model"]
     assert keys.pop("_target_") == f"{network.__module__}.{network.__name__}"
-    own = {k: v for k, v in keys.items() if k not in ("name", "accepts", "batch_sizes")}
+    own = {k: v for k, v in keys.items() if k not in ModelPart.model_fields}
     assert own == network.Config().model_dump()
 
 
