@@ -47,3 +47,12 @@ def slurm(monkeypatch):
 
     with cluster(monkeypatch) as folder:
         yield folder
+
+
+@pytest.fixture
+def quick_check(monkeypatch):
+    """Check a launch's config in this process, which has imported torch already."""
+    from trainshed.launchers import launch
+    from trainshed.worker.checks import load_parts
+
+    monkeypatch.setattr(launch, "check", lambda configs, **_: list(map(load_parts, configs)))

@@ -26,7 +26,7 @@ from trainshed.config.overrides import write
 from trainshed.launchers.slurm.commands import find
 from trainshed.runs.directory import RunDir
 
-pytestmark = pytest.mark.service
+pytestmark = [pytest.mark.service, pytest.mark.usefixtures("quick_check")]
 AWKWARD = "-a b 'c' \"d\" $(touch pwned) %j"
 OWN_CALLBACK = """
 from lightning.pytorch import Callback

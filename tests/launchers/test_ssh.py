@@ -28,7 +28,7 @@ from trainshed.cli.main import run
 from trainshed.config.overrides import write
 from trainshed.runs.directory import RunDir
 
-pytestmark = pytest.mark.service
+pytestmark = [pytest.mark.service, pytest.mark.usefixtures("quick_check")]
 AWKWARD = "-a b 'c' \"d\" $(touch pwned) `touch pwned` ü;*"
 
 
@@ -171,7 +171,7 @@ def test_stop_reaches_a_detached_job_and_a_killed_one_is_lost(sshd, tmp_path, ca
     sshd.a.vanish()
     sshd.a.start()  # as after a reboot
     assert run(["logs", "-f", str(folder)]) == 0
-    assert (status(folder)["state"], status(folder)["checkpoint_step"]) == ("lost", 20)
+    assert (status(folder)["state"], checkpoint(folder)["trainshed"]["step"]) == ("lost", 20)
 
 
 def test_the_hosts_gpu_chooses_the_batch_size_and_a_dry_run_creates_nothing(
