@@ -89,7 +89,8 @@ def _write(folder: Path, contents: dict[str, bytes], executable: set[str]) -> No
 def _files(config: RunConfig) -> tuple[dict[str, Path], list[str]]:
     """Each file by its name in the copy, and the names there of the user's own folders."""
     data = {Path(path) for path in local_paths(config)}
-    files, roots = {}, {CHECKOUT: "."} if CHECKOUT and _git(CHECKOUT, "ls-files", "conf") else {}
+    files: dict[str, Path] = {}
+    roots = {CHECKOUT: "."} if CHECKOUT and _git(CHECKOUT, "ls-files", "conf") else {}
     if not roots:
         ours = {"src/trainshed": PACKAGE} | ({"conf": CONF} if CHECKOUT else {})
         for under, folder in ours.items():
