@@ -9,6 +9,7 @@ from trainshed.config.errors import UserError
 from trainshed.config.identity import differences, identity
 from trainshed.config.schema import RunConfig
 from trainshed.runs.directory import RunDir
+from trainshed.runs.lock import Lock
 from trainshed.runs.outputs import find_run, new_folder
 
 
@@ -23,6 +24,17 @@ def folder_for(config: RunConfig) -> RunDir:
     if file := next((p for p in (run.path, *run.path.parents) if p.is_file()), None):
         raise UserError(f"run_dir={config.run_dir}: {file} is a file. Name a folder.")
     return run
+
+
+def try_to_lock(run: RunDir) -> Lock | None:
+    """Make the folder of a run or a sweep, and take its lock unless that is held."""
+    try:
+        run.path.mkdir(parents=True, exist_ok=True)
+        return Lock.acquire(run.lock_file, wait=1)  # outlasts a command that only looks at it
+    except PermissionError as error:
+        raise UserError(
+            f"{error.filename} is not writable. Name another run_dir, or set TRAINSHED_OUTPUTS."
+        ) from None
 
 
 def refuse_if_live(run: RunDir) -> None:

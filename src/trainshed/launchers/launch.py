@@ -13,6 +13,7 @@ from trainshed.launchers.admission import (
     in_use,
     refuse_fold_that_is_away,
     refuse_if_live,
+    try_to_lock,
     why_nothing_is_left,
 )
 from trainshed.launchers.checking import check
@@ -60,7 +61,7 @@ def launch(
     run = folder_for(config)
     new_folders = [path for path in (run.path, *run.path.parents) if not path.exists()]
     try:
-        with claim(run) as lock:
+        with _claim(run) as lock:
             return Launched(run, _launch(config, run, lock, watcher, parent, console))
     finally:
         if not run.exists() and not run.is_live():
@@ -70,16 +71,8 @@ def launch(
                     path.rmdir()
 
 
-def claim(run: RunDir) -> Lock:
-    try:
-        run.path.mkdir(parents=True, exist_ok=True)
-        # The wait outlasts a command that only looks at the lock.
-        lock = Lock.acquire(run.lock_file, wait=1)
-    except PermissionError as error:
-        raise UserError(
-            f"{error.filename} is not writable. Name another run_dir, or set TRAINSHED_OUTPUTS."
-        ) from None
-    if lock is None:
+def _claim(run: RunDir) -> Lock:
+    if (lock := try_to_lock(run)) is None:
         raise in_use(run)
     if not run.away():
         run.stop_request.unlink(missing_ok=True)  # one that the last attempt did not live to see

@@ -4,6 +4,7 @@ import signal
 from contextlib import AbstractContextManager, nullcontext
 
 from trainshed.config.errors import UserError
+from trainshed.launchers.admission import try_to_lock
 from trainshed.launchers.watching import Watcher
 from trainshed.runs.directory import RunDir
 from trainshed.runs.lock import Lock
@@ -24,14 +25,7 @@ def refuse_if_running(sweep: Sweep) -> None:
 def claim(sweep: Sweep) -> Lock:
     """Take the folder, and store the sweep in it."""
     home = RunDir(sweep.folder)
-    try:
-        sweep.folder.mkdir(parents=True, exist_ok=True)
-        lock = Lock.acquire(home.lock_file, wait=1)
-    except PermissionError as error:
-        raise UserError(
-            f"{error.filename} is not writable. Name another run_dir, or set TRAINSHED_OUTPUTS."
-        ) from None
-    if lock is None:
+    if (lock := try_to_lock(home)) is None:
         raise _in_use(sweep)
     try:
         if (sweep.folder / SWEEP_FILE).exists() and read_record(sweep.folder) != sweep.found:
