@@ -56,3 +56,8 @@ def quick_check(monkeypatch):
     from trainshed.worker.checks import load_parts
 
     monkeypatch.setattr(launch, "check", lambda configs, **_: list(map(load_parts, configs)))
+
+
+def pytest_make_parametrize_id(val, argname):
+    """A file's bytes are no name: an archive's hold the time, and workers must agree on names."""
+    return argname if isinstance(val, bytes) else None
