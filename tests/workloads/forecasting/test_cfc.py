@@ -36,6 +36,28 @@ def test_matches_the_step_by_step_recurrence(form):
     assert_agree(cell(*operands), plain, [*operands, *cell.parameters()])
 
 
+@pytest.mark.parametrize("form", ["default", "no_gate"])
+@pytest.mark.parametrize("gaps", [0, 1, 20])
+def test_the_hand_written_backward_matches_autograd(form, gaps):
+    cell, (x, time, state) = case(form)
+    x, time = x.detach(), time.detach()
+    time.view(-1)[gaps:] = 1
+    cell.stepwise = None  # so that it cannot stand in
+    plain = step_by_step(cell, form, x, time, state)
+    assert_agree(cell(x, time, state), plain, [state, *cell.parameters()])
+
+
+def test_a_gradient_that_fades_through_time_ends_at_zero_and_not_in_denormals():
+    torch.manual_seed(0)
+    cell, state = Recurrence(3, 5, 7, "default"), torch.zeros(4, 5, requires_grad=True)
+    sizes = []
+    for length in range(10, 130, 10):
+        last = cell(torch.randn(4, length, 3), torch.ones(4, length), state)
+        sizes.append(torch.autograd.grad(last.sum(), state)[0].abs())
+    assert sizes[0].min() > 0 == sizes[-1].max()
+    assert not any(((size > 0) & (size < torch.finfo().tiny)).any() for size in sizes)
+
+
 def as_ncps(cell):
     """The weights under ncps' names; gradients flow back through them to ours."""
     weights = {}

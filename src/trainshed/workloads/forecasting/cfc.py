@@ -7,14 +7,13 @@ The cell is the one in the authors' ncps package, with one backbone layer. Depar
   quantile head. Dropout acts in the decoder only.
 - `linear_path` adds a linear map of the target's history to the forecast.
 
-Three rearrangements change no result: inputs are projected for all times at once, the four heads
-are one layer, and tanh is computed through the sigmoid, which is three times as fast on a CPU.
+Two rearrangements change no result: the four heads are one layer, and tanh is computed through the
+sigmoid, which is three times as fast on a CPU. `cfc_scan` has the loop that training uses.
 """
 
 from typing import Literal
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
@@ -22,6 +21,7 @@ from trainshed.config.parts import Settings
 from trainshed.layers.horizon import HorizonDecoder, StaticEmbedding
 from trainshed.layers.precision import full_precision
 from trainshed.layers.quantiles import QuantileHead
+from trainshed.workloads.forecasting.cfc_scan import Scan, steps
 from trainshed.workloads.forecasting.network import Forecaster, Inputs, Sizes
 
 Form = Literal["default", "no_gate", "mixed_memory"]
@@ -52,33 +52,49 @@ class Recurrence(nn.Module):
 
     def forward(self, x: Tensor, time: Tensor, state: Tensor) -> Tensor:
         """[batch, length, inputs], [batch, length] and the first state to the last state."""
+        # `Scan` keeps every step in buffers, which cannot be traced and serve only for training.
+        learning = torch.is_grad_enabled() and not torch.compiler.is_compiling()
+        if not learning or self.memory is not None or x.requires_grad or time.requires_grad:
+            return self.stepwise(x, time, state)
+        backbone, heads = self.for_sigmoids()
+        # With no gap in the batch, a * time + b is one head. A GPU would have to stop to answer.
+        if regular := time.is_cpu and bool((time == 1).all()):
+            g, h, b, a = heads.chunk(4)
+            heads = torch.cat([g, h, b + a])
+        pace, first = None if regular else time.T.contiguous(), (state.T + 1) / 2
+        last: Tensor = Scan.apply(x.permute(1, 2, 0), pace, first, backbone, heads, self.gated)
+        return 2 * last.T - 1
+
+    def stepwise(self, x: Tensor, time: Tensor, state: Tensor) -> Tensor:
+        """The same through autograd, with the LSTM and with gradients for the data."""
         x, time = x.transpose(0, 1).contiguous(), time.T.unsqueeze(-1)
-        weight, bias = 2 * SLOPE * self.backbone.weight, 2 * SLOPE * self.backbone.bias
-        recurrent, bias = reading_sigmoids(weight[:, self.inputs :], bias)
-        drives = F.linear(x, weight[:, : self.inputs], bias)
-        heads, heads_bias = self.heads_for_sigmoids()
+        backbone, heads = (weight.T.contiguous() for weight in self.for_sigmoids())
+        recurrent, (heads, heads_bias) = backbone[: self.width], heads.split(len(heads) - 1)
+        drives = x @ backbone[self.width : -1] + backbone[-1]
 
         u, cell = (state + 1) / 2, torch.zeros_like(state)
-        for x_t, drive, time_t in zip(x.unbind(), drives.unbind(), time.unbind(), strict=True):
+        for x_t, drive, time_t in steps(x, drives, time):
             if self.memory is not None:
                 state, cell = self.memory(x_t, (2 * u - 1, cell))
                 u = (state + 1) / 2
             z = torch.addmm(drive, u, recurrent).sigmoid()
-            g, h, a, b = torch.addmm(heads_bias, z, heads).chunk(4, -1)
+            g, h, b, a = torch.addmm(heads_bias, z, heads).chunk(4, -1)
             g, h, gate = g.sigmoid(), h.sigmoid(), torch.addcmul(b, a, time_t).sigmoid()
             u = torch.lerp(g, h, gate) if self.gated else torch.addcmul(g, h - 0.5, gate)
         return 2 * u - 1
 
-    def heads_for_sigmoids(self) -> tuple[Tensor, Tensor]:
-        """The heads with the backbone's gain folded in, and with g and h doubled."""
-        ones = torch.ones_like(self.heads.bias[: 2 * self.width])
-        scale = torch.cat([2 * ones, ones])
-        return reading_sigmoids(GAIN * scale[:, None] * self.heads.weight, scale * self.heads.bias)
+    def for_sigmoids(self) -> tuple[Tensor, Tensor]:
+        """The backbone as a matrix on [u, x, 1], and the heads g, h, b, a as one on [z, 1]."""
+        on_x, on_state = self.backbone.weight.split([self.inputs, self.width], 1)
+        on_u, bias = reading_sigmoids(on_state, self.backbone.bias)
+        heads = reading_sigmoids(GAIN * self.heads.weight, self.heads.bias)
+        g, h, a, b = torch.cat(heads, 1).chunk(4)
+        return 2 * SLOPE * torch.cat([on_u, on_x, bias], 1), torch.cat([2 * g, 2 * h, b, a])
 
 
 def reading_sigmoids(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-    """Turn a linear layer on 2s - 1 into one on s, with its weight laid out for addmm."""
-    return (2 * weight).T.contiguous(), bias - weight.sum(1)
+    """Turn a linear layer on 2s - 1 into one on s, with its bias as a column."""
+    return 2 * weight, (bias - weight.sum(1)).unsqueeze(1)
 
 
 class CfC(Forecaster):
