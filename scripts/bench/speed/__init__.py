@@ -1,0 +1,1 @@
+"""The speed benchmark that scripts/bench/run starts. docs/performance.md gives the method."""

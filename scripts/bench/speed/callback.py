@@ -1,0 +1,51 @@
+"""The user's callback that times a real run, and then stops it as Ctrl-C would."""
+
+import json
+import signal
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+
+from speed import scoring
+from speed.stopwatch import Curve, watch_for
+
+
+class Timing(Callback):
+    def __init__(self, request: str) -> None:
+        self.request = json.loads(Path(request).read_text())
+        self.watch = watch_for(self.request["timing"])
+
+    def setup(self, trainer: Trainer, task: Any, stage: str) -> None:
+        inputs, wanted = _inputs(task), self.request["inputs"]
+        if inputs != wanted:
+            raise RuntimeError(f"Our network has {inputs} inputs, and the peer's has {wanted}.")
+        if isinstance(self.watch, Curve):
+            self.watch.validate = lambda: _validate(task)
+        self.watch.begin()
+
+    def on_train_batch_end(self, trainer: Trainer, task: Any, _: Any, batch: Any, __: int) -> None:
+        if self.watch.done:
+            return
+        if self.watch.warm:
+            self.watch.period = trainer.log_every_n_steps
+        if self.watch.tick(len(batch)):
+            settings = {"micro_batch": task.updater.micro_batch_size}
+            reading = self.watch.reading() | {"settings": settings}
+            Path(self.request["answer"]).write_text(json.dumps(reading))
+            signal.raise_signal(signal.SIGTERM)
+
+
+def _inputs(task: Any) -> int:
+    if hasattr(task, "observer"):
+        return task.observer.size
+    return len(task.panel.observed_names) + len(task.panel.known_names)
+
+
+def _validate(task: Any) -> float:
+    """With the averaged weights, which are the ones that a run validates and saves."""
+    task.eval()
+    with task.average.lent():
+        forecasts = task.forecast(scoring.ORIGINS)
+    task.train()
+    return scoring.pinball(task.panel.values, forecasts)

@@ -1,0 +1,129 @@
+"""The cases. Each times our side and the peer once, and returns the two readings."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from statistics import median
+
+from speed import sizes as s
+from speed.sides import Bench, Reading
+
+Pair = tuple[Reading, Reading]
+# The peers do not validate while they are timed, and the mirror is no work of the worker's.
+STEADY = ["epochs=1000000", "trainer.check_val_every_n_epoch=1000000"]
+NO_MIRROR = "mlflow.enabled=false"
+TFT = ["model=tft", f"data.horizon={s.HORIZON}", f"model.heads={s.HEADS}"]
+TFT += [f"model.dropout={s.DROPOUT}"]
+# Besides earlier returns, an agent sees this many numbers: features, calendar and its position.
+NEWEST_BAR = 19
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    unit: str  # "s", where less is better, or a rate
+    measure: Callable[[Bench], Pair]
+    needs: tuple[str, ...] = ()  # the peers' modules
+    by_default: bool = True
+
+
+def _forecaster(words: list[str], length: int = s.CONTEXT) -> list[str]:
+    """A table always gets one known input, `typical_target`. It stands in for the second here."""
+    data = ["data=table", "data.path=table.parquet", f"data.target={s.TARGET}"]
+    data += [f"data.observed=[{','.join(s.OBSERVED)}]", f"data.known=[{s.KNOWN[0]}]"]
+    sizes = [f"data.context={length}", f"model.width={s.WIDTH}", f"batch_size={s.BATCH}"]
+    return [*words, *data, *sizes, *STEADY]
+
+
+def _agent(words: list[str], batch: int) -> list[str]:
+    data = ["data.path=bars.parquet", f"data.context={s.OBSERVATION - NEWEST_BAR + 1}"]
+    shared = [f"model.width={s.WIDTH}", f"model.envs={s.ENVS}", f"model.rollout={s.ROLLOUT}"]
+    shared += [f"batch_size={batch}", "model.steps_per_epoch=1000000"]
+    return [*words, *data, *shared, *STEADY, NO_MIRROR]
+
+
+def _named(reading: Reading, package: str) -> Reading:
+    return reading | {"package": package}
+
+
+def tft(bench: Bench) -> Pair:
+    settings = bench.fastest("tft_forecasting", {})
+    first = _named(bench.peer("tft_forecasting", {}, settings), "pytorch-forecasting")
+    ours = bench.ours(_forecaster([*TFT, NO_MIRROR]), len(s.FEATURES))
+    second = _named(bench.peer("tft_neuralforecast", {}), "neuralforecast")
+    slower, faster = sorted([first, second], key=lambda reading: reading["value"])
+    return ours, faster | {"slower": {slower["package"]: round(slower["value"], 1)}}
+
+
+def mamba2(bench: Bench, length: int) -> Pair:
+    words = ["model=mamba2", f"model.layers={s.LAYERS}", f"model.state={s.STATE}"]
+    words += [f"model.head_width={s.HEAD_WIDTH}", "model.dropout=0", NO_MIRROR]
+    settings = bench.fastest("mamba2", trial := {"length": length})
+    ours = bench.ours(_forecaster(words, length), len(s.FEATURES))
+    return ours, _named(bench.peer("mamba2", trial, settings, warmup_steps=1), "transformers")
+
+
+def cfc(bench: Bench) -> Pair:
+    words = ["model=cfc", f"model.backbone={s.BACKBONE}", "model.dropout=0", NO_MIRROR]
+    return bench.ours(_forecaster(words), len(s.FEATURES)), _named(bench.peer("cfc", {}), "ncps")
+
+
+def ppo(bench: Bench, batch: int) -> Pair:
+    words = ["model=ppo", f"model.passes={s.PASSES}", "model.max_kl=null"]
+    ours = bench.ours(_agent(words, batch), s.OBSERVATION)
+    return ours, _named(bench.peer("ppo", {"batch": batch}), "stable-baselines3")
+
+
+def dqn(bench: Bench, batch: int) -> Pair:
+    words = ["model=dqn", f"model.replay={s.REPLAY}", f"model.target_every={s.TARGET_EVERY}"]
+    words += [f"model.steps_per_update={s.STEPS_PER_UPDATE}", f"model.epsilon={s.EPSILON}"]
+    words += ["model.exploration_steps=1"]
+    to_fill = math.ceil(s.REPLAY / (s.ENVS * s.ROLLOUT))
+    ours = bench.ours(_agent(words, batch), s.OBSERVATION, warmup_steps=to_fill)
+    peer = bench.peer("dqn", {"batch": batch}, warmup_steps=to_fill)
+    return ours, _named(peer, "stable-baselines3")
+
+
+def overhead(bench: Bench) -> Pair:
+    """A long window, as the difference is small. The warm-up outlasts the mirror's start."""
+    timing = {"wall": True, "seconds": 3 * bench.seconds}
+    words = _forecaster(TFT)
+    ours = bench.ours(words, len(s.FEATURES), warmup_seconds=2 * bench.seconds, **timing)
+    return ours, _named(bench.peer("bare", {}, ours["settings"], **timing), "a bare loop")
+
+
+def startup(bench: Bench) -> Pair:
+    bench.seconds_to_first_step()  # fills the data cache, and creates the MLflow store
+    rounds = [(bench.seconds_to_first_step(), bench.seconds_to_import("lightning")) for _ in "123"]
+    ours, peer = ({"value": median(side)} for side in zip(*rounds, strict=True))
+    return ours, _named(peer, "import lightning")
+
+
+def tft_loss(bench: Bench) -> Pair:
+    """The target is the peer's lowest validation loss within its budget."""
+    budget, settings = 30 * bench.seconds, bench.fastest("tft_forecasting", {})
+    timing = {"seconds": budget, "every": 20 * s.BATCH}
+    peer = bench.peer("tft_forecasting", {"table": "signal"}, settings, **timing)
+    words = [*_forecaster([*TFT, NO_MIRROR]), "data.path=signal.parquet"]
+    words.append(f"data.known=[{','.join(s.KNOWN)}]")
+    ours = bench.ours(words, len(s.FEATURES) + 1, target=peer["loss"], **timing)
+    if ours["loss"] > peer["loss"]:
+        ours["value"] = None
+    return ours, _named(peer, "pytorch-forecasting")
+
+
+_SB3 = ("stable_baselines3", "gym_anytrading")
+CASES = [
+    Case("tft", "windows/s", tft, ("pytorch_forecasting", "neuralforecast")),
+    Case("mamba2-96", "windows/s", partial(mamba2, length=96), ("transformers",)),
+    Case("mamba2-1024", "windows/s", partial(mamba2, length=1024), ("transformers",)),
+    Case("cfc", "windows/s", cfc, ("ncps",)),
+    Case("ppo", "steps/s", partial(ppo, batch=64), _SB3),
+    Case("dqn", "steps/s", partial(dqn, batch=32), _SB3),
+    Case("ppo-large", "steps/s", partial(ppo, batch=1024), _SB3),
+    Case("dqn-large", "steps/s", partial(dqn, batch=512), _SB3),
+    Case("overhead", "windows/s", overhead),
+    Case("startup", "s", startup),
+    Case("tft-loss", "s", tft_loss, ("pytorch_forecasting",), by_default=False),
+]
