@@ -59,3 +59,33 @@ def test_the_hour_that_autumn_repeats(tmp_path, saved):
         tmp_path / "x.csv", saved(bars.with_columns(pl.col("time").dt.replace_time_zone(None)))
     )
     assert load(path, timezone=zone).frame.select(bars.columns).equals(bars)
+
+
+HOURS = walk(24 * 30, step=timedelta(hours=1))
+
+
+def summed(bars, every):
+    totals = pl.col("high").max(), pl.col("low").min(), pl.last("close"), pl.col("volume").sum()
+    return bars.group_by_dynamic("time", every=every).agg(pl.first("open"), *totals)
+
+
+@pytest.mark.parametrize(
+    ("fine", "every"),
+    [
+        (HOURS, "1d"),
+        (HOURS, "6h"),
+        (HOURS.filter(pl.col("time").dt.hour().is_between(9, 15)), "1d"),
+    ],
+    ids=["all day", "six hours", "a session"],
+)
+def test_longer_bars_among_shorter_ones_of_one_file_are_refused(tmp_path, fine, every):
+    assert load(save(tmp_path / "A.csv", fine)).warnings == []
+    with pytest.raises(UserError, match=r"sum up the ones after them.*first: A at 2024-01-0"):
+        load(save(tmp_path / "A.csv", pl.concat([fine, summed(fine, every)])))
+
+
+def test_a_series_that_changes_its_interval_gets_a_warning(tmp_path):
+    days = walk(30, start=datetime(2023, 12, 3))
+    file = save(tmp_path / "A.csv", pl.concat([days, HOURS]))
+    assert any("A has bars of 1h and of 1d" in warning for warning in load(file).warnings)
+    assert not any("has bars of" in warning for warning in load(file, resample="1d").warnings)

@@ -20,6 +20,7 @@ def note_doubts(frame: pl.DataFrame, ledger: Ledger) -> None:
     _hidden_rolls(frame, ledger)
     _twin_symbols(frame, ledger)
     _mixed_intervals(frame, ledger)
+    _changing_interval(frame, ledger)
     _fillers(frame, ledger)
     _sundays(frame, ledger)
     _odd_dates(frame, ledger)
@@ -63,6 +64,24 @@ def _mixed_intervals(frame: pl.DataFrame, ledger: Ledger) -> None:
             f"The series differ in their usual interval ({listed}). Choose some with "
             "data.symbols, or make them alike with data.resample."
         )
+
+
+def _changing_interval(frame: pl.DataFrame, ledger: Ledger) -> None:
+    """Missing bars make longer steps too, but seldom four equal ones in a row."""
+    step, steady = pl.col("step"), pl.col("steady")
+    steps = frame.lazy().select(
+        "symbol", step=pl.when(SAME_SYMBOL).then(pl.col("time").to_physical().diff())
+    )
+    steps = steps.with_columns(steady=pl.all_horizontal(step == step.shift(i) for i in (1, 2, 3)))
+    usual = steps.group_by("symbol", step).agg(usual=(steady.sum() >= 10) & (steady.mean() > 0.15))
+    spans = usual.filter("usual").group_by("symbol").agg(fine=step.min(), coarse=step.max())
+    mixed = spans.filter(pl.col("coarse") >= 2 * pl.col("fine")).sort("symbol").collect()
+    if len(mixed):
+        listed = some(
+            f"{symbol} has bars of {describe_interval(fine)} and of {describe_interval(coarse)}"
+            for symbol, fine, coarse in mixed.iter_rows()
+        )
+        ledger.warn(f"{listed}. Keep the rows of one interval, or set data.resample to the longer.")
 
 
 def _fillers(frame: pl.DataFrame, ledger: Ledger) -> None:

@@ -21,6 +21,7 @@ from trainshed.market.reading.bars import (
 from trainshed.market.reading.doubts import note_doubts
 from trainshed.market.reading.futures import continuous
 from trainshed.market.reading.options import ReadOptions
+from trainshed.market.reading.overlaps import refuse_spanning_bars
 from trainshed.market.reading.rows import extra_name
 from trainshed.market.reading.sources import Gathering
 from trainshed.market.reading.zones import settle_times
@@ -82,6 +83,7 @@ def _load(gather: Gather, options: ReadOptions, extra: Sequence[str]) -> Bars:
     frame = cleaning.positive(frame, ledger)
     frame = cleaning.possible(frame, ledger, trusted={"high", "low"} <= set(options.columns))
     frame = cleaning.sensible_volume(_any_left(frame, ledger), ledger)
+    refuse_spanning_bars(frame)
     frame = cleaning.adjusted(frame, ledger)
     found = contracts.find_contracts(frame, certain=gathering.from_databento)
     frame = continuous(frame, found, options.symbols or (), ledger).drop("adjusted", strict=False)

@@ -1,4 +1,4 @@
-"""Files that hold the same symbol over the same days."""
+"""Bars of two intervals over the same days: the longer ones would give away the future."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -6,9 +6,12 @@ from functools import cache
 import polars as pl
 
 from trainshed.config.errors import UserError
+from trainshed.market.reading.bars import first_of
 from trainshed.market.reading.sessions import describe_interval
+from trainshed.tables.dates import DAY
 
 _LEAST_TIMES = 10  # fewer do not show a file's interval
+_WITHIN = 3  # following bars that a longer one must hold
 
 
 def refuse_mixed_intervals(frames: Sequence[pl.DataFrame], labels: Sequence[str]) -> None:
@@ -41,3 +44,41 @@ def _overlapping(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
         other=furthest.shift().over("symbol"), reach=end.cum_max().shift().over("symbol")
     )
     return spans.filter(pl.col("start") <= pl.col("reach")).select("symbol", "file", "other")
+
+
+def refuse_spanning_bars(frame: pl.DataFrame) -> None:
+    """Within one file the stamps cannot show it, so the prices must.
+
+    By chance a bar may look as if it spanned the next ones, but not at the same time on most days.
+    """
+    time, spans = pl.col("time").to_physical(), pl.col("spans")
+    follows = pl.col("symbol").shift(-_WITHIN) == pl.col("symbol")
+    follows &= time.shift(-_WITHIN) - time < DAY
+    bars = frame.lazy().select(
+        "symbol", "time", clock=time % DAY, spans=pl.when(follows).then(_spans())
+    )
+    clocks = bars.group_by("symbol", "clock").agg(
+        pl.col("time").filter(spans).min(), days=spans.count(), found=spans.sum()
+    )
+    found, days = pl.col("found"), pl.col("days")
+    usual = (found.sum() / days.sum()).over("symbol")
+    often = found / days > pl.max_horizontal(0.5, 3 * usual)
+    odd = clocks.filter(often & (found >= _LEAST_TIMES)).sort("symbol", "time").collect()
+    if len(odd):
+        raise UserError(
+            "Some bars sum up the ones after them, as a day's bar does among its minutes (first: "
+            f"{first_of(odd, odd['found'] > 0)}), and would give away the future. Keep the rows "
+            "of one interval; data.resample builds coarser bars."
+        )
+
+
+def _spans() -> pl.Expr:
+    """It holds the next bars' range and volume, and they go on from its open, not its close."""
+    opening, high, low, close, volume = map(pl.col, ("open", "high", "low", "close", "volume"))
+    ahead = range(-1, -_WITHIN - 1, -1)
+    return pl.all_horizontal(
+        (opening.shift(-1) - opening).abs() < (opening.shift(-1) - close).abs(),
+        high >= pl.max_horizontal(high.shift(i) for i in ahead),
+        low <= pl.min_horizontal(low.shift(i) for i in ahead),
+        (volume >= pl.sum_horizontal(volume.shift(i) for i in ahead)).fill_null(True),
+    )
