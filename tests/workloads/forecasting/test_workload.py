@@ -149,3 +149,5 @@ def test_the_report_of_a_table_without_dates_counts_steps(tmp_path):
     assert sections["forecasts"].charts[0].x[-1] == 397
     assert not any("1970-01" in section.model_dump_json() for section in sections.values())
     assert "1970-01" not in run.report.read_text()
+    assert pl.read_parquet(run.predictions)["time"].max() == 397
+    assert trainshed.load(run.path).predict(table, newest=True)["time"].to_list() == [399, 399]

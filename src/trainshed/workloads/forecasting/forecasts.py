@@ -96,8 +96,10 @@ class Forecasts:
 
 
 def origins_of(panel: Panel, rows: Ints) -> pl.DataFrame:
+    """Symbol and time. The time of a table without dates is its step, a whole number."""
     symbols = pl.Series("symbol", panel.symbols).gather(panel.symbol[rows])
-    return pl.DataFrame([symbols, panel.stamps(rows)])
+    times = panel.stamps(rows)
+    return pl.DataFrame([symbols, times if panel.dated else times.dt.epoch("s")])
 
 
 def _columns(quantiles: Floats, prefix: str = "") -> dict[str, Floats]:

@@ -52,7 +52,7 @@ def _forecast_columns(panel: Panel) -> list[Column]:
     prices = [] if closes_of(panel) is None else ["close", *(f"price_{name}" for name in levels)]
     return [
         Column(name="symbol", type="text"),
-        Column(name="time", type="time"),
+        Column(name="time", type="time" if panel.dated else "integer"),
         Column(name="horizon", type="integer"),
         Column(name="actual", type="number", required=False),
         *(Column(name=name, type="number") for name in (*levels, *prices)),

@@ -32,7 +32,7 @@ def _fan(contest: Contest) -> Section:
     forecasts = contest.forecasts
     code = int(contest.ours.windows.argmax())
     rows = np.flatnonzero(forecasts.symbol == code)[-_FAN_WINDOWS:]
-    times = _axis(contest, forecasts.origins["time"][rows])
+    times = _axis(forecasts.origins["time"][rows])
 
     def fan(
         title: str, x: list[float] | list[datetime], actual: Floats, quantiles: Floats
@@ -71,7 +71,7 @@ def _evidence(contest: Contest) -> Section:
             lines.append(Line(label=name, y=saved.tolist(), role=_role(contest, name)))
     chosen = [line for line in lines if line.role == "opponent"]
     charts = [
-        Lines(title=title, x=_axis(contest, times[shown]), lines=each, percent=True, level=0)
+        Lines(title=title, x=_axis(times[shown]), lines=each, percent=True, level=0)
         for title, each in (
             (f"Loss saved so far against {NAMES[contest.opponent]}", chosen),
             ("Against every baseline", lines),
@@ -107,7 +107,7 @@ def _calibration(contest: Contest) -> Section:
     rivals = [each for each in _entrants(contest) if each[1] != "other"]
     over_time = Lines(
         title=f"Outcomes inside the {_INTERVAL}",
-        x=_axis(contest, forecasts.times[(starts + np.append(starts[1:], count)) // 2]),
+        x=_axis(forecasts.times[(starts + np.append(starts[1:], count)) // 2]),
         lines=[
             Line(
                 label=name,
@@ -234,8 +234,8 @@ def _ends(order: np.ndarray, most: int) -> np.ndarray:
     return order if len(order) <= most else np.r_[order[: most // 2], order[-most // 2 :]]
 
 
-def _axis(contest: Contest, times: pl.Series) -> list[float] | list[datetime]:
+def _axis(times: pl.Series) -> list[float] | list[datetime]:
     """Steps, or times on the data's own clock."""
-    if not contest.dated:
-        return times.dt.epoch("s").to_list()
+    if times.dtype.is_integer():
+        return times.to_list()
     return times.dt.replace_time_zone(None).dt.cast_time_unit("us").to_list()

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from trainshed.config.validation import validate
 from trainshed.market.panel import Panel
 from trainshed.workloads.exporting import export_onnx
+from trainshed.workloads.forecasting.forecasts import origins_of
 from trainshed.workloads.forecasting.network import Forecaster, Inputs, Sizes
 from trainshed.workloads.loading import Folder, PathLike, TrainedModel
 from trainshed.workloads.manifest import MANIFEST
@@ -56,8 +57,7 @@ class Batch:
         values = panel.unscale(self.rows, np.asarray(output)).reshape(len(each), -1)
         levels = {f"q{level}": values[:, i] for i, level in enumerate(self.quantiles)}
         columns = {
-            "symbol": pl.Series(panel.symbols).gather(panel.symbol[each]),
-            "time": panel.stamps(each),
+            **origins_of(panel, each).to_dict(),
             "horizon": np.tile(np.arange(1, panel.horizon + 1), len(self.rows)),
             "actual": pl.Series(panel.actual(self.rows).ravel(), nan_to_null=True),
             **levels,
