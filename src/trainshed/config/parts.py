@@ -40,6 +40,14 @@ class Source(Protocol):
 
 
 @runtime_checkable
+class Travelling(Protocol):
+    """A source that may read files which its config does not name, as a list of images does."""
+
+    def require_all_named(self) -> None:
+        """Raise `UserError` if a machine that gets only the named files would lack some."""
+
+
+@runtime_checkable
 class Converting(Protocol):
     """A source whose preprocessing is a long job that writes into the run directory.
 

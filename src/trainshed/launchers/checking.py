@@ -27,7 +27,8 @@ def check(
         command = launcher.check_command(configs, command)
     if command is None:
         return
-    if isinstance(launcher, Sender) and not has_arrived() and launcher.has_own_files:
+    travels = isinstance(launcher, Sender) and not has_arrived() and launcher.has_own_files
+    if travels:
         paths = (path for config in configs for path in local_paths(config))
         # The host prepares its own cache, and may hold data that this machine has not.
         if (data == "cache" and not before) or not all(map(is_here, paths)):
@@ -35,6 +36,7 @@ def check(
     request = {
         "configs": [config.dump() for config in configs],
         "data": data,
+        "travels": travels,
         "before": before.model_dump() if before else None,
     }
     done = subprocess.run(

@@ -8,7 +8,7 @@ from typing import Any
 
 from trainshed.config.errors import UserError
 from trainshed.config.identity import differences
-from trainshed.config.parts import Converting, Prepared, Source
+from trainshed.config.parts import Converting, Prepared, Source, Travelling
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import reveal
 from trainshed.config.validation import load_part, refuse, search_also, validate
@@ -80,6 +80,8 @@ def check_request(text: str) -> None:
     for tree in request["configs"]:
         with _collected(problems):
             parts = load_parts(validate(RunConfig, tree))
+            if request.get("travels") and isinstance(parts.source, Travelling):
+                parts.source.require_all_named()
             if request["data"] != "skip" and tree["data"] not in seen:
                 seen.append(tree["data"])
                 write = request["data"] == "cache"

@@ -94,6 +94,18 @@ class CaptionSource:
         warnings += left_out.warnings
         return self._dataset(outline, list(images.values()), records, rows, supply)
 
+    def require_all_named(self) -> None:
+        path = self.config.path
+        if (
+            path
+            and Path(path).is_file()
+            and not (self.config.images_path or self.config.features_path)
+        ):
+            raise UserError(
+                f"data.path={path} would travel without its images. Name the folder that holds "
+                "both, or add data.images_path=FOLDER."
+            )
+
     def _collection(self, downloads: Downloads) -> Collection:
         config = self.config
         if config.path is None:

@@ -31,9 +31,13 @@ class Listing(NamedTuple):
     warnings: list[str]
 
 
+def is_list(path: str) -> bool:
+    return Path(path).is_file() and not VIDEO.search(path)
+
+
 def read_listing(path: str, list_path: str | None) -> Listing:
     given = Path(path)
-    if given.is_file() and not VIDEO.search(path) and not list_path:
+    if is_list(path) and not list_path:
         return _listed(given.parent, given)
     if list_path and not given.is_dir():
         raise UserError(f"With data.list_path, data.path={path} must be the folder of the clips.")

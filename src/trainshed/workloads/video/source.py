@@ -14,7 +14,7 @@ from trainshed.config.errors import UserError
 from trainshed.tables.files import find_files
 from trainshed.tables.folders import ONLY_WHAT_IS_NAMED, Downloads, is_url
 from trainshed.workloads.video.clips import Clip, find_clips, glance, locate
-from trainshed.workloads.video.listing import Listing, read_listing
+from trainshed.workloads.video.listing import Listing, is_list, read_listing
 from trainshed.workloads.video.pipeline import Pipeline, find_pipeline, is_hub_id
 from trainshed.workloads.video.settings import VideoSettings
 
@@ -99,6 +99,13 @@ class VideoSource:
         else:
             _require_a_file(collection.listing)
         return collection
+
+    def require_all_named(self) -> None:
+        if (path := self.config.path) and is_list(path):
+            raise UserError(
+                f"data.path={path} is a list, and would travel without its clips. Name their "
+                "folder with data.path, and the list with data.list_path."
+            )
 
     def conversion(self, prepared: Collection) -> "Conversion":
         from trainshed.workloads.video.conversion import Sharding
