@@ -29,10 +29,7 @@ class Auto:
             return here, f"{verb} here: {fact}."
         if hosts := self.config.hosts:
             return Ssh(self.config), f"{verb} on {' or '.join(hosts)}: {fact}."
-        return here, (
-            f"{verb} here: {fact}, but no other is named. To use one, set {HOST_VARIABLE} or "
-            "launcher.host to what you type after ssh."
-        )
+        return here, f"{verb} here: {fact}. Set {HOST_VARIABLE} to use another."
 
 
 def judge(profile: Hardware, machine: Machine) -> tuple[bool, str]:

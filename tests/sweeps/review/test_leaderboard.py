@@ -98,7 +98,7 @@ def test_seeds_are_grouped_across_sweeps_and_single_runs(tmp_path, compare):
     write_record(sweep, record)
     said = compare(sweep, written(tmp_path / "b", seed=1, objective=2.0, outcome=None))
     assert "1 tft 2 1.500" in said
-    assert "For the best of 2 trials, by its middle seed, 1: Its own verdict" in said
+    assert "That is the best of 2 trials, with its middle seed, 1." in said
 
 
 def test_runs_of_other_length_are_other_settings(tmp_path, compare):

@@ -100,5 +100,6 @@ def test_a_forecaster_and_a_walking_agent_meet_in_the_validation_backtest(tmp_pa
         assert f"{name} 1 {sharpe:.2f}" in said
     assert "deflated Sharpe ratio is" in said and "favours agents" in said
     assert "--by sharpe" in compare(cfc, ppo, "--by", "objective", code=2)
-    assert f"For the only trial: {details['backtest']['verdict']}" in compare(cfc, "--by", "sharpe")
+    said = compare(cfc, "--by", "sharpe")
+    assert f"{details['backtest']['verdict']} That is the only trial." in said
     assert "by val/pinball" in compare(cfc) and "by val/net_return" in compare(ppo)

@@ -67,8 +67,8 @@ def _verdict(board: Board, selection: Selection, tries: Tries, tied: list[bool])
     outcome, sentence = conclusion(own.get("outcome", ""), seeds, selection.passed, tries)
     notes = [selection.sentence, *own.get("notes", [])]
     if selection.passed is None and outcome == own.get("outcome", ""):  # nothing to add to it
-        whose = f", by its middle seed, {seed}" if len(seeds) > 1 else ""
-        return Verdict(outcome, f"For {tries.best}{whose}: {own['verdict']}", notes, tied)
+        whose = f", with its middle seed, {seed}" if len(seeds) > 1 else ""
+        return Verdict(outcome, f"{own['verdict']} That is {tries.best}{whose}.", notes, tied)
     notes.insert(1, f"On the test split: {own['verdict']}")
     if len(seeds) > 1:  # forecasts are tested on the mean of the seeds' validation losses
         passing = f"{seeds.count('better')} of its {len(seeds)} seeds pass on the test split."
