@@ -1,4 +1,5 @@
 import os
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from trainshed.runs.collector import collect_seldom
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 collect_seldom()
+import_module("trainshed.engine")  # before any test imports Lightning, so that it loads quickly
 
 ROOT = Path(__file__).parents[1]
 

@@ -1,5 +1,6 @@
 """Lightning callbacks that make things happen at an exact step."""
 
+import json
 import os
 import random
 import signal
@@ -110,6 +111,30 @@ class Diary(Callback):
 
     def load_state_dict(self, state):
         self.entries = state["entries"]
+
+
+class Measure(Callback):
+    """Notes the modules at the first step, then logs and plots with torchmetrics, and stops."""
+
+    def __init__(self, file):
+        self.file, self.seen = Path(file), {}
+
+    def on_train_batch_end(self, trainer, task, *_):
+        self.seen["modules"] = list(sys.modules)
+        from torchmetrics.classification import BinaryAccuracy  # before the package's own names
+
+        task.accuracy = BinaryAccuracy()
+        task.accuracy(torch.tensor([1, 0, 1, 1]), torch.tensor([1, 0, 0, 1]))
+        from torchmetrics import MeanMetric
+
+        task.mean = MeanMetric()
+        task.mean(torch.tensor([1.0, 3.0]))
+        for name in ("accuracy", "mean"):
+            self.log(name, getattr(task, name), metric_attribute=name)
+        self.seen["logged"] = {n: trainer.callback_metrics[n].item() for n in ("accuracy", "mean")}
+        self.seen["plot"] = type(task.mean.plot()[0]).__name__
+        self.file.write_text(json.dumps(self.seen))
+        signal.raise_signal(signal.SIGTERM)
 
 
 class Hoarder(Callback):

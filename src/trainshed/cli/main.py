@@ -7,10 +7,12 @@ from typing import NoReturn
 
 from trainshed.config.errors import RunError, UserError
 from trainshed.config.secrets import scrubber
+from trainshed.runs.collector import collect_seldom
 from trainshed.runs.files import DISK_FULL, is_disk_full
 
 
 def main(words: list[str] | None = None) -> NoReturn:
+    collect_seldom()
     sys.exit(run(sys.argv[1:] if words is None else words))
 
 

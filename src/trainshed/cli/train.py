@@ -9,7 +9,6 @@ from omegaconf import DictConfig, OmegaConf
 
 from trainshed.cli.farewell import say_farewell
 from trainshed.cli.help import help_page
-from trainshed.cli.sweep import start_sweep
 from trainshed.config.catalog import CONF
 from trainshed.config.compose import Composer, resolve
 from trainshed.config.errors import UserError, suggest
@@ -35,6 +34,8 @@ def train(verb: str, words: list[str]) -> int:
     elif flags.cfg or flags.info:
         print(_shown_config(composer, flags), end="")
     elif flags.multirun:
+        from trainshed.cli.sweep import start_sweep
+
         return start_sweep(make_sweep(composer, flags.overrides))
     else:
         return start(composer.config(flags.overrides))

@@ -3,12 +3,12 @@
 import sys
 from contextlib import suppress
 from datetime import timedelta
-
-import rich.console
-import rich.progress
-import rich.text
+from typing import TYPE_CHECKING
 
 from trainshed.runs.events import Progress
+
+if TYPE_CHECKING:
+    import rich.progress
 
 
 def describe(progress: Progress) -> str:
@@ -35,8 +35,9 @@ class Console:
     def say(self, text: str, *, warning: bool = False) -> None:
         with suppress(OSError, ValueError):
             if self._bar:
-                styled = rich.text.Text(text, "yellow" if warning else "")
-                self._bar.console.print(styled, soft_wrap=True)
+                from rich.text import Text
+
+                self._bar.console.print(Text(text, "yellow" if warning else ""), soft_wrap=True)
             else:
                 print(text, flush=True)
 
@@ -53,7 +54,10 @@ class Console:
                 refresh=True,
             )
 
-    def _start_bar(self) -> rich.progress.Progress:
+    def _start_bar(self) -> "rich.progress.Progress":
+        import rich.console  # only now, so that the worker need not wait for it
+        import rich.progress
+
         self._bar = rich.progress.Progress(
             rich.progress.BarColumn(bar_width=24),
             rich.progress.TextColumn("{task.description}"),

@@ -7,7 +7,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
 from trainshed.market.timeline import Floats
 
@@ -49,6 +48,8 @@ def mean_of(series: Floats, overlap: int = 1) -> Estimate:
     bandwidth is long, and the noise that this adds is paid for with few degrees of freedom.
     A series too short to test gets no interval and no p-value.
     """
+    from scipy.special import stdtr, stdtrit  # slow to import, and training need not wait for it
+
     count, mean = len(series), float(np.mean(series))
     if count < times_needed(overlap):
         return Estimate(mean, math.nan, math.nan, math.nan)

@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 from pydantic import Field, field_validator
 
 from trainshed.config.errors import suggest
-from trainshed.config.overrides import write
 from trainshed.config.parts import Settings
 
 ROLES = (
@@ -131,4 +130,6 @@ def advice(key: str, value: str) -> str:
     """An override that survives both the shell and Hydra's grammar."""
     if re.fullmatch(r"[A-Za-z_][\w.\-/]*", value, re.ASCII) and value.lower() not in _KEYWORDS:
         return f"data.{key}={value}"
+    from trainshed.config.overrides import write  # a worker needs Hydra for nothing else
+
     return shlex.quote(f"data.{key}={write(value)}")
