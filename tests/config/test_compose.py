@@ -4,6 +4,7 @@ import hydra
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from omegaconf import OmegaConf
 
 from trainshed.config import overrides
 from trainshed.config.catalog import CONF, GROUPS, choices, purpose
@@ -71,6 +72,17 @@ def test_hydras_grammar():
     assert (data["horizon"], data["context"], data["columns"]) == (1, 32, {"close": "Last"})
     assert composed.trainer == {"profiler": "simple"}
     assert (composed.hardware.precision, composed.run_name) == ("bf16-mixed", "2024_01.10")
+
+
+def test_values_set_without_composing_again_are_hydras_own():
+    words = ["lr=${seed}", "data.split=[0.5,0.3,0.2]", "data.split.1=0.25", "scheduler={factor:1}"]
+    words += ["callbacks.a.b={c:[1]}", "+model.new=null", "data.symbols=[A]", "run_name='1'"]
+    ours, theirs = (
+        OmegaConf.to_container(Composer().compose(words, with_hydra=each)) for each in (False, True)
+    )
+    del theirs["hydra"]
+    assert ours == theirs
+    assert config().callbacks == {}  # the groups' tree, which is kept, has not changed
 
 
 def test_a_file_is_found_by_its_own_name_however_odd(tmp_path, monkeypatch):

@@ -64,9 +64,9 @@ class Composer:
         tree = _of_groups(self, tuple(chosen), texts)
         _check_keys(values, _plain(tree))
         values = folded(values, _plain(tree))
-        if values or with_hydra:
-            return self._hydra([*chosen, *map(_as_word, values)], with_hydra)
-        return copy.deepcopy(tree)
+        if not with_hydra and (updated := _updated(tree, values)) is not None:
+            return updated
+        return self._hydra([*chosen, *map(_as_word, values)], with_hydra)
 
     def amend(self, stored: RunConfig, words: Sequence[str]) -> RunConfig:
         """A run's stored config with overrides on top."""
@@ -130,6 +130,19 @@ class Composer:
 def _of_groups(composer: Composer, chosen: tuple[str, ...], _texts: object) -> DictConfig:
     """Hydra takes a fifth of a second, and a sweep's trials share their groups."""
     return composer._hydra(list(chosen))
+
+
+def _updated(tree: DictConfig, values: list[Override]) -> DictConfig | None:
+    """What Hydra makes of `++KEY=VALUE`, without composing again. None leaves it to Hydra."""
+    if any(each.is_delete() or each.package is not None for each in values):
+        return None
+    tree = copy.deepcopy(tree)
+    try:
+        for each in values:
+            OmegaConf.update(tree, each.key_or_group, each.value(), merge=True, force_add=True)
+    except OmegaConfBaseException:
+        return None
+    return tree
 
 
 @contextmanager
