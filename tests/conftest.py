@@ -26,6 +26,14 @@ def outputs(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.fixture
+def undrawn():
+    from tests.support.training import without_charts
+
+    with without_charts():
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of third-party data, which is not part of the repository."""
@@ -58,6 +66,11 @@ def quick_check(monkeypatch):
     from trainshed.worker.checks import load_parts
 
     monkeypatch.setattr(launch, "check", lambda configs, **_: list(map(load_parts, configs)))
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no core is left to finish one of them alone."""
+    items.sort(key=lambda item: item.path.name not in ("test_nodes.py", "test_exact_resume.py"))
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -55,6 +55,7 @@ def test_a_run_killed_three_times_ends_in_the_same_bits(tmp_path, devices):
     assert_same_run(folder, reference)
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_whole_batch_micro_batches_and_two_ranks_give_one_update(tmp_path):
     words = [*TFT, "model.dropout=0", "batch_size=64", "max_steps=2"]
     assert run([*words, *HERE, "micro_batch_size=64", f"run_dir={tmp_path}/whole"]) == 0

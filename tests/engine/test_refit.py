@@ -1,7 +1,11 @@
+import pytest
+
 from tests.support.training import HERE, TINY, checkpoint, result, status
 from trainshed.cli.main import run
 from trainshed.runs.directory import RunDir
 from trainshed.workloads.forecasting.task import ForecastTask
+
+pytestmark = pytest.mark.usefixtures("undrawn")
 
 CFC = [
     "train",

@@ -6,6 +6,8 @@ from tests.support.mlflow import mirrored
 from tests.support.training import HERE, TINY, callback, result, status
 from trainshed.cli.main import run
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 CFC = ["train", "model=cfc", *TINY, *HERE, "max_steps=4", "trainer.limit_val_batches=2"]
 
 

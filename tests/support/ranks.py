@@ -26,7 +26,7 @@ from trainshed.worker.outcome import outcome_of
 from trainshed.worker.work import work
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload([__name__, "trainshed.engine.fit", "trainshed.report.page"])
+FORKS.set_forkserver_preload(["trainshed.engine.fit", __name__, "trainshed.report.page"])
 
 
 @dataclass

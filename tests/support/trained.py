@@ -7,6 +7,7 @@ from pydantic import ConfigDict
 from torch import nn
 
 import trainshed
+from tests.support.training import without_charts
 from trainshed.config.parts import Settings
 from trainshed.workloads.forecasting.network import Forecaster
 
@@ -35,7 +36,7 @@ def finished(folder, frame, *words, **settings):
     """Train a few steps on `frame`, which is left in `folder` as AAA.parquet. Returns the run."""
     frame.write_parquet(path := folder / "AAA.parquet")
     window = {"data.path": str(path), "data.context": 8, "data.horizon": 2, "model.width": 8}
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, without_charts():
         patch.setenv("TRAINSHED_OUTPUTS", str(folder / "outputs"))
         return trainshed.train("debug=fast", window, *words, run_dir=folder / "run", **settings).dir
 

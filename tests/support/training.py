@@ -6,6 +6,7 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import torch
@@ -20,9 +21,15 @@ HERE = ["launcher.in_process=true", NO_MLFLOW]
 TINY = ["data.context=8", "data.horizon=2"]
 
 
+def without_charts():
+    """For runs whose charts are not the point: drawing takes longer than they train."""
+    return mock.patch("trainshed.report.page.png", lambda charts: b"")
+
+
 def toy(folder, *words):
     """Train the toy model, ten steps an epoch, in this process. Returns the exit code."""
-    return run(["train", *TOY, *HERE, "epochs=3", f"run_dir={write(folder)}", *words])
+    with without_charts():
+        return run(["train", *TOY, *HERE, "epochs=3", f"run_dir={write(folder)}", *words])
 
 
 def callback(name, **settings):

@@ -11,7 +11,7 @@ from tests.sweeps.reading import family, record, states, trials
 from trainshed.cli.main import run
 from trainshed.runs.lock import Lock
 
-pytestmark = pytest.mark.usefixtures("checked_here")
+pytestmark = pytest.mark.usefixtures("checked_here", "undrawn")
 
 SWEEP = ["train", "-m", *TOY, "epochs=1"]
 

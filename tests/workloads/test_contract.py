@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.support.training import HERE, assert_same_run, callback, result, weights
+from tests.support.training import HERE, assert_same_run, callback, result, weights, without_charts
 from trainshed.cli.main import run
 from trainshed.config.catalog import choices
 
@@ -27,7 +27,8 @@ def test_a_model_trains_repeats_and_resumes_exactly(tmp_path, model):
     first = weights(tmp_path / "broken")
     assert train("broken", *callback("SignalSelf", step=3)) == 143
     assert train("broken", *callback("Crash", step=6)) == 1
-    assert train("broken") == 0
+    with without_charts():
+        assert train("broken") == 0
 
     assert_same_run(tmp_path / "broken", tmp_path / "whole")
     moved = [

@@ -15,6 +15,8 @@ from trainshed.runs.directory import RunDir
 from trainshed.workloads.forecasting.baselines import suite
 from trainshed.workloads.forecasting.validation import scored_on
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 BARS = planted(0, days=600, symbols=2).with_columns(extra=pl.col("close").sin())
 DATES = [str(BARS["time"][row].date()) for row in (420, 510)]
 LATE = BARS.filter((pl.col("symbol") == "S0") | (pl.col("time") > BARS["time"][410]))

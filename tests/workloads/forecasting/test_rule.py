@@ -8,6 +8,8 @@ from tests.support.markets import FEE, planted, tape
 from tests.support.training import HERE, TINY, result, run
 from trainshed.workloads.forecasting.rule import traded
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 def test_it_enters_on_a_median_that_pays_and_leaves_when_the_sign_turns():
     steps = tape(np.zeros(8))

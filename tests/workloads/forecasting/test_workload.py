@@ -30,12 +30,6 @@ def train(folder, bars, settings):
     return RunDir(folder)
 
 
-@pytest.fixture
-def undrawn(monkeypatch):
-    """Drawing takes longer than these runs train."""
-    monkeypatch.setattr("trainshed.report.page.png", lambda charts: b"")
-
-
 def test_a_run_leaves_what_its_figures_can_be_checked_from(tmp_path):
     bars = two_symbols(60).with_columns(pl.col("symbol").replace("AAA", ODD_NAME))
     bars = pl.concat([bars, bars.filter(symbol="BBB").with_columns(symbol=pl.lit("CCC"))])
