@@ -3,8 +3,10 @@ import torch
 import torch.nn.functional as F
 from pydantic import ValidationError
 
-from tests.support.networks import SIZES, assert_agree, shaken
-from trainshed.workloads.forecasting.mamba2 import Mamba2, ssd, ssd_last
+from tests.support.networks import SIZES, assert_agree, shaken, windows
+from trainshed.workloads.forecasting.mamba2 import Mamba2
+from trainshed.workloads.forecasting.mamba2_scan import Attention, scaled_ssd
+from trainshed.workloads.forecasting.mamba2_ssd import ssd, ssd_last
 
 
 def recurrence(x, dt, A, B, C):
@@ -30,19 +32,41 @@ def test_chunks_match_the_recurrence(length, chunk):
     assert_agree(ssd(*leaves, chunk), recurrence(*leaves), leaves)
 
 
+@pytest.mark.parametrize(
+    ("length", "step", "chunk"), [(2, 0.2, 32), (64, 0.2, 32), (70, 0.55, 16), (37, 1, 8)]
+)
+def test_scaled_attention_matches_the_recurrence_at_each_chunk(length, step, chunk, monkeypatch):
+    chunks, apply = [], Attention.apply
+    monkeypatch.setattr(Attention, "apply", lambda *a: chunks.append(a[0].shape[2]) or apply(*a))
+    leaves = operands(length, step)
+    assert_agree(scaled_ssd(*leaves), recurrence(*leaves), leaves)
+    assert chunks == [chunk]
+
+
+@pytest.mark.parametrize("log_decay", [-3.49, -6.99, -15.99, -100])
+@pytest.mark.parametrize("size", [1e-8, 1e4])
+def test_scaled_attention_fits_float32_at_each_chunks_limit(log_decay, size):
+    x, dt, A, B, C = operands(70, dtype=torch.float32)
+    dt, A = torch.ones_like(dt), torch.full_like(A, log_decay)
+    exact = recurrence(*(t.double() for t in (x, dt, A, B, C))).float()
+    fast = scaled_ssd(x, dt, A, B, C)
+    assert_agree(size * fast, size * exact, [x, B, C], tolerance=1e-4)
+
+
 @pytest.mark.parametrize("length", [2, 50])
 def test_last_position_matches_the_recurrence(length):
-    leaves = operands(length)
-    assert_agree(ssd_last(*leaves), recurrence(*leaves)[:, -1:], leaves)
+    leaves, D = operands(length), torch.randn(3, dtype=torch.float64, requires_grad=True)
+    plain = recurrence(*leaves) + D.unsqueeze(1) * leaves[0]
+    assert_agree(ssd_last(*leaves, D), plain[:, -1:], [*leaves, D])
 
 
 @pytest.mark.parametrize("step", [1e-3, 30])
 def test_float32_stays_accurate_over_long_sequences_and_strong_decays(step):
     leaves = operands(1024, step, torch.float32)
-    exact = recurrence(*(t.double() for t in leaves)).float()
-    assert_agree(ssd(*leaves), exact, leaves, tolerance=1e-3)
-    exact = recurrence(*(t.double() for t in leaves)).float()
-    assert_agree(ssd_last(*leaves), exact[:, -1:], leaves, tolerance=1e-3)
+    fast = ssd(*leaves), scaled_ssd(*leaves), ssd_last(*leaves, torch.zeros(3))
+    for y in fast:
+        exact = recurrence(*(t.double() for t in leaves)).float()
+        assert_agree(y, exact[:, -y.shape[1] :], leaves, tolerance=1e-3)
 
 
 def as_transformers(net):
@@ -80,6 +104,18 @@ def test_blocks_match_transformers(length):
     theirs = torch.func.functional_call(peer, as_transformers(net), kwargs={"inputs_embeds": x})
     leaves = [x, net.norm.weight, *net.blocks.parameters()]
     assert_agree(net.encode(x), theirs.last_hidden_state[:, -1], leaves, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+def test_projecting_the_inputs_matches_projecting_their_embedding(layers):
+    torch.manual_seed(0)
+    net = shaken(Mamba2(Mamba2.Config(layers=layers, dropout=0), SIZES)).double()
+    inputs = windows(dtype=torch.float64)
+    past, future = inputs.known.split([SIZES.context, SIZES.horizon], 1)
+    static = net.static(inputs.categories, inputs.static_reals)
+    x = net.embed(torch.cat([inputs.observed, past], -1)) + static.unsqueeze(1)
+    plain = net.head(net.decoder(net.encode(x), static, future), inputs.observed[..., 0])
+    assert_agree(net(inputs), plain, net.parameters())
 
 
 def test_first_steps_lie_in_the_papers_range():

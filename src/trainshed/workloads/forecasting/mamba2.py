@@ -6,12 +6,13 @@ The blocks are the paper's, with one group: all heads share B and C. Departures:
 - Each block's output passes through dropout.
 - `linear_path` adds a linear map of the target's history to the forecast.
 
-Two rearrangements change no result: the input projection is kept in parts, and the last block
-computes its last position only.
+Three rearrangements change no result: the input projection is kept in parts, the first block
+projects the few real inputs rather than their embedding, and the last block computes its last
+position only.
 """
 
 import math
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -23,70 +24,44 @@ from trainshed.layers.dropout import Dropout
 from trainshed.layers.horizon import HorizonDecoder, StaticEmbedding
 from trainshed.layers.precision import full_precision
 from trainshed.layers.quantiles import QuantileHead
+from trainshed.workloads.forecasting.mamba2_scan import scaled_ssd
+from trainshed.workloads.forecasting.mamba2_ssd import ssd, ssd_last
 from trainshed.workloads.forecasting.network import Forecaster, Inputs, Sizes
 
-CHUNK = 16  # changes the speed, not the result
 CONVOLUTION = 4
 EXPAND = 2
 EPSILON = 1e-5
 
 
-def decay(log: Tensor) -> Tensor:
-    """exp(log), kept clear of slow denormals, and of overflow where a mask will discard it."""
-    return F.hardtanh(log, -50.0, 20.0).exp()
+class Factored(NamedTuple):
+    """A [batch, time, width] tensor as `rows @ mix`. Narrow rows make a linear layer cheap."""
+
+    rows: Tensor  # [batch, time, columns]
+    mix: Tensor  # [columns, width], or one such matrix for each window
+
+    def linear(self, weight: Tensor) -> Tensor:
+        return self.rows @ (self.mix @ weight.T)
 
 
-def ssd(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, chunk: int = CHUNK) -> Tensor:
-    """y_t = C_t h_t, where h_t = exp(dt_t A) h_{t-1} + dt_t B_t x_t, by chunks (section 6).
+class InverseRMS(torch.autograd.Function):
+    """RMSNorm's factor for each position, with one pass over x in each direction."""
 
-    x and y are [batch, time, heads, head_width], dt is [batch, time, heads], A is [heads], and B
-    and C are [batch, time, state].
-    """
-    length = x.shape[1]
-    x, dt, B, C = (in_chunks(t, chunk) for t in (x, dt, B, C))
-    log = (dt * A).cumsum(2)  # the decay since the chunk's start: [batch, chunks, chunk, heads]
-    # Input j reaches position i with the factor exp(log[i] - origin[j]), which includes its dt.
-    origin = log - dt.clamp(min=1e-30).log()
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        length: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+        factor = (length.square() / x.shape[-1] + EPSILON).rsqrt()
+        ctx.save_for_backward(x, factor)
+        return factor
 
-    # Within a chunk the model is masked attention, whose scores all heads share.
-    factors = decay(log.mT.contiguous().unsqueeze(-1) - origin.mT.contiguous().unsqueeze(-2))
-    scores = (C @ B.mT).tril().unsqueeze(2) * factors
-    within = (scores @ x.transpose(2, 3)).transpose(2, 3)
-
-    # Between chunks it is a recurrence, with one step for each chunk.
-    total = log[:, :, -1:]
-    added = B.mT @ (x * decay(total - origin).unsqueeze(-1)).flatten(3)
-    entering = carry(added.unflatten(3, x.shape[3:]), decay(total).unsqueeze(-1))
-    carried = (C @ entering.flatten(3)).unflatten(3, x.shape[3:]) * decay(log).unsqueeze(-1)
-
-    y = (carried + within).flatten(1, 2)
-    return y[:, :length] if length % chunk else y
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        x, factor = ctx.saved_tensors
+        return x * (gradient * factor**3 / -x.shape[-1])
 
 
-def in_chunks(x: Tensor, chunk: int) -> Tensor:
-    """[batch, time, ...] to [batch, chunks, chunk, ...], with zeros at the end."""
-    if missing := -x.shape[1] % chunk:
-        x = F.pad(x, (0, 0) * (x.ndim - 2) + (0, missing))
-    return x.unflatten(1, (-1, chunk))
-
-
-def carry(added: Tensor, kept: Tensor) -> Tensor:
-    """The state entering each chunk, from what each adds and the share of the old that it keeps."""
-    steps = list(zip(added.unbind(1), kept.unbind(1), strict=True))
-    states = [torch.zeros_like(added[:, 0])]
-    for add, keep in steps[:-1]:
-        states.append(torch.addcmul(add, keep, states[-1]))
-    return torch.stack(states, 1)
-
-
-def ssd_last(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor) -> Tensor:
-    """The last position of `ssd`, which is one row of attention: [batch, 1, heads, head_width]."""
-    log = dt * A
-    later = log.flip(1).cumsum(1).flip(1) - log  # summed from the end, where precision matters
-    weights = (B @ C[:, -1:].mT) * dt * decay(later)
-    # Every head's weights on every head's x is more arithmetic, but one product and no copy.
-    pairs = (weights.mT @ x.flatten(2)).unflatten(2, x.shape[2:])
-    return (pairs * torch.eye(len(A), device=x.device).unsqueeze(-1)).sum(1, keepdim=True)
+def inverse_rms(x: Tensor) -> Tensor:
+    factor: Tensor = InverseRMS.apply(x)
+    return factor
 
 
 class ConvolvedProjection(nn.Module):
@@ -97,8 +72,9 @@ class ConvolvedProjection(nn.Module):
         self.linear = nn.Linear(inputs, outputs, bias=False)
         self.convolution = nn.Conv2d(outputs, outputs, (CONVOLUTION, 1), groups=outputs)
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.linear(F.pad(x, (0, 0, CONVOLUTION - 1, 0)))
+    def forward(self, padded: Factored) -> Tensor:
+        """The input begins with CONVOLUTION - 1 rows of zeros."""
+        x = padded.linear(self.linear.weight)
         # Seen as an image of width 1, x is already channels-last, so nothing is copied.
         image = x.unsqueeze(2).permute(0, 3, 1, 2)
         return F.silu(self.convolution(image).permute(0, 2, 3, 1).squeeze(2))
@@ -113,8 +89,7 @@ class NormedLinear(nn.Module):
         self.linear = nn.Linear(inputs, outputs, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        mean_square = (x * x).sum(-1, keepdim=True) / x.shape[-1]
-        return F.linear(x, self.linear.weight * self.gain) * (mean_square + EPSILON).rsqrt()
+        return F.linear(x, self.linear.weight * self.gain) * inverse_rms(x)
 
 
 class Block(nn.Module):
@@ -136,17 +111,30 @@ class Block(nn.Module):
         with torch.no_grad():  # steps start log-uniform from 0.001 to 0.1, after softplus
             self.dt.bias.uniform_(math.log(1e-3), math.log(0.1)).exp_().expm1_().log_()
 
-    def forward(self, residual: Tensor, *, last_only: bool = False) -> Tensor:
-        u = self.norm(residual)
-        x = self.x(u).unflatten(-1, (len(self.D), -1)).to(u)
-        B, C = self.BC(u).to(u).chunk(2, -1)
-        with full_precision(u):  # errors in the decay add up over time
-            dt, A = F.softplus(self.dt(u)), -self.A_log.exp()
-            y = (ssd_last if last_only else ssd)(x, dt, A, B, C)
+    def forward(self, residual: Tensor, factors: Factored | None, *, last_only: bool) -> Tensor:
+        """`factors`, if given, are those of the residual."""
+        u = self.normed(residual, factors)
+        padded = u._replace(rows=F.pad(u.rows, (0, 0, CONVOLUTION - 1, 0)))
+        x, (B, C) = self.x(padded).to(residual), self.BC(padded).to(residual).chunk(2, -1)
+        heads = x.unflatten(-1, (len(self.D), -1))
+        with full_precision(x):  # errors in the decay add up over time
+            dt, A = F.softplus(u.linear(self.dt.weight) + self.dt.bias), -self.A_log.exp()
+            if last_only:
+                y = ssd_last(heads, dt, A, B, C, self.D).flatten(2)
+            else:
+                scan = scaled_ssd if x.is_cpu and not torch.compiler.is_compiling() else ssd
+                skip = self.D.unsqueeze(1).expand(heads.shape[2:]).flatten()
+                y = scan(heads, dt, A, B, C).flatten(2) + x * skip
         if last_only:
-            residual, u, x = residual[:, -1:], u[:, -1:], x[:, -1:]
-        y = torch.addcmul(y, x, self.D.unsqueeze(-1)).flatten(2)
-        return residual + self.dropout(self.output(y * F.silu(self.z(u))))
+            residual = residual[:, -1:]
+        z = self.z(self.norm(residual)) if last_only else u.linear(self.z.weight)
+        return residual + self.dropout(self.output(y * F.silu(z)))
+
+    def normed(self, residual: Tensor, factors: Factored | None) -> Factored:
+        """`self.norm(residual)`, with the gain left for the weights that follow."""
+        gain = self.norm.weight
+        rows, mix = factors or (residual, torch.eye(len(gain), device=gain.device))
+        return Factored(rows * inverse_rms(residual), mix * gain)
 
 
 class Mamba2(Forecaster):
@@ -189,12 +177,21 @@ class Mamba2(Forecaster):
     def forward(self, inputs: Inputs) -> Tensor:
         past, future = inputs.known.split([self.sizes.context, self.sizes.horizon], 1)
         static = self.static(inputs.categories, inputs.static_reals)
-        x = self.embed(torch.cat([inputs.observed, past], -1)) + static.unsqueeze(1)
-        features = self.decoder(self.encode(x), static, future)
+        factors = self.embedding(torch.cat([inputs.observed, past], -1).to(static), static)
+        with full_precision(static):
+            x = factors.rows @ factors.mix
+        narrow = 2 * factors.rows.shape[-1] <= x.shape[-1]
+        features = self.decoder(self.encode(x, factors if narrow else None), static, future)
         return self.head(features, inputs.observed[..., 0])
 
-    def encode(self, x: Tensor) -> Tensor:
+    def embedding(self, reals: Tensor, static: Tensor) -> Factored:
+        """`self.embed(reals) + static`, in which a column of ones carries what is constant."""
+        weight = self.embed.weight.T.expand(static.shape[0], -1, -1)
+        constant = (self.embed.bias + static).unsqueeze(1)
+        return Factored(F.pad(reals, (0, 1), value=1), torch.cat([weight, constant], 1))
+
+    def encode(self, x: Tensor, factors: Factored | None = None) -> Tensor:
         """[batch, time, width] to the last position's output, [batch, width]."""
         for block in self.blocks:
-            x = block(x, last_only=block is self.blocks[-1])
+            x, factors = block(x, factors, last_only=block is self.blocks[-1]), None
         return self.norm(x.squeeze(1))
