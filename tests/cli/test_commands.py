@@ -1,13 +1,17 @@
+import re
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 import yaml
 
+from tests.support.sweep_runs import swept, written
 from tests.support.training import ROOT, TINY, result, toy
 from trainshed.cli.main import run
 from trainshed.config.catalog import GROUPS, choices
 from trainshed.runs.outputs import known_runs
+from trainshed.sweeps.record import read_record, write_record
 
 HEAVY = {"torch", "lightning", "mlflow", "polars", "matplotlib"}
 SPY = """
@@ -89,3 +93,19 @@ def test_a_users_file_does_not_hide_a_module(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "random.py").write_text("raise SystemExit('the wrong random')")
     assert run(["preprocess"]) == 0
+
+
+def test_the_version_and_a_missing_verb(capsys):
+    assert run(["--version"]) == 0
+    assert capsys.readouterr().out == f"trainshed {metadata.version('trainshed')}\n"
+    assert run(["model=cfc", "epochs=3"]) == 2
+    assert "trainshed train model=cfc epochs=3" in capsys.readouterr().err
+
+
+def test_a_sweep_in_place_of_a_run_names_its_winner(outputs, capsys):
+    written(outputs / "sweeps/first/a")
+    sweep = swept(outputs / "sweeps/first")
+    write_record(sweep, read_record(sweep).model_copy(update={"name": "mine", "winner": "a"}))
+    for word in ("mine", "first", str(sweep)):
+        assert run(["logs", word]) == 2
+        assert re.search(r"is a sweep.*its winner is .*sweeps/first/a", capsys.readouterr().err)

@@ -32,12 +32,13 @@ def test_the_readme_lists_every_page():
     assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
-def test_the_example_forecaster_trains(tmp_path):
+def test_the_example_forecaster_trains_under_the_example_launcher(tmp_path):
     text = (ROOT / "docs/extending.md").read_text()
     for name, content in re.findall(r"```\w+\n# (my_conf/\S+)\n(.*?)```", text, re.DOTALL):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
-    words = ["--config-dir", "my_conf", "model=mlp", "debug=fast", "run_dir=run"]
+    words = ["--config-dir", "my_conf", "model=mlp", "launcher=niced", "run_dir=run"]
+    words += ["debug=fast", "launcher.in_process=false"]
     code, output = command("train", *words, cwd=tmp_path)
     assert code == 0, output
     assert result(tmp_path / "run")["model"] == "mlp"

@@ -1,5 +1,6 @@
 """The verbs. Each imports what it needs when it is called, so that `--help` is quick."""
 
+from importlib import metadata
 from typing import Annotated
 
 import typer
@@ -17,6 +18,21 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"trainshed {metadata.version('trainshed')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 # main.py hands these two to train.py; they stand here for the list of verbs.

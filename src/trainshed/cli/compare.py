@@ -20,7 +20,7 @@ class By(StrEnum):
 def compare(
     runs: Annotated[
         list[str],
-        typer.Argument(metavar="RUN_OR_SWEEP...", help="Folders or names.", show_default=False),
+        typer.Argument(metavar="RUN_OR_SWEEP", help="Folders or names.", show_default=False),
     ],
     by: Annotated[
         By, typer.Option(help="auto takes the Sharpe ratio where agents meet forecasters.")

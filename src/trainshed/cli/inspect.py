@@ -22,7 +22,7 @@ def inspect(
     overrides: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[data.KEY=VALUE]...",
+            metavar="data.KEY=VALUE",
             help="As in training: symbols, timezone, resample, hours, columns, dayfirst, decimal.",
         ),
     ] = None,

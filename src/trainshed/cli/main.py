@@ -1,6 +1,7 @@
 """The `trainshed` command: find the verb, and turn errors into messages and exit codes."""
 
 import os
+import shlex
 import signal
 import sys
 from typing import NoReturn
@@ -41,6 +42,9 @@ def _dispatch(words: list[str]) -> int:
         from trainshed.cli.train import train
 
         return train(words[0], words[1:])
+
+    if words and "=" in words[0] and not words[0].startswith("-"):
+        raise UserError(f"A verb comes first, as in: trainshed train {shlex.join(words)}")
 
     from trainshed.cli.app import app
 

@@ -109,7 +109,7 @@ def pull(
         typer.Argument(help="Runs or sweeps. Default: every run that is away.", show_default=False),
     ] = None,
 ) -> None:
-    """Bring home what a run on another machine or in Slurm has produced, and update MLflow."""
+    """Bring home a run from another machine or Slurm, and update MLflow."""
     from trainshed.cli.away import catch_up
 
     chosen = [run for word in runs or () for run in _runs_of(word)]
@@ -187,7 +187,7 @@ def resume(
     run: Run,
     overrides: Annotated[
         list[str] | None,
-        typer.Argument(help="Such as epochs=40, hardware=cpu or detach=true.", show_default=False),
+        typer.Argument(metavar="KEY=VALUE", help="Such as epochs=40, hardware=cpu or detach=true."),
     ] = None,
 ) -> None:
     """Continue a run or a sweep from its last checkpoint, with its own settings."""

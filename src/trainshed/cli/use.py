@@ -37,7 +37,7 @@ def predict(
     ],
     words: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="The model's own options."),
+        typer.Argument(metavar="KEY=VALUE", help="The model's own options."),
     ] = None,
     out: Annotated[
         Path | None,

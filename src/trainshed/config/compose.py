@@ -33,6 +33,12 @@ from trainshed.config.validation import refuse, validate
 
 YAML_FILES = ("*.yaml", "*/*.yaml", "*/*/*.yaml")
 _HYDRA_IN_USE = threading.Lock()
+_CALLED_HERE = {  # what other tools call our keys
+    "learning_rate": "lr",
+    **dict.fromkeys(("max_epochs", "num_epochs"), "epochs"),
+    **dict.fromkeys(("device", "accelerator"), "hardware"),
+    "gpus": "devices",
+}
 
 
 @dataclass(frozen=True)
@@ -100,9 +106,8 @@ class Composer:
                 plain = key in GROUPS and override.is_add()
                 groups.append(overrides.parse(word[1:]) if plain else override)
             else:
-                problems.append(
-                    f"{word}: there is no such {key}. {suggest(str(value), options, 20)}"
-                )
+                hint = _nearest_choice(key, str(value), options)
+                problems.append(f"{word}: there is no such {key}. {hint}")
         if problems:
             refuse([*problems, *_unknown_keys(values, _plain(self._hydra([])), top_only=True)])
         return groups, values
@@ -233,11 +238,16 @@ def _has_place(key: str, tree: Any) -> bool:
     return True
 
 
+def _nearest_choice(group: str, value: str, options: list[str]) -> str:
+    if group == "hardware" and value.lower().startswith(("gpu", "cuda")):  # "cpu" looks nearest
+        return "hardware=auto, the default, takes a GPU if there is one."
+    return (group == "data" and overrides.as_data_path(value)) or suggest(value, options, 20)
+
+
 def _nearest_key(key: str, tree: dict[str, Any]) -> str:
     keys = [*flatten(tree), *tree, *GROUPS]
     last = key.rsplit(".", 1)[-1]
-    if last in ("learning_rate", "max_epochs", "num_epochs"):
-        last = "lr" if last == "learning_rate" else "epochs"
+    last = _CALLED_HERE.get(last, last)
     if elsewhere := [name for name in keys if name.rsplit(".", 1)[-1] == last]:
         return f"Did you mean {' or '.join(dict.fromkeys(elsewhere))}?"
     return suggest(key, keys, likeness=0.6) or "--help lists the keys."

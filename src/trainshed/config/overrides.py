@@ -41,11 +41,15 @@ def parse(word: str) -> Override:
         return OverridesParser.create().parse_override(word)
     except HydraException as error:
         if not equals:
-            raise UserError(
-                f"{word} is not of the form KEY=VALUE; --help lists the keys."
-            ) from None
+            hint = as_data_path(word) or "--help lists the keys."
+            raise UserError(f"{word} is not of the form KEY=VALUE. {hint}") from None
         reason = str(error).splitlines()[0]
         raise UserError(f"{word} cannot be parsed ({reason}). {_quoting(word)}") from None
+
+
+def as_data_path(text: str) -> str:
+    """The hint for a file or folder that was named without its key."""
+    return f"Did you mean data.path={shlex.quote(text)}?" if text and _exists(text) else ""
 
 
 def _exists(text: str) -> bool:

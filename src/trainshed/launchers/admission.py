@@ -84,7 +84,8 @@ def admit(config: RunConfig, run: RunDir) -> RunConfig:
         raise UserError(
             f"{run.shown} holds a run with other settings (its own -> yours):\n"
             + "\n".join(changes)
-            + f"\nContinue it as it was with `{run.command('resume')}`, or name another run_dir."
+            + f"\nContinue it as it was with `{run.command('resume')}`, or train a new run in "
+            "another run_dir; init_from carries the weights over."
         )
     return config
 

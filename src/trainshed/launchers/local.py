@@ -46,8 +46,7 @@ def choose_for(config: RunConfig, run: RunDir, machine: Machine) -> Choice:
         config.hardware,
         machine,
         config.model.batch_sizes if config.model else dict.fromkeys(TIERS, 1),
-        config.batch_size,
-        config.micro_batch_size,
+        *config.asked_sizes,
         _last_choice(run),
     )
 

@@ -87,7 +87,12 @@ class Place:
 
 
 class Launcher(Protocol):
-    """What a launcher YAML names. It is built from its `Config` alone."""
+    """What a launcher YAML names. It is built from its `Config` alone.
+
+    It may also have `choose` (hand the run to another launcher, as `auto` does), `places` (the
+    machines for a sweep), `plan_on_arrival` (the plan on the machine that the run was sent to) and
+    `check_command` (where configs are checked, if the worker has other packages).
+    """
 
     def plan(self, config: RunConfig, run: RunDir) -> Plan: ...
 

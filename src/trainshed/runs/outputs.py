@@ -1,9 +1,11 @@
 """The outputs folder: where new runs go, and how known runs are found."""
 
 import hashlib
+import json
 import os
 import re
 import secrets
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -68,15 +70,28 @@ def find_run(word: str) -> RunDir:
     """A run by its path, its folder's name or its own name."""
     if (run := RunDir(Path(os.path.normpath(Path(word).expanduser().absolute())))).exists():
         return run
-    if (run.path / SWEEP_FILE).exists():
-        raise UserError(f"{word} is a sweep. Name one of its trials; `trainshed runs` lists them.")
     runs = readable_runs()
     matches = [run for run, status in runs.items() if word in (run.path.name, status.name)]
     if len(matches) > 1:
         listed = "\n".join(f"  {run.shown}" for run in matches)
         raise UserError(f"{len(matches)} runs are called {word}. Name one by its folder:\n{listed}")
     if not matches:
+        _refuse_sweep(word, run.path, runs)
         names = [name for run, status in runs.items() for name in (run.path.name, status.name)]
         hint = suggest(Path(word).name, names, most=0)
         raise UserError(f"There is no run at {word}. {hint or '`trainshed runs` lists the runs.'}")
     return matches[0]
+
+
+def _refuse_sweep(word: str, path: Path, runs: Iterable[RunDir]) -> None:
+    """Of several sweeps with that name, the newest is meant."""
+    for folder in (path, *sorted({run.path.parent for run in runs}, reverse=True)):
+        try:
+            sweep = json.loads((folder / SWEEP_FILE).read_bytes())
+        except (OSError, ValueError):
+            continue
+        if folder == path or word in (folder.name, sweep.get("name")):
+            hint = "`trainshed runs` lists them."
+            if winner := sweep.get("winner"):
+                hint = f"its winner is {RunDir(folder / winner).shown}"
+            raise UserError(f"{word} is a sweep. Name one of its trials; {hint}")

@@ -209,7 +209,8 @@ def _close(sheet: Sheet, labels: dict[str, str]) -> str:
         raise NoTable(
             f"{sheet.label} has no column of closing prices among {some(sheet.sample.columns, 12)}."
             f" Name it, as in {advice('columns.close', next(likely, 'NAME'))}. If each column "
-            f"holds the closes of a symbol, add data.columns.close={_ALL}."
+            f"holds the closes of a symbol, add data.columns.close={_ALL}. To forecast "
+            "something other than prices, train with data=table."
         )
     return _only(sheet, "close", hits)
 
