@@ -7,4 +7,6 @@ devices: 1  # processes that train together, one for each GPU
 precision: auto  # 32-true, bf16-mixed, 16-mixed, or auto for what suits the device
 nccl: auto  # default, ethernet, consumer, safe, or auto for what suits the card
 threads: auto  # CPU threads for each process
+compile: false  # torch.compile, or CUDA graphs for the CfC and the agents
 strict: false  # refuse to train on other hardware than the profile names
+measured: {}  # what auto means for each model's batch sizes; `trainshed hardware --measure` writes it

@@ -73,6 +73,11 @@ class LauncherPart(Part):
     timeout: float | None = Field(None, gt=0)
 
 
+class BatchSizes(Settings):
+    batch_size: Count
+    micro_batch_size: Count
+
+
 class Hardware(Settings):
     name: str
     tier: Literal[Tier, "auto"] = "auto"
@@ -82,7 +87,9 @@ class Hardware(Settings):
     precision: Literal[Precision, "auto"] = "auto"
     nccl: Literal[Nccl, "auto"] = "auto"
     threads: CountOrAuto = "auto"
+    compile: bool = False
     strict: bool = False
+    measured: dict[str, BatchSizes] = Field({})  # by the model's name
     # (i, n): the i-th of n runs side by side. A sweep sets it for one attempt; it is no user's key.
     share: tuple[Annotated[int, Field(ge=0)], Count] | None = None
 
@@ -165,6 +172,16 @@ class RunConfig(Settings):
         """How many folds this run walks through; 0 for a plain run, and for a fold itself."""
         folds, fold = self.data.settings.get("folds"), self.data.settings.get("fold")
         return folds if self.model and isinstance(folds, int) and folds > 1 and fold is None else 0
+
+    @property
+    def asked_sizes(self) -> tuple[CountOrAuto, CountOrAuto]:
+        """The batch and the micro-batch: the user's, else those that the profile has measured."""
+        measured = self.hardware.measured.get(self.model.name) if self.model else None
+        batch, micro = self.batch_size, self.micro_batch_size
+        return (
+            measured.batch_size if measured and batch == "auto" else batch,
+            measured.micro_batch_size if measured and micro == "auto" else micro,
+        )
 
     def with_share(self, share: tuple[int, int] | None) -> Self:
         hardware = self.hardware.model_copy(update={"share": share})

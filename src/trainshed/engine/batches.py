@@ -29,12 +29,11 @@ class Batches:
         return min(int(self.overfit) or batches, batches)
 
     def __iter__(self) -> Iterator[Tensor]:
-        order = self._order(0 if self.overfit else self.state.epoch)
+        order = None if self.seed is None else self._order(0 if self.overfit else self.state.epoch)
         for batch in range(self.state.batch, len(self)):
-            yield order[batch * self.size : (batch + 1) * self.size]
+            start, end = batch * self.size, min((batch + 1) * self.size, self.samples)
+            yield torch.arange(start, end) if order is None else order[start:end]
 
     def _order(self, epoch: int) -> Tensor:
-        if self.seed is None:
-            return torch.arange(self.samples)
         generator = torch.Generator().manual_seed(derive(self.seed, "order", epoch))
         return torch.randperm(self.samples, generator=generator)

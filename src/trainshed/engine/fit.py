@@ -11,6 +11,7 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from trainshed.config.errors import UserError
 from trainshed.engine import checkpoints, phases
 from trainshed.engine.checkpointing import Checkpointing
+from trainshed.engine.compiling import accelerated
 from trainshed.engine.job import Job, Training
 from trainshed.engine.position import EpochLoop
 from trainshed.engine.randomness import reseed
@@ -20,6 +21,7 @@ from trainshed.engine.schedule import Schedule, has_work_left
 from trainshed.engine.state import State
 from trainshed.engine.task import Task
 from trainshed.engine.trainer import DEFAULTS, build_trainer, refusals_of
+from trainshed.engine.tuning import tune
 
 logger = logging.getLogger(__name__)
 
@@ -46,10 +48,12 @@ class Fit(Generic[SomeTask]):
         checkpointing = CheckpointingInRounds(rounds) if rounds else Checkpointing(job, task.state)
         if checkpoint and job.ranks.is_head:
             checkpointing.write_derived_files()
+        tune(task)
         if cluster:
             phases.divide(task, cluster)
         if has_work_left(task.state, job.config):
-            _fit(task, checkpoint, [*self.callbacks, *filter(None, [rounds])], checkpointing)
+            with accelerated(task):
+                _fit(task, checkpoint, [*self.callbacks, *filter(None, [rounds])], checkpointing)
         task.load_state_dict(task.state.best_weights)
         task.to(job.device).eval()
         if cluster:

@@ -22,8 +22,11 @@ class EpochLoop(_TrainingEpochLoop):
         trainer.fit_loop.epoch_loop = self
         trainer.fit_loop.epoch_progress.increment_by(task.state.epoch)
         self.batch_progress.total.increment_by(task.state.step)
-        self.manual_optimization.optim_step_progress.total.completed = task.state.step
         self._batches_that_stepped = task.state.step
+
+    @property
+    def global_step(self) -> int:
+        return self.task.state.step  # Lightning would count the calls of its optimiser wrapper
 
     @property
     def total_steps(self) -> int:

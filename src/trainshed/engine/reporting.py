@@ -44,14 +44,12 @@ class Reporting(Checkpoint):
 
     def on_train_start(self, *_: Any) -> None:
         self._began, self._first_step = time.monotonic(), self.state.step
-        self._window_began, self._samples, self._losses = self._began, 0, list[float]()
+        self._window_began, self._samples = self._began, 0
         self._throughput = 0.0
         self._send_progress(self.state.epoch + 1)
 
     def on_train_batch_end(self, _: Trainer, __: Any, loss: Any, batch: Any, ___: int) -> None:
         self._samples += len(batch)
-        if outcome := self.task.outcome:
-            self._losses.append(outcome.loss_sum / (outcome.weight or 1))
         if self.state.step % self.log_every == 0 or self.state.step == self._first_step + 1:
             self._log_window()
         if time.monotonic() - self._sent_at >= SECONDS_BETWEEN_EVENTS:
@@ -84,15 +82,12 @@ class Reporting(Checkpoint):
         """The mean loss and the speed since the last row."""
         if not self._samples:
             return
+        self.task.settle()
         now = time.monotonic()
         self._throughput = self._samples / (now - self._window_began)
         values = {"throughput/samples_per_second": self._throughput}
-        if self._losses:
-            values["train/loss"] = sum(self._losses) / len(self._losses)
-        if self.task.outcome:
-            values["train/grad_norm"] = self.task.outcome.grad_norm
-        self.job.log(self.state.step, values)
-        self._window_began, self._samples, self._losses = now, 0, []
+        self.job.log(self.state.step, values | self.task.updater.tally.means())
+        self._window_began, self._samples = now, 0
 
     def _seconds_left(self) -> float | None:
         if not (done := self.state.step - self._first_step):

@@ -10,8 +10,8 @@ from lightning.pytorch.callbacks import Checkpoint
 from trainshed.config.schema import RunConfig
 from trainshed.engine.position import EpochLoop
 from trainshed.engine.state import State
+from trainshed.engine.tally import not_finite
 from trainshed.engine.task import Task
-from trainshed.engine.update import not_finite
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +56,7 @@ class Schedule(Checkpoint):
 
     def on_train_epoch_end(self, trainer: Trainer, *_: Any) -> None:
         state = self.state
+        self.task.settle()
         if state.batch and not state.loss_count:
             raise not_finite(f"from step {state.step - state.batch + 1} to step {state.step}")
         state.history[state.epoch :] = [

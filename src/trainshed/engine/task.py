@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, cast
+from typing import Any, ClassVar, Literal, cast
 
 import torch
 from lightning.pytorch import LightningModule
@@ -14,7 +14,7 @@ from trainshed.engine.batches import Batches
 from trainshed.engine.job import Job
 from trainshed.engine.randomness import reseed
 from trainshed.engine.state import State
-from trainshed.engine.update import Loss, Outcome, Updater
+from trainshed.engine.update import Loss, Updater
 
 Split = Literal["train", "val"]
 
@@ -25,6 +25,8 @@ class Task(LightningModule):
     A task with its own kind of step overrides `learn` and calls `update` as often as it likes.
     """
 
+    # Whether all samples cost the same, so that a few show what suits a CPU; see tuning.py.
+    uniform: ClassVar[bool] = False
     scheduler: ReduceLROnPlateau
     updater: Updater
 
@@ -33,9 +35,8 @@ class Task(LightningModule):
         self.automatic_optimization = False
         self.job = job
         self.state = State()
-        self.outcome: Outcome | None = None  # of the latest step
         self.validation_loss = math.nan
-        self._validation_sums = [0.0, 0.0]
+        self._validated: list[Loss] = []
 
     def samples(self, split: Split) -> int:
         raise NotImplementedError
@@ -44,11 +45,21 @@ class Task(LightningModule):
         """The summed loss of these samples; `indices` is on the CPU."""
         raise NotImplementedError
 
-    def learn(self, indices: Tensor) -> Outcome | None:
-        return self.update(lambda part: self.loss("train", part), indices)
+    def learn(self, indices: Tensor) -> None:
+        self.update(lambda part: self.loss("train", part), indices)
 
-    def update(self, loss_of: Callable[[Tensor], Loss], indices: Tensor) -> Outcome | None:
-        return self.updater.update(loss_of, indices, cast(Optimizer, self.optimizers()))
+    def update(self, loss_of: Callable[[Tensor], Loss], indices: Tensor) -> None:
+        self.updater.update(loss_of, indices, cast(Optimizer, self.optimizers()))
+
+    def note(self, name: str, value: Tensor | float) -> None:
+        """Like `self.log`, at none of its cost: the mean goes into the next row of metrics."""
+        self.updater.tally.noted.setdefault(name, []).append(value)
+
+    def settle(self) -> None:
+        """Read the figures of the steps so far into the state."""
+        self.updater.tally.settle()
+        if (loss := self.updater.tally.latest) is not None:  # self.log would cost 0.6 ms a step
+            self.trainer.callback_metrics["train/loss"] = torch.tensor(loss)
 
     def configure_optimizers(self) -> Any:
         config = self.job.config
@@ -83,36 +94,35 @@ class Task(LightningModule):
         return batch  # indices stay where the data is
 
     def training_step(self, batch: Tensor, batch_idx: int) -> Tensor | None:
-        state = self.state
-        self.outcome = self.learn(batch)
-        state.step += 1
-        state.batch += 1
-        if self.outcome is None:
-            return None
-        state.loss_sum += self.outcome.loss_sum
-        state.loss_count += self.outcome.weight
-        loss = torch.tensor(self.outcome.loss_sum / (self.outcome.weight or 1))
-        self.trainer.callback_metrics["train/loss"] = loss  # self.log would cost 0.6 ms a step
-        return loss
+        """Returns the loss that was read last, which on a GPU may be some steps old."""
+        self.learn(batch)
+        if not self.updater.runs_ahead:
+            self.settle()
+        self.state.step += 1
+        self.state.batch += 1
+        skipped = self.updater.tally.latest is None
+        return None if skipped else self.trainer.callback_metrics.get("train/loss")
 
     def on_validation_epoch_start(self) -> None:
         self.updater.agree_on_statistics()
         reseed(self.job.config.seed, "validation", self.job.ranks.rank)
-        self._validation_sums = [0.0, 0.0]
+        self._validated = []
 
     def validation_step(self, batch: Tensor, batch_idx: int) -> None:
         split: Split = "train" if self.job.config.trainer.get("overfit_batches") else "val"
         mine = self.job.ranks.share(batch)
-        for loss in self.updater.each_part(lambda part: self.loss(split, part), mine):
-            self._validation_sums[0] += loss.total.item()
-            self._validation_sums[1] += loss.weight
+        self._validated += self.updater.each_part(lambda part: self.loss(split, part), mine)
 
     def on_validation_epoch_end(self) -> None:
-        total, weight = self.job.ranks.sum(*self._validation_sums)
+        total, weight = self.job.ranks.sum(
+            sum(loss.total.item() for loss in self._validated),
+            sum(loss.weight for loss in self._validated),
+        )
         self.validation_loss = total / weight if weight else math.nan
         self.log("val/loss", self.validation_loss)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.settle()
         checkpoint["trainshed"] = self.state.dump()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

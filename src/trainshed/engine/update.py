@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -11,17 +11,18 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from trainshed.config.errors import WHAT_TO_SHRINK, RunError
 from trainshed.engine.job import Job
+from trainshed.engine.memory import catching_out_of_memory, halved
 from trainshed.engine.randomness import reseed
 from trainshed.engine.state import State
+from trainshed.engine.tally import Tally, failed
 from trainshed.runs.events import HardwareChanged
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 AUTOCAST = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
-MOST_SKIPS = 10
+STEPS_TO_TRUST_A_SCALE = 20
 STEPS_BEFORE_SCALING_UP = 2000
 
 
@@ -30,12 +31,6 @@ class Loss(NamedTuple):
 
     total: Tensor
     weight: float
-
-
-class Outcome(NamedTuple):
-    loss_sum: float
-    weight: float
-    grad_norm: float
 
 
 @dataclass
@@ -52,53 +47,62 @@ class Updater:
         others = [member.precision for member in ranks.cluster.members] if ranks.cluster else []
         # Gradients that are summed must have one scale, so one node in fp16 makes all scale.
         self._scales = "16-mixed" in (self.job.hardware.precision, *others)
+        self.tally = Tally(self.state)
         self.samples = 0  # that this rank has learnt from
         self.calling = self.called = False  # this rank, and any rank, asks for a meeting
         norms = [m for m in self.module.modules() if getattr(m, "track_running_stats", False)]
         self._statistics = [buffer for norm in norms for buffer in norm.buffers()]
 
+    @property
+    def runs_ahead(self) -> bool:
+        """Whether the host may queue the next step without reading this one's figures.
+
+        Ranks must agree on memory at each step, and an overflow at a new loss scale is redone.
+        """
+        proven = not self._scales or self.state.steps_at_scale >= STEPS_TO_TRUST_A_SCALE
+        return queues_work(self.job.device) and self.job.ranks.size == 1 and proven
+
     def update(
         self, loss_of: Callable[[Tensor], Loss], indices: Tensor, optimizer: Optimizer
-    ) -> Outcome | None:
-        """One optimiser step on the mean loss of a global batch; None if that was not finite."""
+    ) -> None:
+        """One optimiser step on the mean loss of a global batch, unless that is not finite."""
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
         statistics = [buffer.clone() for buffer in self._statistics]
+        self._scale_up()
         first_scale, mine = self.state.loss_scale, self.job.ranks.share(indices)
+        ahead = self.runs_ahead and getattr(optimizer, "_step_supports_amp_scaling", False)
         while True:
             # The loss is a sum, which the batch size has scaled up already.
             scale = self.state.loss_scale / len(indices) if self._scales else 1.0
-            *sums, short_here = self._accumulate(loss_of, mine, parameters, scale)
+            here = self._accumulate(loss_of, mine, parameters, scale)
             gradients = _gradients(parameters)
-            loss_sum, weight, short, calls = self._peers.sum_in_place(
-                gradients, *sums, short_here, self.calling
-            )
-            self.called = bool(calls)
+            total, weight, short = self._sum_over_peers(gradients, *here)
             if short:
-                self._make_room(len(indices), len(mine) if short_here else 0)
+                self._make_room(len(indices), len(mine) if here[2] else 0)
             elif not weight and self.job.ranks.island:  # no sample of this batch is this node's
-                return Outcome(0, 0, 0)
+                return
             else:
-                norm = nn.utils.get_total_norm(gradients).item() / (scale * (weight or 1))
-                if math.isfinite(norm) or not math.isfinite(loss_sum) or not self._scale_down():
+                norm = nn.utils.get_total_norm(gradients) / scale
+                if ahead or norm.isfinite() or not total.isfinite() or not self._scale_down():
                     break
             self._restore(statistics)
-        if not math.isfinite(loss_sum + norm):
+        self.tally.add(torch.stack([total, norm])[None], [weight])
+        skip = failed(total + norm)
+        if not ahead and skip:
             self._restore(statistics)
             self.state.loss_scale = first_scale  # no scale helped, so the scale was not at fault
-            self._skip()
-            return None
-        clip = min(1.0, (self.job.config.grad_clip or math.inf) / (norm + 1e-6))
-        torch._foreach_mul_(gradients, clip / (scale * (weight or 1)))
-        optimizer.step()
-        self._count_good_step()
+            return
+        # One division makes the sum a mean, and clips it.
+        divisor = (norm / (self.job.config.grad_clip or math.inf)).clamp(min=weight or 1)
+        torch._foreach_mul_(gradients, 1 / (scale * divisor))
+        self._step(optimizer, skip if ahead else None, statistics)
         self.samples += len(mine)
-        return Outcome(loss_sum, weight, norm)
 
     def rehearse(self, loss_of: Callable[[Tensor], Loss], indices: Tensor) -> int:
         """The work of an update without its step, alone. Returns how many samples it got done."""
         parameters = list(self.module.parameters())
         if self._accumulate(loss_of, indices, parameters, 1)[2]:
-            self.micro_batch_size = _halved(self.micro_batch_size)
+            self.micro_batch_size = halved(self.micro_batch_size)
             return 0
         return len(indices)
 
@@ -111,10 +115,10 @@ class Updater:
         size, start = self.micro_batch_size, 0
         while start < len(indices):
             part = indices[start : start + size]
-            with _catching_out_of_memory() as caught, torch.no_grad(), self._autocast():
+            with catching_out_of_memory() as caught, torch.no_grad(), self._autocast():
                 value = function(part)
             if caught:
-                size = _halved(len(part))
+                size = halved(len(part))
             else:
                 start += len(part)
                 yield value
@@ -125,23 +129,46 @@ class Updater:
         mine: Tensor,
         parameters: list[nn.Parameter],
         scale: float,
-    ) -> tuple[float, float, float]:
-        """This rank's loss, its weight, and 1 if memory ran out."""
+    ) -> tuple[Tensor, float, bool]:
+        """This rank's loss, its weight, and whether memory ran out."""
         for parameter in parameters:
             parameter.grad = None
-        totals, weight = [], 0.0
-        with _catching_out_of_memory() as caught:
+        total, weight = torch.zeros((), device=self.job.device), 0.0
+        with catching_out_of_memory() as caught:
             for part in mine.split(self.micro_batch_size) if len(mine) else ():
                 with self._autocast():
                     loss = loss_of(part)
                 self.backward(loss.total if scale == 1 else loss.total * scale)
-                totals.append(loss.total.detach())
+                total += loss.total.detach()
                 weight += loss.weight
-        return sum(total.item() for total in totals), weight, float(bool(caught))
+        return total, weight, bool(caught)
+
+    def _sum_over_peers(
+        self, gradients: list[Tensor], total: Tensor, weight: float, short: bool
+    ) -> tuple[Tensor, float, bool]:
+        if self._peers.size == 1:
+            self.called = self.calling
+            return total, weight, short
+        loss, weight, shorts, calls = self._peers.sum_in_place(
+            gradients, total.item(), weight, short, self.calling
+        )
+        self.called = bool(calls)
+        return total.new_tensor(loss), weight, bool(shorts)
+
+    def _step(self, optimizer: Optimizer, skip: Tensor | None, statistics: list[Tensor]) -> None:
+        """With `skip`, the device decides whether the step counts."""
+        plain = getattr(optimizer, "optimizer", optimizer)  # inside Lightning's wrapper
+        plain.found_inf = skip  # type: ignore[union-attr]
+        optimizer.step()
+        if skip is not None:
+            pairs = zip(statistics, self._statistics, strict=True)
+            self._restore([torch.where(skip.bool(), old, new) for old, new in pairs])
 
     def _autocast(self) -> AbstractContextManager[object]:
         dtype = AUTOCAST.get(self.job.hardware.precision)
-        return torch.autocast(self.job.device.type, dtype, enabled=dtype is not None)
+        # A CUDA graph cannot hold on to cached casts.
+        cache = not self.job.config.hardware.compile
+        return torch.autocast(self.job.device.type, dtype, dtype is not None, cache)
 
     def _restore(self, statistics: list[Tensor]) -> None:
         for buffer, saved in zip(self._statistics, statistics, strict=True):
@@ -155,7 +182,7 @@ class Updater:
             self._halve(too_many)
 
     def _halve(self, share: int) -> None:
-        self.micro_batch_size = _halved(min(self.micro_batch_size, share))
+        self.micro_batch_size = halved(min(self.micro_batch_size, share))
         self.job.emit(HardwareChanged({"micro_batch_size": self.micro_batch_size}))
         logger.warning(
             "Out of memory at step %d. Redoing it in micro-batches of %d; the batch stays %d.",
@@ -173,23 +200,14 @@ class Updater:
         self.state.loss_scale, self.state.steps_at_scale = self.state.loss_scale / 2, 0
         return True
 
-    def _skip(self) -> None:
-        self.state.skipped += 1
-        self.state.skipped_in_a_row += 1
-        step, skipped = self.state.step + 1, self.state.skipped_in_a_row
-        if skipped >= MOST_SKIPS:
-            raise not_finite(f"from step {max(1, step - skipped + 1)} to step {step}")
-        if self.state.skipped >= MOST_SKIPS and self.state.skipped > self.state.updates:
-            raise not_finite(f"in most updates up to step {step}")
-        logger.warning("The loss or its gradient is not finite at step %d; skipping it.", step)
+    def _scale_up(self) -> None:
+        if self._scales and self.state.steps_at_scale >= STEPS_BEFORE_SCALING_UP:
+            self.state.loss_scale, self.state.steps_at_scale = self.state.loss_scale * 2, 0
 
-    def _count_good_step(self) -> None:
-        self.state.updates += 1
-        self.state.skipped_in_a_row = 0
-        if self._scales:
-            self.state.steps_at_scale += 1
-            if self.state.steps_at_scale >= STEPS_BEFORE_SCALING_UP:
-                self.state.loss_scale, self.state.steps_at_scale = self.state.loss_scale * 2, 0
+
+def queues_work(device: torch.device) -> bool:
+    """Whether reading a tensor makes the host wait."""
+    return device.type != "cpu"
 
 
 def _gradients(parameters: list[nn.Parameter]) -> list[Tensor]:
@@ -200,29 +218,3 @@ def _gradients(parameters: list[nn.Parameter]) -> list[Tensor]:
             parameter.grad = torch.zeros_like(parameter)
         gradients.append(parameter.grad)
     return gradients
-
-
-def not_finite(when: str) -> RunError:
-    return RunError(
-        f"The loss was NaN or infinite {when}. No such value reached a checkpoint. "
-        "Start a new run with a lower lr or hardware.precision=32-true, or look at the data."
-    )
-
-
-def _halved(size: int) -> int:
-    if size == 1:
-        raise RunError(f"Out of memory with a micro-batch of one sample. {WHAT_TO_SHRINK}")
-    return math.ceil(size / 2)
-
-
-@contextmanager
-def _catching_out_of_memory() -> Iterator[list[bool]]:
-    """Yields a list that is true afterwards if memory ran out."""
-    caught: list[bool] = []
-    try:
-        yield caught
-    except RuntimeError as error:
-        signs = ("out of memory", "can't allocate memory", "_ALLOC_FAILED")
-        if not (isinstance(error, torch.OutOfMemoryError) or any(s in str(error) for s in signs)):
-            raise
-        caught.append(True)

@@ -83,7 +83,7 @@ def choose(
         gpus=gpus,
         devices=devices,
         threads=_threads(profile, max(1, machine.cores // devices), before),
-        precision=_precision(profile, gpus, notes),
+        precision=_precision(profile, gpus, notes, before),
         batch_size=batch,
         micro_batch_size=min(micro, math.ceil(batch / devices)),
         nccl=_nccl(profile, gpus),
@@ -118,14 +118,16 @@ def _shortfall(profile: Hardware, machine: Machine, gpus: tuple[Gpu, ...]) -> st
     return f"{problem}. Training on {'that' if gpus else 'the CPU'}, with the same batch size."
 
 
-def _precision(profile: Hardware, gpus: tuple[Gpu, ...], notes: list[str]) -> Precision:
+def _precision(
+    profile: Hardware, gpus: tuple[Gpu, ...], notes: list[str], before: Choice | None
+) -> Precision:
     capability = min((gpu.capability for gpu in gpus), default=(0, 0))
     fast: list[Precision] = ["bf16-mixed"] if capability >= (8, 0) else []
     if capability >= (7, 0):
         fast.append("16-mixed")
     suited: Precision = fast[0] if fast else "32-true"
-    if profile.precision == "auto":
-        return suited
+    if profile.precision == "auto":  # on a CPU, the worker may have found bf16 faster
+        return before.precision if before and not gpus else suited
     if profile.precision in ("32-true", *(fast if gpus else ["bf16-mixed"])):
         return profile.precision
     problem = f"{gpus[0].name if gpus else 'The CPU'} has no native {profile.precision}"

@@ -83,7 +83,7 @@ def test_a_stopped_run_continues_to_the_same_bits(model, tmp_path, few_bars):
 
 @AGENTS
 def test_two_ranks_make_the_updates_of_one(model, tmp_path, few_bars):
-    assert train(model, tmp_path / "one", few_bars, "micro_batch_size=24") == 0
+    assert train(model, tmp_path / "one", few_bars) == 0
     two = words_for(model, tmp_path / "two", few_bars)
     code, output = command(*two, NO_MLFLOW, "hardware.devices=2")
     assert code == 0, output

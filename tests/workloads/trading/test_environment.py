@@ -63,6 +63,25 @@ def test_episodes_stay_in_their_series_and_split_and_restart_flat(panel):
     assert lengths.min() < lengths.max() == 20
 
 
+def test_a_whole_rollout_at_once_equals_one_step_after_another(panel):
+    def decide(rows):
+        return (rows[:, None] // 2 + torch.tensor([0, 2, 1])) % 3
+
+    def start():
+        environment = Environment(panel, "train", Observer(panel, CPU), episodes=32, length=7)
+        environment.reset(generator := torch.Generator().manual_seed(0))
+        return environment, generator
+
+    (slow, generator), steps = start(), []
+    for _ in range(30):
+        action = decide(slow._row[slow.cursor])[torch.arange(32), slow.held]
+        steps.append(slow.step(action, generator))
+    fast, generator = start()
+    expected = Transition(*map(torch.stack, zip(*steps, strict=True)))
+    torch.testing.assert_close(fast.run(decide, 30, generator), expected, rtol=0, atol=0)
+    torch.testing.assert_close(fast.state_dict(), slow.state_dict())
+
+
 @pytest.mark.parametrize("context", [1, 32])
 def test_an_observation_is_taken_from_the_window_that_forecasters_see(tmp_path, context):
     panel = prepared(planted(0, days=300, symbols=2), tmp_path, context=context)

@@ -7,7 +7,7 @@ import torch
 
 from trainshed.workloads.trading.dqn import DQN, Experience, Replay, double_target, n_step
 from trainshed.workloads.trading.environment import Transition
-from trainshed.workloads.trading.ppo import advantages, clipped_objective, entropy
+from trainshed.workloads.trading.ppo import advantages, ceiling, entropy
 
 
 def column(*values):
@@ -43,7 +43,8 @@ def test_advantages_with_lambda_one_are_discounted_returns_less_the_value():
 
 def test_clipping_removes_the_gain_from_going_far_but_never_the_loss():
     log_ratio = torch.tensor([2.0, 2, 0.5, 0.5]).log().requires_grad_()
-    gain = clipped_objective(log_ratio, torch.tensor([1.0, -1, 1, -1]), 0.2)
+    advantage = torch.tensor([1.0, -1, 1, -1])
+    gain = torch.minimum(log_ratio.exp() * advantage, ceiling(advantage, 0.2))
     gain.sum().backward()
     assert gain.tolist() == pytest.approx([1.2, -2, 0.5, -0.8])
     assert log_ratio.grad.tolist() == pytest.approx([0, -2, 0.5, 0])

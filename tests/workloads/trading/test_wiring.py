@@ -1,14 +1,22 @@
-"""How the tasks put their arithmetic together, with networks whose answers are known."""
+"""The hand-written updates against the papers' losses, autograd and torch's AdamW."""
 
-import math
+import copy
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from trainshed.workloads.trading.dqn import DQNTask, Experience
+from tests.support.graphs import cuda_graphs_on_a_cpu
+from tests.support.markets import planted
+from tests.support.panels import prepared
+from trainshed.config.compose import Composer
+from trainshed.engine import burst
+from trainshed.engine.job import Job
+from trainshed.hardware.choice import Choice
+from trainshed.workloads.trading.dqn import DQN, DQNTask, Experience
 from trainshed.workloads.trading.environment import Transition
-from trainshed.workloads.trading.ppo import PPO, PPOTask
+from trainshed.workloads.trading.observations import Observer
+from trainshed.workloads.trading.ppo import PPO, PPOTask, ceiling
 
 ROLLOUT = Transition(
     row=torch.tensor([[1], [2], [7]]),
@@ -17,10 +25,107 @@ ROLLOUT = Transition(
     reward=torch.tensor([[1.0], [2], [3]]),
     truncated=torch.tensor([[False], [True], [False]]),
 )
+BATCH, ROWS = 16, 100  # the last batch is short
 
 
 def observer(row, held):
     return (row + 10.0 * held)[:, None]
+
+
+@pytest.fixture(scope="module")
+def panel(tmp_path_factory):
+    return prepared(planted(0, days=300, symbols=1), tmp_path_factory.mktemp("panel"))
+
+
+def task_of(agent, panel, **settings):
+    torch.manual_seed(0)
+    config = Composer().config(["lr=1e-2", "grad_clip=2", "weight_decay=0.1"])
+    hardware = Choice.model_construct(precision="32-true", batch_size=BATCH, micro_batch_size=1)
+    sees = Observer(panel, torch.device("cpu"))
+    network = agent(agent.Config(**settings), sees.size)
+    task = agent.task(Job(None, config, hardware, 1, print), network, panel, sees)
+    task.trainer = SimpleNamespace(optimizers=task.configure_optimizers()[0], callback_metrics={})
+    return task
+
+
+def ppo_case(task):
+    seen, action = torch.randn(ROWS, task.observer.size), torch.randint(3, (ROWS,))
+    old, advantage, target = torch.randn(3, ROWS) * 0.5 - torch.tensor([[1.1], [0], [0]])
+
+    def loss(network, rows):
+        policy = torch.distributions.Categorical(logits=network(seen[rows]))
+        ratio = (policy.log_prob(action[rows]) - old[rows]).exp()
+        gain = torch.minimum(ratio * advantage[rows], ratio.clamp(0.8, 1.2) * advantage[rows])
+        error = network.value(seen[rows]) - target[rows]
+        return 0.7 * error**2 - gain - 0.1 * policy.entropy()
+
+    return [seen, action, old, advantage, ceiling(advantage, 0.2), target], loss
+
+
+def dqn_case(task):
+    seen, action = torch.randn(ROWS, task.observer.size), torch.randint(3, (ROWS,))
+    target = torch.randn(ROWS)
+
+    def loss(network, rows):
+        return (network(seen[rows]).gather(1, action[rows, None])[:, 0] - target[rows]) ** 2
+
+    return [seen, task._mixes[action], target], loss
+
+
+@pytest.mark.parametrize("where", ["host", "device", "graph"])
+@pytest.mark.parametrize(
+    ("agent", "case", "settings"),
+    [
+        (PPO, ppo_case, {"entropy": 0.1, "value_weight": 0.7, "depth": 3}),
+        (DQN, dqn_case, {}),
+        (DQN, dqn_case, {"depth": 1, "width": 5}),
+    ],
+)
+def test_bursts_equal_plain_pytorch(panel, monkeypatch, where, agent, case, settings):
+    """Through a change of the rate, and a batch that is NaN."""
+    monkeypatch.setattr(burst, "queues_work", lambda _: where != "host")
+    monkeypatch.setattr(burst, "uses_graphs", lambda _: where == "graph")
+    replays = cuda_graphs_on_a_cpu(monkeypatch)
+    task = task_of(agent, panel, **settings)
+    columns, loss_of = case(task)
+    columns[-1][5 * BATCH] = torch.nan
+    plain, reference = copy.deepcopy((task.network, task.trainer.optimizers[0]))
+
+    losses, norms = [], []
+    for rate in (1e-3, 3e-4):
+        for group in (*reference.param_groups, *task.trainer.optimizers[0].param_groups):
+            group["lr"] = rate
+        task.update_on(columns)
+        for rows in torch.arange(ROWS).split(BATCH):
+            reference.zero_grad()
+            (loss := loss_of(plain, rows)).mean().backward()
+            if (norm := torch.nn.utils.clip_grad_norm_(plain.parameters(), 2)).isfinite():
+                reference.step()
+                losses, norms = [*losses, loss.detach()], [*norms, norm.item()]
+
+    torch.testing.assert_close(task.network.state_dict(), plain.state_dict(), rtol=0, atol=2e-5)
+    states = (each.state_dict()["state"] for each in (task.trainer.optimizers[0], reference))
+    torch.testing.assert_close(*states)
+    task.settle()
+    assert task.updater.tally.means() == pytest.approx(
+        {"train/loss": torch.cat(losses).mean().item(), "train/grad_norm": sum(norms) / 12}, 1e-4
+    )
+    assert (task.state.updates, task.state.skipped) == (12, 2)
+    assert len(replays) == (9 if where == "graph" else 0)
+
+
+@pytest.mark.parametrize("replay", [500, 10**5])
+def test_each_row_of_a_dqn_update_is_a_memory_with_its_own_target(panel, replay):
+    """Whether more is drawn than is remembered, or less."""
+    task = task_of(DQN, panel, replay=replay, steps_per_update=32)
+    task._targets = lambda pool: (100 * pool.row + 10 * pool.held + pool.action).float()
+    task.update_on = (given := []).append
+    task.learn(None)
+    seen, mix, target = map(torch.cat, zip(*given, strict=True))
+    row, held, action = target.long() // 100, target.long() // 10 % 10, target.long() % 10
+    assert len(target) == 2048 // 32 * BATCH and len(target.unique()) > 100
+    assert torch.equal(seen, task.observer(row, held))
+    assert torch.equal(mix, task._mixes[action])
 
 
 def test_ppo_values_a_truncated_step_by_the_state_that_it_reached():
@@ -36,32 +141,11 @@ def test_ppo_values_a_truncated_step_by_the_state_that_it_reached():
     torch.testing.assert_close(advantage, (raw - raw.mean()) / raw.std(correction=0))
 
 
-def test_ppo_takes_the_entropy_bonus_off_its_loss():
-    odds = torch.tensor([0.5, 0.25, 0.25])
-    network = SimpleNamespace(
-        config=PPO.Config(entropy=0.1, value_weight=0.5, passes=1),
-        log_policy=lambda seen: odds.log().expand(len(seen), 3),
-        value=lambda seen: torch.zeros(len(seen)),
-    )
-    task = SimpleNamespace(
-        network=network,
-        observer=observer,
-        random=torch.zeros,
-        update_on=lambda loss_of, indices: [loss_of(indices).item()],
-        log_dict=lambda values: None,
-        _estimates=lambda rollout, seen: (torch.ones(3), torch.full((3,), 2.0)),
-        _divergence=lambda seen, old_policy: 0.0,
-    )
-    each = 0.5 * 2**2 - 1 - 0.1 * 1.5 * math.log(2)  # the critic's error, the gain, the bonus
-    assert PPOTask.improve(task, ROLLOUT) == pytest.approx([3 * each])
-
-
 def test_dqn_regresses_on_the_frozen_price_of_the_online_choice():
     task = SimpleNamespace(
         network=lambda seen: torch.tensor([0.0, 5, 1]).expand(len(seen), 3),
         frozen=lambda seen: torch.tensor([9.0, 2, 7]) + seen,
         observer=observer,
-        update_on=lambda loss_of, indices: [loss_of(each).item() for each in indices.split(1)],
     )
     sample = Experience(
         row=torch.tensor([1, 2]),
@@ -72,5 +156,4 @@ def test_dqn_regresses_on_the_frozen_price_of_the_online_choice():
         later_row=torch.tensor([2, 4]),
         later_held=torch.tensor([0, 1]),
     )
-    targets = 1 + 0.5 * (2 + 2), 3 + 0.25 * (2 + 14)
-    assert DQNTask._regress(task, sample) == [(0 - targets[0]) ** 2, (1 - targets[1]) ** 2]
+    assert DQNTask._targets(task, sample).tolist() == [1 + 0.5 * (2 + 2), 3 + 0.25 * (2 + 14)]

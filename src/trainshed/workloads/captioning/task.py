@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from trainshed.engine.feeding import send
 from trainshed.engine.job import Job
 from trainshed.engine.task import Split, Task
 from trainshed.engine.update import Loss, Updater
@@ -23,11 +24,17 @@ _IMAGES_TO_STANDARDISE_ON = 512
 
 
 def cross_entropy(network: Captioner, features: Tensor, tokens: Tensor) -> Loss:
-    """Summed over the words and ends. Padding never reaches the widest layer, the last."""
-    targets = tokens[:, 1:]
-    real = targets != PAD
-    logits = network.logits(network(features, tokens[:, :-1])[real])
-    return Loss(F.cross_entropy(logits.float(), targets[real], reduction="sum"), len(logits))
+    """Summed over the words and ends. Padding never reaches the widest layer, the last.
+
+    `tokens` is on the CPU, where finding the padding makes no one wait.
+    """
+    targets = tokens[:, 1:].flatten().numpy()
+    real = np.flatnonzero(targets != PAD)
+    seen, places, wanted = (
+        send(each, features.device) for each in (tokens[:, :-1].numpy(), real, targets[real])
+    )
+    logits = network.logits(network(features, seen).flatten(0, 1).index_select(0, places))
+    return Loss(F.cross_entropy(logits.float(), wanted, reduction="sum"), len(real))
 
 
 class CaptionTask(Task):
@@ -52,11 +59,11 @@ class CaptionTask(Task):
         return self._loss(captions, self.data.image_of[captions])
 
     def _loss(self, captions: Ints, images: Ints) -> Loss:
-        tokens = torch.from_numpy(self.data.tokens(captions)).to(self.device)
+        tokens = torch.from_numpy(self.data.tokens(captions))
         return cross_entropy(self.network, self._features(images), tokens)
 
     def _features(self, images: Ints) -> Tensor:
-        return torch.from_numpy(self.data.features(images)).to(self.device)
+        return send(self.data.features(images), self.device)
 
     def perplexity(self, images: Ints, shown: Ints) -> float:
         """Of the captions of `images`, when the network sees `shown` in their places."""

@@ -40,6 +40,7 @@ class Forecaster(nn.Module):
     Config: ClassVar[type[Settings]]
     # A name, so that checking a config does not import Lightning.
     workload: ClassVar[str] = "trainshed.workloads.forecasting.workload.Forecasting"
+    launch_bound: ClassVar[bool] = False  # a loop of tiny kernels; see engine/compiling.py
 
     def explain(self, inputs: Inputs) -> dict[str, Tensor]:
         """What the network attends to, for each window; most networks have nothing to show."""

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from trainshed.config.errors import RunError
+from trainshed.engine.feeding import Feed, send
 from trainshed.engine.job import Job
 from trainshed.engine.task import Split, Task
-from trainshed.engine.update import Loss, Outcome, Updater
+from trainshed.engine.update import Loss, Updater
 from trainshed.market.panel import Panel
 from trainshed.market.timeline import Floats, Ints
 from trainshed.workloads.forecasting.averaging import Average
@@ -25,6 +26,7 @@ T = TypeVar("T")
 class ForecastTask(Task):
     """Validation, and so the choice of the best epoch, uses the average of the weights."""
 
+    uniform = True
     levels: Tensor
 
     def __init__(
@@ -34,15 +36,18 @@ class ForecastTask(Task):
         self.network, self.panel = network, panel
         self.average = Average(network)
         self.rows = {"train": panel.rows(learn_from), "val": panel.rows("val")}
+        self._feeds = {
+            split: Feed(panel.windows, rows, job.device) for split, rows in self.rows.items()
+        }
         self.register_buffer("levels", torch.tensor(QUANTILES), persistent=False)
 
     def samples(self, split: Split) -> int:
         return len(self.rows[split])
 
     def loss(self, split: Split, indices: Tensor) -> Loss:
-        inputs, target = self.gather(self.rows[split][indices.numpy()])
+        *inputs, target = self._feeds[split](indices)
         with nullcontext() if self.training else self.average.lent():
-            error = target[..., None] - self.network(inputs).float()
+            error = target[..., None] - self.network(Inputs(*inputs)).float()
         pinball = error * (self.levels - (error < 0).float())
         return Loss(pinball.mean(dim=(1, 2)).sum(), len(indices))
 
@@ -50,13 +55,12 @@ class ForecastTask(Task):
         if not self.state.step:
             self.average.adopt()  # after init_from, start from what that run forecast with
 
-    def learn(self, indices: Tensor) -> Outcome | None:
-        outcome = super().learn(indices)
+    def learn(self, indices: Tensor) -> None:
+        super().learn(indices)
         self.average.update(self.state.step)
-        return outcome
 
     def gather(self, rows: Ints) -> tuple[Inputs, Tensor]:
-        *inputs, target = (torch.from_numpy(a).to(self.device) for a in self.panel.windows(rows))
+        *inputs, target = (send(array, self.device) for array in self.panel.windows(rows))
         return Inputs(*inputs), target
 
     def forecast(self, rows: Ints) -> Floats:

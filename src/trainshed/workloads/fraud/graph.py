@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trainshed.engine.feeding import send
 from trainshed.market.timeline import DAY, Floats, Ints
 from trainshed.workloads.fraud.features import Features
 from trainshed.workloads.fraud.ledger import Index, Ledger
@@ -47,8 +48,8 @@ class Graph:
         levels = self.levels(rows)
         edges = [np.stack([np.arange(len(each.ends)), each.parents]) for each in levels[1:]]
         return Sample(
-            [self.inputs(level).to(device, dtype) for level in levels],
-            [torch.from_numpy(each).to(device) for each in edges],
+            [send(self.inputs(level).numpy(), device).to(dtype) for level in levels],
+            [send(each, device) for each in edges],
         )
 
     def levels(self, rows: Ints) -> list[Level]:

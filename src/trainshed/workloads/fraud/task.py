@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from trainshed.engine.feeding import send
 from trainshed.engine.job import Job
 from trainshed.engine.randomness import derive
 from trainshed.engine.task import Split, Task
@@ -39,8 +40,7 @@ class GraphTask(Task):
         features, fraud = self.data.features, self.data.ledger.fraud[rows]
         scaled = features.encoding.scaled(features.values[rows], features.encoding.numeric)
         own, labels, weight = (
-            torch.as_tensor(each, dtype=torch.float32, device=self.device)
-            for each in (scaled, fraud, weights)
+            send(np.asarray(each, np.float32), self.device) for each in (scaled, fraud, weights)
         )
         risk = self.embedder(self.graph.sample(rows, self.device, torch.float32))[:, 0]
         logits = self._prior + risk.float() + self.tabular(own)[:, 0].float()

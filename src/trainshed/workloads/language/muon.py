@@ -17,6 +17,9 @@ _SIZE_OF_ADAMS_STEP = 0.2  # its usual RMS; matching it lets one lr serve both (
 
 
 class Muon(Optimizer):
+    _step_supports_amp_scaling = True  # torch's name for: it obeys `found_inf`, on the device
+    found_inf: Tensor | None = None
+
     def __init__(
         self,
         hidden: Iterable[nn.Parameter],
@@ -31,19 +34,21 @@ class Muon(Optimizer):
     def step(self, closure: Any = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
+        counts = 1.0 if self.found_inf is None else 1 - self.found_inf
         for group in self.param_groups:
-            direction = _muon if group["muon"] else _adam
+            direction, lr = _muon if group["muon"] else _adam, counts * group["lr"]
             for parameter in group["params"]:
+                gradient = parameter.grad if self.found_inf is None else parameter.grad.nan_to_num()
                 if parameter.ndim > 1:
-                    parameter.mul_(1 - group["lr"] * group["weight_decay"])
-                parameter.sub_(direction(parameter.grad, self.state[parameter]), alpha=group["lr"])
+                    parameter.mul_(1 - lr * group["weight_decay"])
+                parameter.sub_(lr * direction(counts * gradient, self.state[parameter], counts))
         return loss
 
 
-def _muon(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
+def _muon(gradient: Tensor, state: dict[str, Tensor], counts: Tensor | float) -> Tensor:
     if not state:
         state["momentum"] = torch.zeros_like(gradient)
-    nesterov = gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
+    nesterov = gradient.lerp(state["momentum"].lerp_(gradient, counts * (1 - MOMENTUM)), MOMENTUM)
     return orthogonalised(nesterov) * (_SIZE_OF_ADAMS_STEP * max(gradient.shape) ** 0.5)
 
 
@@ -58,11 +63,11 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     return x
 
 
-def _adam(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
+def _adam(gradient: Tensor, state: dict[str, Tensor], counts: Tensor | float) -> Tensor:
     if not state:
-        state["step"] = torch.zeros(())
+        state["steps"] = gradient.new_zeros(())  # as "step", loading would leave it on the CPU
         state["mean"], state["square"] = torch.zeros_like(gradient), torch.zeros_like(gradient)
-    step = state["step"].add_(1).item()
-    mean = state["mean"].lerp_(gradient, 1 - BETAS[0]) / (1 - BETAS[0] ** step)
-    square = state["square"].lerp_(gradient.square(), 1 - BETAS[1]) / (1 - BETAS[1] ** step)
-    return mean / (square.sqrt() + 1e-8)
+    steps = state["steps"].add_(counts).clamp(min=1)
+    mean = state["mean"].lerp_(gradient, counts * (1 - BETAS[0]))
+    square = state["square"].lerp_(gradient.square(), counts * (1 - BETAS[1]))
+    return mean / (1 - BETAS[0] ** steps) / ((square / (1 - BETAS[1] ** steps)).sqrt() + 1e-8)

@@ -12,9 +12,10 @@ from torch.nn import functional as F
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from trainshed.config.errors import UserError
+from trainshed.engine.feeding import send
 from trainshed.engine.job import Job
 from trainshed.engine.task import Split, Task
-from trainshed.engine.update import Loss, Outcome
+from trainshed.engine.update import Loss
 from trainshed.workloads.language.corpus import Corpus
 from trainshed.workloads.language.muon import Muon
 from trainshed.workloads.language.transformer import Transformer
@@ -46,7 +47,7 @@ class NextToken(Task):
 
     def surprise(self, rows: NDArray[np.int64]) -> Tensor:
         """The nats of each token but a row's first; 0 after a stream's end."""
-        tokens = torch.from_numpy(rows).to(self.job.device)
+        tokens = send(rows, self.job.device)
         if not tokens.is_cpu:
             return self._surprise(tokens)
         at_once = math.ceil(_TOKENS_A_THREAD * torch.get_num_threads() / tokens.shape[1])
@@ -59,14 +60,14 @@ class NextToken(Task):
         )
         return nats.view(targets.shape)
 
-    def learn(self, indices: Tensor) -> Outcome | None:
+    def learn(self, indices: Tensor) -> None:
         config = self.job.config
         whole = config.epochs * int(self.trainer.num_training_batches)
         pace = pace_at(self.state.step, min(whole, config.max_steps or whole))
         for group in self.trainer.optimizers[0].param_groups:
             # As a ratio, so that cuts on a plateau stay in force.
             group["lr"], group["pace"] = group["lr"] * pace / group.get("pace", 1.0), pace
-        return super().learn(indices)
+        super().learn(indices)
 
     def configure_optimizers(self) -> Any:
         super().configure_optimizers()

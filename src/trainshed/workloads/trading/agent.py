@@ -19,7 +19,7 @@ from trainshed.workloads.trading.observations import Observer, not_a_return
 if TYPE_CHECKING:
     from trainshed.workloads.trading.task import AgentTask
 
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 1024
 
 
 class AgentConfig(Settings):
@@ -61,7 +61,9 @@ class Agent(nn.Module):
         refuse(problems)
 
 
-def mlp(inputs: int, config: AgentConfig, outputs: int, activation: type[nn.Module]) -> nn.Module:
+def mlp(
+    inputs: int, config: AgentConfig, outputs: int, activation: type[nn.Tanh | nn.ReLU]
+) -> nn.Sequential:
     """Its outputs start near zero, so that no position is favoured by chance."""
     layers: list[nn.Module] = []
     for size in [inputs] + [config.width] * (config.depth - 1):
@@ -73,17 +75,22 @@ def mlp(inputs: int, config: AgentConfig, outputs: int, activation: type[nn.Modu
 
 
 @torch.no_grad()
+def scores_of(policy: Callable[[Tensor], Tensor], observer: Observer, rows: Tensor) -> Tensor:
+    """[rows, action before, action]: the scores from each position that could be held."""
+    count, parts = len(POSITIONS), []
+    for part in rows.split(_ROWS_AT_ONCE):
+        held = torch.arange(count, device=rows.device).repeat(len(part))
+        with torch.autocast(rows.device.type, enabled=False):  # as the saved model decides
+            parts.append(policy(observer(part[:, None].expand(-1, count).flatten(), held)))
+    return torch.cat(parts).view(-1, count, count)
+
+
 def choices(policy: Callable[[Tensor], Tensor], observer: Observer, rows: Ints) -> Ints:
-    """[rows, action before]: the best action from each position that could be held.
+    """[rows, action before]: the best action.
 
     Trades do not move the market, so all of time is one batch and `follow` picks the path.
     """
-    count, device, parts = len(POSITIONS), observer.device, []
-    for part in torch.tensor(rows, device=device).split(_ROWS_AT_ONCE):
-        held = torch.arange(count, device=device).repeat(len(part))
-        with torch.autocast(device.type, enabled=False):  # as the saved model decides
-            scores = policy(observer(part.repeat_interleave(count), held))
-        if not scores.isfinite().all():
-            raise RunError("The agent's scores are NaN or infinite. Train it with a lower lr.")
-        parts.append(scores.argmax(1).view(-1, count).cpu().numpy())
-    return np.concatenate(parts)
+    scores = scores_of(policy, observer, torch.tensor(rows, device=observer.device))
+    if not scores.isfinite().all():
+        raise RunError("The agent's scores are NaN or infinite. Train it with a lower lr.")
+    return scores.argmax(2).cpu().numpy()

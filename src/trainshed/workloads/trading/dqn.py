@@ -1,7 +1,7 @@
 """Deep Q-learning (Mnih et al., 2015) with double targets (van Hasselt et al., 2016;
 arXiv:1509.06461), a duelling head (Wang et al., 2016; arXiv:1511.06581) and n-step returns.
 Departures:
-- The targets for all of a rollout's updates are computed in one batch, before the first of them.
+- The targets for all of a rollout's updates are computed before the first of them.
 - The loss is the squared error. Huber's would discount the rare large loss, which a trader pays.
 """
 
@@ -13,13 +13,13 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from trainshed.engine.update import Outcome
 from trainshed.market.backtest.ledger import POSITIONS
 from trainshed.workloads.trading.agent import Agent, AgentConfig, mlp
+from trainshed.workloads.trading.by_hand import Perceptron
 from trainshed.workloads.trading.environment import Transition
 from trainshed.workloads.trading.task import AgentTask
 
-_SAMPLES_AT_ONCE = 65_536  # bounds the memory for observations, whatever the settings
+_SAMPLES_AT_ONCE = 8192  # their observations stay in the cache
 
 
 class Experience(NamedTuple):
@@ -32,6 +32,9 @@ class Experience(NamedTuple):
     discount: Tensor  # of the state after them
     later_row: Tensor
     later_held: Tensor
+
+    def take(self, places: Tensor) -> "Experience":
+        return Experience(*(column.index_select(0, places) for column in self))
 
 
 def n_step(rollout: Transition, n: int, gamma: float) -> Experience:
@@ -47,6 +50,12 @@ def n_step(rollout: Transition, n: int, gamma: float) -> Experience:
         steps[:-k] += goes_on
     row, held, action = rollout[:3]
     return Experience(row, held, action, reward, gamma**steps, row + steps, later_held)
+
+
+def duel(outputs: Tensor) -> Tensor:
+    """Q is the state's value, in column 0, plus each action's advantage over the mean action."""
+    value, advantage = outputs.split([1, len(POSITIONS)], 1)
+    return value + advantage - advantage.mean(1, keepdim=True)
 
 
 def double_target(reward: Tensor, discount: Tensor, online: Tensor, frozen: Tensor) -> Tensor:
@@ -72,8 +81,14 @@ class Replay:
         self.added += len(places)
 
     def sample(self, count: int, generator: torch.Generator) -> Experience:
-        places = torch.randint(len(self), (count,), generator=generator, device=generator.device)
-        return Experience(*(column[places] for column in self.columns))
+        return Experience(*self.columns).take(_draw(len(self), count, generator))
+
+    def whole(self) -> Experience:
+        return Experience(*(column[: len(self)] for column in self.columns))
+
+
+def _draw(among: int, count: int, generator: torch.Generator) -> Tensor:
+    return torch.randint(among, (count,), generator=generator, device=generator.device)
 
 
 class DQNTask(AgentTask):
@@ -83,6 +98,9 @@ class DQNTask(AgentTask):
         super().__init__(*arguments)
         self.frozen = copy.deepcopy(self.network).requires_grad_(False)
         self.replay = Replay(self.network.config.replay)
+        self._layers = Perceptron(self.network.layers, self.burst)
+        # Row a: how the value and the advantages add up to Q(a).
+        self._mixes = duel(torch.eye(1 + len(POSITIONS), device=self.job.device)).T.contiguous()
 
     @property
     def epsilon(self) -> float:
@@ -94,30 +112,40 @@ class DQNTask(AgentTask):
         at_random = self.random(len(scores), 1) < self.epsilon
         return torch.where(at_random, self.random(*scores.shape), scores).argmax(1)
 
-    def improve(self, rollout: Transition) -> list[Outcome | None]:
+    def improve(self, rollout: Transition) -> None:
         config, batch = self.network.config, self.job.hardware.batch_size
         self.replay.add(n_step(rollout, config.n_steps, config.gamma))
         if self.steps_taken % config.target_every < config.steps_per_rollout:
             self.frozen.load_state_dict(self.network.state_dict())
-        updates, outcomes = math.ceil(config.steps_per_rollout / config.steps_per_update), []
-        for done in range(0, updates, at_once := max(1, _SAMPLES_AT_ONCE // batch)):
-            count = min(at_once, updates - done) * batch
-            outcomes += self._regress(self.replay.sample(count, self.generator))
-        self.log("dqn/epsilon", self.epsilon)
-        return outcomes
+        count = batch * math.ceil(config.steps_per_rollout / config.steps_per_update)
+        # Where more is drawn than is remembered, each memory's target is computed only once.
+        repeats = count > len(self.replay)
+        pool = self.replay.whole() if repeats else self.replay.sample(count, self.generator)
+        targets, at_once = self._targets(pool), batch * max(1, _SAMPLES_AT_ONCE // batch)
+        for start in range(0, count, at_once):
+            places = torch.arange(start, min(start + at_once, count), device=targets.device)
+            places = _draw(len(targets), len(places), self.generator) if repeats else places
+            row, held, action, target = (x.index_select(0, places) for x in (*pool[:3], targets))
+            self.update_on([self.observer(row, held), self._mixes.index_select(0, action), target])
+        self.note("dqn/epsilon", self.epsilon)
 
-    def _regress(self, sample: Experience) -> list[Outcome | None]:
-        seen, action = self.observer(sample.row, sample.held), sample.action[:, None]
-        with torch.no_grad():
-            later = self.observer(sample.later_row, sample.later_held)
+    @torch.no_grad()
+    def _targets(self, pool: Experience) -> Tensor:
+        targets = []
+        for part in map(Experience, *(column.split(_SAMPLES_AT_ONCE) for column in pool)):
+            later = self.observer(part.later_row, part.later_held)
             online, frozen = self.network(later), self.frozen(later)
-            target = double_target(sample.reward, sample.discount, online, frozen)
+            targets.append(double_target(part.reward, part.discount, online, frozen))
+        return torch.cat(targets)
 
-        def loss_of(part: Tensor) -> Tensor:
-            value = self.network(seen[part]).gather(1, action[part]).squeeze(1)
-            return (value - target[part]).square().sum()
-
-        return self.update_on(loss_of, torch.arange(len(seen), device=seen.device))
+    def differentiate(self, *batch: Tensor) -> Tensor:
+        """The squared error of Q for the action taken."""
+        seen, mix, target = batch
+        outputs, activations = self._layers.forward(seen)
+        mix = mix.T
+        error = (outputs * mix).sum(0).sub_(target)
+        self._layers.backward((error + error) * mix, activations)
+        return error.dot(error)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -130,7 +158,7 @@ class DQNTask(AgentTask):
 
 
 class DQN(Agent):
-    """Q is the state's value plus each action's advantage over the mean action."""
+    """One network with a duelling head."""
 
     class Config(AgentConfig):
         n_steps: PositiveInt = 3
@@ -148,5 +176,4 @@ class DQN(Agent):
         self.layers = mlp(inputs, config, 1 + len(POSITIONS), nn.ReLU)
 
     def forward(self, observation: Tensor) -> Tensor:
-        value, advantage = self.layers(observation).float().split([1, len(POSITIONS)], 1)
-        return value + advantage - advantage.mean(1, keepdim=True)
+        return duel(self.layers(observation).float())

@@ -1,5 +1,6 @@
 """Many episodes on one tape, stepped together as tensors."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -39,23 +40,33 @@ class Environment:
 
     def reset(self, generator: Generator, start: int | None = None) -> None:
         """Start every episode afresh, at random or at one step of the tape."""
-        self._restart(torch.ones_like(self.cursor, dtype=torch.bool), generator)
-        if start is not None:
-            self.cursor = torch.full_like(self.cursor, start)
+        starts = self._starts(generator)
+        self.cursor = starts if start is None else starts.fill_(start)
+        self.held, self.age = torch.full_like(starts, FLAT), torch.zeros_like(starts)
 
     def observe(self) -> Tensor:
         return self.observer(self._row[self.cursor], self.held)
 
     def step(self, action: Tensor, generator: Generator) -> Transition:
         """An episode that ends is replaced at once."""
-        move, fee, forced = self._terms[self.cursor].unbind(1)
-        position = action - FLAT
-        reward = position * move - fee * sides_traded(position, self.held - FLAT, forced)
-        truncated = self._last[self.cursor] | (self.age >= self.length - 1)
-        transition = Transition(self._row[self.cursor], self.held, action, reward, truncated)
-        self.cursor, self.held, self.age = self.cursor + 1, action, self.age + 1
-        self._restart(truncated, generator)
-        return transition
+        cursor, truncated = self._advance(generator)
+        return self._transition(cursor, self._take(action, truncated), action, truncated)
+
+    def run(
+        self, decide: Callable[[Tensor], Tensor], steps: int, generator: Generator
+    ) -> Transition:
+        """Many steps, as [time, episodes]. Trades do not move the market, so all rows are known
+        first, and `decide` maps them at once to [rows, action before]: the action to take.
+        """
+        places = [self._advance(generator) for _ in range(steps)]
+        cursor, truncated = map(torch.stack, zip(*places, strict=True))
+        options = decide(self._row[cursor].flatten()).unflatten(0, cursor.shape)
+        taken = []
+        for option, ended in zip(options, truncated, strict=True):
+            action = option.gather(1, self.held[:, None]).squeeze(1)
+            taken.append((self._take(action, ended), action))
+        held, action = map(torch.stack, zip(*taken, strict=True))
+        return self._transition(cursor, held, action, truncated)
 
     def state_dict(self) -> dict[str, Tensor]:
         return {"cursor": self.cursor, "held": self.held, "age": self.age}
@@ -64,10 +75,27 @@ class Environment:
         for name in self.state_dict():
             setattr(self, name, state[name].to(self.observer.device))
 
-    def _restart(self, which: Tensor, generator: Generator) -> None:
+    def _advance(self, generator: Generator) -> tuple[Tensor, Tensor]:
+        """Move on in time. Returns where the episodes were, and which of them ended there."""
+        cursor, age = self.cursor, self.age + 1
+        truncated = self._last.take(cursor) | (age >= self.length)
         # Drawn for all: asking whether any has ended would make the host wait for the device.
-        starts = torch.randint(
-            len(self._row), which.shape, generator=generator, device=which.device
-        )
-        self.cursor = torch.where(which, starts, self.cursor)
-        self.held, self.age = self.held.masked_fill(which, FLAT), self.age.masked_fill(which, 0)
+        self.cursor = torch.where(truncated, self._starts(generator), cursor + 1)
+        self.age = age.masked_fill_(truncated, 0)
+        return cursor, truncated
+
+    def _take(self, action: Tensor, truncated: Tensor) -> Tensor:
+        """Returns what was held before."""
+        before, self.held = self.held, action.masked_fill(truncated, FLAT)
+        return before
+
+    def _transition(
+        self, cursor: Tensor, held: Tensor, action: Tensor, truncated: Tensor
+    ) -> Transition:
+        move, fee, forced = self._terms[cursor].unbind(-1)
+        position = action - FLAT
+        reward = position * move - fee * sides_traded(position, held - FLAT, forced)
+        return Transition(self._row[cursor], held, action, reward, truncated)
+
+    def _starts(self, generator: Generator) -> Tensor:
+        return torch.empty_like(self.cursor).random_(len(self._row), generator=generator)

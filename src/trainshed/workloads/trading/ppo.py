@@ -1,17 +1,19 @@
 """Proximal policy optimisation (Schulman et al., 2017; arXiv:1707.06347), with generalised
 advantage estimation (Schulman et al., 2016; arXiv:1506.02438). Departures:
-- Advantages are normalised over the rollout, not in each batch, so that micro-batches and ranks
-  do not change an update.
+- Advantages are normalised over the rollout, not in each batch, so that ranks do not change an
+  update.
 - The passes over a rollout stop once the policy has moved by more than `max_kl`.
 """
+
+from typing import Any
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from trainshed.engine.update import Outcome
 from trainshed.market.backtest.ledger import POSITIONS
 from trainshed.workloads.trading.agent import Agent, AgentConfig, mlp
+from trainshed.workloads.trading.by_hand import Perceptron
 from trainshed.workloads.trading.environment import Transition
 from trainshed.workloads.trading.task import AgentTask
 
@@ -27,9 +29,9 @@ def advantages(
     return result
 
 
-def clipped_objective(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
-    ratio = log_ratio.exp()
-    return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+def ceiling(advantage: Tensor, clip: float) -> Tensor:
+    """The clipped objective is min(ratio * advantage, this), for either sign of the advantage."""
+    return advantage + clip * advantage.abs()
 
 
 def entropy(log_policy: Tensor) -> Tensor:
@@ -39,33 +41,51 @@ def entropy(log_policy: Tensor) -> Tensor:
 class PPOTask(AgentTask):
     network: "PPO"
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._actor = Perceptron(self.network.actor, self.burst)
+        self._critic = Perceptron(self.network.critic, self.burst)
+
     def explore(self, scores: Tensor) -> Tensor:
         """A draw from the softmax of the scores, by the Gumbel-max trick."""
         return (scores - (-self.random(*scores.shape).log()).log()).argmax(1)
 
-    def improve(self, rollout: Transition) -> list[Outcome | None]:
+    @torch.no_grad()
+    def improve(self, rollout: Transition) -> None:
         network, config = self.network, self.network.config
         seen = self.observer(rollout.row.flatten(), rollout.held.flatten())
-        action = rollout.action.view(-1, 1)
-        with torch.no_grad():
-            old_policy = network.log_policy(seen)
-            advantage, target = self._estimates(rollout, seen)
+        action, old_policy = rollout.action.flatten(), network.log_policy(seen)
+        old = old_policy.gather(1, action[:, None]).squeeze(1)
+        advantage, target = self._estimates(rollout, seen)
+        columns = seen, action, old, advantage, ceiling(advantage, config.clip), target
+        for left in reversed(range(config.passes)):
+            order = self.random(len(seen)).argsort()
+            self.update_on([column.index_select(0, order) for column in columns])
+            if config.max_kl or not left:
+                kl = (old_policy.exp() * (old_policy - network.log_policy(seen))).sum(1).mean()
+                if left and self._too_far(kl):
+                    break
+        self.note("ppo/kl", kl)
+        self.note("ppo/entropy", entropy(old_policy).mean())
 
-        def loss_of(part: Tensor) -> Tensor:
-            observation = seen[part]
-            policy = network.log_policy(observation)
-            log_ratio = (policy - old_policy[part]).gather(1, action[part]).squeeze(1)
-            gain = clipped_objective(log_ratio, advantage[part], config.clip)
-            error = (network.value(observation) - target[part]).square()
-            return (config.value_weight * error - gain - config.entropy * entropy(policy)).sum()
+    def differentiate(self, *batch: Tensor) -> Tensor:
+        """The critic's squared error, less the clipped gain and the bonus for entropy."""
+        config, (seen, action, old, advantage, most, target) = self.network.config, batch
+        scores, activations = self._actor.forward(seen)
+        log_policy, action = scores.log_softmax(0), action[None]
+        policy = log_policy.exp()
+        certainty = (policy * log_policy).sum(0)  # minus the entropy
+        gain = log_policy.gather(0, action).sub_(old).exp_().mul_(advantage)
+        # d log p(a) / d score(b) = [a = b] - p(b), and a clipped gain pulls no further.
+        pull = gain * (gain < most)
+        to_scores = torch.add(pull, log_policy - certainty, alpha=config.entropy).mul_(policy)
+        self._actor.backward(to_scores.scatter_add_(0, action, -pull), activations)
 
-        outcomes = []
-        for _ in range(config.passes):
-            outcomes += self.update_on(loss_of, self.random(len(seen)).argsort())
-            if (kl := self._divergence(seen, old_policy)) > (config.max_kl or torch.inf):
-                break
-        self.log_dict({"ppo/kl": kl, "ppo/entropy": entropy(old_policy).mean()})
-        return outcomes
+        value, activations = self._critic.forward(seen)
+        error = value.sub_(target)
+        self._critic.backward(error * (2 * config.value_weight), activations)
+        loss = torch.addcmul(-gain.minimum(most), error, error, value=config.value_weight)
+        return loss.add_(certainty, alpha=config.entropy).sum()
 
     def _estimates(self, rollout: Transition, seen: Tensor) -> tuple[Tensor, Tensor]:
         """Normalised advantages, and the critic's targets."""
@@ -78,11 +98,10 @@ class PPOTask(AgentTask):
         normalised = (raw - raw.mean()) / (raw.std(correction=0) + 1e-8)
         return normalised.flatten(), (raw + value).flatten()
 
-    @torch.no_grad()
-    def _divergence(self, seen: Tensor, old_policy: Tensor) -> float:
-        """The mean KL divergence from the old policy; one figure for all ranks, so all stop."""
-        kl = (old_policy.exp() * (old_policy - self.network.log_policy(seen))).sum(1).mean()
-        return self.job.ranks.sum(kl.item())[0] / self.job.ranks.size
+    def _too_far(self, kl: Tensor) -> bool:
+        """One answer for all ranks, so that all stop."""
+        ranks = self.job.ranks
+        return ranks.sum(kl.item())[0] / ranks.size > (self.network.config.max_kl or torch.inf)
 
 
 class PPO(Agent):

@@ -1,31 +1,32 @@
 """Training an agent. One step of the engine is a rollout and all the updates that follow it."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
 from trainshed.engine.batches import Batches
+from trainshed.engine.burst import Burst
 from trainshed.engine.job import Job
 from trainshed.engine.randomness import derive
 from trainshed.engine.state import State
 from trainshed.engine.task import Split, Task
-from trainshed.engine.update import Loss, Outcome
+from trainshed.engine.update import Loss
 from trainshed.market.backtest.ledger import FLAT, Ledger, follow
 from trainshed.market.backtest.tape import Tape, decision_rows, tape_of
 from trainshed.market.panel import Panel
-from trainshed.workloads.trading.agent import Agent, choices
+from trainshed.workloads.trading.agent import Agent, choices, scores_of
 from trainshed.workloads.trading.environment import Environment, Transition
 from trainshed.workloads.trading.observations import Observer
 
 
 class AgentTask(Task):
-    """An agent gives `explore` and `improve`.
+    """An agent gives `explore`, `improve` and `differentiate`.
 
-    Both draw from `self.generator`, which depends on the seed and the step but not on the rank.
-    So all ranks have the same experience, and they share the work of each update.
+    The first two draw from `self.generator`, which depends on the seed and the step but not on the
+    rank. So all ranks have the same experience, and they share the work of each update.
     """
 
     def __init__(self, job: Job, network: Agent, panel: Panel, observer: Observer) -> None:
@@ -39,13 +40,18 @@ class AgentTask(Task):
         self.environment.reset(self.generator)
         self.reward_scale = reward_scale(self.environment.tape)
         self._tapes = {"train": self.environment.tape}
+        self.burst = Burst(job, list(network.parameters()), self.differentiate)
 
     def explore(self, scores: Tensor) -> Tensor:
-        """The actions [envs] to try, given the network's scores [envs, 3]."""
+        """The actions [states] to try, given the network's scores [states, 3]."""
         raise NotImplementedError
 
-    def improve(self, rollout: Transition) -> list[Outcome | None]:
-        """Learn from transitions [time, envs], whose rewards are scaled; one outcome an update."""
+    def improve(self, rollout: Transition) -> None:
+        """Learn from transitions [time, envs], whose rewards are scaled, by calling `update_on`."""
+        raise NotImplementedError
+
+    def differentiate(self, *batch: Tensor) -> Tensor:
+        """The summed loss of a batch. Its gradient goes into `burst.gradients`."""
         raise NotImplementedError
 
     @property
@@ -53,31 +59,27 @@ class AgentTask(Task):
         """In all environments, before the current rollout."""
         return self.state.step * self.network.config.steps_per_rollout
 
-    def learn(self, indices: Tensor) -> Outcome | None:
+    def learn(self, indices: Tensor) -> None:
         self.generator.manual_seed(derive(self.job.config.seed, "rollout", self.state.step))
         rollout = self.collect()
-        outcomes = self.improve(rollout._replace(reward=rollout.reward * self.reward_scale))
-        self.log("rollout/net_bps", 1e4 * rollout.reward.mean())
-        self.log("rollout/exposure", (rollout.action != FLAT).float().mean())
-        return _together(filter(None, outcomes))
+        self.improve(rollout._replace(reward=rollout.reward * self.reward_scale))
+        self.note("rollout/net_bps", 1e4 * rollout.reward.mean())
+        self.note("rollout/exposure", (rollout.action != FLAT).float().mean())
 
-    @torch.no_grad()
     def collect(self) -> Transition:
-        environment, steps = self.environment, []
-        for _ in range(self.network.config.rollout):
-            action = self.explore(self.network(environment.observe()))
-            steps.append(environment.step(action, self.generator))
-        return Transition(*map(torch.stack, zip(*steps, strict=True)))
+        def decide(rows: Tensor) -> Tensor:
+            scores = scores_of(self.network, self.observer, rows)
+            return self.explore(scores.flatten(0, 1)).view(scores.shape[:2])
+
+        return self.environment.run(decide, self.network.config.rollout, self.generator)
 
     def random(self, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self.generator, device=self.job.device)
 
-    def update_on(
-        self, loss_of: Callable[[Tensor], Tensor], indices: Tensor
-    ) -> list[Outcome | None]:
-        """One update for each batch of `indices`; `loss_of` gives the sum over its samples."""
-        batches = indices.split(self.job.hardware.batch_size)
-        return [self.update(lambda part: Loss(loss_of(part), len(part)), each) for each in batches]
+    def update_on(self, columns: Sequence[Tensor]) -> None:
+        """One update for each batch of rows, in their order."""
+        self.burst.run(columns, self.trainer.optimizers[0], self.updater.tally)
+        self.updater.samples += len(columns[0])
 
     def backtest(self, split: str) -> Ledger:
         """The agent as it would trade: its best action, through the whole split."""
@@ -113,10 +115,3 @@ class AgentTask(Task):
 def reward_scale(tape: Tape) -> float:
     """One factor for all rewards, which gives them a spread of about 1 and changes no optimum."""
     return 1 / max(float(tape["move"].std()), float(tape["fee"].mean()), 1e-8)
-
-
-def _together(outcomes: Iterable[Outcome]) -> Outcome | None:
-    if not (found := list(outcomes)):
-        return None
-    losses, weights, norms = zip(*found, strict=True)
-    return Outcome(sum(losses), sum(weights), sum(norms) / len(norms))
