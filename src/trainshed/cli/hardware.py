@@ -1,10 +1,39 @@
 """`trainshed hardware`."""
 
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
 from trainshed.cli.table import print_table
+from trainshed.config.errors import UserError
 
 
-def hardware() -> None:
+def hardware(
+    overrides: Annotated[
+        list[str] | None, typer.Argument(help="With --measure: train's keys, such as model=tft.")
+    ] = None,
+    measure: Annotated[
+        bool, typer.Option("--measure", help="Time a model at each batch size; write a profile.")
+    ] = False,
+    config_dir: Annotated[
+        Path, typer.Option(file_okay=False, help="The profile goes in its hardware/ folder.")
+    ] = Path("my_conf"),
+    name: Annotated[str, typer.Option(help="The profile's name.")] = "measured",
+    force: Annotated[bool, typer.Option("--force", help="Replace what it holds.")] = False,
+) -> None:
     """Show what this machine has, and what each profile would choose on it."""
+    if measure:
+        from trainshed.cli import measure as measuring
+
+        measuring.measure(overrides or [], config_dir, name, force=force)
+    elif overrides:
+        raise UserError(f"{overrides[0]} only has a meaning with --measure.")
+    else:
+        _show()
+
+
+def _show() -> None:
     import yaml
 
     from trainshed.config.catalog import choices

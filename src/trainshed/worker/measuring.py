@@ -1,0 +1,183 @@
+"""The worker of `trainshed hardware --measure`: a short real fit at each batch size.
+
+`python -m trainshed.worker.measuring` reads its request on standard input.
+"""
+
+import json
+import logging
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import psutil
+import torch
+from lightning.pytorch import Callback
+
+from trainshed.config.errors import WHAT_TO_SHRINK, RunError, UserError
+from trainshed.config.schema import RunConfig
+from trainshed.config.validation import locate, validate
+from trainshed.engine.fit import Fit
+from trainshed.engine.job import Job
+from trainshed.engine.joining import joined
+from trainshed.engine.ranks import cuda_works
+from trainshed.hardware.choice import Choice
+from trainshed.hardware.measured import GAIN, ROOM, Measurement
+from trainshed.runs.directory import RunDir
+from trainshed.runs.events import Event, HardwareChanged, emit_to_output
+from trainshed.runs.lifeline import die_with_supervisor
+from trainshed.runs.outputs import cache_folder
+from trainshed.worker.checks import load_parts
+from trainshed.worker.outcome import outcome_of
+
+logger = logging.getLogger("trainshed.worker.measuring")
+
+SECONDS, LEAST_STEPS = 1.0, 5  # for each size
+LEAST_UPDATES = 10  # in an epoch
+ENDLESS = 10**9
+
+
+class Enough(Exception):
+    """Leaves a fit at once, without its validation and its checkpoint."""
+
+
+class NoRoom(Exception):
+    pass
+
+
+class Timing(Callback):
+    """The rate of each step. Their median ignores the first steps, which compile and allocate."""
+
+    def __init__(self) -> None:
+        self.rates: list[float] = []
+        self._seconds = 0.0
+
+    def on_train_batch_start(self, _: Any, task: Any, *__: Any) -> None:
+        self._began, self._samples = _now(task.device), task.updater.samples
+
+    def on_train_batch_end(self, _: Any, task: Any, *__: Any) -> None:
+        seconds = _now(task.device) - self._began
+        self.rates.append((task.updater.samples - self._samples) / seconds)
+        self._seconds += seconds if len(self.rates) > 1 else 0
+        if self._seconds >= SECONDS and len(self.rates) >= LEAST_STEPS:
+            raise Enough
+
+
+def measure(config: RunConfig, hardware: Choice) -> Iterator[Measurement]:
+    """Double the size until memory, the data or the gain runs out."""
+    if hardware.gpus and not cuda_works():
+        raise UserError(
+            f"This machine has {hardware.actual}, but torch {torch.__version__} cannot use it. "
+            "Install a CUDA build of torch, or measure hardware=cpu."
+        )
+    parts = load_parts(_plain(config))
+    assert parts.model and config.model
+    prepared = parts.source.prepare(cache_folder())
+    torch.set_num_threads(hardware.threads)
+    with joined(hardware, None) as ranks, tempfile.TemporaryDirectory() as folder:
+        job = Job(RunDir(Path(folder)), parts.config, hardware, 1, _on_event, ranks)
+        workload = locate(parts.model[0].workload, "the model's workload")
+        stages = workload(*parts.model, prepared, job).stages()
+        if not (fits := [stage for stage in stages if isinstance(stage, Fit)]):
+            raise UserError(f"model={config.model.name} does not train in batches.")
+        yield from _doubling(
+            fits[0].build, job, max(1, min(config.model.batch_sizes.values()) // 4)
+        )
+
+
+def _plain(config: RunConfig) -> RunConfig:
+    """Training alone, for as long as it is timed."""
+    changes = {"epochs": ENDLESS, "max_steps": None, "init_from": None, "callbacks": {}}
+    return config.model_copy(update=changes | {"trainer": {"check_val_every_n_epoch": ENDLESS}})
+
+
+def _doubling(build: Callable[[Job], Any], job: Job, first: int) -> Iterator[Measurement]:
+    found: list[Measurement] = []
+    for size in (first << doublings for doublings in count()):
+        try:
+            measurement, samples = _fit_briefly(build, job, size)
+        except NoRoom:
+            if not found:
+                raise RunError(f"Out of memory with a batch of {size}. {WHAT_TO_SHRINK}") from None
+            logger.info("A batch of %d runs out of memory.", size)
+            return
+        found.append(measurement)
+        yield measurement
+        if reason := _why_no_larger(found, samples, job.device):
+            logger.info("%s", reason)
+            return
+
+
+def _why_no_larger(found: list[Measurement], samples: int, device: torch.device) -> str | None:
+    last, rates = found[-1], [each.samples_per_second for each in found]
+    if len(found) > 3 and max(rates[-2:]) < GAIN * max(rates[:-2]):
+        return "The last two doublings gained nothing."
+    if 2 * last.batch_size * LEAST_UPDATES > samples:
+        return f"A larger batch would leave an epoch fewer than {LEAST_UPDATES} updates."
+    # Linux kills a process that takes too much, so on a CPU the next size is not just tried.
+    growth = last.peak_mib - found[-2].peak_mib if len(found) > 1 else 0
+    if device.type == "cpu" and last.peak_mib + 2 * growth > ROOM * last.room_mib:
+        return "A larger batch would run out of memory."
+    return None
+
+
+def _fit_briefly(build: Callable[[Job], Any], job: Job, size: int) -> tuple[Measurement, int]:
+    """Also returns the samples of an epoch."""
+    hardware = job.hardware.model_copy(update={"batch_size": size, "micro_batch_size": size})
+    config = job.config.model_copy(update={"batch_size": size, "micro_batch_size": size})
+    run = RunDir(job.run.path / str(size))
+    run.path.mkdir()
+    fit, timing = Fit(build), Timing()
+    fit.callbacks.append(timing)
+    with suppress(Enough):
+        fit.run(replace(job, run=run, config=config, hardware=hardware))
+    peak, room = _memory(job.device)
+    measurement = Measurement(
+        batch_size=size,
+        samples_per_second=median(timing.rates),
+        peak_mib=peak >> 20,
+        room_mib=room >> 20,
+    )
+    return measurement, fit.task.train_dataloader().samples
+
+
+def _on_event(event: Event) -> None:
+    """The engine would go on in smaller micro-batches."""
+    if isinstance(event, HardwareChanged) and "micro_batch_size" in event.hardware:
+        raise NoRoom
+
+
+def _now(device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter()
+
+
+def _memory(device: torch.device) -> tuple[int, int]:
+    """The peak so far, which is that of the largest size, and what it could have been."""
+    if device.type == "cuda":
+        free = torch.cuda.mem_get_info(device)[0]
+        return torch.cuda.max_memory_allocated(device), torch.cuda.memory_reserved(device) + free
+    unit = 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    return peak, psutil.Process().memory_info().rss + psutil.virtual_memory().available
+
+
+def answer(text: str) -> None:
+    request = json.loads(text)
+    logging.getLogger("trainshed.engine").setLevel(logging.WARNING)  # each fit would narrate
+    config, hardware = validate(RunConfig, request["config"]), Choice(**request["hardware"])
+    for measurement in measure(config, hardware):
+        print(measurement.model_dump_json(), flush=True)
+
+
+if __name__ == "__main__":
+    die_with_supervisor()
+    sys.exit(outcome_of(lambda: answer(sys.stdin.read()), emit_to_output).exit_code)
