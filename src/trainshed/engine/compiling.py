@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.backends import cudnn
 
 from trainshed.engine.graphs import graphed, uses_graphs
 from trainshed.engine.job import Job
@@ -23,7 +24,9 @@ def accelerated(task: Task) -> Iterator[None]:
         has_tf32 = hardware.gpus and all(gpu.capability >= (8, 0) for gpu in hardware.gpus)
         if has_tf32 and hardware.precision != "32-true":
             undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
             torch.set_float32_matmul_precision("high")
+            cudnn.allow_tf32 = True
         if task.job.config.hardware.compile:
             for network in task.children():
                 if any(each.requires_grad for each in network.parameters()):
@@ -41,15 +44,15 @@ class _Compiled:
         if not getattr(network, "launch_bound", False):
             self._fast = torch.compile(self._plain)
         elif uses_graphs(job):  # the compiler would unroll its loop, for minutes
-            self._fast = graphed(network)
+            self._fast = graphed(network, job.hardware.micro_batch_size)
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
         if not (self._network.training and torch.is_grad_enabled()):
-            return self._plain(*inputs)
+            return self._plain(*inputs, **named)
         try:
-            return self._fast(*inputs)
+            return self._fast(*inputs, **named)
         except torch._dynamo.exc.TorchDynamoException as error:
-            cause = str(error).strip().partition("\n")[0]
+            cause = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]
             logger.warning("hardware.compile failed (%s). Training on without it.", cause)
             self._fast = self._plain
-            return self._plain(*inputs)
+            return self._plain(*inputs, **named)

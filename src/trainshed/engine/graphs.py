@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 from trainshed.engine.job import Job
 
@@ -44,24 +44,38 @@ class Replayed:
         return [each.clone() for each in outputs]
 
 
-def graphed(network: nn.Module) -> Callable[..., Any]:
-    """The network's forward and backward as graphs, for the first shape that it is given."""
+def graphed(network: nn.Module, batch: int) -> Callable[..., Any]:
+    """The network's forward and backward as graphs, for batches of that size. Others run plain."""
     plain, captured = network.forward, dict[Any, Callable[..., Any]]()
 
     def forward(*inputs: Any) -> Any:
         shapes = _shapes(tree_leaves(inputs))
-        if not captured:
-            holder: Any = nn.ModuleList([network])  # torch replaces this one's forward
-            holder.forward = plain
-            captured[shapes] = torch.cuda.make_graphed_callables(
-                holder, inputs, WARM_UP_CALLS, allow_unused_input=True
-            )
-            for parameter in filter(lambda each: each.requires_grad, network.parameters()):
-                # Or .grad would be the graph's own memory, which the next micro-batch overwrites.
-                parameter.register_hook(torch.clone)
+        if not captured and shapes[0][0] == batch:
+            captured[shapes] = _capture(network, plain, inputs)
         return captured.get(shapes, plain)(*inputs)
 
     return forward
+
+
+def _capture(network: nn.Module, forward: Callable[..., Any], inputs: Any) -> Callable[..., Any]:
+    device = tree_leaves(inputs)[0].device
+    kind = device.type
+    dtype, enabled = torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
+    holder: Any = nn.ModuleList([network])  # torch replaces this one's forward
+    # Autocast is for the forward alone: around the capture it would round the backward too.
+    holder.forward = torch.autocast(kind, dtype, enabled, cache_enabled=False)(forward)
+    with (
+        torch.autocast(kind, enabled=False),
+        # The warm-up draws dropout, and a resumed run warms up at another step.
+        torch.random.fork_rng([device] if kind == "cuda" else []),
+    ):
+        fast = torch.cuda.make_graphed_callables(
+            holder, tree_map(torch.clone, inputs), WARM_UP_CALLS, allow_unused_input=True
+        )
+    for parameter in filter(lambda each: each.requires_grad, network.parameters()):
+        # Or .grad would be the graph's own memory, which the next micro-batch overwrites.
+        parameter.register_hook(lambda gradient: None if gradient is None else gradient.clone())
+    return fast
 
 
 def _shapes(tensors: Sequence[Tensor]) -> tuple[torch.Size, ...]:

@@ -27,6 +27,7 @@ def joined(hardware: Choice, node: Node | None) -> Iterator[Ranks]:
     device = torch.device("cuda", local_rank) if hardware.gpus else CPU
     if hardware.gpus:
         torch.cuda.set_device(device)
+        torch.backends.cudnn.allow_tf32 = False  # or an LSTM would use it even in 32-true
     if not together:
         yield Ranks(device=device)
         return

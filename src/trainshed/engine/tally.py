@@ -14,6 +14,7 @@ from trainshed.engine.state import State
 logger = logging.getLogger(__name__)
 
 MOST_SKIPS = 10
+STEPS_TO_TRUST_A_SCALE = 20
 
 
 class Tally:
@@ -21,8 +22,13 @@ class Tally:
         self.state = state
         self.latest: float | None = None  # the last step's mean loss; None if it was skipped
         self.noted: dict[str, list[Tensor | float]] = {}  # since the last `means`
+        self.backoff: Tensor | None = None  # the factor of unread overflows on the loss scale
         self._figures: list[Tensor] = []
         self._updates: list[tuple[int, float]] = []
+
+    @property
+    def unread(self) -> int:
+        return len(self._updates)
 
     def add(self, figures: Tensor, weights: Sequence[float]) -> None:
         """`figures` is [updates, 2]: the summed loss, and the norm of its gradient."""
@@ -34,7 +40,9 @@ class Tally:
         if not self._figures:
             return
         rows = list(zip(self._updates, torch.cat(self._figures).tolist(), strict=True))
-        self._figures, self._updates = [], []
+        if self.backoff is not None:
+            self.state.loss_scale *= self.backoff.item()
+        self._figures, self._updates, self.backoff = [], [], None
         for step, updates in groupby(rows, key=lambda row: row[0][0]):
             self._count(step, [(loss, norm, weight) for (_, weight), (loss, norm) in updates])
 
@@ -66,7 +74,8 @@ class Tally:
         state = self.state
         state.skipped += 1
         state.skipped_in_a_row += 1
-        state.steps_at_scale = 0  # the loss scale may be at fault, so the next steps are watched
+        # The wait for a larger scale starts again. A trusted one stays so, whenever this is read.
+        state.steps_at_scale = min(state.steps_at_scale, STEPS_TO_TRUST_A_SCALE)
         if state.skipped_in_a_row >= MOST_SKIPS:
             raise not_finite(f"from step {max(1, step - MOST_SKIPS + 1)} to step {step}")
         if state.skipped >= MOST_SKIPS and state.skipped > state.updates:

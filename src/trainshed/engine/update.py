@@ -15,14 +15,13 @@ from trainshed.engine.job import Job
 from trainshed.engine.memory import catching_out_of_memory, halved
 from trainshed.engine.randomness import reseed
 from trainshed.engine.state import State
-from trainshed.engine.tally import Tally, failed
+from trainshed.engine.tally import STEPS_TO_TRUST_A_SCALE, Tally, failed
 from trainshed.runs.events import HardwareChanged
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 AUTOCAST = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
-STEPS_TO_TRUST_A_SCALE = 20
 STEPS_BEFORE_SCALING_UP = 2000
 
 
@@ -72,8 +71,7 @@ class Updater:
         first_scale, mine = self.state.loss_scale, self.job.ranks.share(indices)
         ahead = self.runs_ahead and getattr(optimizer, "_step_supports_amp_scaling", False)
         while True:
-            # The loss is a sum, which the batch size has scaled up already.
-            scale = self.state.loss_scale / len(indices) if self._scales else 1.0
+            scale = self._scale(len(indices))
             here = self._accumulate(loss_of, mine, parameters, scale)
             gradients = _gradients(parameters)
             total, weight, short = self._sum_over_peers(gradients, *here)
@@ -92,6 +90,8 @@ class Updater:
             self._restore(statistics)
             self.state.loss_scale = first_scale  # no scale helped, so the scale was not at fault
             return
+        if ahead and self._scales:
+            self._back_off(skip - failed(total))
         # One division makes the sum a mean, and clips it.
         divisor = (norm / (self.job.config.grad_clip or math.inf)).clamp(min=weight or 1)
         torch._foreach_mul_(gradients, 1 / (scale * divisor))
@@ -101,9 +101,11 @@ class Updater:
     def rehearse(self, loss_of: Callable[[Tensor], Loss], indices: Tensor) -> int:
         """The work of an update without its step, alone. Returns how many samples it got done."""
         parameters = list(self.module.parameters())
-        if self._accumulate(loss_of, indices, parameters, 1)[2]:
+        total, _, short = self._accumulate(loss_of, indices, parameters, 1.0)
+        if short:
             self.micro_batch_size = halved(self.micro_batch_size)
             return 0
+        total.item()  # callers time this, so a GPU must have finished
         return len(indices)
 
     def agree_on_statistics(self) -> None:
@@ -128,7 +130,7 @@ class Updater:
         loss_of: Callable[[Tensor], Loss],
         mine: Tensor,
         parameters: list[nn.Parameter],
-        scale: float,
+        scale: Tensor | float,
     ) -> tuple[Tensor, float, bool]:
         """This rank's loss, its weight, and whether memory ran out."""
         for parameter in parameters:
@@ -138,7 +140,7 @@ class Updater:
             for part in mine.split(self.micro_batch_size) if len(mine) else ():
                 with self._autocast():
                     loss = loss_of(part)
-                self.backward(loss.total if scale == 1 else loss.total * scale)
+                self.backward(loss.total * scale if self._scales else loss.total)
                 total += loss.total.detach()
                 weight += loss.weight
         return total, weight, bool(caught)
@@ -166,9 +168,7 @@ class Updater:
 
     def _autocast(self) -> AbstractContextManager[object]:
         dtype = AUTOCAST.get(self.job.hardware.precision)
-        # A CUDA graph cannot hold on to cached casts.
-        cache = not self.job.config.hardware.compile
-        return torch.autocast(self.job.device.type, dtype, dtype is not None, cache)
+        return torch.autocast(self.job.device.type, dtype, dtype is not None)
 
     def _restore(self, statistics: list[Tensor]) -> None:
         for buffer, saved in zip(self._statistics, statistics, strict=True):
@@ -193,6 +193,19 @@ class Updater:
         # As a resumed run would, which starts this step with the smaller size.
         reseed(self.job.config.seed, self.state.step, self.job.ranks.rank)
 
+    def _scale(self, samples: int) -> Tensor | float:
+        """The loss is a sum, which the number of samples has scaled up already."""
+        if not self._scales:
+            return 1.0
+        if self.tally.backoff is None:
+            self.tally.backoff = torch.ones((), device=self.job.device)
+        return self.tally.backoff * (self.state.loss_scale / samples)
+
+    def _back_off(self, overflowed: Tensor) -> None:
+        """The device halves the scale itself, or each step until the next reading might be lost."""
+        assert self.tally.backoff is not None
+        self.tally.backoff.div_(1 + overflowed).clamp_(min=1 / self.state.loss_scale)
+
     def _scale_down(self) -> bool:
         """After gradients overflowed in fp16: whether a smaller scale is left to try."""
         if not self._scales or self.state.loss_scale <= 1:
@@ -201,8 +214,11 @@ class Updater:
         return True
 
     def _scale_up(self) -> None:
-        if self._scales and self.state.steps_at_scale >= STEPS_BEFORE_SCALING_UP:
-            self.state.loss_scale, self.state.steps_at_scale = self.state.loss_scale * 2, 0
+        state = self.state
+        if self._scales and state.steps_at_scale + self.tally.unread >= STEPS_BEFORE_SCALING_UP:
+            self.tally.settle()  # the step must not depend on when a checkpoint last read them
+            if state.steps_at_scale >= STEPS_BEFORE_SCALING_UP:
+                state.loss_scale, state.steps_at_scale = state.loss_scale * 2, 0
 
 
 def queues_work(device: torch.device) -> bool:

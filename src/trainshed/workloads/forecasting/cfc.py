@@ -100,6 +100,8 @@ def reading_sigmoids(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
 class CfC(Forecaster):
     """A CfC reads the context at its real pace; its last state is decoded to the horizon."""
 
+    launch_bound = True
+
     class Config(Settings):
         width: PositiveInt = 32
         backbone: PositiveInt = 64
