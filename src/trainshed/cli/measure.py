@@ -12,7 +12,6 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from trainshed.cli.table import print_table
 from trainshed.config.catalog import choices
 from trainshed.config.compose import Composer
 from trainshed.config.errors import RunError, UserError
@@ -36,28 +35,29 @@ def measure(overrides: list[str], folder: Path, name: str, *, force: bool) -> No
     profile = ProfileFile(folder, config.hardware, hardware, name)
     profile.make_way(model := config.model.name, force=force)
 
-    print(*hardware.notes, f"Measuring {model} on {_described(hardware)}.", sep="\n", flush=True)
-    found = list(measurements(config, hardware))
-    print_table(
-        ["batch", "samples/s", "peak MiB", ""], [_row(each, each is best(found)) for each in found]
+    device = hardware.actual if hardware.gpus else f"{hardware.threads} CPU thread(s)"
+    print(*hardware.notes, f"Measuring {model} on {device}.", sep="\n", flush=True)
+    found = list(_shown(measurements(config, hardware)))
+    profile.write(model, sizes := sizes_from(found, usual := hardware.batch_size))
+    print(
+        f"\nNo size is clearly faster than {best(found).batch_size}.\nWrote {profile.path}: "
+        f"batch_size={sizes.batch_size}, micro_batch_size={sizes.micro_batch_size}."
     )
-    profile.write(model, sizes := sizes_from(found, hardware.batch_size))
+    if sizes.batch_size > usual:
+        print(f"The usual batch here is {usual}. A larger one learns differently: check val/loss.")
     words = [word for word in overrides if not word.startswith("hardware")]
     command = shlex.join(["--config-dir", str(folder), *words, f"hardware={name}"])
-    print(
-        f"\nWrote {profile.path}: batches of {sizes.batch_size}, {sizes.micro_batch_size} at once."
-        f"\nUse it with: trainshed train {command}"
-    )
+    print(f"Use it with: trainshed train {command}")
 
 
-def _described(hardware: Choice) -> str:
-    device = hardware.actual if hardware.gpus else f"{hardware.threads} CPU thread(s)"
-    return f"{device}, in {hardware.precision}"
-
-
-def _row(found: Measurement, chosen: bool) -> list[str]:
-    rate, peak = f"{found.samples_per_second:,.0f}", f"{found.peak_mib:,}"
-    return [str(found.batch_size), rate, peak, "chosen" if chosen else ""]
+def _shown(found: Iterator[Measurement]) -> Iterator[Measurement]:
+    """Each row as it comes, since a size takes seconds."""
+    for index, each in enumerate(found):
+        if not index:
+            print(f"{'batch':>7}  {'samples/s':>10}  {'peak MiB':>8}  precision")
+        figures = f"{each.batch_size:>7}  {each.samples_per_second:>10,.0f}  {each.peak_mib:>8,}"
+        print(f"{figures}  {each.precision}", flush=True)
+        yield each
 
 
 def measurements(config: RunConfig, hardware: Choice) -> Iterator[Measurement]:

@@ -8,7 +8,7 @@ import yaml
 from pydantic import BaseModel
 
 from trainshed.config.errors import UserError
-from trainshed.config.schema import BatchSizes, Hardware
+from trainshed.config.schema import BatchSizes, Hardware, Precision
 from trainshed.hardware.choice import Choice
 from trainshed.hardware.profiles import tier_of
 from trainshed.runs.files import write_atomically
@@ -21,6 +21,7 @@ ROOM = 0.9  # of the memory that was free; batches differ, and validation needs 
 class Measurement(BaseModel, frozen=True):
     batch_size: int
     samples_per_second: float
+    precision: Precision  # on a CPU, `auto` depends on the size
     peak_mib: int  # of the card, or of the process on a CPU
     room_mib: int  # the most that it could have had
 

@@ -3,6 +3,7 @@
 `python -m trainshed.worker.measuring` reads its request on standard input.
 """
 
+import gc
 import json
 import logging
 import resource
@@ -27,6 +28,7 @@ from trainshed.config.validation import locate, validate
 from trainshed.engine.fit import Fit
 from trainshed.engine.job import Job
 from trainshed.engine.joining import joined
+from trainshed.engine.memory import catching_out_of_memory
 from trainshed.engine.ranks import cuda_works
 from trainshed.hardware.choice import Choice
 from trainshed.hardware.measured import GAIN, ROOM, Measurement
@@ -60,11 +62,11 @@ class Timing(Callback):
         self._seconds = 0.0
 
     def on_train_batch_start(self, _: Any, task: Any, *__: Any) -> None:
-        self._began, self._samples = _now(task.device), task.updater.samples
+        self._began = _now(task.device)
 
-    def on_train_batch_end(self, _: Any, task: Any, *__: Any) -> None:
+    def on_train_batch_end(self, _: Any, task: Any, __: Any, batch: Any, ___: int) -> None:
         seconds = _now(task.device) - self._began
-        self.rates.append((task.updater.samples - self._samples) / seconds)
+        self.rates.append(len(batch) / seconds)  # as in a run's log: an agent counts its steps
         self._seconds += seconds if len(self.rates) > 1 else 0
         if self._seconds >= SECONDS and len(self.rates) >= LEAST_STEPS:
             raise Enough
@@ -134,14 +136,18 @@ def _fit_briefly(build: Callable[[Job], Any], job: Job, size: int) -> tuple[Meas
     config = job.config.model_copy(update={"batch_size": size, "micro_batch_size": size})
     run = RunDir(job.run.path / str(size))
     run.path.mkdir()
+    gc.collect()  # the last fit, and the data that it kept on the card
     fit, timing = Fit(build), Timing()
     fit.callbacks.append(timing)
-    with suppress(Enough):
+    with suppress(Enough), catching_out_of_memory() as caught:  # agents have no micro-batches
         fit.run(replace(job, run=run, config=config, hardware=hardware))
+    if caught:
+        raise NoRoom
     peak, room = _memory(job.device)
     measurement = Measurement(
         batch_size=size,
         samples_per_second=median(timing.rates),
+        precision=fit.task.job.hardware.precision,
         peak_mib=peak >> 20,
         room_mib=room >> 20,
     )
@@ -149,8 +155,8 @@ def _fit_briefly(build: Callable[[Job], Any], job: Job, size: int) -> tuple[Meas
 
 
 def _on_event(event: Event) -> None:
-    """The engine would go on in smaller micro-batches."""
-    if isinstance(event, HardwareChanged) and "micro_batch_size" in event.hardware:
+    """The engine would go on in smaller micro-batches. A CPU's choice of precision is no lack."""
+    if isinstance(event, HardwareChanged) and "precision" not in event.hardware:
         raise NoRoom
 
 
