@@ -28,13 +28,16 @@ class Recording(TorchDispatchMode):
     def replay(self):
         self.replays.append(self)
         for operation, args, kwargs, result in self.calls:
-            again = operation(*args, **kwargs)
+            with torch.autocast("cpu", enabled=False):  # the casts have been recorded
+                again = operation(*args, **kwargs)
             if not operation._schema.is_mutable:
-                result.copy_(again)
+                for place, value in zip(tree_leaves(result), tree_leaves(again), strict=True):
+                    if place is not None:
+                        place.data.copy_(value)
 
 
 @contextmanager
-def capture(recording):
+def capture(recording, pool=None):
     with recording:
         yield
     for tensor, before in reversed(recording.overwritten):
@@ -47,4 +50,7 @@ def cuda_graphs_on_a_cpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: Recording(replays))
     monkeypatch.setattr(torch.cuda, "graph", capture)
     monkeypatch.setattr(graphs, "_side_stream", nullcontext)
+    for name in ("synchronize", "Stream", "stream"):
+        monkeypatch.setattr(torch.cuda, name, nullcontext)
+    monkeypatch.setattr(torch.cuda.graphs, "graph_pool_handle", nullcontext)
     return replays

@@ -32,7 +32,7 @@ class ToyTask(Task):
     def __init__(self, job, network, table):
         super().__init__(job)
         self.network = network
-        x, y = torch.from_numpy(table.x), torch.from_numpy(table.y)
+        x, y = (torch.from_numpy(each).to(job.device) for each in (table.x, table.y))
         self.splits = {"train": (x[50:], y[50:]), "val": (x[:50], y[:50])}
 
     def samples(self, split):
