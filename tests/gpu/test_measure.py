@@ -52,16 +52,16 @@ def found(*rates, peaks=(1, 1, 1, 1)):
 def test_the_printed_command_trains_with_what_was_measured(device, folder, tmp_path, capsys):
     """In a real process."""
     hardware = "cpu" if device.type == "cpu" else "auto"
-    assert measured(folder, "data.rows=30", hardware=hardware) == 0
+    assert measured(folder, "data.rows=10", hardware=hardware) == 0
     output = capsys.readouterr().out
-    assert [row[0] for row in rows(output)] == ["1", "2"]
+    assert [row[0] for row in rows(output)] == ["1"]
     assert ("card" in profile(folder)) == (device.type == "cuda")
 
     words = shlex.split(output.partition("Use it with: trainshed ")[2])
     assert run([*words, *HERE, "max_steps=1", f"run_dir={tmp_path}/run"]) == 0
     used, sizes = attempts(tmp_path / "run")[0]["hardware"], profile(folder)["measured"]["toy"]
     assert {key: used[key] for key in sizes} == sizes
-    assert sizes["micro_batch_size"] <= 2 < sizes["batch_size"]
+    assert sizes["micro_batch_size"] == 1 < sizes["batch_size"]
 
     assert run([*words, *HERE, "max_steps=1", "batch_size=7", f"run_dir={tmp_path}/own"]) == 0
     assert attempts(tmp_path / "own")[0]["hardware"]["batch_size"] == 7
@@ -100,6 +100,13 @@ def test_a_cpu_that_takes_up_bf16_is_not_out_of_memory(folder, quickly, capsys, 
     monkeypatch.setattr(tuning, "_bf16_pays", lambda task, size, *_: size > 1)
     assert measured(folder, "data.rows=30") == 0
     assert [row[-1] for row in rows(capsys.readouterr().out)] == ["32-true", "bf16-mixed"]
+
+
+def test_a_profile_names_no_card_that_was_not_measured(folder, quickly, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert measured(folder, "data.rows=10", hardware="a100") == 0
+    assert profile(folder)["tier"] == "cpu"
+    assert not {"card", "memory_gb"} & set(profile(folder))
 
 
 def test_a_profile_loses_nothing_without_force(folder, quickly, capsys):

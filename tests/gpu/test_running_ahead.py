@@ -91,16 +91,16 @@ def test_fp16_lowers_its_scale_between_two_readings(device, tmp_path, steeper):
 
 
 def test_the_loss_scale_does_not_depend_on_when_a_run_stops(device, tmp_path, monkeypatch, steeper):
-    monkeypatch.setattr(update, "STEPS_BEFORE_SCALING_UP", 25)
+    monkeypatch.setattr(update, "STEPS_BEFORE_SCALING_UP", 36)  # once before step 62, once after
     assert toy(tmp_path / "whole", *FP16) == 0
-    for step in (33, 63, 91):
+    for step in (38, 63, 97):
         assert toy(tmp_path / "broken", *FP16, *callback("SignalSelf", step=step)) == 143
     assert toy(tmp_path / "broken", *FP16) == 0
 
     assert_same_run(tmp_path / "broken", tmp_path / "whole")
     ours, theirs = (checkpoint(tmp_path / name)["trainshed"] for name in ("broken", "whole"))
     for key in ("loss_scale", "steps_at_scale", "skipped"):
-        assert ours[key] == theirs[key]
+        assert ours[key] == theirs[key] > 0
 
 
 def test_a_run_resumes_exactly_between_two_readings(device, tmp_path):

@@ -44,7 +44,9 @@ class ProfileFile:
 
     def __init__(self, folder: Path, asked: Hardware, choice: Choice, name: str) -> None:
         self.path = folder / "hardware" / f"{name}.yaml"
-        self.keys = asked.model_dump(exclude_defaults=True, exclude={"measured", "share"})
+        # The card is the one that was found, not the one that was asked for.
+        replaced = {"card", "memory_gb", "measured", "share"}
+        self.keys = asked.model_dump(exclude_defaults=True, exclude=replaced)
         self.keys |= {"name": name, "tier": "cpu"}
         for gpu in choice.gpus[:1]:
             self.keys |= {"tier": tier_of(gpu.total_mib), "card": gpu.name}
