@@ -12,7 +12,8 @@ from pathlib import Path
 from speed import data
 from speed.cases import CASES, Case
 from speed.results import summarise, table
-from speed.sides import PYTHON, Bench, SideFailed
+from speed.sides import PYTHON, Bench
+from speed.turns import SideFailed
 
 GROUPS = {case.name: [case] for case in CASES}
 GROUPS["mamba2"] = [case for case in CASES if case.name.startswith("mamba2")]
@@ -23,7 +24,7 @@ def parse() -> argparse.Namespace:
     add, names = parser.add_argument, ", ".join(sorted(GROUPS))
     add("names", nargs="*", metavar="NAME", help=f"{names}; by default all but tft-loss")
     add("--json", action="store_true", help="print one line of JSON for each case")
-    add("--repeat", type=int, default=1, metavar="N", help="give the medians of N alternations")
+    add("--repeat", type=int, default=1, metavar="N", help="give the medians of N runs")
     add("--seconds", type=float, default=5, help="the least time that a side is timed for (5)")
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="an override for our runs")

@@ -17,6 +17,8 @@ class Timing(Callback):
         self.watch = watch_for(self.request["timing"])
 
     def setup(self, trainer: Trainer, task: Any, stage: str) -> None:
+        if task.job.device.type != (device := self.request["timing"]["device"]):
+            raise RuntimeError(f"Our side is on {task.job.device}, and the peer on {device}.")
         inputs, wanted = _inputs(task), self.request["inputs"]
         if inputs != wanted:
             raise RuntimeError(f"Our network has {inputs} inputs, and the peer's has {wanted}.")
@@ -25,11 +27,7 @@ class Timing(Callback):
         self.watch.begin()
 
     def on_train_batch_end(self, trainer: Trainer, task: Any, _: Any, batch: Any, __: int) -> None:
-        if self.watch.done:
-            return
-        if self.watch.warm:
-            self.watch.period = trainer.log_every_n_steps
-        if self.watch.tick(len(batch)):
+        if not self.watch.done and self.watch.tick(len(batch)):
             settings = {"micro_batch": task.updater.micro_batch_size}
             reading = self.watch.reading() | {"settings": settings}
             Path(self.request["answer"]).write_text(json.dumps(reading))

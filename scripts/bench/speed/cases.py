@@ -1,4 +1,4 @@
-"""The cases. Each times our side and the peer once, and returns the two readings."""
+"""The cases. Each times our side and the peer, and returns the two readings."""
 
 import math
 from collections.abc import Callable
@@ -7,7 +7,8 @@ from functools import partial
 from statistics import median
 
 from speed import sizes as s
-from speed.sides import Bench, Reading
+from speed.sides import Bench
+from speed.turns import Reading, Side, in_turns
 
 Pair = tuple[Reading, Reading]
 # The peers do not validate while they are timed, and the mirror is no work of the worker's.
@@ -47,12 +48,21 @@ def _named(reading: Reading, package: str) -> Reading:
     return reading | {"package": package}
 
 
+def _race(bench: Bench, ours: Side, peer: Side, package: str, longer: int = 1) -> Pair:
+    mine, theirs = in_turns([ours, peer], longer * bench.seconds)
+    return mine, _named(theirs, package)
+
+
 def tft(bench: Bench) -> Pair:
-    settings = bench.fastest("tft_forecasting", {})
-    first = _named(bench.peer("tft_forecasting", {}, settings), "pytorch-forecasting")
-    ours = bench.ours(_forecaster([*TFT, NO_MIRROR]), len(s.FEATURES))
-    second = _named(bench.peer("tft_neuralforecast", {}), "neuralforecast")
-    slower, faster = sorted([first, second], key=lambda reading: reading["value"])
+    peers = {
+        "pytorch-forecasting": bench.peer(
+            "tft_forecasting", {}, bench.fastest("tft_forecasting", {})
+        ),
+        "neuralforecast": bench.peer("tft_neuralforecast", {}),
+    }
+    side = bench.ours(_forecaster([*TFT, NO_MIRROR]), len(s.FEATURES))
+    ours, *theirs = in_turns([side, *peers.values()], bench.seconds)
+    slower, faster = sorted(map(_named, theirs, peers), key=lambda reading: reading["value"])
     return ours, faster | {"slower": {slower["package"]: round(slower["value"], 1)}}
 
 
@@ -61,18 +71,19 @@ def mamba2(bench: Bench, length: int) -> Pair:
     words += [f"model.head_width={s.HEAD_WIDTH}", "model.dropout=0", NO_MIRROR]
     settings = bench.fastest("mamba2", trial := {"length": length})
     ours = bench.ours(_forecaster(words, length), len(s.FEATURES))
-    return ours, _named(bench.peer("mamba2", trial, settings, warmup_steps=1), "transformers")
+    return _race(bench, ours, bench.peer("mamba2", trial, settings, warmup_steps=1), "transformers")
 
 
 def cfc(bench: Bench) -> Pair:
     words = ["model=cfc", f"model.backbone={s.BACKBONE}", "model.dropout=0", NO_MIRROR]
-    return bench.ours(_forecaster(words), len(s.FEATURES)), _named(bench.peer("cfc", {}), "ncps")
+    ours = bench.ours(_forecaster(words), len(s.FEATURES))
+    return _race(bench, ours, bench.peer("cfc", {}), "ncps")
 
 
 def ppo(bench: Bench, batch: int) -> Pair:
     words = ["model=ppo", f"model.passes={s.PASSES}", "model.max_kl=null"]
     ours = bench.ours(_agent(words, batch), s.OBSERVATION)
-    return ours, _named(bench.peer("ppo", {"batch": batch}), "stable-baselines3")
+    return _race(bench, ours, bench.peer("ppo", {"batch": batch}), "stable-baselines3")
 
 
 def dqn(bench: Bench, batch: int) -> Pair:
@@ -82,15 +93,14 @@ def dqn(bench: Bench, batch: int) -> Pair:
     to_fill = math.ceil(s.REPLAY / (s.ENVS * s.ROLLOUT))
     ours = bench.ours(_agent(words, batch), s.OBSERVATION, warmup_steps=to_fill)
     peer = bench.peer("dqn", {"batch": batch}, warmup_steps=to_fill)
-    return ours, _named(peer, "stable-baselines3")
+    return _race(bench, ours, peer, "stable-baselines3")
 
 
 def overhead(bench: Bench) -> Pair:
-    """A long window, as the difference is small. The warm-up outlasts the mirror's start."""
-    timing = {"wall": True, "seconds": 3 * bench.seconds}
-    words = _forecaster(TFT)
-    ours = bench.ours(words, len(s.FEATURES), warmup_seconds=2 * bench.seconds, **timing)
-    return ours, _named(bench.peer("bare", {}, ours["settings"], **timing), "a bare loop")
+    """For longer, as the difference is small. The warm-up outlasts the mirror's start."""
+    bare = bench.peer("bare", {}, bench.fastest("bare", {}), wall=True)
+    ours = bench.ours(_forecaster(TFT), len(s.FEATURES), wall=True, warmup_seconds=10)
+    return _race(bench, ours, bare, "a bare loop", longer=3)
 
 
 def startup(bench: Bench) -> Pair:
@@ -104,10 +114,10 @@ def tft_loss(bench: Bench) -> Pair:
     """The target is the peer's lowest validation loss within its budget."""
     budget, settings = 30 * bench.seconds, bench.fastest("tft_forecasting", {})
     timing = {"seconds": budget, "every": 20 * s.BATCH}
-    peer = bench.peer("tft_forecasting", {"table": "signal"}, settings, **timing)
+    peer = bench.peer("tft_forecasting", {"table": "signal"}, settings, **timing).alone()
     words = [*_forecaster([*TFT, NO_MIRROR]), "data.path=signal.parquet"]
     words.append(f"data.known=[{','.join(s.KNOWN)}]")
-    ours = bench.ours(words, len(s.FEATURES) + 1, target=peer["loss"], **timing)
+    ours = bench.ours(words, len(s.FEATURES) + 1, target=peer["loss"], **timing).alone()
     if ours["loss"] > peer["loss"]:
         ours["value"] = None
     return ours, _named(peer, "pytorch-forecasting")

@@ -52,8 +52,7 @@ def main(request: dict[str, Any]) -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     trial = Trial(**request["trial"])
-    if trial.device == "cuda":
-        torch.set_float32_matmul_precision("high")  # TF32, which our side uses too
+    torch.backends.cudnn.allow_tf32 = False  # as on our side, in 32-true
     peer = importlib.import_module(f"speed.peers.{request['peer']}")
 
     def timed(settings: Settings) -> Stopwatch:

@@ -1,125 +1,98 @@
-"""Start one side of a case in a fresh process, and collect its reading."""
+"""The commands of the two sides of a case."""
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from speed.turns import TURN_SECONDS, Reading, Side
 from trainshed.hardware.choice import ALLOCATOR
 
-Reading = dict[str, Any]
 PYTHON = [sys.executable, "-P"]
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 OFFLINE = {"DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1", "RAY_USAGE_STATS_ENABLED": "0"}
-SEARCH_SECONDS = 0.7  # for each setting that is tried
-
-
-class SideFailed(Exception):
-    pass
+SEARCH_SECONDS = 1.5  # for each setting that is tried
 
 
 @dataclass
 class Bench:
+    """A side takes turns, unless its timing has `seconds` of its own."""
+
     folder: Path  # for the data, the runs and the MLflow store
     device: str
     seconds: float
     overrides: Sequence[str]  # the user's, for our side
     _fastest: dict[str, Reading] = field(default_factory=dict)
 
-    def ours(self, words: Sequence[str], inputs: int, **timing: Any) -> Reading:
+    def ours(self, words: Sequence[str], inputs: int, **timing: Any) -> Side:
         """A whole `trainshed train`, which a callback times and stops."""
-        request, answer = self._request(inputs=inputs, timing=self._timing(timing))
+        request = self._request(timing, inputs=inputs)
         timed = [
             "callbacks.timing._target_=speed.callback.Timing",
             f"callbacks.timing.request='{request}'",
             f"python_path=['{Path(__file__).parents[1]}']",
         ]
-        return self._answer(self._train([*words, *timed]), answer)
+        return self._side(self._train([*words, *timed]), request.parent)
 
     def peer(
         self, name: str, trial: dict[str, Any], settings: Reading | None = None, **timing: Any
-    ) -> Reading:
+    ) -> Side:
         trial = {"folder": str(self.folder), "device": self.device} | trial
-        request, answer = self._request(
-            peer=name, trial=trial, settings=settings or {}, timing=self._timing(timing)
-        )
-        return self._answer([*PYTHON, "-m", "speed.peer", str(request)], answer)
+        request = self._request(timing, peer=name, trial=trial, settings=settings or {})
+        return self._side([*PYTHON, "-m", "speed.peer", str(request)], request.parent)
 
     def fastest(self, name: str, trial: dict[str, Any]) -> Reading:
         """The peer's best settings. The search has its own process, and so its own peak memory."""
         if (key := f"{name} {trial}") not in self._fastest:
             searching, seconds = trial | {"searching": True}, min(SEARCH_SECONDS, self.seconds)
-            self._fastest[key] = self.peer(name, searching, seconds=seconds, warmup_steps=1)
+            self._fastest[key] = self.peer(name, searching, seconds=seconds, warmup_steps=1).alone()
         return self._fastest[key]
 
     def seconds_to_first_step(self) -> float:
         """Of the plain command. Its first row of metrics is written as that step ends."""
-        run = Path(tempfile.mkdtemp(dir=self.folder), "run")
+        run = self._new_folder() / "run"
+        side = self._side(self._train([f"run_dir='{run}'"]), run.parent)
         metrics, began = run / "metrics.jsonl", time.perf_counter()
-        with self._started(self._train([f"run_dir='{run}'"])) as process:
+        with side.started() as process:
             while not (metrics.exists() and "train/loss" in metrics.read_text()):
                 if process.poll() is not None:
-                    raise self._failure(process)
+                    raise side.failure()
                 time.sleep(0.01)
             return time.perf_counter() - began
 
     def seconds_to_import(self, module: str) -> float:
         """Without the time that Python takes to exit, as on our side."""
-        began = time.time()
         command = [*PYTHON, "-c", f"import {module}, time; print(time.time())"]
-        with self._started(command) as process:
+        side, began = self._side(command, self._new_folder()), time.time()
+        with side.started() as process:
             if process.wait():
-                raise self._failure(process)
-        return float(self._log.read_text().split()[-1]) - began
+                raise side.failure()
+        return float(side.log.split()[-1]) - began
 
     def _train(self, words: Sequence[str]) -> list[str]:
-        where = ["hardware=cpu"] if self.device == "cpu" else ["hardware.strict=true"]
+        where = ["hardware=cpu"] if self.device == "cpu" else []
         fixed = ["launcher=local", *where, "hardware.threads=1", "hardware.precision=32-true"]
         return [*PYTHON, "-m", "trainshed", "train", *fixed, *words, *self.overrides]
 
-    def _timing(self, timing: dict[str, Any]) -> dict[str, Any]:
-        return {"device": self.device, "seconds": self.seconds} | timing
+    def _request(self, timing: dict[str, Any], **content: Any) -> Path:
+        folder = self._new_folder()
+        if "seconds" not in timing:
+            timing |= {"seconds": TURN_SECONDS, "referee": str(folder / "referee")}
+        content |= {"timing": timing | {"device": self.device}}
+        content |= {"answer": str(folder / "answer.json")}
+        (folder / "request.json").write_text(json.dumps(content))
+        return folder / "request.json"
 
-    def _request(self, **content: Any) -> tuple[Path, Path]:
-        folder = Path(tempfile.mkdtemp(dir=self.folder))
-        request, answer = folder / "request.json", folder / "answer.json"
-        request.write_text(json.dumps(content | {"answer": str(answer)}))
-        return request, answer
+    def _new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.folder))
 
-    def _answer(self, command: list[str], answer: Path) -> Reading:
-        with self._started(command) as process:
-            process.wait()
-        if not answer.exists():
-            raise self._failure(process)
-        return json.loads(answer.read_text())
-
-    @property
-    def _log(self) -> Path:
-        return self.folder / "side.log"
-
-    def _failure(self, process: subprocess.Popen[bytes]) -> SideFailed:
-        ending = "\n".join(self._log.read_text(errors="replace").splitlines()[-25:])
-        return SideFailed(f"A process ended with code {process.returncode} too soon:\n{ending}")
-
-    @contextmanager
-    def _started(self, command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
-        """The process is over when the block is, so the next one has the machine to itself."""
+    def _side(self, command: Sequence[str], folder: Path) -> Side:
         env = ALLOCATOR | dict(os.environ) | ONE_THREAD | OFFLINE
         env["TRAINSHED_OUTPUTS"] = str(self.folder / "outputs")
         env.pop("MLFLOW_TRACKING_URI", None)
-        with self._log.open("w") as log:
-            process = subprocess.Popen(
-                command, cwd=self.folder, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
-            try:
-                yield process
-            finally:
-                process.terminate()
-                process.wait()
+        return Side(command, folder, env)

@@ -4,6 +4,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable
+from multiprocessing.connection import Client
 from typing import Any
 
 import psutil
@@ -13,16 +14,17 @@ MIB = 1 << 20
 
 
 class Stopwatch:
-    """The mean rate over a window of steps. Call `begin` before training, `tick` after each step.
+    """The mean rate after a warm-up. Call `begin` before training, and `tick` after each step.
 
-    The warm-up lasts `warmup_steps` and `warmup_seconds`; the window then lasts `seconds`, and on
-    to a multiple of `period` steps, so that what is done every few steps has its true share.
+    It times one turn of `seconds`, or with `referee` as many as that socket grants. A turn ends
+    on a multiple of `period` steps.
     """
 
     def __init__(
         self,
         device: str,
         seconds: float,
+        referee: str | None = None,
         wall: bool = False,
         warmup_steps: int = 2,
         warmup_seconds: float = 0,
@@ -30,23 +32,39 @@ class Stopwatch:
         self.on_card, self.seconds, self.period = device == "cuda", seconds, 1
         self.warmup_steps, self.warmup_seconds = warmup_steps, warmup_seconds
         self.clock = time.perf_counter if wall or self.on_card else time.process_time
+        self._address = referee
         self.warm = self.done = False
         self.steps = self.samples = 0
+        self.spent = 0.0
 
     def begin(self) -> None:
+        self.referee = Client(self._address) if self._address else None
         self.memory_before = self._memory_now()
         self.began = self.now()
 
     def tick(self, samples: int) -> bool:
         """Whether to stop."""
         self.steps, self.samples = self.steps + 1, self.samples + samples
+        if self.done or self.steps % self.period:
+            return self.done
         passed = self.clock() - self.began
         if not self.warm:
             if self.steps >= self.warmup_steps * self.period and passed >= self.warmup_seconds:
-                self.warm, self.steps, self.samples, self.began = True, 0, 0, self.now()
-        elif not self.done and passed >= self.seconds and self.steps % self.period == 0:
-            self.done, self.rate = True, self.samples / (self.now() - self.began)
+                self.warm, self.samples = True, 0
+                self._await_turn()
+        elif passed >= self.seconds:
+            self.spent += self.now() - self.began
+            self.rate = self.samples / self.spent
+            self.done = not self._await_turn()
         return self.done
+
+    def _await_turn(self) -> bool:
+        self.now()  # a card must finish our work first
+        if self.referee:
+            self.referee.send(self.spent)
+        granted = bool(self.referee and self.referee.recv())
+        self.began = self.now()
+        return granted
 
     def now(self) -> float:
         if self.on_card:

@@ -5,13 +5,17 @@ from itertools import cycle
 import torch
 from torch import Tensor
 
-from speed.peer import Trial
+from speed.peer import Settings, Trial
 from speed.sizes import DROPOUT, HEADS, HORIZON, KNOWN, OBSERVED, QUANTILES, WIDTH
 from speed.stopwatch import Stopwatch
 from trainshed.workloads.forecasting.network import Inputs, Sizes
 from trainshed.workloads.forecasting.tft import TFT
 
 READY_BATCHES = 8
+
+
+def start(trial: Trial) -> Settings:
+    return {"micro_batch": trial.batch}
 
 
 def train(trial: Trial, watch: Stopwatch, micro_batch: int) -> None:
