@@ -3,11 +3,17 @@
 On a small network, autograd and the optimiser's loop over parameters cost several times the
 arithmetic. So the task writes the gradient itself, and AdamW steps on one flat copy of the weights.
 The optimiser holds the state between bursts, so checkpoints and schedules see no difference.
+
+The task writes in what NumPy and torch have in common. A CPU runs that as NumPy, whose calls cost a
+third of torch's, on the same memory.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -17,6 +23,8 @@ from trainshed.engine.job import Job
 from trainshed.engine.tally import Tally, failed
 from trainshed.engine.update import queues_work
 
+Array = Any  # of `Burst.xp`: an ndarray or a Tensor
+
 
 class Burst:
     """`differentiate(*batch)` reads `weights`, overwrites `gradients`, and returns the summed loss.
@@ -25,49 +33,74 @@ class Burst:
     """
 
     def __init__(
-        self, job: Job, parameters: list[nn.Parameter], differentiate: Callable[..., Tensor]
+        self, job: Job, parameters: list[nn.Parameter], differentiate: Callable[..., Array]
     ) -> None:
         self.job, self._differentiate = job, differentiate
+        self.xp: Any = torch if queues_work(job.device) else np
         # The optimiser's two groups, with and without decay, are each one stretch.
         self._parameters = sorted(parameters, key=lambda each: each.ndim <= 1)
         sizes = [each.numel() for each in self._parameters]
         flat = torch.zeros(4, sum(sizes), device=job.device)
-        self.weights, self.gradients, self._means, self._squares = (
-            {p: part.view_as(p) for p, part in zip(self._parameters, row.split(sizes), strict=True)}
+        self._weights, gradients, self._means, self._squares = (
+            dict(
+                zip(self._parameters, map(_shaped, row.split(sizes), self._parameters), strict=True)
+            )
             for row in flat
+        )
+        self.weights, self.gradients = (
+            {p: self.array(part) for p, part in each.items()} for each in (self._weights, gradients)
         )
         decayed = sum(each.numel() for each in parameters if each.ndim > 1)
         self._stretches = [[[row] for row in part] for part in flat.tensor_split([decayed], 1)]
         self._gradient = flat[1]
-        self._steps, self._one, self._divisor, *self._rates = torch.ones(5, device=job.device)
-        self._on_device = queues_work(job.device)
-        self._update = Replayed(self._step) if uses_graphs(job) else self._step
+        self._steps, self._divisor, *self._rates = torch.ones(4, device=job.device)
+        self._update = Replayed(self._on_device) if uses_graphs(job) else self._on_device
 
-    def run(self, columns: Sequence[Tensor], optimizer: Optimizer, tally: Tally) -> None:
+    def array(self, tensor: Tensor) -> Array:
+        return tensor.numpy() if self.xp is np else tensor
+
+    @contextmanager
+    def open(self, optimizer: Optimizer) -> Iterator[None]:
+        """Inside, `weights` are current and `run` moves them. The parameters follow at the end."""
+        with torch.no_grad(), np.errstate(all="ignore"):  # the tally reports what is not finite
+            self._take_from(optimizer)
+            yield
+            ours, theirs = self._ours_and_theirs(optimizer)
+            torch._foreach_copy_(theirs, ours)
+
+    def run(self, columns: Sequence[Tensor], tally: Tally) -> None:
         """One update for each `batch_size` rows of the columns."""
-        self._take_from(optimizer)
-        size, figures = self.job.hardware.batch_size, list[Tensor]()
-        with torch.inference_mode(self.job.device.type == "cpu"):  # each call costs less
-            batches = list(zip(*(column.split(size) for column in columns), strict=True))
-            for batch in batches:
-                figures += self._update(*batch)
-        tally.add(torch.stack(figures).view(-1, 2), [len(batch[0]) for batch in batches])
-        self._give_to(optimizer)
+        size, arrays = self.job.hardware.batch_size, list(map(self.array, columns))
+        batches = [[x[at : at + size] for x in arrays] for at in range(0, len(arrays[0]), size)]
+        if self.xp is np:
+            figures = torch.tensor([self._on_host(*batch) for batch in batches])
+        else:
+            figures = torch.stack([x for batch in batches for x in self._update(*batch)])
+        tally.add(figures.view(-1, 2), [len(batch[0]) for batch in batches])
 
-    def _step(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
-        count, ranks = batch[0].shape[0], self.job.ranks
+    def _on_host(self, *batch: Array) -> tuple[float, float]:
+        """The loss and its gradient's norm."""
+        count, ranks, gradient = len(batch[0]), self.job.ranks, self._gradient.numpy()
+        if ranks.size > 1:
+            batch = tuple(ranks.share(torch.from_numpy(x)).numpy() for x in batch)
+        (loss,) = ranks.sum_in_place([self._gradient], float(self._differentiate(*batch)))
+        if math.isfinite(loss + (norm := math.sqrt(gradient @ gradient))):
+            self._divisor.numpy()[()] = max(norm / (self.job.config.grad_clip or math.inf), count)
+            self._steps.numpy()[()] += 1
+            self._adamw(self._divisor, None)
+        return loss, norm
+
+    def _on_device(self, *batch: Tensor) -> tuple[Tensor, Tensor]:
+        """The same, without reading a value."""
+        count, ranks = len(batch[0]), self.job.ranks
         loss = self._differentiate(*map(ranks.share, batch))
         ranks.sum_in_place([self._gradient, loss])
-        norm, clip = torch.linalg.vector_norm(self._gradient), self.job.config.grad_clip or math.inf
-        if self._on_device:
-            skip = failed(loss + norm)
-            self._adamw((norm / clip).clamp_(min=count), skip)
-        elif math.isfinite(loss.item() + (size := norm.item())):  # numbers are much cheaper
-            self._adamw(self._divisor.fill_(max(size / clip, count)), None)
+        norm = torch.linalg.vector_norm(self._gradient)
+        self._steps += 1 - (skip := failed(loss + norm))
+        self._adamw((norm / (self.job.config.grad_clip or math.inf)).clamp_(min=count), skip)
         return loss, norm
 
     def _adamw(self, divisor: Tensor, skip: Tensor | None) -> None:
-        self._steps.add_(self._one if skip is None else 1 - skip)
         for stretch, rate, group in zip(self._stretches, self._rates, self._groups, strict=True):
             torch._fused_adamw_(
                 *stretch,
@@ -84,7 +117,6 @@ class Burst:
                 found_inf=skip,
             )
 
-    @torch.no_grad()
     def _take_from(self, optimizer: Optimizer) -> None:
         self._groups = optimizer.param_groups
         for rate, group in zip(self._rates, self._groups, strict=True):
@@ -95,15 +127,15 @@ class Burst:
                 optimizer.state[each] = {"step": each.new_zeros(())} | zeros
         torch._foreach_copy_(*self._ours_and_theirs(optimizer))
 
-    @torch.no_grad()
-    def _give_to(self, optimizer: Optimizer) -> None:
-        ours, theirs = self._ours_and_theirs(optimizer)
-        torch._foreach_copy_(theirs, ours)
-
     def _ours_and_theirs(self, optimizer: Optimizer) -> tuple[list[Tensor], list[Tensor]]:
         ours, theirs = [], []
         for each in self._parameters:
             state = optimizer.state[each]
-            ours += [self.weights[each], self._means[each], self._squares[each], self._steps]
+            ours += [self._weights[each], self._means[each], self._squares[each], self._steps]
             theirs += [each, state["exp_avg"], state["exp_avg_sq"], state["step"]]
         return ours, theirs
+
+
+def _shaped(part: Tensor, like: Tensor) -> Tensor:
+    """A matrix is stored by columns, which makes the product of a linear layer faster."""
+    return part.view(like.shape[::-1]).t()

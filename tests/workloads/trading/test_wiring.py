@@ -56,10 +56,10 @@ def ppo_case(task):
         policy = torch.distributions.Categorical(logits=network(seen[rows]))
         ratio = (policy.log_prob(action[rows]) - old[rows]).exp()
         gain = torch.minimum(ratio * advantage[rows], ratio.clamp(0.8, 1.2) * advantage[rows])
-        error = network.value(seen[rows]) - target[rows]
+        error = network.critic(seen[rows])[:, 0] - target[rows]
         return 0.7 * error**2 - gain - 0.1 * policy.entropy()
 
-    return [seen, action, old, advantage, ceiling(advantage, 0.2), target], loss
+    return [seen, torch.eye(3)[action], old, advantage, ceiling(advantage, 0.2), target], loss
 
 
 def dqn_case(task):
@@ -95,7 +95,9 @@ def test_bursts_equal_plain_pytorch(panel, monkeypatch, where, agent, case, sett
     for rate in (1e-3, 3e-4):
         for group in (*reference.param_groups, *task.trainer.optimizers[0].param_groups):
             group["lr"] = rate
-        task.update_on(columns)
+        with task.burst.open(task.trainer.optimizers[0]):
+            torch.testing.assert_close(task.scores(columns[0]), task.network(columns[0]))
+            task.update_on(columns)
         for rows in torch.arange(ROWS).split(BATCH):
             reference.zero_grad()
             (loss := loss_of(plain, rows)).mean().backward()
@@ -130,8 +132,8 @@ def test_each_row_of_a_dqn_update_is_a_memory_with_its_own_target(panel, replay)
 
 def test_ppo_values_a_truncated_step_by_the_state_that_it_reached():
     config = PPO.Config(gamma=0.5, gae_lambda=0.5)
-    network = SimpleNamespace(config=config, value=lambda seen: seen[:, 0])
-    task = SimpleNamespace(network=network, observer=observer)
+    network = SimpleNamespace(config=config)
+    task = SimpleNamespace(network=network, observer=observer, _critic=lambda seen: seen)
     seen = observer(ROLLOUT.row.flatten(), ROLLOUT.held.flatten())
     advantage, target = PPOTask._estimates(task, ROLLOUT, seen)
     # The states are worth 11, 22 and 17, and those after them 22, 3 and 18.

@@ -1,49 +1,55 @@
 """The agents' networks, forwards and backwards, without autograd."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainshed.engine.burst import Burst
+from trainshed.engine.burst import Array, Burst
 
 
 class Perceptron:
     """What `agent.mlp` built, on a burst's copy of its weights.
 
-    Its outputs are [outputs, batch]: operations along an axis of three are slow on a CPU.
+    Its outputs are [outputs, batch]: operations along a last axis of three are slow on a CPU.
     """
 
     def __init__(self, network: nn.Sequential, burst: Burst) -> None:
         layers = [layer for layer in network if isinstance(layer, nn.Linear)]
-        self._tanh = isinstance(network[1], nn.Tanh)
-        self._weights = [burst.weights[layer.weight] for layer in layers]
-        self._hidden = [(burst.weights[x.bias], burst.weights[x.weight].T) for x in layers[:-1]]
-        self._last_bias = burst.weights[layers[-1].bias][:, None]
-        self._gradients = [(burst.gradients[x.weight], burst.gradients[x.bias]) for x in layers]
-        self._minus_one = self._last_bias.new_full((), -1)
+        self._xp, self._array, self._tanh = burst.xp, burst.array, isinstance(network[1], nn.Tanh)
+        # NumPy's matmul is slow on a single column.
+        self._dot: Array = np.dot if burst.xp is np else torch.matmul
+        self._layers = [(burst.weights[x.weight].T, burst.weights[x.bias]) for x in layers]
+        self._gradients = [(burst.gradients[x.weight].T, burst.gradients[x.bias]) for x in layers]
+        ones = torch.ones(burst.job.hardware.batch_size, device=burst.job.device)
+        self._ones, self._zeros = map(burst.array, (ones, ones.new_zeros(layers[0].out_features)))
 
-    def forward(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def __call__(self, x: Tensor) -> Tensor:
+        """As the module itself would answer."""
+        return torch.as_tensor(self.forward(self._array(x))[0].T)
+
+    def forward(self, x: Array) -> tuple[Array, list[Array]]:
         """From [batch, inputs]: the outputs, and each layer's input."""
-        activations = [x]
-        for bias, weight in self._hidden:
-            if self._tanh:  # as 2 sigmoid(2x) - 1, which is three times as fast on a CPU
-                x = torch.addmm(bias, x, weight, beta=2, alpha=2).sigmoid_()
-                torch.add(self._minus_one, x, alpha=2, out=x)
-            else:
-                x = torch.addmm(bias, x, weight).relu_()
+        xp, dot, activations = self._xp, self._dot, [x]
+        for weight, bias in self._layers[:-1]:
+            x = dot(x, weight)
+            x += bias
+            x = xp.tanh(x, out=x) if self._tanh else xp.maximum(x, self._zeros, out=x)
             activations.append(x)
-        return torch.addmm(self._last_bias, self._weights[-1], x.T), activations
+        weight, bias = self._layers[-1]
+        return dot(weight.T, x.T) + bias[:, None], activations
 
-    def backward(self, to_outputs: Tensor, activations: list[Tensor]) -> None:
-        """Write the gradients of the weights, given that of the outputs."""
-        gradient = to_outputs.T
+    def backward(self, to_outputs: Array, activations: list[Array]) -> None:
+        """Write the weights' gradients, given the outputs'. It uses up the activations."""
+        dot, gradient, ones = self._dot, to_outputs.T, self._ones[: to_outputs.shape[1]]
         for layer in reversed(range(len(activations))):
             x, (to_weight, to_bias) = activations[layer], self._gradients[layer]
-            torch.mm(gradient.T, x, out=to_weight)
-            torch.sum(gradient, 0, out=to_bias)
+            dot(x.T, gradient, out=to_weight)
+            dot(gradient.T, ones, out=to_bias)  # faster than a sum
             if layer:
-                gradient = self._through_activation(gradient.mm(self._weights[layer]), x)
-
-    def _through_activation(self, gradient: Tensor, output: Tensor) -> Tensor:
-        if self._tanh:
-            return torch.ops.aten.tanh_backward.default(gradient, output)
-        return torch.ops.aten.threshold_backward.default(gradient, output, 0)
+                gradient = dot(gradient, self._layers[layer][0].T)
+                if self._tanh:  # the slope is 1 - x * x
+                    x *= x
+                    x *= gradient
+                    gradient -= x
+                else:
+                    gradient *= x > 0

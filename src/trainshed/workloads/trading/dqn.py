@@ -13,6 +13,7 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
+from trainshed.engine.burst import Array
 from trainshed.market.backtest.ledger import POSITIONS
 from trainshed.workloads.trading.agent import Agent, AgentConfig, mlp
 from trainshed.workloads.trading.by_hand import Perceptron
@@ -138,14 +139,14 @@ class DQNTask(AgentTask):
             targets.append(double_target(part.reward, part.discount, online, frozen))
         return torch.cat(targets)
 
-    def differentiate(self, *batch: Tensor) -> Tensor:
+    def differentiate(self, *batch: Array) -> Array:
         """The squared error of Q for the action taken."""
         seen, mix, target = batch
         outputs, activations = self._layers.forward(seen)
         mix = mix.T
-        error = (outputs * mix).sum(0).sub_(target)
+        error = (outputs * mix).sum(0) - target
         self._layers.backward((error + error) * mix, activations)
-        return error.dot(error)
+        return error @ error
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)

@@ -11,6 +11,7 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from trainshed.engine.burst import Array
 from trainshed.market.backtest.ledger import POSITIONS
 from trainshed.workloads.trading.agent import Agent, AgentConfig, mlp
 from trainshed.workloads.trading.by_hand import Perceptron
@@ -46,52 +47,60 @@ class PPOTask(AgentTask):
         self._actor = Perceptron(self.network.actor, self.burst)
         self._critic = Perceptron(self.network.critic, self.burst)
 
+    def scores(self, observation: Tensor) -> Tensor:
+        return self._actor(observation)
+
     def explore(self, scores: Tensor) -> Tensor:
         """A draw from the softmax of the scores, by the Gumbel-max trick."""
         return (scores - (-self.random(*scores.shape).log()).log()).argmax(1)
 
-    @torch.no_grad()
     def improve(self, rollout: Transition) -> None:
-        network, config = self.network, self.network.config
+        config = self.network.config
         seen = self.observer(rollout.row.flatten(), rollout.held.flatten())
-        action, old_policy = rollout.action.flatten(), network.log_policy(seen)
-        old = old_policy.gather(1, action[:, None]).squeeze(1)
+        actions = torch.arange(len(POSITIONS), device=seen.device)
+        taken, old_policy = (rollout.action.view(-1, 1) == actions).float(), self._log_policy(seen)
+        old = (old_policy * taken.T).sum(0)
         advantage, target = self._estimates(rollout, seen)
-        columns = seen, action, old, advantage, ceiling(advantage, config.clip), target
+        columns = seen, taken, old, advantage, ceiling(advantage, config.clip), target
         for left in reversed(range(config.passes)):
-            order = self.random(len(seen)).argsort()
+            order = torch.randperm(len(seen), generator=self.generator, device=seen.device)
             self.update_on([column.index_select(0, order) for column in columns])
             if config.max_kl or not left:
-                kl = (old_policy.exp() * (old_policy - network.log_policy(seen))).sum(1).mean()
+                kl = (old_policy.exp() * (old_policy - self._log_policy(seen))).sum(0).mean()
                 if left and self._too_far(kl):
                     break
         self.note("ppo/kl", kl)
-        self.note("ppo/entropy", entropy(old_policy).mean())
+        self.note("ppo/entropy", entropy(old_policy.T).mean())
 
-    def differentiate(self, *batch: Tensor) -> Tensor:
+    def differentiate(self, *batch: Array) -> Array:
         """The critic's squared error, less the clipped gain and the bonus for entropy."""
-        config, (seen, action, old, advantage, most, target) = self.network.config, batch
+        xp, config = self.burst.xp, self.network.config
+        seen, taken, old, advantage, most, target = batch
         scores, activations = self._actor.forward(seen)
-        log_policy, action = scores.log_softmax(0), action[None]
-        policy = log_policy.exp()
+        scores -= xp.amax(scores, 0)
+        log_policy = scores - xp.log(xp.exp(scores).sum(0))
+        policy = xp.exp(log_policy)
         certainty = (policy * log_policy).sum(0)  # minus the entropy
-        gain = log_policy.gather(0, action).sub_(old).exp_().mul_(advantage)
+        gain = xp.exp((log_policy * taken.T).sum(0) - old) * advantage
         # d log p(a) / d score(b) = [a = b] - p(b), and a clipped gain pulls no further.
-        pull = gain * (gain < most)
-        to_scores = torch.add(pull, log_policy - certainty, alpha=config.entropy).mul_(policy)
-        self._actor.backward(to_scores.scatter_add_(0, action, -pull), activations)
+        to_scores = (policy - taken.T) * (gain * (gain < most))
+        to_scores += config.entropy * policy * (log_policy - certainty)
+        self._actor.backward(to_scores, activations)
 
         value, activations = self._critic.forward(seen)
-        error = value.sub_(target)
-        self._critic.backward(error * (2 * config.value_weight), activations)
-        loss = torch.addcmul(-gain.minimum(most), error, error, value=config.value_weight)
-        return loss.add_(certainty, alpha=config.entropy).sum()
+        weighted = config.value_weight * (error := value - target)
+        self._critic.backward(weighted + weighted, activations)
+        return (weighted * error + config.entropy * certainty - xp.minimum(gain, most)).sum()
+
+    def _log_policy(self, seen: Tensor) -> Tensor:
+        """[actions, batch]."""
+        return self._actor(seen).T.log_softmax(0)
 
     def _estimates(self, rollout: Transition, seen: Tensor) -> tuple[Tensor, Tensor]:
         """Normalised advantages, and the critic's targets."""
         config, shape = self.network.config, rollout.reward.shape
         after = self.observer(rollout.row.flatten() + 1, rollout.action.flatten())
-        value, next_value = (self.network.value(each).view(shape) for each in (seen, after))
+        value, next_value = (self._critic(each).view(shape) for each in (seen, after))
         raw = advantages(
             rollout.reward, value, next_value, rollout.truncated, config.gamma, config.gae_lambda
         )
@@ -125,9 +134,3 @@ class PPO(Agent):
 
     def forward(self, observation: Tensor) -> Tensor:
         return self.actor(observation)
-
-    def log_policy(self, observation: Tensor) -> Tensor:
-        return self.actor(observation).float().log_softmax(1)
-
-    def value(self, observation: Tensor) -> Tensor:
-        return self.critic(observation).float().squeeze(1)

@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor
 
 from trainshed.engine.batches import Batches
-from trainshed.engine.burst import Burst
+from trainshed.engine.burst import Array, Burst
 from trainshed.engine.job import Job
 from trainshed.engine.randomness import derive
 from trainshed.engine.state import State
@@ -42,6 +42,9 @@ class AgentTask(Task):
         self._tapes = {"train": self.environment.tape}
         self.burst = Burst(job, list(network.parameters()), self.differentiate)
 
+    def scores(self, observation: Tensor) -> Tensor:
+        return self.network(observation)
+
     def explore(self, scores: Tensor) -> Tensor:
         """The actions [states] to try, given the network's scores [states, 3]."""
         raise NotImplementedError
@@ -50,7 +53,7 @@ class AgentTask(Task):
         """Learn from transitions [time, envs], whose rewards are scaled, by calling `update_on`."""
         raise NotImplementedError
 
-    def differentiate(self, *batch: Tensor) -> Tensor:
+    def differentiate(self, *batch: Array) -> Array:
         """The summed loss of a batch. Its gradient goes into `burst.gradients`."""
         raise NotImplementedError
 
@@ -61,14 +64,15 @@ class AgentTask(Task):
 
     def learn(self, indices: Tensor) -> None:
         self.generator.manual_seed(derive(self.job.config.seed, "rollout", self.state.step))
-        rollout = self.collect()
-        self.improve(rollout._replace(reward=rollout.reward * self.reward_scale))
+        with self.burst.open(self.trainer.optimizers[0]):
+            rollout = self.collect()
+            self.improve(rollout._replace(reward=rollout.reward * self.reward_scale))
         self.note("rollout/net_bps", 1e4 * rollout.reward.mean())
         self.note("rollout/exposure", (rollout.action != FLAT).float().mean())
 
     def collect(self) -> Transition:
         def decide(rows: Tensor) -> Tensor:
-            scores = scores_of(self.network, self.observer, rows)
+            scores = scores_of(self.scores, self.observer, rows)
             return self.explore(scores.flatten(0, 1)).view(scores.shape[:2])
 
         return self.environment.run(decide, self.network.config.rollout, self.generator)
@@ -77,8 +81,8 @@ class AgentTask(Task):
         return torch.rand(shape, generator=self.generator, device=self.job.device)
 
     def update_on(self, columns: Sequence[Tensor]) -> None:
-        """One update for each batch of rows, in their order."""
-        self.burst.run(columns, self.trainer.optimizers[0], self.updater.tally)
+        """One update for each batch of rows, in their order. `network` shows it after `improve`."""
+        self.burst.run(columns, self.updater.tally)
         self.updater.samples += len(columns[0])
 
     def backtest(self, split: str) -> Ledger:
