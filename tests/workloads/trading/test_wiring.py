@@ -8,11 +8,13 @@ import torch
 
 from tests.support.graphs import cuda_graphs_on_a_cpu
 from tests.support.markets import planted
+from tests.support.networks import shaken
 from tests.support.panels import prepared
 from trainshed.config.compose import Composer
 from trainshed.engine import burst
 from trainshed.engine.job import Job
 from trainshed.hardware.choice import Choice
+from trainshed.workloads.trading import by_hand
 from trainshed.workloads.trading.dqn import DQN, DQNTask, Experience
 from trainshed.workloads.trading.environment import Transition
 from trainshed.workloads.trading.observations import Observer
@@ -143,19 +145,24 @@ def test_ppo_values_a_truncated_step_by_the_state_that_it_reached():
     torch.testing.assert_close(advantage, (raw - raw.mean()) / raw.std(correction=0))
 
 
-def test_dqn_regresses_on_the_frozen_price_of_the_online_choice():
-    task = SimpleNamespace(
-        network=lambda seen: torch.tensor([0.0, 5, 1]).expand(len(seen), 3),
-        frozen=lambda seen: torch.tensor([9.0, 2, 7]) + seen,
-        observer=observer,
-    )
-    sample = Experience(
-        row=torch.tensor([1, 2]),
-        held=torch.tensor([1, 1]),
-        action=torch.tensor([0, 2]),
-        reward=torch.tensor([1.0, 3]),
-        discount=torch.tensor([0.5, 0.25]),
-        later_row=torch.tensor([2, 4]),
-        later_held=torch.tensor([0, 1]),
-    )
-    assert DQNTask._targets(task, sample).tolist() == [1 + 0.5 * (2 + 2), 3 + 0.25 * (2 + 14)]
+def test_dqn_regresses_on_the_frozen_price_of_the_online_choice(panel):
+    task, rows = task_of(DQN, panel), 3 * by_hand.BLOCK
+    shaken(task.network)
+    row, held = torch.randint(40, 200, (rows,)), torch.randint(3, (rows,))
+    reward, discount = torch.rand(2, rows)
+    with task.burst.open(task.trainer.optimizers[0]):
+        targets = task._targets(
+            Experience(row - 1, held * 0, held * 0, reward, discount, row, held)
+        )
+        online, frozen = (each(task.observer(row, held)) for each in (task.network, task.frozen))
+    assert not torch.equal(online.argmax(1), frozen.argmax(1))
+    torch.testing.assert_close(targets, reward + discount * frozen[range(rows), online.argmax(1)])
+
+
+@pytest.mark.parametrize("convert", [torch.Tensor.numpy, torch.as_tensor])
+@pytest.mark.parametrize(("rows", "inputs"), [(256, 1), (256, 7), (100, 7)])
+def test_a_product_in_blocks_equals_the_whole(monkeypatch, convert, rows, inputs):
+    monkeypatch.setattr(by_hand, "SMALL", 10**6)
+    x, weight = torch.randn(rows, inputs), torch.randn(5, inputs).T
+    found = by_hand.product(convert(x), convert(weight))
+    torch.testing.assert_close(torch.as_tensor(found), x @ weight)

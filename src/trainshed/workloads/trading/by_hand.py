@@ -1,10 +1,26 @@
 """The agents' networks, forwards and backwards, without autograd."""
 
-import numpy as np
+import copy
+
 import torch
 from torch import Tensor, nn
 
 from trainshed.engine.burst import Array, Burst
+
+# With AVX-512, OpenBLAS does a product of at most a million terms without first copying its
+# operands, which saves a fifth of the time.
+BLOCK = 128
+SMALL = 10**6 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 0
+
+
+def product(x: Array, weight: Array) -> Array:
+    rows, (inputs, outputs) = len(x), weight.shape
+    if inputs == 1:  # NumPy would not hand this one to BLAS
+        return x * weight
+    if rows % BLOCK or rows == BLOCK or BLOCK * inputs * outputs > SMALL:
+        return x @ weight
+    by_rows = weight.ravel().reshape(inputs, outputs)
+    return (x.reshape(-1, BLOCK, inputs) @ by_rows).reshape(rows, outputs)
 
 
 class Perceptron:
@@ -16,8 +32,6 @@ class Perceptron:
     def __init__(self, network: nn.Sequential, burst: Burst) -> None:
         layers = [layer for layer in network if isinstance(layer, nn.Linear)]
         self._xp, self._array, self._tanh = burst.xp, burst.array, isinstance(network[1], nn.Tanh)
-        # NumPy's matmul is slow on a single column.
-        self._dot: Array = np.dot if burst.xp is np else torch.matmul
         self._layers = [(burst.weights[x.weight].T, burst.weights[x.bias]) for x in layers]
         self._gradients = [(burst.gradients[x.weight].T, burst.gradients[x.bias]) for x in layers]
         ones = torch.ones(burst.job.hardware.batch_size, device=burst.job.device)
@@ -27,26 +41,32 @@ class Perceptron:
         """As the module itself would answer."""
         return torch.as_tensor(self.forward(self._array(x))[0].T)
 
+    def with_weights_of(self, network: nn.Sequential) -> "Perceptron":
+        """One of the same shape, for calling only."""
+        other, linear = copy.copy(self), (x for x in network if isinstance(x, nn.Linear))
+        other._layers = [(self._array(x.weight.T), self._array(x.bias)) for x in linear]
+        return other
+
     def forward(self, x: Array) -> tuple[Array, list[Array]]:
         """From [batch, inputs]: the outputs, and each layer's input."""
-        xp, dot, activations = self._xp, self._dot, [x]
+        xp, activations = self._xp, [x]
         for weight, bias in self._layers[:-1]:
-            x = dot(x, weight)
+            x = product(x, weight)
             x += bias
             x = xp.tanh(x, out=x) if self._tanh else xp.maximum(x, self._zeros, out=x)
             activations.append(x)
         weight, bias = self._layers[-1]
-        return dot(weight.T, x.T) + bias[:, None], activations
+        return weight.T @ x.T + bias[:, None], activations
 
     def backward(self, to_outputs: Array, activations: list[Array]) -> None:
         """Write the weights' gradients, given the outputs'. It uses up the activations."""
-        dot, gradient, ones = self._dot, to_outputs.T, self._ones[: to_outputs.shape[1]]
+        xp, gradient, ones = self._xp, to_outputs.T, self._ones[: to_outputs.shape[1]]
         for layer in reversed(range(len(activations))):
             x, (to_weight, to_bias) = activations[layer], self._gradients[layer]
-            dot(x.T, gradient, out=to_weight)
-            dot(gradient.T, ones, out=to_bias)  # faster than a sum
+            xp.matmul(x.T, gradient, out=to_weight)
+            xp.matmul(gradient.T, ones, out=to_bias)  # faster than a sum
             if layer:
-                gradient = dot(gradient, self._layers[layer][0].T)
+                gradient = product(gradient, self._layers[layer][0].T)
                 if self._tanh:  # the slope is 1 - x * x
                     x *= x
                     x *= gradient

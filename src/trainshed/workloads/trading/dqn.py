@@ -20,7 +20,7 @@ from trainshed.workloads.trading.by_hand import Perceptron
 from trainshed.workloads.trading.environment import Transition
 from trainshed.workloads.trading.task import AgentTask
 
-_SAMPLES_AT_ONCE = 8192  # their observations stay in the cache
+_SAMPLES_AT_ONCE = 4096  # their observations stay in the cache
 
 
 class Experience(NamedTuple):
@@ -130,12 +130,11 @@ class DQNTask(AgentTask):
             self.update_on([self.observer(row, held), self._mixes.index_select(0, action), target])
         self.note("dqn/epsilon", self.epsilon)
 
-    @torch.no_grad()
     def _targets(self, pool: Experience) -> Tensor:
-        targets = []
+        networks, targets = (self._layers, self._layers.with_weights_of(self.frozen.layers)), []
         for part in map(Experience, *(column.split(_SAMPLES_AT_ONCE) for column in pool)):
             later = self.observer(part.later_row, part.later_held)
-            online, frozen = self.network(later), self.frozen(later)
+            online, frozen = (each(later) @ self._mixes.T for each in networks)
             targets.append(double_target(part.reward, part.discount, online, frozen))
         return torch.cat(targets)
 
