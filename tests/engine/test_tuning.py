@@ -61,3 +61,17 @@ def test_bf16_must_be_native_faster_and_close(tmp_path, monkeypatch, trials, nam
     monkeypatch.setattr(tuning, name, value)
     toy(tmp_path, "max_steps=1")
     assert chosen(tmp_path, "precision") == ["32-true"]
+
+
+@pytest.mark.parametrize("damage", ["", '{"gain": null}', "unwritable"])
+def test_a_cache_that_fails_costs_only_another_trial(tmp_path, monkeypatch, trials, damage):
+    monkeypatch.setattr(tuning, "cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr(tuning, "derive", lambda *_: 0)
+    (tmp_path / "cache").mkdir()
+    if damage == "unwritable":
+        (tmp_path / "cache/precision").touch()  # permissions would not stop root
+    else:
+        (tmp_path / "cache/precision").mkdir()
+        (tmp_path / "cache/precision/00000000.json").write_text(damage)
+    assert toy(tmp_path / "run", "max_steps=1") == 0
+    assert chosen(tmp_path / "run", "precision") == ["bf16-mixed"] and len(trials) == 1

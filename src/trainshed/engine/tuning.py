@@ -7,7 +7,7 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -93,12 +93,20 @@ def _bf16_pays(task: Task, size: int, sample: int) -> bool:
     model = job.config.model and job.config.model.class_path
     key = derive(model, shapes, sample, size, job.hardware.threads, _processor())
     path = cache_folder() / "precision" / f"{key:08x}.json"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            write_json(path, _compare(task, size))
-    found = json.loads(path.read_text())
-    return bool(found["gain"] >= LEAST_GAIN and found["error"] <= MOST_ERROR)
+    with ExitStack() as held:
+        with suppress(OSError):  # a cache that fails must not cost the run
+            path.parent.mkdir(parents=True, exist_ok=True)
+            held.enter_context(FileLock(path.with_suffix(".lock")))
+        with suppress(OSError, ValueError, KeyError, TypeError):  # missing or damaged
+            return _pays(json.loads(path.read_text()))
+        found = _compare(task, size)
+        with suppress(OSError):
+            write_json(path, found)
+        return _pays(found)
+
+
+def _pays(found: dict[str, float]) -> bool:
+    return found["gain"] >= LEAST_GAIN and found["error"] <= MOST_ERROR
 
 
 def _compare(task: Task, size: int) -> dict[str, float]:
