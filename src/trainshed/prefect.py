@@ -20,6 +20,7 @@ import yaml
 from trainshed.api import Run, as_words
 from trainshed.config.compose import Composer
 from trainshed.config.errors import RunError, UserError
+from trainshed.config.extras import how_to_install
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import scrubber
 from trainshed.config.validation import validate
@@ -42,9 +43,7 @@ try:
     from prefect.exceptions import CancelledRun
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        f"trainshed.prefect needs {error.name}. In the project's folder, run: "
-        "pip install '.[prefect]'",
-        name=error.name,
+        f"trainshed.prefect needs {error.name}. {how_to_install('prefect')}", name=error.name
     ) from None
 
 __all__ = ["run_training", "write_training_config"]

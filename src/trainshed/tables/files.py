@@ -14,6 +14,7 @@ from typing import Any
 import xxhash
 
 from trainshed.config.errors import UserError, suggest
+from trainshed.config.extras import how_to_install
 from trainshed.tables.limits import MB, check_size
 
 _TABLE = r"\.(csv|tsv|txt|dat|prn|parquet|parq|pq|dbn|xlsx|xlsm|xls|ods|zip)"
@@ -186,7 +187,7 @@ def _reaching(label: str) -> Iterator[None]:
         raise
     except ImportError as error:
         s3 = label.startswith("s3")
-        fix = "Run: pip install 'trainshed[s3]'" if s3 else str(error)
+        fix = how_to_install("s3") if s3 else str(error)
         raise UserError(f"Reading {label} needs another package. {fix}") from None
     except Exception as error:  # each fsspec backend has errors of its own
         raise UserError(f"Cannot read {label}: {_cause(error, label)}.") from None

@@ -6,7 +6,6 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainshed.config.errors import RunError, UserError
+from trainshed.config import extras
+from trainshed.config.errors import RunError
 from trainshed.runs.files import write_atomically
 
 OPSET = 18
@@ -39,11 +39,7 @@ def export_onnx(
     network: nn.Module, example: Example, output: str, facts: dict[str, Any], path: Path
 ) -> float:
     """Writes the file only if it passes the check. `facts` become its metadata, as JSON."""
-    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not find_spec(name)]:
-        raise UserError(
-            f"Export needs {', '.join(missing)}. In the project's folder, run: "
-            "pip install '.[export]'"
-        )
+    extras.require("export", ("onnx", "onnxscript", "onnxruntime"), user="Export")
     model = _converted(network, example(_TRACED_BATCH), output)
     for key, value in facts.items():
         model.metadata_props.add(key=key, value=json.dumps(value))

@@ -15,7 +15,7 @@ from trainshed.engine import burst
 from trainshed.engine.job import Job
 from trainshed.hardware.choice import Choice
 from trainshed.workloads.trading import by_hand
-from trainshed.workloads.trading.dqn import DQN, DQNTask, Experience
+from trainshed.workloads.trading.dqn import DQN, Experience
 from trainshed.workloads.trading.environment import Transition
 from trainshed.workloads.trading.observations import Observer
 from trainshed.workloads.trading.ppo import PPO, PPOTask, ceiling

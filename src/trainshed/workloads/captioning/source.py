@@ -9,13 +9,13 @@ import tempfile
 from collections import Counter
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
+from trainshed.config import extras
 from trainshed.config.errors import UserError
 from trainshed.config.parts import Settings
 from trainshed.tables.folders import Downloads
@@ -39,11 +39,7 @@ Fraction = Annotated[float, Field(gt=0, lt=1)]
 
 
 def require_extra() -> None:
-    if missing := [name for name in _EXTRA if not find_spec(name)]:
-        raise UserError(
-            f"Captioning needs {', '.join(missing)}. In the project's folder, run: "
-            "pip install '.[vision]'"
-        )
+    extras.require("vision", _EXTRA, user="Captioning")
 
 
 class CaptionSource:

@@ -1,10 +1,10 @@
 """`model=gnn_xgboost` and its settings. It loads no torch, so a mistake is refused at once."""
 
-from importlib.util import find_spec
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from trainshed.config import extras
 from trainshed.config.errors import UserError
 from trainshed.config.parts import Settings
 from trainshed.config.schema import Count, CountOrAuto, RunConfig
@@ -62,8 +62,4 @@ class GnnXgboost:
 
 
 def require_extra() -> None:
-    if missing := [name for name in ("torch_geometric", "xgboost") if not find_spec(name)]:
-        raise UserError(
-            f"gnn_xgboost needs {' and '.join(missing)}. In the project's folder, run: "
-            "pip install '.[fraud]'"
-        )
+    extras.require("fraud", ("torch_geometric", "xgboost"), user="gnn_xgboost")

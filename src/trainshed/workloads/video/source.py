@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import xxhash
 
+from trainshed.config import extras
 from trainshed.config.errors import UserError
 from trainshed.tables.files import find_files
 from trainshed.tables.folders import ONLY_WHAT_IS_NAMED, Downloads, is_url
@@ -119,11 +119,7 @@ def _read(path: str, list_path: str | None, downloads: Downloads) -> Listing:
 
 
 def _require_packages(*names: str) -> None:
-    if missing := [name for name in names if not find_spec(name)]:
-        raise UserError(
-            f"data=video needs {', '.join(missing)}. In the project's folder, run: "
-            "pip install '.[vision]'"
-        )
+    extras.require("vision", names, user="data=video")
 
 
 def _require_a_file(listing: Listing) -> None:
