@@ -12,12 +12,13 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from trainshed.cli.profile_file import ProfileFile
 from trainshed.config.catalog import choices
 from trainshed.config.compose import Composer
 from trainshed.config.errors import RunError, UserError
 from trainshed.config.schema import RunConfig
 from trainshed.hardware.choice import Choice, choose
-from trainshed.hardware.measured import Measurement, ProfileFile, best, sizes_from
+from trainshed.hardware.measured import Measurement, best, sizes_from
 from trainshed.hardware.probe import probe
 from trainshed.launchers.local import PYTHON, require_data
 from trainshed.runs.events import Ended, Said, split_line

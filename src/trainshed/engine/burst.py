@@ -38,7 +38,7 @@ class Burst:
         self.job, self._differentiate = job, differentiate
         self.xp: Any = torch if queues_work(job.device) else np
         # The optimiser's two groups, with and without decay, are each one stretch.
-        self._parameters = sorted(parameters, key=lambda each: each.ndim <= 1)
+        self._parameters: list[Tensor] = sorted(parameters, key=lambda each: each.ndim <= 1)
         sizes = [each.numel() for each in self._parameters]
         flat = torch.zeros(4, sum(sizes), device=job.device)
         self._weights, gradients, self._means, self._squares = (
@@ -102,8 +102,12 @@ class Burst:
 
     def _adamw(self, divisor: Tensor, skip: Tensor | None) -> None:
         for stretch, rate, group in zip(self._stretches, self._rates, self._groups, strict=True):
+            weights, gradients, means, squares = stretch
             torch._fused_adamw_(
-                *stretch,
+                weights,
+                gradients,
+                means,
+                squares,
                 [],
                 [self._steps],
                 lr=rate,

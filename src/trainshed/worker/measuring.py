@@ -96,7 +96,12 @@ def measure(config: RunConfig, hardware: Choice) -> Iterator[Measurement]:
 
 def _plain(config: RunConfig) -> RunConfig:
     """Training alone, for as long as it is timed."""
-    changes = {"epochs": ENDLESS, "max_steps": None, "init_from": None, "callbacks": {}}
+    changes: dict[str, Any] = {
+        "epochs": ENDLESS,
+        "max_steps": None,
+        "init_from": None,
+        "callbacks": {},
+    }
     return config.model_copy(update=changes | {"trainer": {"check_val_every_n_epoch": ENDLESS}})
 
 
