@@ -10,7 +10,7 @@ third of torch's, on the same memory.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -64,7 +64,8 @@ class Burst:
         """Inside, `weights` are current and `run` moves them. The parameters follow at the end."""
         with torch.no_grad(), np.errstate(all="ignore"):  # the tally reports what is not finite
             self._take_from(optimizer)
-            yield
+            with torch.inference_mode() if self.xp is np else nullcontext():  # calls cost less
+                yield
             ours, theirs = self._ours_and_theirs(optimizer)
             torch._foreach_copy_(theirs, ours)
 

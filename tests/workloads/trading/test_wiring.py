@@ -14,7 +14,7 @@ from trainshed.config.compose import Composer
 from trainshed.engine import burst
 from trainshed.engine.job import Job
 from trainshed.hardware.choice import Choice
-from trainshed.workloads.trading import by_hand
+from trainshed.workloads.trading import products
 from trainshed.workloads.trading.dqn import DQN, Experience
 from trainshed.workloads.trading.environment import Transition
 from trainshed.workloads.trading.observations import Observer
@@ -146,7 +146,7 @@ def test_ppo_values_a_truncated_step_by_the_state_that_it_reached():
 
 
 def test_dqn_regresses_on_the_frozen_price_of_the_online_choice(panel):
-    task, rows = task_of(DQN, panel), 3 * by_hand.BLOCK
+    task, rows = task_of(DQN, panel), 3 * products.BLOCK
     shaken(task.network)
     row, held = torch.randint(40, 200, (rows,)), torch.randint(3, (rows,))
     reward, discount = torch.rand(2, rows)
@@ -162,7 +162,10 @@ def test_dqn_regresses_on_the_frozen_price_of_the_online_choice(panel):
 @pytest.mark.parametrize("convert", [torch.Tensor.numpy, torch.as_tensor])
 @pytest.mark.parametrize(("rows", "inputs"), [(256, 1), (256, 7), (100, 7)])
 def test_a_product_in_blocks_equals_the_whole(monkeypatch, convert, rows, inputs):
-    monkeypatch.setattr(by_hand, "SMALL", 10**6)
+    monkeypatch.setattr(products, "SMALL", 10**6)
     x, weight = torch.randn(rows, inputs), torch.randn(5, inputs).T
-    found = by_hand.product(convert(x), convert(weight))
+    found = products.product(convert(x), convert(weight))
     torch.testing.assert_close(torch.as_tensor(found), x @ weight)
+    out, gradient = torch.empty(inputs, 5), torch.randn(5, rows).T
+    products.outer_sum(convert(x), convert(gradient), convert(out))
+    torch.testing.assert_close(out, x.T @ gradient, rtol=0, atol=1e-4)

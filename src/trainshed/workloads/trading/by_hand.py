@@ -6,21 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from trainshed.engine.burst import Array, Burst
-
-# With AVX-512, OpenBLAS does a product of at most a million terms without first copying its
-# operands, which saves a fifth of the time.
-BLOCK = 128
-SMALL = 10**6 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 0
-
-
-def product(x: Array, weight: Array) -> Array:
-    rows, (inputs, outputs) = len(x), weight.shape
-    if inputs == 1:  # NumPy would not hand this one to BLAS
-        return x * weight
-    if rows % BLOCK or rows == BLOCK or BLOCK * inputs * outputs > SMALL:
-        return x @ weight
-    by_rows = weight.ravel().reshape(inputs, outputs)
-    return (x.reshape(-1, BLOCK, inputs) @ by_rows).reshape(rows, outputs)
+from trainshed.workloads.trading.products import outer_sum, product
 
 
 class Perceptron:
@@ -56,14 +42,15 @@ class Perceptron:
             x = xp.tanh(x, out=x) if self._tanh else xp.maximum(x, self._zeros, out=x)
             activations.append(x)
         weight, bias = self._layers[-1]
-        return weight.T @ x.T + bias[:, None], activations
+        outputs = product(x, weight).T.ravel().reshape(len(bias), len(x))  # contiguous
+        return outputs + bias[:, None], activations
 
     def backward(self, to_outputs: Array, activations: list[Array]) -> None:
         """Write the weights' gradients, given the outputs'. It uses up the activations."""
         xp, gradient, ones = self._xp, to_outputs.T, self._ones[: to_outputs.shape[1]]
         for layer in reversed(range(len(activations))):
             x, (to_weight, to_bias) = activations[layer], self._gradients[layer]
-            xp.matmul(x.T, gradient, out=to_weight)
+            outer_sum(x, gradient, out=to_weight)
             xp.matmul(gradient.T, ones, out=to_bias)  # faster than a sum
             if layer:
                 gradient = product(gradient, self._layers[layer][0].T)
