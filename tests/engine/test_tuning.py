@@ -32,13 +32,14 @@ def chosen(folder, key):
 
 def test_a_batch_that_outgrows_the_cache_goes_in_equal_parts(tmp_path, monkeypatch):
     words = ["model.dropout=0", "batch_size=20", "max_steps=3", "hardware.threads=1"]
+    sample = 4 * (3 + 8 + 1)  # autograd keeps the inputs, the hidden values and the error
+    monkeypatch.setattr(tuning, "BYTES_AT_ONCE", 7 * sample)
     toy(tmp_path / "whole", *words)
-    # Autograd keeps 3 inputs, 8 hidden values and an error, so 8 samples fit.
-    monkeypatch.setattr(tuning, "BYTES_AT_ONCE", 8 * 4 * (3 + 8 + 1))
+    monkeypatch.setattr(tuning, "BYTES_AT_ONCE", 6 * sample)
     toy(tmp_path / "parts", *words)
     toy(tmp_path / "asked", *words, "micro_batch_size=15")
     sizes = [chosen(tmp_path / name, "micro_batch_size") for name in ("whole", "parts", "asked")]
-    assert sizes == [[20], [7], [15]]
+    assert sizes == [[20], [5], [15]]
     torch.testing.assert_close(weights(tmp_path / "parts"), weights(tmp_path / "whole"))
 
 

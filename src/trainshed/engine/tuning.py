@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 # Of activations, for each thread. Above it a layer's tensors outgrow the cache; far below it the
 # cost of each call shows. It is a constant, so that the bits of a run do not depend on a timing.
 BYTES_AT_ONCE = 96 << 20
+LEAST_PARTS = 4  # a batch that would make fewer is faster whole
 BYTES_WORTH_A_TRIAL = 48 << 20  # a smaller step has no large products for bf16 to speed up
 LEAST_GAIN, MOST_ERROR = 1.25, 0.02
 
@@ -42,7 +43,7 @@ def tune(task: Task) -> None:
     if job.config.asked_sizes[1] == "auto":
         # In equal parts. A resumed run's size fits already, and stays.
         parts = math.ceil(size / max(1, BYTES_AT_ONCE * hardware.threads // sample))
-        size = math.ceil(size / parts)
+        size = math.ceil(size / parts) if parts >= LEAST_PARTS else size
     if job.config.hardware.precision == "auto":
         if job.ranks.size > 1 or not has_bf16():
             precision = "32-true"
