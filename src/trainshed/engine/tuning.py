@@ -125,9 +125,9 @@ def _rehearse(task: Task, size: int, precision: str) -> tuple[float, Tensor]:
     indices = torch.linspace(0, task.samples("train") - 1, size).long()
     for _ in range(3):
         reseed("trial")  # the same dropout
-        began = time.perf_counter()
+        began = time.process_time()  # another program on the core must not decide
         updater.rehearse(lambda part: task.loss("train", part), indices)
-        seconds.append(time.perf_counter() - began)
+        seconds.append(time.process_time() - began)
     gradients = [each.grad.flatten() for each in task.parameters() if each.grad is not None]
     return statistics.median(seconds), torch.cat(gradients or [torch.zeros(1)])
 
