@@ -50,7 +50,7 @@ def new_shapes(tmp_path_factory):
 def test_shapes_and_colours_are_learnt_almost_perfectly(learnt):
     found = result(learnt)
     metrics, shuffled = found["metrics"], found["baselines"]["shuffled_images"]
-    # Rounding differs by CPU and acts as another seed. Seeds give 96 to 100, and 1.12 to 1.15.
+    # Rounding differs by CPU and acts as another seed. Seeds give 95 to 100, and 1.12 to 1.16.
     assert metrics["test/bleu4"] > 90 > 30 > shuffled["test/bleu4"]
     assert 2 ** (1 / 9) < metrics["test/perplexity"] < 1.25 < 3 < shuffled["test/perplexity"]
     assert metrics["val/perplexity"] == pytest.approx(math.exp(found["objective"]))
