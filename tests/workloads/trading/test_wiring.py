@@ -145,11 +145,17 @@ def test_ppo_values_a_truncated_step_by_the_state_that_it_reached():
     torch.testing.assert_close(advantage, (raw - raw.mean()) / raw.std(correction=0))
 
 
-def test_dqn_regresses_on_the_frozen_price_of_the_online_choice(panel):
-    task, rows = task_of(DQN, panel), 3 * products.BLOCK
+@pytest.mark.parametrize("rows", [384, 2000])
+def test_dqn_regresses_on_the_frozen_price_of_the_online_choice(panel, rows):
+    """With fewer memories than the market has states, and with more."""
+    task = task_of(DQN, panel)
+    assert 384 < task._states < 2000
     shaken(task.network)
-    row, held = torch.randint(40, 200, (rows,)), torch.randint(3, (rows,))
-    reward, discount = torch.rand(2, rows)
+    row, held = (
+        torch.randint(len(ends := task.environment._row + 1), (rows,)),
+        torch.randint(3, (rows,)),
+    )
+    row, (reward, discount) = ends[row], torch.rand(2, rows)
     with task.burst.open(task.trainer.optimizers[0]):
         targets = task._targets(
             Experience(row - 1, held * 0, held * 0, reward, discount, row, held)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from trainshed.engine.burst import Array
 from trainshed.market.backtest.ledger import POSITIONS
+from trainshed.market.backtest.tape import decision_rows
 from trainshed.workloads.trading.agent import Agent, AgentConfig, mlp
 from trainshed.workloads.trading.by_hand import Perceptron
 from trainshed.workloads.trading.environment import Transition
@@ -100,6 +101,8 @@ class DQNTask(AgentTask):
         self.frozen = copy.deepcopy(self.network).requires_grad_(False)
         self.replay = Replay(self.network.config.replay)
         self._layers = Perceptron(self.network.layers, self.burst)
+        last_row = int(decision_rows(self.panel, "train").max()) + 1  # that a step can lead to
+        self._states = (last_row + 1) * len(POSITIONS)
         # Row a: how the value and the advantages add up to Q(a).
         self._mixes = duel(torch.eye(1 + len(POSITIONS), device=self.job.device)).T.contiguous()
 
@@ -131,12 +134,21 @@ class DQNTask(AgentTask):
         self.note("dqn/epsilon", self.epsilon)
 
     def _targets(self, pool: Experience) -> Tensor:
-        networks, targets = (self._layers, self._layers.with_weights_of(self.frozen.layers)), []
-        for part in map(Experience, *(column.split(_SAMPLES_AT_ONCE) for column in pool)):
-            later = self.observer(part.later_row, part.later_held)
-            online, frozen = (each(later) @ self._mixes.T for each in networks)
-            targets.append(double_target(part.reward, part.discount, online, frozen))
-        return torch.cat(targets)
+        row, held, count = pool.later_row, pool.later_held, len(POSITIONS)
+        if len(row) > self._states:  # a short market has fewer states than memories
+            states = torch.arange(self._states, device=row.device)
+            tables = self._values(states // count, states % count)
+            online, frozen = (each.index_select(0, row * count + held) for each in tables)
+        else:
+            online, frozen = self._values(row, held)
+        return double_target(pool.reward, pool.discount, online, frozen)
+
+    def _values(self, row: Tensor, held: Tensor) -> list[Tensor]:
+        """Q by the online network, and by the frozen one."""
+        networks, parts = (self._layers, self._layers.with_weights_of(self.frozen.layers)), []
+        for seen in map(self.observer, row.split(_SAMPLES_AT_ONCE), held.split(_SAMPLES_AT_ONCE)):
+            parts.append([each(seen) @ self._mixes.T for each in networks])
+        return list(map(torch.cat, zip(*parts, strict=True)))
 
     def differentiate(self, *batch: Array) -> Array:
         """The squared error of Q for the action taken."""
