@@ -1,0 +1,25 @@
+"""Paths on this machine, as the user gives them."""
+
+import os
+import re
+from pathlib import Path
+
+from trainshed.config.errors import UserError
+
+# One slash is enough, because `Path` has already made s3:/bucket of s3://bucket.
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(?:::[A-Za-z0-9+.-]+)*:/")
+
+
+def refuse_url(given: str | os.PathLike[str], name: str) -> None:
+    """`name` is the key or flag. The message leaves out the URL, which may hold a password."""
+    if url := _URL.match(os.fspath(given)):
+        raise UserError(
+            f"{name} takes a path on this machine, not a URL ({url[0]}/...). "
+            "Name a local path, and copy the files to or from there."
+        )
+
+
+def local_path(given: str | os.PathLike[str], name: str) -> Path:
+    """The absolute path. Unchecked, s3://runs/one would become a local folder named `s3:`."""
+    refuse_url(given, name)
+    return Path(os.path.normpath(Path(given).expanduser().absolute()))
