@@ -9,3 +9,4 @@ env: []  # names of variables to pass on, such as AWS_ACCESS_KEY_ID
 patience: 600  # seconds that the command waits for a host that has stopped answering
 grace: 30  # seconds that a stopping worker gets before it is killed
 timeout: null  # stop the run, with a checkpoint, after this many seconds
+include: []  # files, folders or globs that go along with the code, though git does not track them
