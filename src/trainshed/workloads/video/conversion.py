@@ -5,6 +5,9 @@ So the ranks need no shared disk, and their number leaves no trace in the shards
 
 import logging
 import time
+from typing import Any
+
+import pyarrow as pa
 
 from trainshed.engine.conversion import Converted, Tally, tallying
 from trainshed.engine.job import Job
@@ -56,8 +59,8 @@ class Sharding:
 
     def _work(self, job: Job, tally: Tally) -> None:
         ranks = job.ranks
-        while entries := ranks.from_head(self._next_round(ranks.size) if ranks.is_head else {}):
-            self._play(entries, job)
+        while sent := ranks.from_head(self._next_round(ranks.size) if ranks.is_head else {}):
+            self._play({index: Skip(*skip) if skip else None for index, skip in sent.items()}, job)
             tally.stop_if_asked(self._save)
 
     def _next_round(self, ranks: int) -> Round:
@@ -81,7 +84,8 @@ class Sharding:
         shared = [self._collection.clips[index] for index, skip in entries.items() if not skip]
         rank = job.ranks.rank
         mine = self._process(shared[rank], job.hardware.threads) if rank < len(shared) else None
-        outcomes = iter(job.ranks.to_head(mine))
+        theirs = job.ranks.to_head({} if job.ranks.is_head else _pack(mine))[1:]
+        outcomes = iter([mine, *map(_unpack, theirs)])
         for skip in entries.values() if job.ranks.is_head else ():
             outcome = skip or next(outcomes)
             assert outcome
@@ -101,3 +105,19 @@ class Sharding:
     def _count(self) -> str:
         done, rows, total = self._ledger.done, self._ledger.rows, len(self._collection.clips)
         return f"{rows:,} written and {done - rows:,} skipped of {total:,} clips"
+
+
+def _pack(outcome: Row | Skip | None) -> dict[str, Any]:
+    """Ranks send only plain values, so a row's table travels in Arrow's own format."""
+    if not isinstance(outcome, Row):
+        return {"skip": outcome}
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, outcome.table.schema) as writer:
+        writer.write_table(outcome.table)
+    return outcome._asdict() | {"table": sink.getvalue().to_pybytes()}
+
+
+def _unpack(sent: dict[str, Any]) -> Row | Skip | None:
+    if "skip" in sent:
+        return Skip(*sent["skip"]) if sent["skip"] else None
+    return Row(pa.ipc.open_stream(sent["table"]).read_all(), sent["notes"], sent["preview"])
