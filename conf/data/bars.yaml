@@ -19,3 +19,4 @@ hours: null # keep only this part of the day, such as 09:30-16:00
 columns: null # which column plays a role, where its name does not say: {close: Last}
 dayfirst: null # whether 01/02/2024 is 1 February, where the file does not show it
 decimal: null # the decimal mark, point or comma, where the file does not show it
+encoding: null # of text that is neither Unicode nor Western Windows: cp1251, cp932, ...

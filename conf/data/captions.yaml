@@ -6,6 +6,7 @@ path: null # the data's folder or URL, or its file of captions; unset, synthetic
 images_path: null # the folder of the images, if it is not near the captions
 image: null # the column of image names; unset, it is found by its name
 caption: null # the column of captions; unset, it is found by its name
+encoding: null # of text that is neither Unicode nor Western Windows: cp1251, cp932, ...
 split: null # fractions of the images; unset, the data's own splits, or else [0.8, 0.1, 0.1]
 
 backbone_path: null # a hub id, a folder or hog; unset, facebook/dinov2-small (hog for the sample)

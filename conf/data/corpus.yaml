@@ -3,8 +3,9 @@ _target_: trainshed.workloads.language.corpus.CorpusSource
 kind: corpus
 
 path: null  # a file, folder, glob, URL or prepared corpus; unset, Python's own docs and code
-sources: {}  # instead of path: data.sources.NAME.path, and optionally its .weight and .column
+sources: {}  # instead of path: data.sources.NAME.path, and optionally .weight, .column, .encoding
 column: null  # where Parquet, JSON or CSV holds the text; unset, it is found by its name
+encoding: null  # of text that is neither Unicode nor Western Windows: cp1251, cp932, ...
 context: 256  # tokens that a prediction sees at most
 vocabulary: 2048  # tokens to learn from the training split; 257 keeps plain bytes
 tokenizer_path: null  # take the tokens of this run or prepared corpus instead; for init_from

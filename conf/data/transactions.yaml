@@ -18,3 +18,4 @@ categories: null # further columns of categories; unset, only TabFormer's layout
 
 dayfirst: null # whether 01/02/2024 is 1 February, where the file does not show it
 decimal: null # the decimal mark, point or comma, where the file does not show it
+encoding: null # of text that is neither Unicode nor Western Windows: cp1251, cp932, ...

@@ -23,7 +23,8 @@ def inspect(
         list[str] | None,
         typer.Argument(
             metavar="data.KEY=VALUE",
-            help="As in training: symbols, timezone, resample, hours, columns, dayfirst, decimal.",
+            help="As in training: symbols, timezone, resample, hours, columns, dayfirst, decimal, "
+            "encoding.",
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,

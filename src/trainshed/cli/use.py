@@ -61,7 +61,7 @@ def predict(
     model = _load(run, python_path)
     newest |= not out and "newest" in model.folder.manifest.options
     flags = {name: value for name, value in (("newest", newest), ("symbol", symbol)) if value}
-    options = model.folder.manifest.settled(flags | given)
+    options = model.settled(flags | given)
     parts = model.predict_in_parts(data, **options)
     if out:
         print(f"Wrote {_write(parts, out):,} rows to {out}")
@@ -86,7 +86,7 @@ def export(
 
 
 def _option(word: str) -> tuple[str, str]:
-    name, sign, value = word.partition("=")
+    name, sign, value = word.removeprefix("data.").partition("=")
     if not (sign and name.isidentifier()):
         raise UserError(
             f"{word!r} is not of the form KEY=VALUE. DATA is one word: put a prompt, a glob or "

@@ -12,11 +12,12 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import zstandard
 
 from trainshed.config.errors import UserError
+from trainshed.files.text import is_text
 from trainshed.tables.files import File, is_table_name
 from trainshed.tables.limits import MB, check_expansion, check_size
 
@@ -34,6 +35,11 @@ class Part:
     packed_size: int
     opener: Callable[[], IO[bytes]]
     path: Path | None = None  # where it is a file of its own
+    encoding: str | None = None  # `data.encoding`
+
+    @classmethod
+    def at(cls, path: Path, name: str, label: str, encoding: str | None = None) -> Self:
+        return cls(name, label, path.stat().st_size, lambda: path.open("rb"), path, encoding)
 
     @cached_property
     def compression(self) -> str | None:
@@ -60,6 +66,10 @@ class Part:
                 check_expansion(total, self.packed_size, self.label)
                 yield block
 
+    @property
+    def is_text(self) -> bool:
+        return is_text(self.head, self.encoding)
+
     def seekable(self) -> IO[bytes]:
         if self.path and not self.compression:
             return self.opener()
@@ -80,10 +90,10 @@ def damaged(label: str, error: BaseException | str) -> UserError:
     return UserError(f"{label} is damaged or cut short ({cause}). Download or save it again.")
 
 
-def open_parts(file: File) -> Iterator[Part]:
+def open_parts(file: File, encoding: str | None = None) -> Iterator[Part]:
     """Each part can be read until the next one is asked for."""
     with file.local() as path:
-        whole = Part(file.name, file.label, path.stat().st_size, lambda: path.open("rb"), path)
+        whole = Part.at(path, file.name, file.label, encoding)
         if whole.compression or not whole.head.startswith(b"PK\x03\x04"):
             yield whole
             return
@@ -108,7 +118,8 @@ def _members(archive: zipfile.ZipFile, whole: Part) -> Iterator[Part]:
         same = PurePosixPath(member.filename).name.startswith(outer.stem)
         name = f"{outer.parent if same else outer.with_suffix('')}/{member.filename}"
         label = f"{member.filename} in {whole.label}"
-        yield Part(name, label, member.compress_size, partial(archive.open, member))
+        opener = partial(archive.open, member)
+        yield Part(name, label, member.compress_size, opener, encoding=whole.encoding)
 
 
 def _plain(stream: Any, size: int) -> Blocks:

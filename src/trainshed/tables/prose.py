@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainshed.config.errors import UserError
-from trainshed.tables.encoding import detect_encoding
-from trainshed.tables.parts import HEAD_BYTES, Part
+from trainshed.files.text import Decoder
+from trainshed.tables.parts import Part
 
 SEPARATORS = "\t,;|"
 _TITLE_LINES = 30
@@ -26,14 +26,10 @@ def is_binary_table(part: Part) -> bool:
     return part.head.startswith((b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
 
 
-def as_text(content: bytes) -> str:
-    """From any encoding, with `\\n` as the only line end."""
-    encoding = detect_encoding(content[:HEAD_BYTES]) or "utf-8"
-    try:
-        text = content.decode(encoding, "strict" if encoding == "utf-8" else "replace")
-    except UnicodeDecodeError:  # a file can be ASCII for a long time before its first accent
-        text = content.decode("cp1252", "replace")
-    return re.sub(r"\r{1,2}\n|\r", "\n", text.removeprefix("\ufeff").rstrip("\x1a\0"))
+def as_text(part: Part) -> str:
+    """All of it, with `\\n` as the only line end."""
+    text = "".join(Decoder(part.label, part.encoding).decode(part.blocks()))
+    return re.sub(r"\r{1,2}\n|\r", "\n", text.rstrip("\x1a\0"))
 
 
 def json_values(text: str) -> list[Any]:

@@ -29,6 +29,7 @@ def read_table(
     *,
     dayfirst: bool | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
     file_column: str | None = None,
     warn: Warn = log.warning,
 ) -> pl.DataFrame:
@@ -37,7 +38,7 @@ def read_table(
     A column of text becomes whole numbers, floats, booleans or times if all its values are such;
     times with an offset are in UTC. `file_column` names a further column for each row's file.
     """
-    scans = _scan(path, Conventions.of(dayfirst, decimal), warn)
+    scans = _scan(path, Conventions.of(dayfirst, decimal), encoding, warn)
     shared = Conventions.shared(scan.conventions for scan in scans)
     for scan in scans:
         scan.settle(shared)
@@ -56,11 +57,11 @@ def read_table(
         raise UserError(f"The files of {redact(path)} differ in a column's type: {error}") from None
 
 
-def _scan(path: str, given: Conventions, warn: Warn) -> list[Scan]:
+def _scan(path: str, given: Conventions, encoding: str | None, warn: Warn) -> list[Scan]:
     files, scans, skipped = find_files(path), [], []
     progress = Progress(len(files))
     for file in files:
-        for part in open_parts(file):
+        for part in open_parts(file, encoding):
             try:
                 sheets = _tables(open_sheets(part))
                 scans += [_read(sheet, given, progress, warn) for sheet in sheets]

@@ -13,9 +13,10 @@ from operator import itemgetter
 import polars as pl
 
 from trainshed.config.errors import UserError
-from trainshed.tables.encoding import detect_encoding, whole_lines
+from trainshed.files.text import Decoder
 from trainshed.tables.header import Header, find_header, is_value
 from trainshed.tables.limits import NoTable, check_columns
+from trainshed.tables.lines import whole_lines
 from trainshed.tables.parts import HEAD_BYTES, Part
 from trainshed.tables.sheet import LINE, SAMPLE_ROWS, Sheet
 
@@ -24,10 +25,9 @@ _OVERFLOW = ["__overflow_1__", "__overflow_2__"]
 
 
 def open_text(part: Part) -> Sheet:
-    encoding = detect_encoding(part.head)
-    if encoding is None:
+    if not part.is_text:
         raise NoTable(f"{part.label} is not CSV, text, Parquet, DBN or Excel. Save it as one.")
-    lines = _first_lines(part, encoding)
+    lines = _first_lines(part, decoder := Decoder(part.label, part.encoding))
     separator = _separator(lines, part.label)
     rows = [_split(line, separator, part.label) for line in lines]
     if not any(map(any, rows)):
@@ -35,19 +35,19 @@ def open_text(part: Part) -> Sheet:
     check_columns(max(map(len, rows)), part.label)
     header = find_header(rows)
     padded = any(f'{separator} "' in line or f'" {separator}' in line for line in lines)
-    reader = _Reader(part, encoding, separator, header, padded)
-    layout = {"format": "text", "encoding": encoding, "separator": _SEPARATORS[separator]}
+    layout = {"format": "text", "encoding": decoder.encoding, "separator": _SEPARATORS[separator]}
     layout |= {"header rows": str(len(header.rows)), "title rows": str(header.titles)}
+    reader = _Reader(part, separator, header, padded, layout)
     sample = _frame([row for row in rows[header.start :] if any(row)], header.names)
     return Sheet(
         part.name, part.label, sample, reader.chunks, header.rows, layout, warnings=reader.warnings
     )
 
 
-def _first_lines(part: Part, encoding: str) -> list[str]:
+def _first_lines(part: Part, decoder: Decoder) -> list[str]:
     lines: list[str] = []
     with closing(part.blocks(HEAD_BYTES)) as blocks:
-        for block in islice(whole_lines(blocks, encoding, part.label), 64):
+        for block in islice(whole_lines(decoder.decode(blocks), part.label), 64):
             lines += block.decode().removesuffix("\n").split("\n", SAMPLE_ROWS)
             if len(lines) >= SAMPLE_ROWS:
                 break
@@ -125,21 +125,23 @@ def _frame(rows: list[list[str]], names: list[str]) -> pl.DataFrame:
 @dataclass
 class _Reader:
     part: Part
-    encoding: str
     separator: str
     header: Header
     padded: bool  # spaces stand between the separators and the quotes
+    layout: dict[str, str]
     warnings: list[str] = field(default_factory=list)
 
     def chunks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         line, skip = 1, self.header.start
-        for block in whole_lines(self.part.blocks(), self.encoding, self.part.label):
+        decoder = Decoder(self.part.label, self.part.encoding)
+        for block in whole_lines(decoder.decode(self.part.blocks()), self.part.label):
             if skip:
                 *above, block = block.split(b"\n", skip)
                 line, skip = line + len(above), skip - len(above)
             if block and not skip and not self._is_cut_short(block, line):
                 yield self._checked(self._parse(block, line)).select(LINE, *columns)
             line += block.count(b"\n")
+        self.layout["encoding"] = decoder.encoding  # the first rows may be plain ASCII
 
     def _is_cut_short(self, block: bytes, line: int) -> bool:
         """A download that stops in mid-line leaves a number with digits missing."""

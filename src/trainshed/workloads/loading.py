@@ -5,16 +5,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import polars as pl
 import yaml
 
 from trainshed.config.errors import UserError
-from trainshed.config.validation import locate, search_also
+from trainshed.config.parts import Settings
+from trainshed.config.validation import locate, search_also, validate
+from trainshed.files.text import EncodingName
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import find_run
-from trainshed.workloads.manifest import MANIFEST, Manifest
+from trainshed.workloads.manifest import MANIFEST, Manifest, Option
 
 Base = TypeVar("Base")
 PathLike = str | os.PathLike[str]
@@ -62,6 +64,8 @@ _NAME_THE_FOLDER = (
 class TrainedModel(ABC):
     """What `trainshed.load` returns. Each workload that saves a model has a subclass."""
 
+    reads_text: ClassVar[bool] = False  # if so, `_parts` gets the option `encoding` too
+
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
 
@@ -71,7 +75,16 @@ class TrainedModel(ABC):
 
     def predict_in_parts(self, data: Any, /, **options: Any) -> Iterator[pl.DataFrame]:
         """The rows of `predict`, a few at a time, for results that are too large to hold."""
-        return self._parts(data, **self.folder.manifest.settled(options))
+        return _advising_options(self._parts(data, **self.settled(options)))
+
+    def settled(self, given: dict[str, Any]) -> dict[str, Option]:
+        """Every option. `encoding` is not in the manifest, since a served model opens no file."""
+        manifest = self.folder.manifest
+        if self.reads_text:
+            manifest = manifest.model_copy(update={"options": manifest.options | {"encoding": ""}})
+        options = manifest.settled(given)
+        validate(_Reading, {"encoding": options.get("encoding") or None})
+        return options
 
     @abstractmethod
     def _parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
@@ -84,6 +97,19 @@ class TrainedModel(ABC):
     def export(self, path: PathLike) -> float:
         """Write ONNX. Returns the largest difference from PyTorch that the check found."""
         raise UserError("This kind of model has no ONNX form. Use `trainshed predict`.")
+
+
+class _Reading(Settings):
+    encoding: EncodingName | None
+
+
+def _advising_options(parts: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """The readers advise the key of training, which is an option here."""
+    try:
+        yield from parts
+    except UserError as error:
+        error.args = (str(error).replace("data.encoding", "encoding"),)
+        raise
 
 
 def load(run: PathLike, *, python_path: Sequence[PathLike] | None = None) -> TrainedModel:

@@ -57,7 +57,7 @@ def test_column_names(file, names):
 
 def test_cyrillic_in_a_windows_encoding(file):
     text = "Дата,Открытие,Максимум,Минимум,Закрытие,Объем\n" + as_csv(BARS, include_header=False)
-    assert same_bars(load(file(text, encoding="cp1251")), BARS)
+    assert same_bars(load(file(text, encoding="cp1251"), encoding="cp1251"), BARS)
 
 
 def test_columns_aligned_with_spaces(file):

@@ -24,10 +24,11 @@ RECORDS = [{"url": "u", "Content": each} for each in TEXTS]
 def read(tmp_path, monkeypatch):
     monkeypatch.setattr(decoding, "MB", 7)  # so that blocks end within characters and line ends
 
-    def read(name, content, column=None):
+    def read(name, content, column=None, encoding=None):
         (path := tmp_path / name).write_bytes(content)
         found, problems = [], []
-        for chunk in read_files([File(name, name, str(path), len(content))], column, problems):
+        files = [File(name, name, str(path), len(content))]
+        for chunk in read_files(files, column, problems, encoding):
             found += [""] * chunk.opens
             found[-1] += chunk.text.decode()
         return found, problems
@@ -96,11 +97,11 @@ def test_each_form_holds_the_same_documents(read, name):
     ],
 )
 def test_a_text_file_is_one_document_in_utf_8(read, text, encoding):
-    assert read("book", text.replace("\n", "\r\n").encode(encoding)) == ([text], [])
+    told = encoding if encoding in ("cp1251", "cp932") else None
+    assert read("book", text.replace("\n", "\r\n").encode(encoding), encoding=told) == ([text], [])
 
 
-def test_a_stray_byte_spoils_nothing_around_it(read):
-    assert read("a.txt", "日本語の本".encode() + b" caf\xe9")[0] == ["日本語の本 café"]
+def test_a_stray_nul_and_a_late_accent_are_text(read):
     assert read("a.log", b"x" * 99 + b"\0")[0] == ["x" * 99 + "\0"]
     assert read("a.txt", b"x" * 70_000 + b"\xe9")[0] == ["x" * 70_000 + "é"]
 
@@ -147,6 +148,13 @@ def test_rows_without_quoting_lose_no_text_in_silence(read):
 def test_what_is_skipped_is_named(read, name, content, problem):
     found, (said,) = read(name, content)
     assert not found and problem in said
+
+
+def test_a_column_of_bytes_is_decoded_like_a_file(read):
+    cells = ["café".encode(), "café".encode("cp1252")]
+    assert read("a.parquet", parquet(text=cells))[0] == ["café", "café"]
+    with pytest.raises(UserError, match="byte 0xE9"):
+        read("a.parquet", parquet(text=[b" ".join(cells)]))
 
 
 def test_a_column_can_be_named(read):

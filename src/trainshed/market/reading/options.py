@@ -10,6 +10,7 @@ from pydantic import Field, field_validator
 
 from trainshed.config.errors import suggest
 from trainshed.config.parts import Settings
+from trainshed.files.text import EncodingName
 
 ROLES = (
     "symbol",
@@ -53,6 +54,9 @@ class ReadOptions(Settings):
     )
     decimal: Literal["point", "comma"] | None = Field(
         None, description="The decimal mark, where the file does not show it (1,234)."
+    )
+    encoding: EncodingName | None = Field(
+        None, description="Of text that is neither Unicode nor Western Windows: cp1251, cp932."
     )
 
     @field_validator("symbols", mode="before")

@@ -45,7 +45,8 @@ class Gathering:
         files = find_files(path)
         progress = Progress(len(files))
         for file in files:
-            for sheet in (sheet for part in open_parts(file) for sheet in self._sheets(part)):
+            parts = open_parts(file, self.options.encoding)
+            for sheet in (sheet for part in parts for sheet in self._sheets(part)):
                 self._read(sheet, progress)
             progress.file += 1
         if not self.scans and not self.skipped:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from trainshed.config.errors import UserError
 from trainshed.tables import prose
-from trainshed.tables.encoding import detect_encoding
 from trainshed.tables.files import find_files
 from trainshed.tables.formats import open_sheets
 from trainshed.tables.limits import MB, check_size
@@ -70,9 +69,11 @@ def _called(
     return []
 
 
-def read_captions(path: Path, columns: Columns, warnings: list[str]) -> list[Row]:
+def read_captions(
+    path: Path, columns: Columns, warnings: list[str], encoding: str | None = None
+) -> list[Row]:
     rows: list[Row] = []
-    for part in open_parts(find_files(str(path))[0]):
+    for part in open_parts(find_files(str(path))[0], encoding):
         if part.name != path.name:
             raise NoCaptions(f"{path} is an archive. Unpack it, and name the folder.")
         if prose.is_binary_table(part):
@@ -86,17 +87,17 @@ def read_captions(path: Path, columns: Columns, warnings: list[str]) -> list[Row
     return rows
 
 
-def text_of(path: Path) -> str:
-    return _text(Part(path.name, str(path), path.stat().st_size, lambda: path.open("rb"), path))
+def text_of(path: Path, encoding: str | None) -> str:
+    return _text(Part.at(path, path.name, str(path), encoding))
 
 
 def _text(part: Part) -> str:
     check_size(part.packed_size, part.label, MOST_BYTES)
-    if not detect_encoding(part.head):
+    if not part.is_text:
         raise NoCaptions(
             f"{part.label} is not text, JSON, Parquet or Excel. Name a file of captions."
         )
-    return prose.as_text(b"".join(part.blocks()))
+    return prose.as_text(part)
 
 
 def _from_text(text: str, part: Part, columns: Columns, warnings: list[str]) -> Iterable[Row]:

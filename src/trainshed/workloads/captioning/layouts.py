@@ -49,7 +49,12 @@ def may_be_read(name: str) -> bool:
 
 
 def read_layout(
-    path: str, images_path: str | None, columns: Columns, *, needs_images: bool = True
+    path: str,
+    images_path: str | None,
+    columns: Columns,
+    *,
+    needs_images: bool = True,
+    encoding: str | None = None,
 ) -> Collection:
     named = existing(path)
     root = root_of(path) if root_of(path).is_dir() else root_of(path).parent
@@ -57,11 +62,11 @@ def read_layout(
     warnings: list[str] = []
     is_one_file = named == [Path(path)] and named[0].is_file()
     if is_one_file:
-        captions = {named[0]: read_captions(named[0], columns, warnings)}
+        captions = {named[0]: read_captions(named[0], columns, warnings, encoding)}
         files = sorted(root.glob("Flickr*Images.txt"))
     else:
-        captions = _search(files, columns, warnings, path)
-    listed = _split_lists([file for file in files if file not in captions])
+        captions = _search(files, columns, warnings, path, encoding)
+    listed = _split_lists([file for file in files if file not in captions], encoding)
     places = existing(images_path) if images_path else [_around(root)]
     images, left_out = _Images(places), LeftOut()
     entries = list(_entries(captions, root, images, listed, left_out, needs_images))
@@ -92,7 +97,7 @@ def _around(root: Path) -> Path:
 
 
 def _search(
-    files: list[Path], columns: Columns, warnings: list[str], path: str
+    files: list[Path], columns: Columns, warnings: list[str], path: str, encoding: str | None
 ) -> dict[Path, list[Row]]:
     """The files that are named like captions; failing those, any table; or a text per image."""
     images = {file.with_suffix(""): file for file in files if is_image(file)}
@@ -107,14 +112,15 @@ def _search(
         found = {}
         for file in (file for file in tables if bool(_LIKELY.search(file.name)) == likely):
             try:
-                found[file] = read_captions(file, columns, warnings)
+                found[file] = read_captions(file, columns, warnings, encoding)
             except NoCaptions as refusal:
                 refusals.append(refusal)
                 warnings += [f"Skipped: {refusal}"] if likely else []
         if found:
             return found
     if beside:
-        return {file: _lines_about(images[file.with_suffix("")], file) for file in beside}
+        texts = {file: text_of(file, encoding) for file in beside}
+        return {file: _lines_about(images[file.with_suffix("")], texts[file]) for file in beside}
     if refusals:
         raise refusals[0]
     raise UserError(
@@ -123,19 +129,19 @@ def _search(
     )
 
 
-def _lines_about(image: Path, file: Path) -> list[Row]:
-    lines = [" ".join(line.split()) for line in text_of(file).split("\n")]
+def _lines_about(image: Path, text: str) -> list[Row]:
+    lines = [" ".join(line.split()) for line in text.split("\n")]
     return [Row(image.name, line) for line in [line for line in lines if line] or [""]]
 
 
-def _split_lists(files: list[Path]) -> dict[str, Split]:
+def _split_lists(files: list[Path], encoding: str | None) -> dict[str, Split]:
     """Files such as Flickr_8k.trainImages.txt, with one name a line."""
     lists = {file: split_named_in(file.stem) for file in files if file.suffix == ".txt"}
     return {
         line.strip(): split
         for file, split in lists.items()
         if split and not any(file.with_suffix(each).exists() for each in (".jpg", ".png"))
-        for line in text_of(file).split("\n")
+        for line in text_of(file, encoding).split("\n")
         if line.strip()
     }
 

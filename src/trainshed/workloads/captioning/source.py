@@ -18,6 +18,7 @@ from pydantic import Field, model_validator
 from trainshed.config import extras
 from trainshed.config.errors import UserError
 from trainshed.config.parts import Settings
+from trainshed.files.text import EncodingName
 from trainshed.tables.folders import Downloads
 from trainshed.workloads.captioning import backbones, splits
 from trainshed.workloads.captioning.caption_files import Columns
@@ -48,6 +49,7 @@ class CaptionSource:
         images_path: str | None
         image: str | None
         caption: str | None
+        encoding: EncodingName | None = None
         split: tuple[Fraction, Fraction, Fraction] | None
         backbone_path: str | None = Field(min_length=1)
         features_path: str | None
@@ -109,7 +111,13 @@ class CaptionSource:
         columns = Columns(config.image, config.caption)
         local = partial(downloads.local, keep=may_be_read, kinds="image or caption")
         path, images_path = local(config.path), config.images_path and local(config.images_path)
-        return read_layout(path, images_path, columns, needs_images=not config.features_path)
+        return read_layout(
+            path,
+            images_path,
+            columns,
+            needs_images=not config.features_path,
+            encoding=config.encoding,
+        )
 
     def _supply(self, downloads: Downloads, download_to: Path | None) -> Supply:
         config = self.config

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator
 from trainshed.config.errors import UserError, suggest
 from trainshed.config.parts import Settings
 from trainshed.config.validation import refuse
+from trainshed.files.text import EncodingName
 from trainshed.market.table_times import find_time
 
 
@@ -43,6 +44,7 @@ class Columns(Settings):
     categories: Names = None
     dayfirst: bool | None = None
     decimal: Literal["point", "comma"] | None = None
+    encoding: EncodingName | None = None
 
     def named(self, role: str) -> tuple[str, ...]:
         return tuple(_as_list(getattr(self, role)) or ())

@@ -22,6 +22,7 @@ from trainshed.workloads.fraud.columns import Columns
 Warn = Callable[[str], None]
 
 NUMBER, CATEGORY = "number:", "category:"
+READ_OPTIONS = ("dayfirst", "decimal", "encoding")
 LARGEST_AMOUNT = 1e13  # sums of amounts are kept exactly, in 64 bits
 _LABELS = dict.fromkeys(("1", "yes", "y", "true", "t", "fraud", "fraudulent"), 1)
 _LABELS |= dict.fromkeys(("0", "no", "n", "false", "f", "legit", "legitimate", "genuine"), 0)
@@ -32,8 +33,8 @@ _LABELS |= {"wahr": 1, "falsch": 0, "ja": 1, "nein": 0, "vrai": 1, "faux": 0, "o
 def table_of(data: Any, columns: Columns, warn: Warn) -> pl.DataFrame:
     """A path, or a polars or pandas frame."""
     if isinstance(data, str | os.PathLike):
-        path = os.fspath(data)
-        return read_table(path, dayfirst=columns.dayfirst, decimal=columns.decimal, warn=warn)
+        options = columns.model_dump(include=set(READ_OPTIONS))
+        return read_table(os.fspath(data), **options, warn=warn)
     sheet = sheet_of_frame(data)
     return pl.concat(
         [sheet.sample.clear(), *(c.drop(LINE) for c in sheet.chunks(sheet.sample.columns))]

@@ -17,7 +17,13 @@ from trainshed.workloads.fraud.features import Encoding, Features
 from trainshed.workloads.fraud.graph import Graph
 from trainshed.workloads.fraud.ledger import Ledger, reach
 from trainshed.workloads.fraud.model import Gnn, require_extra
-from trainshed.workloads.fraud.reading import in_order, party_key, table_of, transactions
+from trainshed.workloads.fraud.reading import (
+    READ_OPTIONS,
+    in_order,
+    party_key,
+    table_of,
+    transactions,
+)
 from trainshed.workloads.loading import Folder, TrainedModel
 from trainshed.workloads.manifest import MANIFEST
 from trainshed.workloads.networks import restored
@@ -42,6 +48,8 @@ class Details(BaseModel):
 
 
 class TrainedFraudModel(TrainedModel):
+    reads_text = True
+
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
         require_extra()  # and only then the imports that need it
@@ -78,7 +86,7 @@ class TrainedFraudModel(TrainedModel):
 
     def _read(self, data: Any, options: dict[str, Any]) -> pl.DataFrame:
         """One day's file seldom shows whether the day or the month comes first."""
-        told = {key: options[key] for key in ("dayfirst", "decimal") if options.get(key)}
+        told = {key: options[key] for key in READ_OPTIONS if options.get(key)}
         try:
             return self._transactions(
                 data, validate(Columns, self._details.columns.model_dump() | told)

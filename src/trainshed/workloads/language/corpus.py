@@ -11,6 +11,7 @@ from pydantic import Field, field_validator, model_validator
 
 from trainshed.config.errors import UserError, suggest
 from trainshed.config.parts import Settings
+from trainshed.files.text import EncodingName
 from trainshed.tables.files import find_files
 from trainshed.workloads.language import sample, store
 from trainshed.workloads.language.documents import is_wanted, read_files
@@ -32,6 +33,7 @@ class Ingredient(Settings):
     path: str | None = Field(None, min_length=1)
     weight: float | None = Field(None, ge=0)
     column: str | None = None
+    encoding: EncodingName | None = None
 
 
 class CorpusSource:
@@ -39,6 +41,7 @@ class CorpusSource:
         path: str | None
         sources: dict[str, Ingredient]
         column: str | None
+        encoding: EncodingName | None = None
         context: int = Field(ge=2, le=65_536)
         vocabulary: int = Field(ge=BYTES_ONLY, le=65_536)
         tokenizer_path: str | None = None
@@ -102,19 +105,25 @@ class CorpusSource:
                 RawSource("code", files, None, lambda _: sample.code(files)),
                 RawSource("docs", files, None, lambda _: sample.docs(files)),
             ]
-        return [
-            _raw_source(name, each.path or "", each.column or config.column, cache.parent)
-            for name, each in named.items()
-        ]
+        return [_raw_source(name, each, config, cache.parent) for name, each in named.items()]
 
 
-def _raw_source(name: str, path: str, column: str | None, outputs: Path) -> RawSource:
+def _raw_source(
+    name: str, own: Ingredient, config: CorpusSource.Config, outputs: Path
+) -> RawSource:
+    path, column, encoding = (
+        own.path or "",
+        own.column or config.column,
+        own.encoding or config.encoding,
+    )
     files = find_files(path, is_wanted, "text")
     if not Path(path).is_relative_to(outputs := outputs.absolute()):
         # Or a corpus of the current folder would change with every run.
         ours = [outputs / each for each in ("runs", "sweeps", "cache")]
         files = [f for f in files if not any(map(Path(f.location).is_relative_to, ours))] or files
-    return RawSource(name, files, column, partial(read_files, files, column))
+    return RawSource(
+        name, files, column, partial(read_files, files, column, encoding=encoding), encoding
+    )
 
 
 def _weights(names: list[str], config: CorpusSource.Config) -> dict[str, float | None]:

@@ -1,19 +1,16 @@
-"""A file of any encoding and line end as text, a block or a line at a time."""
+"""A file as text, a block or a line at a time."""
 
-import codecs
 import io
 import re
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any
 
 from trainshed.config.errors import UserError
-from trainshed.tables.encoding import detect_encoding
+from trainshed.files.text import Decoder
 from trainshed.tables.limits import MB
 from trainshed.tables.parts import Part
 
 RECORD_BYTES = 64 * MB
-AS_WINDOWS = "trainshed.cp1252"  # a way to handle errors in decoding
 _LOOK_LIKE_TEXT = {
     rb".{257}ustar": "is a tar archive; unpack it first",
     rb"%PDF": "is not text but a PDF; extract its text first",
@@ -26,45 +23,16 @@ class NoText(UserError):
     """A file that holds something else. Beside real text, it is skipped with a warning."""
 
 
-def _as_windows(error: Any) -> tuple[str, int]:
-    """A file can be ASCII for a long time before its first Windows accent."""
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error(AS_WINDOWS, _as_windows)
-
-
-def encoding_of(head: bytes) -> str:
+def decoded(part: Part) -> Iterator[str]:
+    """With `\\n` as the only line end."""
     for magic, problem in _LOOK_LIKE_TEXT.items():
-        if re.match(magic, head, re.DOTALL):
+        if re.match(magic, part.head, re.DOTALL):
             raise NoText(problem)
-    encoding = detect_encoding(head) or ("utf-8" if _has_only_stray_controls(head) else None)
-    if not encoding:
+    if not part.is_text:
         raise NoText("is not text")
-    return encoding if encoding.startswith("utf") or not _is_mostly_utf_8(head) else "utf-8"
-
-
-def _has_only_stray_controls(head: bytes) -> bool:
-    """Logs and scraped pages have a NUL or a bell here and there."""
-    odd = re.findall(r"[\x00-\x08\ufffd]", head.decode(errors="replace"))
-    return len(odd) < 0.03 * len(head)
-
-
-def _is_mostly_utf_8(head: bytes) -> bool:
-    text = head.decode(errors="replace")
-    faults = text.count("\ufffd")
-    return len(text) - len(text.encode("ascii", "ignore")) - faults > 4 * faults
-
-
-def decoded(part: Part, encoding: str) -> Iterator[str]:
-    errors = AS_WINDOWS if encoding == "utf-8" else "replace"
-    characters = codecs.getincrementaldecoder(encoding)(errors)
-    decoder, started = io.IncrementalNewlineDecoder(characters, translate=True), False
-    for block in chain(filter(None, part.blocks(MB)), [b""]):
-        text = decoder.decode(block, final=not block)
-        if text := text if started else text.removeprefix("\ufeff"):
-            started = True
-            yield text
+    line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+    pieces = chain(Decoder(part.label, part.encoding).decode(part.blocks(MB)), [""])
+    return filter(None, (line_ends.decode(piece, final=not piece) for piece in pieces))
 
 
 def lines_of(text: Iterator[str], part: Part) -> Iterator[str]:

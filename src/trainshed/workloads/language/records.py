@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from itertools import chain, islice
 from typing import IO, Any
 
+from trainshed.files.text import decode
 from trainshed.tables.limits import MB
 from trainshed.tables.parts import Part, damaged
 from trainshed.workloads.language.decoding import RECORD_BYTES, NoText, check_record, lines_of
@@ -46,8 +47,10 @@ def from_parquet(part: Part, wanted: str | None) -> Iterator[Any]:
             if not (column := _text_column(texts, wanted)):
                 raise _no_column(texts, wanted)
             for batch in file.iter_batches(_PARQUET_ROWS, columns=[column], use_threads=False):
-                yield from batch.column(0).cast(pa.large_binary()).to_pylist()
-        except (pa.ArrowException, OSError) as error:
+                for value in batch.column(0).to_pylist():
+                    is_raw = isinstance(value, bytes)
+                    yield decode(value, part.label, part.encoding) if is_raw else value
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise damaged(part.label, error) from None
 
 

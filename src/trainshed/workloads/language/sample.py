@@ -5,6 +5,7 @@ import re
 import sysconfig
 import textwrap
 from collections.abc import Iterator
+from importlib.util import decode_source
 from pathlib import Path
 
 from trainshed.config.errors import UserError
@@ -71,4 +72,4 @@ def _dedented(docstring: str) -> str:
 
 
 def _source(file: File) -> str:
-    return Path(file.location).read_text(encoding="utf-8", errors="replace")
+    return decode_source(Path(file.location).read_bytes())

@@ -41,6 +41,7 @@ class RawSource:
     files: list[File]
     column: str | None
     read: Callable[[list[str]], Iterator[Chunk]]  # notes what it skips in the list
+    encoding: str | None = None
 
 
 class Recipe(NamedTuple):

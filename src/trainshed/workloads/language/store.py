@@ -25,7 +25,8 @@ _METHOD = 1  # raise it when the same files would give other shards
 def from_raw(sources: list[RawSource], recipe: Recipe, cache: Path, *, write: bool) -> Found:
     """Built once for each content, under a lock; the index comes last, so a kill leaves none."""
     contents = [(source.name, source.column, digest_of(source.files)) for source in sources]
-    key = json.dumps([_METHOD, contents, recipe])
+    encodings = [(source.name, source.encoding) for source in sources if source.encoding]
+    key = json.dumps([_METHOD, contents, recipe, *encodings])
     folder = cache / f"corpus-{hashlib.sha256(key.encode()).hexdigest()[:24]}"
     if not write:
         return folder, _stored(folder) or build(sources, recipe, None)

@@ -36,6 +36,8 @@ class Details(BaseModel):
 
 
 class TrainedLanguageModel(TrainedModel):
+    reads_text = True
+
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
         where = f"{folder.path / MANIFEST}: details"
@@ -47,8 +49,9 @@ class TrainedLanguageModel(TrainedModel):
         self._writer = Writer(self.network, self.tokenizer, details.context)
 
     def _parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
+        encoding = options.pop("encoding") or None
         sampling = validate(Sampling, options)
-        if not (prompts := _prompts(data)):
+        if not (prompts := _prompts(data, encoding)):
             raise UserError("There is no prompt to continue.")
         for prompt in prompts:
             text = prompt.encode(errors="replace").decode()  # a shell can pass broken bytes
@@ -59,10 +62,10 @@ class TrainedLanguageModel(TrainedModel):
         return (part[PROMPT] + part[CONTINUATION]).to_list()
 
 
-def _prompts(data: Any) -> list[str]:
+def _prompts(data: Any, encoding: str | None) -> list[str]:
     """Texts in a list or a frame are never taken for files, so a served model opens none."""
     if isinstance(data, os.PathLike) or (isinstance(data, str) and _names_a_file(data)):
-        return _read(os.fspath(data))
+        return _read(os.fspath(data), encoding)
     if hasattr(data, "columns") or isinstance(data, dict):
         if PROMPT not in data:
             raise UserError(f"The frame needs a column named {PROMPT}.")
@@ -79,11 +82,11 @@ def _names_a_file(text: str) -> bool:
     return bool(_PROMPT_FILE.fullmatch(text)) or (exists and bool(re.search(r"[./]", text)))
 
 
-def _read(path: str) -> list[str]:
+def _read(path: str, encoding: str | None) -> list[str]:
     """A prompt for each record, or for each line of a .txt file; any other file is one prompt."""
     prompts, problems = list[str](), list[str]()
     for file in find_files(path, is_wanted, "text"):
-        chunks = list(read_files([file], PROMPT, problems))
+        chunks = list(read_files([file], PROMPT, problems, encoding))
         if _RECORDS.search(file.name):
             prompts += [chunk.text.decode() for chunk in chunks]
         elif text := b"".join(chunk.text for chunk in chunks).decode():

@@ -21,9 +21,9 @@ _CAPTION_KEYS = ("cap", "caption", "captions", "text", "prompt", "description")
 Pairs = Iterator[tuple[Any, Any]]
 
 
-def read_pairs(file: Path) -> Pairs:
+def read_pairs(file: Path, encoding: str | None) -> Pairs:
     check_size(file.stat().st_size, str(file), LIST_BYTES)
-    for part in open_parts(find_files(str(file))[0]):
+    for part in open_parts(find_files(str(file))[0], encoding):
         if prose.is_binary_table(part):
             sheet = open_sheets(part)[0]
             names = sheet.sample.columns
@@ -32,7 +32,7 @@ def read_pairs(file: Path) -> Pairs:
                 yield from filter(any, chunk.select(columns).iter_rows())
         else:
             read = _from_json if re.search(r"\.jsonl?(\.\w+)?$", file.name, re.I) else _from_text
-            yield from read(prose.as_text(b"".join(part.blocks())), file)
+            yield from read(prose.as_text(part), file)
 
 
 def _from_json(text: str, file: Path) -> Pairs:

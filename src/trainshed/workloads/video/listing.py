@@ -4,14 +4,14 @@ import glob
 import os
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainshed.config.errors import UserError
 from trainshed.config.paths import root_of
 from trainshed.tables.folders import ONLY_WHAT_IS_NAMED, files_under
-from trainshed.tables.limits import MB
+from trainshed.tables.limits import MB, check_size
+from trainshed.tables.parts import Part
 from trainshed.tables.prose import as_text, texts_in
 from trainshed.workloads.video.list_files import VIDEO, read_pairs
 
@@ -35,20 +35,22 @@ def is_list(path: str) -> bool:
     return Path(path).is_file() and not VIDEO.search(path)
 
 
-def read_listing(path: str, list_path: str | None) -> Listing:
+def read_listing(path: str, list_path: str | None, encoding: str | None = None) -> Listing:
     given = Path(path)
     if is_list(path) and not list_path:
-        return _listed(given.parent, given)
+        return _listed(given.parent, given, encoding)
     if list_path and not given.is_dir():
         raise UserError(f"With data.list_path, data.path={path} must be the folder of the clips.")
     if given.is_dir():
         file = Path(list_path) if list_path else _list_in(given)
-        return _listed(given, file) if file else _unlisted(path, given, files_under(given))
+        if file:
+            return _listed(given, file, encoding)
+        return _unlisted(path, given, files_under(given), encoding)
     if given.is_file():
-        return _unlisted(path, given.parent, [given])
+        return _unlisted(path, given.parent, [given], encoding)
     matches = map(Path, glob.glob(path, recursive=True))  # noqa: PTH207 - the pattern is absolute
     files = {file for each in matches for file in (files_under(each) if each.is_dir() else [each])}
-    return _unlisted(path, root_of(path), files)
+    return _unlisted(path, root_of(path), files, encoding)
 
 
 def _list_in(folder: Path) -> Path | None:
@@ -63,9 +65,9 @@ def _list_in(folder: Path) -> Path | None:
     return folder / names[0] if names else None
 
 
-def _unlisted(path: str, root: Path, files: Iterable[Path]) -> Listing:
+def _unlisted(path: str, root: Path, files: Iterable[Path], encoding: str | None) -> Listing:
     entries = sorted(
-        Entry(file.relative_to(root).as_posix(), _caption_beside(file))
+        Entry(file.relative_to(root).as_posix(), _caption_beside(file, encoding))
         for file in files
         if VIDEO.search(file.name)
     )
@@ -80,17 +82,18 @@ def _unlisted(path: str, root: Path, files: Iterable[Path]) -> Listing:
     return Listing(root, None, entries, [warning] if bare else [])
 
 
-def _caption_beside(clip: Path) -> str:
-    with suppress(OSError), clip.with_suffix(".txt").open("rb") as file:
-        return as_text(file.read(MB)).strip()
-    return ""
+def _caption_beside(clip: Path, encoding: str | None) -> str:
+    if not (file := clip.with_suffix(".txt")).is_file():
+        return ""
+    check_size(file.stat().st_size, str(file), MB)
+    return as_text(Part.at(file, file.name, str(file), encoding)).strip()
 
 
-def _listed(root: Path, file: Path) -> Listing:
+def _listed(root: Path, file: Path, encoding: str | None) -> Listing:
     if not file.is_file():
         raise UserError(f"data.list_path={file} is not a file. Name the list of clips.")
     entries, several = [], 0
-    for name, given in read_pairs(file):
+    for name, given in read_pairs(file, encoding):
         captions = texts_in(given)
         several += len(captions) > 1
         entries.append(Entry(_text(name), captions[0] if captions else ""))

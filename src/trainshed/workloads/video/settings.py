@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from trainshed.config.parts import Settings
 from trainshed.config.schema import Count
+from trainshed.files.text import EncodingName
 
 CLIP_BYTES = 1 << 30  # a clip is one value of a column, and Parquet's pages end at 2 GiB
 
@@ -14,6 +15,7 @@ CLIP_BYTES = 1 << 30  # a clip is one value of a column, and Parquet's pages end
 class VideoSettings(Settings):
     path: str | None = Field(None, min_length=1)
     list_path: str | None = Field(None, min_length=1)
+    encoding: EncodingName | None = None
     train_fps: float = Field(16, ge=0.01, le=240)
     num_frames: Count = 77
     max_height: Count = Field(480, le=8192)

@@ -92,7 +92,13 @@ class VideoSource:
 
             sample = sample_listing(settings, cache, write=write)
             return Collection(settings, lambda: sample, write)
-        read = partial(_read, settings.path, settings.list_path, Downloads(cache, write=write))
+        read = partial(
+            _read,
+            settings.path,
+            settings.list_path,
+            settings.encoding,
+            Downloads(cache, write=write),
+        )
         collection = Collection(settings, read, write)
         if is_url(settings.path) and not write:
             find_files(settings.path, bool, "video")
@@ -113,9 +119,9 @@ class VideoSource:
         return Sharding(prepared)
 
 
-def _read(path: str, list_path: str | None, downloads: Downloads) -> Listing:
+def _read(path: str, list_path: str | None, encoding: str | None, downloads: Downloads) -> Listing:
     local = partial(downloads.local, keep=bool, kinds="video")  # a list may name any suffix
-    return read_listing(local(path), list_path and local(list_path))
+    return read_listing(local(path), list_path and local(list_path), encoding)
 
 
 def _require_packages(*names: str) -> None:
