@@ -18,6 +18,7 @@ seed: 0  # fixes the first weights, the data order and dropout
 weight_decay: 1.0e-2  # Adam's decoupled decay, on matrices only
 grad_clip: 1.0  # the largest gradient norm; null for none
 init_from: null  # start from the weights of this run or checkpoint
+init_seen_until: null  # the last date that those weights learnt from, if they do not carry it
 refit: false  # also train on all the data, and keep that model for live use
 early_stopping:
   patience: 5  # stop after this many validations without a new best; null for never

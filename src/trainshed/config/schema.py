@@ -141,6 +141,7 @@ class RunConfig(Settings):
     weight_decay: float = Field(ge=0)
     grad_clip: float | None = Field(gt=0)
     init_from: str | None
+    init_seen_until: str | int | None = None
     refit: bool = False
     early_stopping: EarlyStopping
     scheduler: Scheduler
