@@ -49,6 +49,7 @@ class RunDir:
     scores = File("scores.parquet")
     backtest = File("backtest.parquet")
     tape = File("tape.parquet")  # row for row beside the backtest
+    signals = File("signals.parquet")  # what the trading rule was given at each bar
     report = File("report.html")
     plots = File("plots")
     model = File("model")
