@@ -7,6 +7,7 @@ outer_lr: 1.0  # local_sgd: how far the model moves with the nodes' mean change;
 outer_momentum: 0.0  # local_sgd: Nesterov momentum on that change; DiLoCo has 0.9
 node_timeout: 30  # seconds of silence after which a node is dropped
 port: null  # where the nodes meet, on the head; unset, any that is free
+allow_public: false  # let nodes listen on public addresses; only behind a firewall that admits just them
 ssh_config: null  # a file to use in place of ~/.ssh/config
 workdir: trainshed-work  # the folder on each node for code, data and runs; relative to its home
 python: null  # an interpreter there that has the requirements; unset, one is built

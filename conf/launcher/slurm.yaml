@@ -4,6 +4,7 @@ partition: null  # unset, the cluster's default
 account: null  # unset, your default
 time: null  # the limit of one go: minutes, or "HH:MM:SS" or "D-HH:MM" in quotes
 nodes: 1  # each with hardware.devices processes
+allow_public: false  # let several nodes listen on public addresses; only behind a firewall
 memory: null  # for each node, such as 32G; unset, the cluster's default
 options: []  # more words for sbatch, which win over ours: 'launcher.options=["--qos=low"]'
 python: null  # the nodes' interpreter; unset, the one that submits

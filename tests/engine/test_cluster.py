@@ -241,3 +241,12 @@ def test_under_slurm_the_head_is_the_first_node_whatever_its_rank(monkeypatch):
     assert (this_node().name, this_node().head) == ("n1", True)
     monkeypatch.setenv("GROUP_WORLD_SIZE", "1")
     assert this_node() is None
+
+
+def test_ranks_resume_and_share_values_without_pickles(tmp_path):
+    toy(tmp_path / "one", *PLAIN)
+    toy(tmp_path / "two", *PLAIN, *callback("SignalSelf", step=3))
+    ends, said = train_on([Peer("a", 1), Peer("b", 1)], tmp_path / "two", *PLAIN, *own("NoPickles"))
+    assert finished(ends), said
+    assert "Continuing from step 3" in said
+    torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"))

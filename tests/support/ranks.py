@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lightning.pytorch import Callback
+from torch.distributed import distributed_c10d
 
 from tests.support.training import NO_MLFLOW, TOY
 from trainshed.cli.train import _composer, parse_flags
@@ -123,3 +124,18 @@ class Clock(Callback):
 
     def on_train_batch_end(self, trainer, task, outputs, batch, index):
         self.now += self.cost * len(task.job.ranks.share(batch))
+
+
+class NoPickles(Callback):
+    """From the check of the config on, torch's exchanges of pickled objects fail in this rank."""
+
+    def __init__(self):
+        def refuse(*_, **__):
+            raise AssertionError("a pickle was about to travel")
+
+        distributed_c10d._object_to_tensor = distributed_c10d._tensor_to_object = refuse
+
+    def on_train_end(self, trainer, task):
+        ranks = task.job.ranks
+        assert trainer.strategy.broadcast({"from": ranks.rank}, src=1) == {"from": 1}
+        assert ranks.to_head(b"x" * 9 * ranks.rank) == ([b"", b"x" * 9] if ranks.is_head else [])

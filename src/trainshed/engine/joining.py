@@ -9,15 +9,15 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 from torch.distributed import PrefixStore, Store  # type: ignore[attr-defined]
-from torch.distributed.rendezvous import rendezvous
 
 from trainshed.engine.ranks import CPU, Cluster, Member, Ranks
+from trainshed.engine.stores import store_for
 from trainshed.hardware.choice import Choice
 from trainshed.runs.nodes import Node
 
-# A dead node is noticed much sooner, by its agent's heartbeat. This only ends a hang, and must
-# outlast a slow node's preparation of the data.
-TIMEOUT = timedelta(minutes=30)
+# A rank may wait for hours while another prepares data or runs a callback. A dead node is noticed
+# by its agent's heartbeat, and a hang by the supervisor.
+TIMEOUT = timedelta(days=7)
 
 
 @contextmanager
@@ -34,8 +34,12 @@ def joined(hardware: Choice, node: Node | None) -> Iterator[Ranks]:
     if node:
         yield _join_cluster(node, local_rank, hardware, device)
     else:
-        dist.init_process_group("nccl" if hardware.gpus else "gloo")
-        yield Ranks(dist.get_rank(), dist.get_world_size(), device)
+        backend, size = "nccl" if hardware.gpus else "gloo", int(os.environ["WORLD_SIZE"])
+        store = store_for(None, TIMEOUT)
+        dist.init_process_group(
+            backend, store=store, rank=local_rank, world_size=size, timeout=TIMEOUT
+        )
+        yield Ranks(local_rank, size, device)
     dist.destroy_process_group()  # not after an error: it could wait for a rank that never comes
 
 
@@ -49,7 +53,7 @@ def _join_cluster(node: Node, local_rank: int, hardware: Choice, device: torch.d
         device=hardware.gpus[local_rank].name if hardware.gpus else "cpu",
         precision=hardware.precision,
     )
-    store, members = _introduce(me)
+    store, members = _introduce(me, node)
     if not members[0].head:
         raise dist.DistError("The head is not among the nodes.")
     rank, size, backend = members.index(me), len(members), backend_for(members)
@@ -60,9 +64,9 @@ def _join_cluster(node: Node, local_rank: int, hardware: Choice, device: torch.d
     return replace(ranks, island=_island(ranks, cluster)) if node.sync.sync != "ddp" else ranks
 
 
-def _introduce(me: Member) -> tuple[Store, list[Member]]:
-    store, rank, size = next(rendezvous("env://", timeout=TIMEOUT))
-    store = PrefixStore("trainshed", store)
+def _introduce(me: Member, node: Node) -> tuple[Store, list[Member]]:
+    store = PrefixStore("trainshed", store_for(node, TIMEOUT))
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     store.set(f"member/{rank}", me.model_dump_json())
     members = [Member.model_validate_json(store.get(f"member/{each}")) for each in range(size)]
     return store, sorted(members, key=lambda each: (not each.head, each.node, each.local_rank))

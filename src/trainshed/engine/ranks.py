@@ -13,6 +13,7 @@ import torch.distributed as dist
 from pydantic import BaseModel
 from torch import Tensor
 
+from trainshed.engine.messages import decode, encode
 from trainshed.runs.nodes import Sync
 
 T = TypeVar("T")
@@ -126,18 +127,34 @@ class Ranks:
                 tensor.copy_(sent)
 
     def from_head(self, value: T) -> T:
-        box = [value]
-        if self.size > 1:
-            dist.broadcast_object_list(box, src=0, device=self._wire)
-        return box[0]
+        return self.from_rank(0, value)
+
+    def from_rank(self, source: int, value: T) -> T:
+        """The value of one rank, on all. It must be plain data; see messages.py."""
+        if self.size == 1:
+            return value
+        is_source = self.rank == source
+        message = encode(value).to(self._wire) if is_source else self._buffer(0)
+        length = torch.tensor([len(message)], device=self._wire)
+        dist.broadcast(length, source)
+        message = message if is_source else self._buffer(int(length))
+        dist.broadcast(message, source)
+        return value if is_source else decode(message.cpu())
 
     def to_head(self, value: T) -> list[T]:
         """On the head, the value of every rank; on the others, nothing."""
         if self.size == 1:
             return [value]
-        values = [value] * self.size if self.is_head else None
-        dist.gather_object(value, values, dst=0)
-        return values or []
+        message = encode(None if self.is_head else value)
+        longest = max(length for (length,) in self.gather(len(message)))
+        padded = self._buffer(int(longest))
+        padded[: len(message)] = message
+        received = [torch.empty_like(padded) for _ in range(self.size)] if self.is_head else None
+        dist.gather(padded, received, dst=0)
+        return [value, *(decode(each.cpu()) for each in received[1:])] if received else []
+
+    def _buffer(self, length: int) -> Tensor:
+        return torch.zeros(length, dtype=torch.uint8, device=self._wire)
 
     @property
     def _wire(self) -> torch.device:

@@ -13,6 +13,7 @@ from trainshed.engine.fit import Fit, SomeTask
 from trainshed.engine.job import Job
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Checkpointed, Event, Progress
+from trainshed.runs.lineage import Dates
 
 logger = logging.getLogger(__name__)
 
@@ -20,8 +21,10 @@ logger = logging.getLogger(__name__)
 class Refit(Fit[SomeTask]):
     """No data is left to choose by, so epochs and rates are replayed and the last weights kept."""
 
-    def __init__(self, build: Callable[[Job], SomeTask], scored: Fit[Any]) -> None:
-        super().__init__(build)
+    def __init__(
+        self, build: Callable[[Job], SomeTask], scored: Fit[Any], dates: Dates | None = None
+    ) -> None:
+        super().__init__(build, dates)
         self._scored = scored
 
     def run(self, job: Job) -> None:

@@ -72,6 +72,9 @@ class SummedGradients(DDPStrategy):
         assert self.model is not None
         self._ranks.copy_from_head(self.model.state_dict().values())
 
+    def broadcast(self, obj: Any, src: int = 0) -> Any:
+        return self._ranks.from_rank(src, obj)  # Lightning's own would pickle
+
     @property
     def distributed_sampler_kwargs(self) -> dict[str, Any]:
         return {"num_replicas": self._ranks.size, "rank": self._ranks.rank}

@@ -9,7 +9,8 @@ from pydantic import BaseModel
 
 from trainshed.config.errors import UserError
 from trainshed.config.schema import Hardware, Nccl, Precision, Tier
-from trainshed.hardware.nccl import loopback, nccl_environment
+from trainshed.hardware.nccl import nccl_environment
+from trainshed.hardware.network import LOOPBACK, listening_only_on
 from trainshed.hardware.probe import Gpu, Machine
 from trainshed.hardware.profiles import meets, nccl_for, tier_of
 from trainshed.hardware.sharing import share_of
@@ -17,6 +18,8 @@ from trainshed.hardware.sharing import share_of
 MOST_THREADS = 8  # beyond this, small networks spend more on waking threads than they gain
 # glibc hands large blocks back to the kernel at once, so each step would fault them in again.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
+# The ranks of one machine need no open port. Without the last, torchrun opens one for them.
+ONE_MACHINE = listening_only_on(LOOPBACK) | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
 
 
 class Choice(BaseModel, frozen=True):
@@ -41,11 +44,11 @@ class Choice(BaseModel, frozen=True):
         return {"requested": self.requested, "actual": self.actual} | self.model_dump(mode="json")
 
     def environment(self) -> dict[str, str]:
-        """What the worker's environment gets. A variable that the user has set keeps its value."""
+        """What the worker's environment gets. The user's own tuning variables keep their values."""
         env = nccl_environment(self.nccl) | ALLOCATOR
-        if self.devices > 1 and not self.gpus:
-            env["GLOO_SOCKET_IFNAME"] = loopback()
         env = {name: os.environ.get(name, value) for name, value in env.items()}
+        if self.devices > 1:
+            env |= ONE_MACHINE
         env["OMP_NUM_THREADS"] = str(self.threads)
         if self.gpus:  # by id, because CUDA and NVML may number the cards differently
             env["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in self.gpus)

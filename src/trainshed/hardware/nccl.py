@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 
 from trainshed.config.schema import Nccl
+from trainshed.hardware.network import LOOPBACK
 
 VIRTUAL = ("lo", "docker", "br-", "veth", "virbr")
 
@@ -36,8 +37,4 @@ def main_interface(routes: Path = Path("/proc/net/route")) -> str:
     for name, addresses in psutil.net_if_addrs().items():
         if not name.startswith(VIRTUAL) and any(a.family == socket.AF_INET for a in addresses):
             return name
-    return loopback()
-
-
-def loopback() -> str:
-    return "lo0" if psutil.MACOS else "lo"
+    return LOOPBACK

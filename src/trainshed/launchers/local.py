@@ -55,7 +55,8 @@ def worker_command(run: RunDir, devices: int) -> list[str]:
     worker = ["-m", "trainshed.worker", str(run.path)]
     if devices == 1:
         return [*PYTHON, *worker]
-    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    torchrun = ["-m", "torch.distributed.run", "--local-addr=127.0.0.1"]
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file"]  # --standalone opens a port
     return [*PYTHON, *torchrun, f"--nproc-per-node={devices}", *worker]
 
 

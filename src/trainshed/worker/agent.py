@@ -13,9 +13,11 @@ import signal
 import socket
 import sys
 import time
+import uuid
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from torch.distributed import DistError, TCPStore  # type: ignore[attr-defined]
 from torch.distributed.elastic.agent.server.api import (
@@ -27,17 +29,18 @@ from torch.distributed.elastic.agent.server.api import (
 from torch.distributed.elastic.agent.server.local_elastic_agent import LocalElasticAgent
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
 from torch.distributed.elastic.rendezvous import RendezvousError
-from torch.distributed.elastic.rendezvous.c10d_rendezvous_backend import C10dRendezvousBackend
 from torch.distributed.elastic.rendezvous.dynamic_rendezvous import (
     DynamicRendezvousHandler,
     RendezvousTimeout,
 )
 
+from trainshed.engine.stores import GROUP, serve
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Ended, Said, emit_to_output
 from trainshed.runs.lifeline import die_with_supervisor
 from trainshed.runs.nodes import REGROUP, Meeting, Node, this_node
 from trainshed.runs.stopping import STOP_SIGNALS
+from trainshed.worker.rendezvous import JsonBackend
 
 HEARTBEATS = 6  # in each timeout
 LAST_CALL = timedelta(seconds=5)  # for the other survivors to join a new group
@@ -62,7 +65,7 @@ class Agent(LocalElasticAgent):
         self.handler = DynamicRendezvousHandler.from_backend(
             "trainshed",
             store,
-            C10dRendezvousBackend(store, "trainshed"),
+            JsonBackend(store, "trainshed"),
             min_nodes=1,
             max_nodes=len(meeting.names),
             local_addr=node.address,
@@ -93,6 +96,11 @@ class Agent(LocalElasticAgent):
         for pid in self._pcontext.pids().values():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
+
+    def _start_workers(self, worker_group: WorkerGroup) -> dict[int, Any]:
+        # The group's store is new with each group, and the first agent to get here names it.
+        os.environ[GROUP] = worker_group.store.compare_set("name", "", uuid.uuid4().hex).decode()
+        return super()._start_workers(worker_group)
 
     def _monitor_workers(self, worker_group: WorkerGroup) -> RunResult:
         result = super()._monitor_workers(worker_group)
@@ -169,8 +177,7 @@ def _failed(error: str) -> Over:
 
 
 def lead(run: RunDir, node: Node, meeting: Meeting) -> None:
-    timeout = timedelta(seconds=meeting.timeout)
-    store = TCPStore(node.address, meeting.port, is_master=True, timeout=timeout)
+    store = serve(node.address, meeting.port, timedelta(seconds=meeting.timeout))
     deadline = time.monotonic() + FIRST_CALL_SECONDS
     while late := [n for n in meeting.names if n != node.name and not store.check([f"here/{n}"])]:
         if time.monotonic() > deadline:

@@ -184,26 +184,24 @@ def test_a_node_that_cannot_take_part_is_named_before_anything_trains(lan, tmp_p
     assert not (tmp_path / "run").exists()
 
 
-def test_plain_torchrun_on_a_shared_folder_as_slurm_starts_it(tmp_path):
+def test_unequal_nodes_on_a_shared_folder_as_slurm_starts_them(tmp_path):
     """The nodes have one process and two."""
     enter_run(RunDir(tmp_path / "run"), [*TOY, "model.dropout=0", "epochs=3"])
+    job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 20000, "SLURM_NTASKS": 3, "SLURM_NNODES": 2}
+    as_rank = [sys.executable, "-m", "trainshed.launchers.slurm.rank"]
+    worker = [*as_rank, sys.executable, "-m", "trainshed.worker", tmp_path / "run"]
     with network("") as lan:
-        torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2"]
-        torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1", "--local-addr=127.0.0.1"]
-        worker = ["-m", "trainshed.worker", tmp_path / "run"]
-        agents = [
-            subprocess.Popen(
-                lan.home.command(*torchrun, f"--nproc-per-node={1 + n}", *worker),
-                env=os.environ
-                | {"SLURM_NODEID": str(n), "SLURMD_NODENAME": f"n{n}", "GLOO_SOCKET_IFNAME": "lo"},
-            )
-            for n in (1, 0)
-        ]
+        ranks = []
+        for rank, (node, local_rank) in enumerate([(0, 0), (1, 0), (1, 1)]):
+            env = job | {"SLURM_PROCID": rank, "SLURM_NODEID": node, "SLURM_LOCALID": local_rank}
+            env |= {"SLURMD_NODENAME": f"n{node}", "LOCAL_WORLD_SIZE": 1 + node}
+            env = os.environ | {name: str(value) for name, value in env.items()}
+            ranks.append(subprocess.Popen(lan.home.command(*worker), env=env))
         try:
-            assert [agent.wait(PATIENCE) for agent in agents] == [0, 0]
+            assert [rank.wait(PATIENCE) for rank in ranks] == [0, 0, 0]
         finally:
-            for agent in agents:
-                agent.kill()
+            for rank in ranks:
+                rank.kill()
     nodes = result(tmp_path / "run")["cluster"]["distribute"]["nodes"]
     assert [(name, node["processes"]) for name, node in nodes.items()] == [("n0", 1), ("n1", 2)]
     toy(tmp_path / "one", "model.dropout=0")

@@ -28,12 +28,18 @@ class Recruit:
     clock: float = field(init=False)  # seconds ahead of ours
     shards: dict[str, Any] | None = None
 
-    def check(self, towards: str, port: int, *, head: bool) -> None:
+    def check(self, towards: str, port: int, *, head: bool, allow_public: bool) -> None:
         entry = self.entry
         address = entry.address
         if head and not (address or entry.interface) and _is_shared(self.reached_at):
             address = self.reached_at
-        question = Question(address=address, interface=entry.interface, towards=towards, port=port)
+        question = Question(
+            address=address,
+            interface=entry.interface,
+            towards=towards,
+            port=port,
+            allow_public=allow_public,
+        )
         self.facts = Facts(**self.post.ask("facts", question.model_dump()))
         self.clock = self.facts.time - time.time()
 
@@ -63,12 +69,13 @@ def recruit(
     return Recruit(entry, Post(site, folder), connection[2] if connection else "127.0.0.1")
 
 
-def check_all(recruits: list[Recruit], port: int, timeout: float) -> None:
+def check_all(recruits: list[Recruit], port: int, timeout: float, *, allow_public: bool) -> None:
     """The first is the head. Every node must reach every other."""
     head, *others = recruits
     peers = filter(_is_shared, (each.entry.address or each.reached_at for each in others))
-    head.check(next(peers, "127.0.0.1"), port, head=True)
-    on_each(lambda each: each.check(head.facts.address, 0, head=False), others)
+    head.check(next(peers, "127.0.0.1"), port, head=True, allow_public=allow_public)
+    towards = head.facts.address
+    on_each(lambda each: each.check(towards, 0, head=False, allow_public=allow_public), others)
     ports = {each.facts.address: each.facts.port for each in recruits}
     on_each(lambda each: each.post.ask("reach", ports), recruits)
     facts = {each.entry.host: each.facts for each in recruits}

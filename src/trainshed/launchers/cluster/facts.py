@@ -11,6 +11,7 @@ import psutil
 from pydantic import BaseModel
 
 from trainshed.config.errors import UserError
+from trainshed.hardware.network import Interface, interfaces, require_private, source_address
 from trainshed.hardware.probe import probe
 
 
@@ -31,6 +32,7 @@ class Question(BaseModel):
     interface: str | None
     towards: str  # otherwise, it is the one by which this address is reached
     port: int  # 0: any
+    allow_public: bool
 
 
 def find_facts(folder: Path, question: Question) -> Facts:
@@ -41,41 +43,36 @@ def find_facts(folder: Path, question: Question) -> Facts:
             versions[name] = metadata.version(name)
         except metadata.PackageNotFoundError:
             raise UserError(f"Its Python has no {name}. Install it, or unset its python.") from None
-    address, interface = _own_address(question)
+    own = _own_interface(question)
+    if not question.allow_public:
+        require_private(own, "Set its interface in launcher.nodes to")
     return Facts(
         versions=versions,
         cores=machine.cores,
         memory_mib=machine.memory_mib,
         gpus=[gpu.name for gpu in machine.gpus],
         disk_free_mib=shutil.disk_usage(folder).free >> 20,
-        address=address,
-        interface=interface,
-        port=_free_port(question.port),
+        address=own.address,
+        interface=own.name,
+        port=_free_port(own.address, question.port),
         time=time.time(),
     )
 
 
-def _own_address(question: Question) -> tuple[str, str]:
-    known = {
-        each.address: name
-        for name, addresses in psutil.net_if_addrs().items()
-        for each in addresses
-        if each.family == socket.AF_INET and question.interface in (None, name)
-    }
+def _own_interface(question: Question) -> Interface:
+    known = {each.address: each for each in interfaces() if question.interface in (None, each.name)}
     wanted = question.address or (None if question.interface else _source_for(question.towards))
     if (address := wanted or next(iter(known), "")) not in known:
         raise UserError(
             f"It has no interface {' with '.join(filter(None, (question.interface, wanted)))}. "
             f"Set its interface in launcher.nodes to one of {', '.join(psutil.net_if_addrs())}."
         )
-    return address, known[address]
+    return known[address]
 
 
 def _source_for(address: str) -> str:
     try:
-        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as route:
-            route.connect((address, 9))  # asks the routing table; nothing is sent
-            return str(route.getsockname()[0])
+        return source_address(address)
     except OSError as error:
         raise _no_way(address, error) from None
 
@@ -98,9 +95,9 @@ def _no_way(address: str, error: OSError) -> UserError:
     )
 
 
-def _free_port(port: int) -> int:
+def _free_port(address: str, port: int) -> int:
     try:
-        with socket.create_server(("", port)) as server:
+        with socket.create_server((address, port)) as server:
             return int(server.getsockname()[1])
     except OSError as error:
         raise UserError(f"launcher.port={port}: {error.strerror}. Choose another.") from None

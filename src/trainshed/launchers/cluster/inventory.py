@@ -1,16 +1,18 @@
 """`launcher.nodes`: a list of ssh hosts, or a YAML inventory with settings for each."""
 
 from collections import Counter
+from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from trainshed.config.errors import UserError
 from trainshed.config.parts import Settings
 from trainshed.config.schema import Count, RunConfig
 from trainshed.config.validation import validate
+from trainshed.hardware.network import is_public, public_refusal
 from trainshed.launchers.remote.site import HostSettings
 
 
@@ -25,6 +27,14 @@ class Entry(Settings):
     workdir: str | None = Field(None, min_length=1)
     interface: str | None = Field(None, min_length=1)
     address: str | None = Field(None, min_length=1)
+
+    @field_validator("address")
+    @classmethod
+    def _is_ipv4(cls, text: str | None) -> str | None:
+        try:
+            return text and str(IPv4Address(text))
+        except ValueError:
+            raise ValueError("must be an IPv4 address of that node, such as 10.0.0.2") from None
 
     def own(self, *keys: str) -> dict[str, Any]:
         return self.model_dump(include=set(keys), exclude_none=True)
@@ -51,6 +61,14 @@ def read_inventory(nodes: object) -> list[Entry]:
     entries = [validate(Entry, t, under=f"launcher.nodes.{t.get('host', '?')}") for t in trees]
     _require_consistency(entries)
     return entries
+
+
+def refuse_public_addresses(entries: list[Entry]) -> None:
+    """Before any node is reached. Each node checks the address that it finds for itself."""
+    for entry in entries:
+        if entry.address and is_public(entry.address):
+            fix = f"In launcher.nodes, give {entry.host} its address on a private network or VPN."
+            raise public_refusal(entry.address, fix)
 
 
 def _read(path: Path) -> object:

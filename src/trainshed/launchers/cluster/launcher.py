@@ -9,9 +9,10 @@ from pydantic import Field
 from trainshed.config.errors import RunError, UserError
 from trainshed.config.schema import RunConfig
 from trainshed.hardware.choice import Choice
+from trainshed.hardware.network import listening_only_on, without_interfaces
 from trainshed.hardware.probe import Machine
 from trainshed.launchers.cluster.distribution import Recruit, check_all, recruit
-from trainshed.launchers.cluster.inventory import Entry, read_inventory
+from trainshed.launchers.cluster.inventory import Entry, read_inventory, refuse_public_addresses
 from trainshed.launchers.cluster.job import ClusterJob
 from trainshed.launchers.cluster.on_node import AGENT, agent_plan
 from trainshed.launchers.cluster.posts import Post, on_each
@@ -33,6 +34,7 @@ class Cluster(Sender):
         nodes: Any = None  # read by inventory.py, and only here: the head lacks the file
         node_timeout: float = Field(30, ge=3)
         port: int | None = Field(None, ge=1024, le=65535)
+        allow_public: bool = False
         patience: float = Field(600, ge=0)
 
     def __init__(self, config: Config) -> None:
@@ -59,7 +61,7 @@ class Cluster(Sender):
             hardware=hardware,
             first=others,
             command=head,
-            env=hardware.environment(),
+            env=without_interfaces(hardware.environment()),
         )
 
     def _agent_command(self, entry: Entry, run: RunDir) -> list[str]:
@@ -83,7 +85,12 @@ class Cluster(Sender):
         hardware = _head_hardware(config, run, roll)
         errand.say(f"Phase 1/4, distribute: checking {', '.join(e.host for e, _ in roll)}.")
         recruits = on_each(lambda each: recruit(each[0], self.config, config, run, errand), roll)
-        check_all(recruits, self.config.port or 0, self.config.node_timeout)
+        check_all(
+            recruits,
+            self.config.port or 0,
+            self.config.node_timeout,
+            allow_public=self.config.allow_public,
+        )
         shards = pack(config, run, hardware, errand)
         config = config.model_copy(update={"batch_size": hardware.batch_size})
 
@@ -135,12 +142,8 @@ class Cluster(Sender):
             ),
             checks={each.entry.host: each.record() for each in recruits} if me is head else {},
         )
-        interface = me.facts.interface
-        return node.environment() | {
-            "GLOO_SOCKET_IFNAME": interface,
-            "NCCL_SOCKET_IFNAME": f"={interface}",
-            "TORCH_CPP_LOG_LEVEL": "ERROR",  # or each lost connection prints a stack
-        }
+        quiet = {"TORCH_CPP_LOG_LEVEL": "ERROR"}  # or each lost connection prints a stack
+        return node.environment() | listening_only_on(me.facts.interface) | quiet
 
     def plan_on_arrival(self, config: RunConfig, run: RunDir) -> Plan:
         require_data(config)
@@ -149,6 +152,8 @@ class Cluster(Sender):
     def _refuse_the_unworkable(self, config: RunConfig) -> None:
         settings = self.config
         variables(config, settings.env)
+        if not settings.allow_public:
+            refuse_public_addresses(read_inventory(settings.nodes))
         if config.folds:
             raise UserError(
                 "launcher=cluster trains one model, and data.folds makes several. Use "

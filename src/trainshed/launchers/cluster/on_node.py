@@ -17,6 +17,7 @@ from typing import Any
 from trainshed.config.errors import UserError
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import validate
+from trainshed.hardware.network import listening_only_on
 from trainshed.hardware.probe import probe
 from trainshed.launchers.cluster.facts import Question, find_facts, require_way
 from trainshed.launchers.local import PYTHON, choose_for
@@ -35,11 +36,12 @@ def agent_plan(config: RunConfig, run: RunDir) -> Plan:
     node, hardware = this_node(), choose_for(config, run, probe())
     assert node
     node = node.model_copy(update={"processes": hardware.devices})
+    interface = os.environ["GLOO_SOCKET_IFNAME"]  # the launcher's choice, in place of loopback
     return Plan(
         launcher="cluster",
         hardware=hardware,
         command=[*PYTHON, "-m", AGENT, str(run.path)],
-        env=hardware.environment() | node.environment(),
+        env=hardware.environment() | node.environment() | listening_only_on(interface),
     )
 
 

@@ -12,11 +12,13 @@ from pydantic import Field, field_validator
 from trainshed.config.errors import UserError
 from trainshed.config.parts import Settings
 from trainshed.config.schema import RunConfig
+from trainshed.hardware.network import without_interfaces
 from trainshed.hardware.probe import Machine, probe
 from trainshed.launchers.local import PYTHON, Local, choose_for, require_data
 from trainshed.launchers.plan import Place, Plan
 from trainshed.launchers.remote.job import Errand, Sender, Unreachable
 from trainshed.launchers.remote.snapshot import freeze
+from trainshed.launchers.slurm import rank
 from trainshed.launchers.slurm.commands import call
 from trainshed.launchers.slurm.job import SlurmJob, output_file
 from trainshed.launchers.slurm.resources import ask_partition, resources
@@ -24,11 +26,6 @@ from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import outputs_folder, slug
 
 WARNING_MARGIN = 30  # seconds before the time limit, besides launcher.grace
-# What torchrun would tell a rank. Without it between them, Slurm's signals reach the ranks.
-AS_RANK = (
-    "export RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS LOCAL_RANK=$SLURM_LOCALID "
-    'GROUP_RANK=$SLURM_NODEID GROUP_WORLD_SIZE=$SLURM_NNODES; exec "$@"'
-)
 
 
 class Slurm(Sender):
@@ -42,6 +39,7 @@ class Slurm(Sender):
         memory: str | None = Field(None, pattern=r"^\d+([KMGTkmgt][Bb]?)?$")
         options: list[str] = Field([])
         python: str | None = None
+        allow_public: bool = False
 
         @field_validator("options")
         @classmethod
@@ -143,23 +141,32 @@ class Slurm(Sender):
         return self._across_nodes(plan, run)
 
     def _across_nodes(self, plan: Plan, run: RunDir) -> Plan:
-        job = os.environ["SLURM_JOB_ID"]
-        node = call("scontrol", "--oneliner", "show", "node", os.environ["SLURMD_NODENAME"])
-        address = re.findall(r"NodeAddr=(\S+)", node)[0]
-        only_here = ("CUDA_VISIBLE_DEVICES", "GLOO_SOCKET_IFNAME")
-        env = {name: value for name, value in plan.env.items() if name not in only_here}
+        job, allow_public = os.environ["SLURM_JOB_ID"], self.config.allow_public
+        # By the route to another node: a machine's own name often resolves to loopback.
+        address = rank.own_interface(_another_node(), allow_public=allow_public).address
+        env = without_interfaces(plan.env)
+        env.pop("CUDA_VISIBLE_DEVICES", None)
         env |= {"MASTER_ADDR": address, "MASTER_PORT": str(20000 + int(job) % 10000)}
         env["LOCAL_WORLD_SIZE"] = str(plan.hardware.devices)
         cores = os.environ.get("SLURM_CPUS_PER_TASK", "1")
         srun = ["srun", "--kill-on-bad-exit", f"--cpus-per-task={cores}", "--export=ALL"]
+        as_rank = [*PYTHON, "-m", rank.__name__, *[rank.ALLOW_PUBLIC] * allow_public]
         worker = [*PYTHON, "-m", "trainshed.worker", str(run.path)]
         return plan.model_copy(
             update={
-                "command": [*srun, "sh", "-c", AS_RANK, "sh", *worker],
+                "command": [*srun, *as_rank, *worker],
                 "env": env,
                 "stop": ["scancel", "--signal=TERM", job],  # the ranks, not the batch script
             }
         )
+
+
+def _another_node() -> str:
+    """The address of the job's last node. This process is on the first."""
+    name = call("scontrol", "show", "hostnames", os.environ["SLURM_JOB_NODELIST"]).split()[-1]
+    return str(
+        re.findall(r"NodeAddr=(\S+)", call("scontrol", "--oneliner", "show", "node", name))[0]
+    )
 
 
 def _literal(path: Path) -> str:
