@@ -1,7 +1,11 @@
 """The YAML files that ship with the package, read without Hydra."""
 
 import re
+from functools import cache
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds conf/ inside the package; a checkout holds it at the top.
@@ -13,6 +17,18 @@ def choices(group: str, folders: tuple[Path, ...] = (CONF,)) -> dict[str, Path]:
     """Each choice of a group and its file; the first folder that has a name wins."""
     files = (path for folder in reversed(folders) for path in (folder / group).glob("*.yaml"))
     return dict(sorted({path.stem: path for path in files}.items()))
+
+
+@cache
+def keys_of_class(group: str, target: str) -> dict[str, Any]:
+    """The keys and defaults that our YAML files give a class."""
+    found: dict[str, Any] = {}
+    for path in choices(group).values():
+        tree = yaml.safe_load(path.read_bytes()) or {}
+        part = tree.get(group, tree)  # under `@package _global_` it is nested
+        if isinstance(part, dict) and part.get("_target_") == target:
+            found |= {key: value for key, value in part.items() if key != "defaults"}
+    return found
 
 
 def purpose(path: Path) -> str:

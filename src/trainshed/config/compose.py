@@ -22,13 +22,14 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from trainshed.config import overrides
-from trainshed.config.catalog import CONF, GROUPS, choices
+from trainshed.config.catalog import CONF, GROUPS, choices, keys_of_class
 from trainshed.config.errors import UserError, suggest
 from trainshed.config.folding import folded
 from trainshed.config.identity import flatten
-from trainshed.config.paths import absolute, map_paths
+from trainshed.config.paths import absolute, map_paths, own_modules
+from trainshed.config.references import settled, traced
 from trainshed.config.schema import RunConfig
-from trainshed.config.secrets import conceal
+from trainshed.config.secrets import conceal, scrubber
 from trainshed.config.validation import refuse, validate
 
 YAML_FILES = ("*.yaml", "*/*.yaml", "*/*/*.yaml")
@@ -59,7 +60,7 @@ class Composer:
 
     def config(self, words: Sequence[str]) -> RunConfig:
         tree = resolve(self.compose([*words] if self.trains else ["mlflow.enabled=false", *words]))
-        return self._finish(tree if self.trains else tree | {"model": None})
+        return self._finish(tree if self.trains else tree | {"model": None}, Path.cwd())
 
     def compose(self, words: Sequence[str], *, with_hydra: bool = False) -> DictConfig:
         """The composed tree, with its interpolations unresolved."""
@@ -82,11 +83,22 @@ class Composer:
             if (key := group.key_or_group) not in tree:
                 raise UserError(f"{group.input_line} cannot be applied to a run that exists.")
             tree[key] = resolve(self._hydra([str(group.input_line)]))[key]
-        _check_keys(values, tree)
+        _check_keys(values, self._with_newer_keys(tree))
         with _readable_errors():
             for override in folded(values, tree):
                 _apply(override, tree)
-        return self._finish(tree)
+        tree = settled(tree)
+        # A run is resumed from anywhere, and a folder that is listed gets sent as its code.
+        here = any(Path(name).is_dir() or Path(f"{name}.py").exists() for name in own_modules(tree))
+        return self._finish(tree, Path.cwd() if here else None)
+
+    def _with_newer_keys(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """A run that was stored before a key was added to its YAML can still be given that key."""
+        tree = dict(stored)
+        for group in ("model", "data", "launcher"):
+            if part := stored[group]:
+                tree[group] = keys_of_class(group, str(part.get("_target_"))) | part
+        return tree
 
     def _sort(self, words: Sequence[str]) -> tuple[list[Override], list[Override]]:
         """Parse the words into choices of groups and values of keys."""
@@ -117,17 +129,19 @@ class Composer:
         with _own_hydra(self.root), _readable_errors():
             return hydra.compose(self.name, [*words, f"hydra.searchpath={search}"], with_hydra)
 
-    def _finish(self, tree: dict[str, Any]) -> RunConfig:
+    def _finish(self, tree: dict[str, Any], cwd: Path | None) -> RunConfig:
         """Make the config independent of this shell: no relative path, and no secret."""
         if isinstance(data := tree.get("data"), dict):
             tree["data"] = map_paths(data, absolute)
         launcher = tree.get("launcher")
         if isinstance(launcher, dict) and isinstance(launcher.get("ssh_config"), str):
             launcher["ssh_config"] = absolute("path", launcher["ssh_config"])
+        if isinstance(launcher, dict) and isinstance(launcher.get("include"), list):
+            launcher["include"] = [absolute("path", str(text)) for text in launcher["include"]]
         config = validate(RunConfig, conceal(tree))
         folders = [absolute("path", folder) for folder in config.python_path]
-        if _names_own_code(tree):
-            folders += [str(folder) for folder in (Path.cwd(), *self.extra)]
+        if own_modules(tree):
+            folders += [str(folder) for folder in (cwd, *self.extra) if folder]
         return config.model_copy(update={"python_path": list(dict.fromkeys(folders))})
 
 
@@ -170,7 +184,7 @@ def _readable_errors() -> Iterator[None]:
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         reason = str(error).split("\n\nConfig search path")[0].split("\n    full_key")[0].strip()
         cause = f" ({str(error.__cause__).splitlines()[0]})" if error.__cause__ else ""
-        raise UserError(f"The config cannot be composed: {reason}{cause}") from None
+        raise UserError(scrubber()(f"The config cannot be composed: {reason}{cause}")) from None
 
 
 def _plain(tree: DictConfig) -> dict[str, Any]:
@@ -179,8 +193,7 @@ def _plain(tree: DictConfig) -> dict[str, Any]:
 
 def resolve(tree: DictConfig) -> dict[str, Any]:
     with _readable_errors():
-        values = OmegaConf.to_container(tree, resolve=True, throw_on_missing=True)
-    return cast(dict[str, Any], values)
+        return settled(traced(tree))
 
 
 def _as_word(override: Override) -> str:
@@ -201,7 +214,7 @@ def _apply(override: Override, tree: dict[str, Any]) -> None:
     if isinstance(node, dict) and override.is_delete():
         node.pop(last, None)
     else:
-        value = resolve(OmegaConf.create({"value": override.value()}))["value"]
+        value = traced(OmegaConf.create({"value": override.value()}))["value"]
         node[int(last) if isinstance(node, list) else last] = value
 
 
@@ -251,12 +264,3 @@ def _nearest_key(key: str, tree: dict[str, Any]) -> str:
     if elsewhere := [name for name in keys if name.rsplit(".", 1)[-1] == last]:
         return f"Did you mean {' or '.join(dict.fromkeys(elsewhere))}?"
     return suggest(key, keys, likeness=0.6) or "--help lists the keys."
-
-
-def _names_own_code(node: Any) -> bool:
-    if isinstance(node, list):
-        return any(map(_names_own_code, node))
-    if not isinstance(node, dict):
-        return False
-    own = not str(node.get("_target_", "trainshed.")).startswith("trainshed.")
-    return own or _names_own_code(list(node.values()))

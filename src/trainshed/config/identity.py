@@ -5,6 +5,7 @@ from typing import Any
 
 from trainshed.config.paths import is_path_key
 from trainshed.config.schema import RunConfig
+from trainshed.config.secrets import REFERENCE, STAND_IN, blanked, expand
 
 # Where and for how long a run trains, and who watches it, may change between its attempts.
 CIRCUMSTANCES = (
@@ -49,7 +50,8 @@ def flatten(tree: Mapping[str, Any], under: str = "") -> dict[str, Any]:
 
 
 def is_circumstance(key: str) -> bool:
-    if key.startswith("data.") and is_path_key(key.rpartition(".")[2]):
+    name = key.rpartition(".")[2]
+    if key.startswith("data.") and (is_path_key(name) or name == "encoding"):
         return True  # the content is compared instead
     return any(f"{key}.".startswith(f"{name}.") for name in CIRCUMSTANCES)
 
@@ -63,11 +65,30 @@ def identity(config: RunConfig) -> dict[str, Any]:
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     """One indented line for each key whose value changed."""
 
-    def show(value: object) -> object:
-        return "null" if value is None else value
+    def show(key: str, value: object) -> object:
+        under, _, name = key.rpartition(".")
+        return "null" if value is None else blanked({name: value}, under)[name]
 
     return [
-        f"  {key}: {show(before.get(key))} -> {show(now.get(key))}"
+        f"  {key}: {show(key, before.get(key))} -> {show(key, now.get(key))}"
         for key in {**before, **now}
-        if before.get(key) != now.get(key)
+        if not is_same(before.get(key), now.get(key))
     ]
+
+
+def is_same(one: Any, other: Any) -> bool:
+    """A value is the same whether it is written out or referred to."""
+    if one == other:
+        return True
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(is_same(one[key], other[key]) for key in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(is_same, one, other))
+    texts = [text for text in (one, other) if isinstance(text, str) and REFERENCE.search(text)]
+    if len(texts) == 2 and sum(STAND_IN in text for text in texts) == 1:
+        return True  # a secret that was typed and is now kept in a variable; neither was stored
+    return bool(texts) and _expanded(one) == _expanded(other)
+
+
+def _expanded(value: Any) -> Any:
+    return expand(value) if isinstance(value, str) else value

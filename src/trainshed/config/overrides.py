@@ -11,6 +11,8 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from trainshed.config.errors import UserError
+from trainshed.config.secrets import is_secret
+from trainshed.config.sensitive import STARS
 
 PATH_KEYS = ("data.path", "init_from", "run_dir")
 
@@ -44,6 +46,8 @@ def parse(word: str) -> Override:
             hint = as_data_path(word) or "--help lists the keys."
             raise UserError(f"{word} is not of the form KEY=VALUE. {hint}") from None
         reason = str(error).splitlines()[0]
+        if (shown := _shown(word)) != word:
+            word, reason = shown, "it holds a character that Hydra reads as syntax"
         raise UserError(f"{word} cannot be parsed ({reason}). {_quoting(word)}") from None
 
 
@@ -59,6 +63,12 @@ def _exists(text: str) -> bool:
         return False
 
 
+def _shown(word: str) -> str:
+    """A word that does not parse has no end that the scrubber could find."""
+    key, _, text = word.partition("=")
+    return f"{key}={STARS}" if is_secret(tuple(key.lstrip("+~").split(".")), text) else word
+
+
 def _quoting(word: str) -> str:
     key, _, text = word.partition("=")
     quoted = shlex.quote(f"{key}={write(text)}")
@@ -69,5 +79,6 @@ def single(word: str) -> Override:
     """Parse an override of one run."""
     override = parse(word)
     if override.is_sweep_override():
+        word = _shown(word)
         raise UserError(f"{word} names several values. Add -m to sweep them. {_quoting(word)}")
     return override

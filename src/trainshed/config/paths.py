@@ -67,3 +67,22 @@ def root_of(text: str) -> Path:
     if path.exists():
         return path
     return next(each for each in (path, *path.parents) if not glob.has_magic(str(each)))
+
+
+def is_own_class(target: object) -> bool:
+    return target is not None and not str(target).startswith("trainshed.")
+
+
+def own_targets(node: Any) -> list[str]:
+    """Each `_target_` in a tree that is not ours."""
+    if isinstance(node, list):
+        return [target for item in node for target in own_targets(item)]
+    if not isinstance(node, dict):
+        return []
+    own = [str(node["_target_"])] if is_own_class(node.get("_target_")) else []
+    return own + own_targets(list(node.values()))
+
+
+def own_modules(tree: dict[str, Any]) -> list[str]:
+    """Their top-level modules or packages."""
+    return list(dict.fromkeys(target.partition(".")[0] for target in own_targets(tree)))

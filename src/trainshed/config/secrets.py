@@ -1,126 +1,219 @@
 """Keep secrets out of logs, run directories and MLflow.
 
-A secret is the value of a key or an environment variable that is named like one, or the
-credentials in a URL. In a config it is replaced by a reference to an environment variable.
+In a config a secret is replaced by a reference to an environment variable, which the worker reads.
+In other text it is replaced by stars. sensitive.py says what counts as one.
 """
 
 import itertools
+import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+from urllib.parse import quote, quote_plus, unquote
 
 from trainshed.config.errors import UserError
+from trainshed.config.sensitive import (
+    SHORTEST,
+    STARS,
+    is_secret_under,
+    looks_random,
+    secret_spans,
+    shaped_like_secrets,
+    starred,
+)
+from trainshed.config.sensitive import URL_SECRET as URL_SECRET
 
-_NAME = (
-    r"(?:token|secrets?|passw(?:or)?ds?|(?:api|access|private|secret)_?keys?|credentials"
-    r"|webhook|auth|authorization)"
-)
-SECRET_NAME = re.compile(rf"(?:^|_){_NAME}(?:_url|_id)?$|PASSWORD$", re.IGNORECASE)
-URL_SECRET = re.compile(
-    r"(?<=://)(?:[^/\s:@]*:(?!\d+/)[^\s@]+|[^/\s:@]{20,})(?=@)"  # user:password@, or a token@
-    r"|(?<=[?&])[\w-]*(?:token|sig|signature|key|secret|password|credential)=[^&\s'\"]+"
-    r"|(?:(?<=hooks\.slack\.com/)|(?<=/api/webhooks/))[\w/-]+",
-    re.IGNORECASE,
-)
-ASSIGNMENT = re.compile(rf"({_NAME}['\"]?\s*[=:]\s*['\"]?)(?!\$\{{)[^\s'\",)]{{6,}}", re.IGNORECASE)
 REFERENCE = re.compile(r"\$\{oc\.env:(\w+)\}")
-SHORTEST = 6  # shorter values, such as "true", would blank out ordinary words
+DECODED = re.compile(rf"\$\{{oc\.decode:{REFERENCE.pattern}\}}")  # a number, a list or a mapping
+STAND_IN = "TRAINSHED_SECRET_"  # how the variable begins that takes the place of a literal secret
+# The variables that configs refer to. In the environment, so that every child process knows them.
+REFERRED_TO = "TRAINSHED_REFERENCES"
 UNMISTAKABLE = 12
+_PARTS = ("model", "data", "callbacks", "launcher")  # where a reference may stand within a text
+_PAIRED = re.compile(r"--[\w-]+|Cookie|Authorization|X-[\w-]+")  # [--password, x], [Cookie, x]
+
+Keys = tuple[str, ...]
 
 
-def _from_environment() -> dict[str, str]:
-    """Secret values, longest first, and the variables that hold them."""
-    found = {
+def references_in(tree: Any) -> list[str]:
+    return list(dict.fromkeys(REFERENCE.findall(json.dumps(tree, default=str))))
+
+
+def guard(names: Iterable[str]) -> None:
+    """From now on these variables' values are blanked out, whatever their names."""
+    if names := list(names):
+        os.environ[REFERRED_TO] = " ".join(sorted({*_guarded(), *names}))
+
+
+def _guarded() -> list[str]:
+    return os.environ.get(REFERRED_TO, "").split()
+
+
+def _secret_variables(also: Iterable[str] = ()) -> dict[str, str]:
+    """Secret values and the variables that hold them. The path of a file here is no secret."""
+    names = set(also)
+    return {
         value: name
-        for name, value in os.environ.items()
+        for name, value in os.environ.copy().items()
         if len(value) >= SHORTEST
-        and (SECRET_NAME.search(name) or name.startswith("TRAINSHED_SECRET_"))
+        and name != "PWD"
+        and (name in names or name.startswith(STAND_IN) or is_secret_under([name], value))
+        and not (value.startswith("/") and os.path.exists(value))  # noqa: PTH110 - it cannot raise
     }
-    return dict(sorted(found.items(), key=lambda item: -len(item[0])))
 
 
-def scrubber() -> Callable[[str], str]:
+def scrubber(also: Iterable[str] = ()) -> Callable[[str], str]:
     """A function that blanks out the secrets in a text."""
-    values = list(_from_environment())
+    stars = star_values(also)
+    return lambda text: starred(text := stars(text), secret_spans(text))
 
-    def scrub(text: str) -> str:
-        text = URL_SECRET.sub("***", text)
-        for value in values:
-            text = text.replace(value, "***")
-        return ASSIGNMENT.sub(r"\1***", text)
 
-    return scrub
+def star_values(also: Iterable[str] = ()) -> Callable[[str], str]:
+    """A function that blanks out the environment's secrets, and `also` these."""
+    values = (*_secret_variables(_guarded()), *also)
+    forms = {form for value in values for form in _forms(value) if len(form) >= SHORTEST}
+    longest_first = sorted(forms, key=lambda form: (-len(form), form))
+
+    def star(text: str) -> str:
+        for form in longest_first:
+            text = text.replace(form, STARS)
+        return text
+
+    return star
+
+
+def _forms(value: str) -> Iterator[str]:
+    """A program may print a secret escaped, line by line, or without the text around it."""
+    yield from (value, json.dumps(value)[1:-1], repr(value)[1:-1])
+    yield from (quote(os.fsencode(value), safe=""), quote_plus(os.fsencode(value)))
+    inner = [value[start:end] for start, end in secret_spans(value)]
+    yield from (unquote(re.split("[:=]", part, maxsplit=1)[-1]) for part in inner)
+    yield from (line.strip() for line in value.splitlines() if len(line.strip()) >= UNMISTAKABLE)
+    for word in re.split(r"[\s;,=\"']+", value):
+        if len(word) >= UNMISTAKABLE and not word.isalpha():
+            yield word
 
 
 def conceal(tree: dict[str, Any]) -> dict[str, Any]:
     """Replace each secret by a reference, and put it in the environment for the worker."""
-    known = _from_environment()
+    known = _secret_variables()
 
-    def hide(path: tuple[str, ...], text: str) -> str:
-        if REFERENCE.fullmatch(text) or not _is_secret(path, text, known):
-            return text
-        name = known.get(text) or _free_variable(path, text)
-        os.environ[name] = text
-        return f"${{oc.env:{name}}}"
+    def hide(path: Keys, label: Keys, value: str | int) -> Any:
+        if not _is_secret(label, value, known):
+            return value
+        if path == ("run_name",):  # it is only ever shown
+            return scrubber()(str(value))
+        text = str(value)
+        if _may_refer(path, text):
+            text = REFERENCE.sub(lambda found: os.environ.get(found[1], found[0]), text)
+        name = known.get(text) or stand_in(path, text)
+        stays_a_number = isinstance(value, int) and not path[-1].lower().endswith("password")
+        return decoded(name) if stays_a_number else reference(name)
 
-    return _map_text(tree, hide)
+    tree = map_values(tree, hide)
+    guard(references_in(tree))
+    return tree
+
+
+def reference(name: str) -> str:
+    return f"${{oc.env:{name}}}"
+
+
+def decoded(name: str) -> str:
+    return f"${{oc.decode:{reference(name)}}}"
 
 
 def blanked(tree: dict[str, Any], under: str) -> dict[str, Any]:
-    """The settings under a key, with stars for what `conceal` would take out."""
-    known = _from_environment()
-    return _map_text(
-        tree, lambda path, text: "***" if _is_secret(path, text, known) else text, (under,)
-    )
+    """The settings under a dotted key, with stars for what `conceal` would take out.
+
+    What a reference has brought from the environment is shown as $NAME.
+    """
+    known, referred = _secret_variables(), _secret_variables(_guarded())
+
+    def blank(_: Keys, label: Keys, value: str | int) -> Any:
+        if _is_secret(label, value, known):
+            return STARS
+        names = [name for text, name in referred.items() if text in str(value)]
+        is_ours = label[0] != "features"  # only there does a value arrive with references resolved
+        return value if is_ours or not names else " ".join(f"${name}" for name in sorted(names))
+
+    return map_values(tree, blank, tuple(filter(None, under.split("."))))
 
 
-def _is_named_as_secret(path: tuple[str, ...]) -> bool:
-    key = next((word for word in reversed(path) if not word.isdigit()), "")
-    return SECRET_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", key)) is not None
+def is_secret(path: Keys, value: str | int) -> bool:
+    return _is_secret(path, value, _secret_variables())
 
 
-def _is_secret(path: tuple[str, ...], text: str, known: dict[str, str]) -> bool:
-    if _is_named_as_secret(path) or URL_SECRET.search(text):
-        return True
-    if path[-1] == "_target_":
+def _is_secret(path: Keys, value: str | int, known: dict[str, str]) -> bool:
+    if isinstance(value, int):
+        return is_secret_under(path, value)
+    if path[-1] == "_target_" or REFERENCE.fullmatch(value) or DECODED.fullmatch(value):
         return False
+    text = REFERENCE.sub(STARS, value)
+    is_only_a_frame = text != value and not re.search(r"\d|[^\W_]{13}", text)  # "Bearer ${...}"
+    if is_secret_under(path, value) and not is_only_a_frame:
+        return True
+    is_file = text.startswith("/")  # folders may be called key=AAPL
+    if any(shaped_like_secrets(text) if is_file else secret_spans(text)):
+        return True
+    is_url = text.startswith(("http://", "https://"))
+    if path[0] == "callbacks" and is_url and any(map(looks_random, re.split("[/?&=]", text)[3:])):
+        return True  # whoever knows a hook's address can post to it
     # A weak password such as "postgres" may be a word of the config by chance.
-    if "callbacks" in path or "features" in path:
-        return any(value in text for value in known)
-    return any(value in text for value in known if len(value) >= UNMISTAKABLE)
+    least = SHORTEST if "callbacks" in path or "features" in path else UNMISTAKABLE
+    return any(secret in text for secret in known if len(secret) >= least)
 
 
-def _free_variable(path: tuple[str, ...], text: str) -> str:
-    """Numbered when the trials of a sweep give one key several values."""
-    stem = re.sub(r"\W", "_", "_".join(("TRAINSHED_SECRET", *path))).upper()
+def stand_in(path: Keys, text: str) -> str:
+    """A variable that now holds the text. Numbered when a sweep gives one key several values."""
+    stem = STAND_IN + re.sub(r"\W", "_", "_".join(path)).upper()
     names = (f"{stem}_{number}" if number > 1 else stem for number in itertools.count(1))
-    return next(name for name in names if os.environ.get(name, text) == text)
+    return next(name for name in names if os.environ.setdefault(name, text) == text)
 
 
 def reveal(tree: dict[str, Any]) -> dict[str, Any]:
     """Undo `conceal`, from the environment."""
 
-    def show(path: tuple[str, ...], text: str) -> str:
-        if not (reference := REFERENCE.fullmatch(text)):
-            return text
-        if reference[1] not in os.environ:
-            raise UserError(
-                f"{'.'.join(path)} is a secret, so the run did not store it. "
-                f"Give it again, or set {reference[1]}."
-            )
-        return os.environ[reference[1]]
+    def show(path: Keys, _: Keys, value: str | int) -> Any:
+        if isinstance(value, int) or not _may_refer(path, value):
+            return value
+        for name in REFERENCE.findall(value):
+            if name not in os.environ:
+                what = "is a secret" if name.startswith(STAND_IN) else "comes from the environment"
+                raise UserError(
+                    f"{'.'.join(path)} {what}, so the run did not store it. "
+                    f"Give it again, or set {name}."
+                )
+        return expand(value)
 
-    return _map_text(tree, show)
+    guard(references_in(tree))
+    return map_values(tree, show)
 
 
-def _map_text(
-    node: Any, change: Callable[[tuple[str, ...], str], str], path: tuple[str, ...] = ()
+def _may_refer(path: Keys, text: str) -> bool:
+    return path[0] in _PARTS or bool(REFERENCE.fullmatch(text) or DECODED.fullmatch(text))
+
+
+def expand(text: str) -> Any:
+    """The value that a text stands for. A reference to a variable that is not set stays."""
+    if (found := DECODED.fullmatch(text)) and found[1] in os.environ:
+        from omegaconf import OmegaConf
+
+        return OmegaConf.to_container(OmegaConf.create([text]), resolve=True)[0]  # type: ignore[index]
+    return REFERENCE.sub(lambda found: os.environ.get(found[1], found[0]), text)
+
+
+def map_values(
+    node: Any, change: Callable[[Keys, Keys, str | int], Any], path: Keys = (), flag: Keys = ()
 ) -> Any:
+    """A copy with `change(path, label, value)` for each text and whole number.
+
+    The label is the path, and in a list also the flag or header that comes before the value.
+    """
     if isinstance(node, dict):
-        return {key: _map_text(value, change, (*path, str(key))) for key, value in node.items()}
+        return {key: map_values(value, change, (*path, str(key))) for key, value in node.items()}
     if isinstance(node, list):
-        return [_map_text(value, change, (*path, str(i))) for i, value in enumerate(node)]
-    if type(node) is int and path[-1].lower().endswith("password"):  # a token may be an index
-        node = str(node)
-    return change(path, node) if isinstance(node, str) else node
+        flags = [(str(x).lstrip("-"),) if _PAIRED.fullmatch(str(x)) else () for x in ("", *node)]
+        return [map_values(x, change, (*path, str(i)), flags[i]) for i, x in enumerate(node)]
+    return change(path, (*path, *flag), node) if type(node) in (str, int) else node

@@ -12,7 +12,9 @@ from pydantic_core import ErrorDetails
 
 from trainshed.config.errors import UserError, suggest
 from trainshed.config.frozen import frozen_folders
+from trainshed.config.paths import is_own_class
 from trainshed.config.schema import Part
+from trainshed.config.secrets import blanked, reveal, scrubber
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -28,7 +30,7 @@ def validate(config_class: type[Model], values: Mapping[str, Any], under: str = 
         return config_class.model_validate(values)
     except ValidationError as error:
         problems = [_describe(problem, config_class, under) for problem in error.errors()]
-        raise UserError("\n".join(problems)) from None
+        raise UserError(scrubber()("\n".join(problems))) from None
 
 
 def _describe(problem: ErrorDetails, config_class: type[BaseModel], under: str) -> str:
@@ -47,7 +49,8 @@ def _describe(problem: ErrorDetails, config_class: type[BaseModel], under: str) 
             )
     if isinstance(value, Mapping):  # a rule about several keys
         return f"{key}: {reason}" if key else reason
-    return f"{key}={'null' if value is None else value}: {reason}"
+    shown = blanked({key.rpartition(".")[2]: value}, key.rpartition(".")[0]).popitem()[1]
+    return f"{key}={'null' if value is None else shown}: {reason}"
 
 
 def _keys_at(config_class: Any, path: tuple[int | str, ...]) -> list[str]:
@@ -89,4 +92,5 @@ def load_part(part: Part, key: str) -> tuple[Any, Any]:
             f"{key}._target_={part.class_path} has no Config attribute. "
             "docs/extending.md shows what such a class needs."
         )
-    return part_class, validate(part_class.Config, part.settings, under=key)
+    settings = reveal({key: part.settings})[key] if is_own_class(part.class_path) else part.settings
+    return part_class, validate(part_class.Config, settings, under=key)
