@@ -16,6 +16,7 @@ from trainshed.report.summary import comparison
 from trainshed.runs.directory import RunDir
 from trainshed.runs.files import write_atomically
 from trainshed.runs.provenance import Provenance
+from trainshed.runs.repository import Code
 
 OUTCOMES = {
     "better": "Evidence of an edge",
@@ -95,11 +96,18 @@ def _facts(provenance: Provenance) -> dict[str, str]:
         facts["Fingerprint"] = data.fingerprint
     if provenance.attempts:
         last = provenance.attempts[-1]
-        changed = ", with uncommitted changes (in provenance.json)" if last.code.diff else ""
-        facts["Commit"] = last.code.commit + changed if last.code.commit else "not in git"
+        facts["Commit"] = "; ".join(map(_commit, last.all_code))
         facts["Packages"] = ", ".join(f"{name} {each}" for name, each in last.packages.items())
     for number, attempt in list(enumerate(provenance.attempts, 1))[-5:]:
         keys = ("requested", "actual", "devices", "threads", "precision", "batch_size")
         used = (f"{k.replace('_', ' ')} {v}" for k, v in attempt.hardware.items() if k in keys)
         facts[f"Attempt {number}"] = f"{attempt.started:%Y-%m-%d %H:%M %Z}: {', '.join(used)}"
     return facts
+
+
+def _commit(code: Code) -> str:
+    if not (code.commit or code.repository):
+        return "not in git"
+    name = f" of {Path(code.repository).name}" if code.repository else ""
+    changed = ", with uncommitted changes (in provenance.json)" if code.has_changes else ""
+    return f"{code.commit or 'none yet'}{name}{changed}"

@@ -1,10 +1,11 @@
 """The content of provenance.json: what ran, on what, and where."""
 
 import platform
-import subprocess
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,12 @@ from pydantic import BaseModel, Field
 
 from trainshed.config.catalog import CONF
 from trainshed.config.frozen import frozen
-from trainshed.config.secrets import scrubber
+from trainshed.config.paths import own_modules
+from trainshed.config.schema import RunConfig
+from trainshed.runs.repository import Code, record, repository_of
 from trainshed.runs.status import now
 
 PACKAGES = ("trainshed", "torch", "lightning", "numpy", "polars", "hydra-core", "mlflow")
-LONGEST_DIFF = 200_000
-NEVER_DIFFED = ("*.env", "*.env.*", "*.pem", "*.key", "*secret*.*ml", "*credentials*", "*.ipynb")
-
-
-class Code(BaseModel):
-    commit: str | None = None
-    diff: str = ""
 
 
 class Data(BaseModel):
@@ -34,9 +30,14 @@ class Data(BaseModel):
 class Attempt(BaseModel):
     started: datetime = Field(default_factory=now)
     host: str
-    code: Code
+    code: Code  # the user's repository, or else this package's
+    other_code: list[Code] = []
     packages: dict[str, str]
     hardware: dict[str, Any]  # hardware.choice.Choice, with `actual` beside `requested`
+
+    @property
+    def all_code(self) -> list[Code]:
+        return [self.code, *self.other_code]
 
 
 class Provenance(BaseModel):
@@ -44,33 +45,47 @@ class Provenance(BaseModel):
     attempts: list[Attempt] = []
 
 
-def new_attempt(hardware: dict[str, Any]) -> Attempt:
+def new_attempt(
+    hardware: dict[str, Any], config: RunConfig | None = None, earlier: Sequence[Attempt] = ()
+) -> Attempt:
     packages = {"python": platform.python_version()}
     for name in PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             packages[name] = metadata.version(name)
-    return Attempt(host=platform.node(), code=present_code(), packages=packages, hardware=hardware)
+    code, *others = present_code(config, earlier)
+    return Attempt(
+        host=platform.node(), code=code, other_code=others, packages=packages, hardware=hardware
+    )
 
 
-def present_code() -> Code:
-    """Of this package's checkout, or else of the project that the user works in."""
+def present_code(config: RunConfig | None = None, earlier: Sequence[Attempt] = ()) -> list[Code]:
+    """Each repository that the run depends on: the user's first, and this package's last."""
     if frozen():
-        return Code(**frozen()["code"])
-    folder = CONF.parent if (CONF.parent / ".git").exists() else Path.cwd()
-    commit = _git(folder, "rev-parse", "HEAD").strip()
-    if not commit:
-        return Code()
-    left_out = (f":(exclude,icase){pattern}" for pattern in NEVER_DIFFED)
-    diff = _git(folder, "diff", "--no-ext-diff", "--no-color", "HEAD", "--", ".", *left_out)
-    if len(diff) > LONGEST_DIFF:
-        diff = diff[:LONGEST_DIFF].rpartition("\n")[0] + "\n[cut]\n"
-    return Code(commit=commit, diff=scrubber()(diff))
+        return [Code(**code) for code in frozen()["code"]]
+    from trainshed.runs.outputs import outputs_folder  # it imports this module
+
+    checkout = [CONF.parent] if (CONF.parent / ".git").exists() else []
+    folders: dict[Path, list[Path]] = {}
+    for folder in (*_own_folders(config), *_working_folders(earlier), *checkout):
+        if top := repository_of(folder):
+            folders.setdefault(top, []).append(folder.resolve())
+    tops = sorted(folders, key=lambda top: top in checkout)
+    return [record(top, folders[top], outputs_folder()) for top in tops] or [Code()]
 
 
-def _git(folder: Path, *words: str) -> str:
-    command = ["git", "--no-optional-locks", *words]
-    try:
-        done = subprocess.run(command, cwd=folder, capture_output=True, timeout=10, check=True)
-    except (OSError, subprocess.SubprocessError):
-        return ""
-    return done.stdout.decode(errors="replace")
+def _own_folders(config: RunConfig | None) -> Iterator[Path]:
+    """Where the user's classes come from, be it python_path or an editable install."""
+    if config is None:
+        return
+    yield from map(Path, config.python_path)
+    for name in own_modules(config.dump()):
+        with suppress(ImportError, ValueError):
+            spec = find_spec(name)  # of a top-level name, so nothing is imported
+            if spec and spec.origin and spec.has_location and "-packages/" not in spec.origin:
+                yield Path(spec.origin).parent
+
+
+def _working_folders(earlier: Sequence[Attempt]) -> list[Path]:
+    """A run is resumed from anywhere, and still belongs to the project that began it."""
+    known = (code.repository for attempt in earlier[-1:] for code in attempt.all_code)
+    return [Path(top) for top in known if top and Path(top).is_dir()] or [Path.cwd()]

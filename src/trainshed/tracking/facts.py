@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import PurePath
 from typing import Any
 
 from trainshed.config.identity import flatten, identity
@@ -60,7 +61,9 @@ def tags(
         values["data.fingerprint"] = provenance.data.fingerprint
     for attempt in provenance.attempts[-1:]:
         values["mlflow.source.git.commit"] = attempt.code.commit
-        values["uncommitted_changes"] = bool(attempt.code.diff)
+        values["uncommitted_changes"] = any(code.has_changes for code in attempt.all_code)
+        for code in attempt.other_code:
+            values[f"commit.{PurePath(code.repository or '').name}"] = code.commit
         values["host"] = attempt.host
         for key in ("requested", "actual", "precision", "micro_batch_size"):
             values[f"hardware.{key}"] = attempt.hardware[key]

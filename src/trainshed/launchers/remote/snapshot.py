@@ -53,7 +53,9 @@ def _freeze(config: RunConfig, errand: Errand) -> Path:
         errand.say(f"Left out of the code, as larger than 10 MB: {', '.join(large)}")
     version = metadata.version("trainshed")
     written = {
-        FROZEN_FILE: json.dumps({"code": present_code().model_dump(), "python_path": own}),
+        FROZEN_FILE: json.dumps(
+            {"code": [each.model_dump() for each in present_code(config)], "python_path": own}
+        ),
         f"src/trainshed-{version}.dist-info/METADATA": (
             f"Metadata-Version: 2.1\nName: trainshed\nVersion: {version}\n"
         ),
