@@ -8,6 +8,7 @@ from functools import partial
 import polars as pl
 
 from trainshed.config.errors import UserError
+from trainshed.tables.cards import quoted
 from trainshed.tables.conventions import Conventions
 from trainshed.tables.files import find_files, redact
 from trainshed.tables.formats import open_sheets
@@ -171,5 +172,5 @@ def _if_complete(parsed: pl.Series, cells: pl.Series, kind: str, warn: Warn) -> 
     unreadable = cells.filter(parsed.is_null() & ~is_missing(cells))
     if unreadable.is_empty():
         return parsed.alias(cells.name)
-    warn(f"Column {cells.name!r} stays text: {unreadable[0][:40]!r} is not {kind}.")
+    warn(f"Column {cells.name!r} stays text: {quoted(unreadable[0])} is not {kind}.")
     return cells

@@ -67,6 +67,14 @@ def test_a_days_file_is_told_which_way_its_dates_go(model, tmp_path):
     assert model.predict(file, dayfirst="true").equals(model.predict(new))
 
 
+def test_a_days_file_is_told_its_code_page(model, tmp_path):
+    new = FRAME.tail(5).with_columns(merchant=pl.lit("Магнит"))
+    (file := tmp_path / "day.csv").write_bytes(new.write_csv().encode("cp1251"))
+    with pytest.raises(UserError, match=" encoding=cp1251"):
+        model.predict(file)
+    assert model.predict(file, encoding="cp1251").equals(model.predict(new))
+
+
 def test_card_numbers_reach_no_file_of_the_run(tmp_path, capsys):
     # In pieces, since a run records the diff of its checkout.
     cards = [

@@ -14,6 +14,7 @@ from trainshed.workloads.fraud.reading import CATEGORY, NUMBER
 
 MOST_LEVELS = 128  # of a category; rarer ones count as one
 _LARGEST = 1e30  # XGBoost refuses what float32 rounds to infinity
+Levels = dict[str, list[str]]  # of each category, in the order of their codes
 
 
 class Encoding(BaseModel):
@@ -21,7 +22,7 @@ class Encoding(BaseModel):
 
     names: list[str]
     own: int
-    levels: dict[str, list[str]]
+    levels: Levels
     centre: list[float]  # of the numeric columns, after `_compressed`
     spread: list[float]
 
@@ -43,9 +44,10 @@ class Features:
     encoding: Encoding
 
     @classmethod
-    def learnt(cls, frame: pl.DataFrame, ledger: Ledger, training: Ints) -> Self:
-        categories = frame.select(pl.selectors.starts_with(CATEGORY))
-        levels = {cells.name: _commonest(cells.gather(training)) for cells in categories}
+    def learnt(
+        cls, frame: pl.DataFrame, ledger: Ledger, training: Ints, levels: Levels | None = None
+    ) -> Self:
+        levels = levels or levels_of(frame, training)
         own = _own(frame, levels)
         columns = own | history(ledger)
         moments = [_moments(column[training]) for column in list(columns.values())[len(levels) :]]
@@ -62,12 +64,17 @@ class Features:
         return cls(np.stack(chosen, axis=1, dtype=np.float32), encoding)
 
 
+def levels_of(frame: pl.DataFrame, training: Ints) -> Levels:
+    categories = frame.select(pl.selectors.starts_with(CATEGORY))
+    return {cells.name: _commonest(cells.gather(training)) for cells in categories}
+
+
 def shown(name: str) -> str:
     """A declared column goes by the user's name for it."""
     return name.partition(":")[2] or name
 
 
-def _own(frame: pl.DataFrame, levels: dict[str, list[str]]) -> dict[str, Floats]:
+def _own(frame: pl.DataFrame, levels: Levels) -> dict[str, Floats]:
     time = pl.col("time").dt
     codes = (
         pl.col(name).fill_null("").cast(pl.Enum(known), strict=False).to_physical()

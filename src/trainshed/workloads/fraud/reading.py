@@ -13,6 +13,7 @@ import polars as pl
 from trainshed.config.errors import UserError
 from trainshed.market.table_times import as_time, has_dates
 from trainshed.tables import read_table
+from trainshed.tables.cards import quoted
 from trainshed.tables.conventions import Conventions
 from trainshed.tables.frames import sheet_of_frame
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
@@ -120,7 +121,7 @@ def _numbers(cells: pl.Series, columns: Columns, key: str) -> pl.Series:
     if len(unread) and not cells.dtype.is_float():
         other = ", or move the column to data.categories" if key == "data.features" else ""
         raise UserError(
-            f"{key}: {str(unread[0])[:40]!r} in the column {cells.name} is not a number. "
+            f"{key}: {quoted(unread[0])} in the column {cells.name} is not a number. "
             f"Mend or empty that cell{other}."
         )
     return numbers
@@ -131,7 +132,7 @@ def _labels(cells: pl.Series) -> pl.Series:
     labels = text.replace_strict(_LABELS, default=None, return_dtype=pl.Int8)
     if len(unread := cells.filter(labels.is_null() & ~is_missing(text))):
         raise UserError(
-            f"data.label: the column {cells.name} holds {str(unread[0])[:40]!r}. Write labels as "
+            f"data.label: the column {cells.name} holds {quoted(unread[0])}. Write labels as "
             "1 and 0, yes and no, or true and false, and leave unknown ones empty."
         )
     return labels

@@ -29,6 +29,7 @@ def save_model(run: RunDir, scorer: Scorer, data: Transactions, threshold: float
         dropped=(int(ledger.time[0]), test_start) if start else None,
         synthetic=data.synthetic,
         masked=data.masked,
+        masked_columns=data.masked_columns,
     )
     files = {
         WEIGHTS: weights_of(scorer.embedder),

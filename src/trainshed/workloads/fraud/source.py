@@ -12,15 +12,23 @@ import polars as pl
 import xxhash
 from pydantic import BeforeValidator, Field
 
+from trainshed.config.errors import UserError
 from trainshed.config.schema import Count
 from trainshed.market.cache import cached
 from trainshed.market.panel import Contents
 from trainshed.market.splits import Split
 from trainshed.market.timeline import DAY, zone_of
 from trainshed.tables import content_key
-from trainshed.workloads.fraud.cards import MASKED, holds_card_numbers, masked
+from trainshed.tables.cards import hide_cards, mask
+from trainshed.workloads.fraud.cards import (
+    card_warnings,
+    columns_to_mask,
+    mask_columns,
+    mask_users,
+    users_are_cards,
+)
 from trainshed.workloads.fraud.columns import Columns, settle
-from trainshed.workloads.fraud.features import Encoding, Features, shown
+from trainshed.workloads.fraud.features import Encoding, Features, Levels, levels_of, shown
 from trainshed.workloads.fraud.ledger import Ledger
 from trainshed.workloads.fraud.reading import Warn, in_order, table_of, transactions
 from trainshed.workloads.fraud.sample import sample_frame
@@ -50,6 +58,7 @@ class Transactions:
     alerts_per_day: int
     synthetic: bool
     masked: bool  # whether users are digests of card numbers
+    masked_columns: list[str]  # the others in which card numbers were masked
     fingerprint: str
     warnings: list[str]
 
@@ -90,38 +99,61 @@ class TransactionSource:
             splits=Splits(*(arrays[name] for name in Splits._fields)),
             alerts_per_day=config.alerts_per_day,
             synthetic=config.path is None,
-            masked=MASKED in facts["warnings"],
+            masked=facts["masked"],
+            masked_columns=facts["masked_columns"],
             fingerprint=facts["fingerprint"],
             warnings=facts["warnings"],
         )
 
     def _build(self) -> Contents:
         config, warnings = self.config, [] if self.config.path else [SYNTHETIC]
-        frame, columns = self._read(warnings.append)
+        given, columns = self._read(warnings.append)
+        if masked := users_are_cards(given):
+            given = in_order(mask_users(given))
+        others = columns_to_mask(given.drop("user") if masked else given)
+        frame = in_order(mask_columns(given, others)) if others else given
+        warnings += card_warnings(["user", *others] if masked else others)
         ledger = Ledger.of(frame, self.delay)
         splits = split_rows(ledger, config.split, zone_of(frame["time"]))
         check_labels(ledger, splits, warnings.append)
-        features = Features.learnt(frame, ledger, splits.train)
+        # Masking changes neither the fingerprint nor a level's code, which a resumed run relies on.
+        levels = _masked_levels(levels_of(given, splits.train), others)
+        features = Features.learnt(frame, ledger, splits.train, levels)
         warnings += _doubts(frame, ledger, features, splits)
         frame.write_parquet(stored := io.BytesIO())
         arrays = {"frame": np.frombuffer(stored.getvalue(), np.uint8), "features": features.values}
         facts = {
             "columns": columns.model_dump(mode="json"),
             "encoding": features.encoding.model_dump(),
-            "fingerprint": _fingerprint(frame),
+            "fingerprint": _fingerprint(given),
+            "masked": masked,
+            "masked_columns": others,
             "warnings": warnings,
         }
         return Contents(arrays | splits._asdict(), facts)
 
     def _read(self, warn: Warn) -> tuple[pl.DataFrame, Columns]:
-        path = self.config.path
-        table = table_of(path, self.config, warn) if path else sample_frame()
-        columns = settle(self.config, table)
-        frame = transactions(table, columns, warn)
-        if holds_card_numbers(frame):
-            warn(MASKED)
-            frame = in_order(masked(frame))
-        return frame, columns
+        """Whatever is said of the table may quote a cell, and goes into the run's log."""
+
+        def say(warning: str) -> None:
+            warn(hide_cards(warning))
+
+        try:
+            path = self.config.path
+            table = table_of(path, self.config, say) if path else sample_frame()
+            columns = settle(self.config, table)
+            return transactions(table, columns, say), columns
+        except UserError as error:
+            raise UserError(hide_cards(str(error))) from None
+
+
+def _masked_levels(levels: Levels, names: list[str]) -> Levels:
+    """Two spellings of one card become one level."""
+    return levels | {
+        name: mask(pl.Series(levels[name])).unique(maintain_order=True).to_list()
+        for name in names
+        if name in levels
+    }
 
 
 def _doubts(frame: pl.DataFrame, ledger: Ledger, features: Features, splits: Splits) -> list[str]:

@@ -11,7 +11,8 @@ from pydantic import BaseModel
 from trainshed.config.errors import UserError
 from trainshed.config.validation import validate
 from trainshed.market.timeline import DAY, zone_of
-from trainshed.workloads.fraud.cards import masked
+from trainshed.tables.cards import hide_cards
+from trainshed.workloads.fraud.cards import mask_columns, mask_users
 from trainshed.workloads.fraud.columns import Columns, require
 from trainshed.workloads.fraud.features import Encoding, Features
 from trainshed.workloads.fraud.graph import Graph
@@ -45,6 +46,7 @@ class Details(BaseModel):
     dropped: tuple[int, int] | None = None  # times whose history the folder does not hold in full
     synthetic: bool
     masked: bool = False  # whether its users are digests of card numbers
+    masked_columns: list[str] = []  # the others in which card numbers were masked
 
 
 class TrainedFraudModel(TrainedModel):
@@ -69,7 +71,9 @@ class TrainedFraudModel(TrainedModel):
         from trainshed.workloads.fraud.scoring import Scorer, parts
 
         details, new = self._details, self._read(data, options)
-        known_as = masked(new.with_columns(given="user")) if details.masked else new
+        given = new.select(pl.selectors.by_name("id", "user", "merchant", require_all=False))
+        known_as = mask_users(new) if details.masked else new
+        known_as = mask_columns(known_as, details.masked_columns)
         frame = _with_history(known_as, self.history, reach(details.delay))
         self._warn_of_gaps(new)
         ledger = Ledger.of(frame, details.delay)
@@ -78,9 +82,11 @@ class TrainedFraudModel(TrainedModel):
         scorer = Scorer(self.network, self.booster, graph, features)
         outputs = [column.name for column in self.folder.manifest.outputs]
         as_given = frame["row"].arg_sort(nulls_last=True).to_numpy()[: len(new)].astype(int)
-        shown = frame.with_columns(user="given") if details.masked else frame
+        given, done = given[new["row"].arg_sort()], 0  # the caller gets its own names back
         for rows in parts(as_given):
-            part = shown[rows].hstack(scorer.with_reasons(rows))
+            part = frame[rows].with_columns(given.slice(done, len(rows)))
+            done += len(rows)
+            part = part.hstack(scorer.with_reasons(rows))
             part = part.with_columns(flagged=pl.col("score") >= self.threshold).select(outputs)
             yield part.filter("flagged") if options["only_flagged"] else part
 
@@ -92,7 +98,8 @@ class TrainedFraudModel(TrainedModel):
                 data, validate(Columns, self._details.columns.model_dump() | told)
             )
         except UserError as error:  # here they are options, not keys under `data`
-            raise UserError(re.sub(r"data\.(?=dayfirst=|decimal=)", "", str(error))) from None
+            message = re.sub(r"data\.(?=dayfirst=|decimal=)", "", str(error))
+            raise UserError(hide_cards(message)) from None
 
     def _transactions(self, data: Any, trained: Columns) -> pl.DataFrame:
         table = table_of(data, trained, logger.warning)
