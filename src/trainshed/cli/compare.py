@@ -6,9 +6,11 @@ from typing import Annotated
 
 import typer
 
+from trainshed.cli.targets import refuse_record
 from trainshed.config.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import SWEEP_FILE, find_run
+from trainshed.runs.paths import refuse_url
 
 
 class By(StrEnum):
@@ -41,10 +43,8 @@ def compare(
     from trainshed.sweeps.review import review_of, save
     from trainshed.sweeps.review.text import as_text
 
-    if out and (out.is_file() or RunDir(out).exists() or (out / SWEEP_FILE).exists()):
-        raise UserError(
-            f"--out {out} is a file, or a run or sweep with its own report. Name another folder."
-        )
+    if out:
+        _check_target(out)
     places = [find_sweep(word) or find_run(word).path for word in runs]
     review = review_of(places, by=by.value, apart=apart, all_tests=test)
     if not review.standings:
@@ -53,3 +53,15 @@ def compare(
     if out:
         out.mkdir(parents=True, exist_ok=True)
         print(f"\n{save(review, out.absolute(), ', '.join(place.name for place in places))}")
+
+
+def _check_target(out: Path) -> None:
+    from trainshed.sweeps.record import LEADERBOARD, REPORT
+
+    refuse_url(out, "--out")
+    if out.is_file() or RunDir(out).exists() or (out / SWEEP_FILE).exists():
+        raise UserError(
+            f"--out {out} is a file, or a run or sweep with its own report. Name another folder."
+        )
+    for name in (LEADERBOARD, REPORT):
+        refuse_record(out / name)

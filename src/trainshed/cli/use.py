@@ -12,7 +12,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trainshed.cli.table import print_table
+from trainshed.cli.targets import refuse_inputs, refuse_record, refuse_training_data
 from trainshed.config.errors import UserError
+from trainshed.files.spreadsheets import FORMULA, NUMBER, escape_formula
+from trainshed.runs.paths import refuse_url
 
 if TYPE_CHECKING:
     import polars as pl
@@ -55,10 +58,11 @@ def predict(
     """Predict from new data. Without --out, print the first rows, or each symbol's newest."""
     if out:
         _check_target(out, (".csv", ".parquet"))
-        if os.path.realpath(out) == os.path.realpath(data):
-            raise UserError(f"--out {out} is the file being read. Choose another name.")
     given = dict(map(_option, words or ()))
     model = _load(run, python_path)
+    if out:
+        refuse_inputs(out, model.input_paths(data))
+        refuse_training_data(out, model.folder.path)
     newest |= not out and "newest" in model.folder.manifest.options
     flags = {name: value for name, value in (("newest", newest), ("symbol", symbol)) if value}
     options = model.settled(flags | given)
@@ -103,8 +107,10 @@ def _load(run: str, python_path: list[Path] | None) -> "TrainedModel":
 
 
 def _check_target(out: Path, suffixes: tuple[str, ...]) -> None:
+    refuse_url(out, "--out")
     if out.is_dir() or out.suffix.lower() not in suffixes:
         raise UserError(f"--out {out} must name a file that ends in {' or '.join(suffixes)}.")
+    refuse_record(out)
 
 
 def _write(parts: Iterator["pl.DataFrame"], out: Path) -> int:
@@ -127,10 +133,26 @@ def _write_csv(first: "pl.DataFrame", rest: Iterator["pl.DataFrame"], path: Path
     rows, iso = 0, "%Y-%m-%dT%H:%M:%S%.f"
     zoned = cs.datetime(time_zone="*").dt.to_string(f"{iso}%:z")
     with path.open("wb") as file:
-        for part in chain([first], rest):
-            part.with_columns(zoned).write_csv(file, include_header=not rows, datetime_format=iso)
+        for number, part in enumerate(chain([first], rest)):
+            cells = _without_formulas(part).with_columns(zoned)
+            cells.write_csv(file, include_header=not number, datetime_format=iso)
             rows += len(part)
     return rows
+
+
+def _without_formulas(frame: "pl.DataFrame") -> "pl.DataFrame":
+    """`escape_formula` for every text, at the speed of polars."""
+    import polars as pl
+
+    kinds = (pl.String, pl.Categorical, pl.Enum)
+    texts = (pl.col(cells.name).cast(pl.String) for cells in frame if cells.dtype in kinds)
+    return frame.with_columns(
+        pl.when(text.str.contains(FORMULA) & ~text.str.contains(NUMBER))
+        .then("'" + text)
+        .otherwise(text)
+        .name.keep()
+        for text in texts
+    ).rename(escape_formula)
 
 
 def _write_parquet(first: "pl.DataFrame", rest: Iterator["pl.DataFrame"], path: Path) -> int:

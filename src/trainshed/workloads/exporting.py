@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from trainshed.config import extras
 from trainshed.config.errors import RunError
 from trainshed.runs.files import write_atomically
+from trainshed.runs.paths import refuse_url
 
 OPSET = 18
 TOLERANCE = 1e-4  # of the largest output, or of 1 if that is smaller
@@ -39,6 +40,7 @@ def export_onnx(
     network: nn.Module, example: Example, output: str, facts: dict[str, Any], path: Path
 ) -> float:
     """Writes the file only if it passes the check. `facts` become its metadata, as JSON."""
+    refuse_url(path, "export")
     extras.require("export", ("onnx", "onnxscript", "onnxruntime"), user="Export")
     model = _converted(network, example(_TRACED_BATCH), output)
     for key, value in facts.items():

@@ -16,6 +16,7 @@ from trainshed.config.validation import locate, search_also, validate
 from trainshed.files.text import EncodingName
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import find_run
+from trainshed.runs.paths import local_path
 from trainshed.workloads.manifest import MANIFEST, Manifest, Option
 
 Base = TypeVar("Base")
@@ -90,6 +91,10 @@ class TrainedModel(ABC):
     def _parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
         """At least one frame, with the manifest's output columns. Every option is given."""
 
+    def input_paths(self, data: str) -> list[str]:
+        """The files, folders, globs and URLs in which `predict` may read a table or a text."""
+        return [data]
+
     def as_text(self, part: pl.DataFrame) -> list[str] | None:
         """A passage for each row, where the command should print those and not a table."""
         return None
@@ -121,7 +126,7 @@ def load(run: PathLike, *, python_path: Sequence[PathLike] | None = None) -> Tra
     already; a model folder that needs such code is refused without it.
     """
     given = [python_path] if isinstance(python_path, str | os.PathLike) else python_path
-    search_also(str(Path(folder).expanduser().absolute()) for folder in given or ())
+    search_also(str(local_path(folder, "python_path")) for folder in given or ())
     path, trusted = Path(run).expanduser(), given is not None
     if not (path / MANIFEST).is_file():
         found = _with_model(find_run(os.fspath(run)))

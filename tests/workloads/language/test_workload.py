@@ -105,6 +105,14 @@ def test_a_terminal_gets_only_text_that_it_can_show(run, monkeypatch):
     assert terminal.buffer.getvalue().startswith(b"?[2Jcaf? ")
 
 
+def test_a_file_of_prompts_may_be_in_a_code_page_and_is_not_overwritten(run, tmp_path):
+    (file := tmp_path / "prompts.csv").write_bytes(content := "prompt\n=Привет\n".encode("cp1251"))
+    words = ["predict", str(run), str(file), "tokens=1", "encoding=cp1251", "--out"]
+    assert command([*words, str(file)]) == 2 and file.read_bytes() == content
+    assert command([*words, str(tmp_path / "out.csv")]) == 0
+    assert pl.read_csv(tmp_path / "out.csv")["prompt"].to_list() == ["'=Привет"]
+
+
 def test_prompts_come_from_files_lists_and_frames(run, tmp_path):
     model, prompts = trainshed.load(run), ["ABC", "café d"]
     (lines := tmp_path / "my prompts.txt").write_text("ABC\r\n\r\ncafé d\r\n", "utf-16")

@@ -36,7 +36,7 @@ Arrays = dict[str, Callable[[], NDArray[Any]]]
 class ReadyMade:
     name = "ready-made"
 
-    def __init__(self, path: str, downloads: Downloads) -> None:
+    def __init__(self, path: str, downloads: Downloads, encoding: str | None = None) -> None:
         self._arrays: Arrays = {}
         path = downloads.local(path, lambda name: name.endswith((*_SUFFIXES, ".txt")), "features")
         for named in existing(path):
@@ -44,7 +44,8 @@ class ReadyMade:
             usable = [file for file in files if file.suffix.lower() in _SUFFIXES]
             others = [file for file in files if file.suffix.lower() in _PICKLES or file == named]
             for file in usable or others[:1]:
-                self._arrays |= _arrays_in(file, named if named.is_dir() else named.parent)
+                root = named if named.is_dir() else named.parent
+                self._arrays |= _arrays_in(file, root, encoding)
         if not self._arrays:
             raise UserError(f"{path} holds no features in .npz, .npy or .safetensors files.")
         self.names, self._label = list(self._arrays), path
@@ -109,7 +110,7 @@ def _as_regions(array: NDArray[Any], name: str) -> NDArray[Any]:
     return array.reshape(-1, array.shape[-1])
 
 
-def _arrays_in(file: Path, root: Path) -> Arrays:
+def _arrays_in(file: Path, root: Path, encoding: str | None) -> Arrays:
     suffix = file.suffix.lower()
     if suffix not in _SUFFIXES:
         other = "must be a .npz, .npy or .safetensors file."
@@ -120,7 +121,7 @@ def _arrays_in(file: Path, root: Path) -> Arrays:
         if suffix == ".npz":
             return _in_npz(file)
         if (listing := file.with_suffix(".txt")).is_file():
-            names = [line.strip() for line in text_of(listing).split("\n") if line.strip()]
+            names = list(filter(None, map(str.strip, text_of(listing, encoding).split("\n"))))
             return _by_row(names, np.load(file, "r", allow_pickle=False), file)
     return {file.relative_to(root).as_posix()[:-4]: partial(np.load, file, allow_pickle=False)}
 

@@ -122,7 +122,7 @@ class CaptionSource:
     def _supply(self, downloads: Downloads, download_to: Path | None) -> Supply:
         config = self.config
         if config.features_path:
-            return ReadyMade(config.features_path, downloads)
+            return ReadyMade(config.features_path, downloads, config.encoding)
         name = config.backbone_path or (backbones.DEFAULT if config.path else backbones.HOG)
         return Extraction(backbones.open_backbone(name, config.grid, download_to))
 

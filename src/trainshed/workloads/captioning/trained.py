@@ -90,6 +90,8 @@ def save_model(
 
 
 class TrainedCaptioner(TrainedModel):
+    reads_text = True  # the names beside ready-made features
+
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
         require_extra()
@@ -109,7 +111,7 @@ class TrainedCaptioner(TrainedModel):
         seen = (
             self._seen(pictures_in(data, downloads), options["backbone_path"])
             if self.details.backbone
-            else self._given(data, downloads)
+            else self._given(data, downloads, options["encoding"] or None)
         )
         left_out, held, any_usable = LeftOut(), [], False
         for batch in seen:
@@ -123,6 +125,10 @@ class TrainedCaptioner(TrainedModel):
             raise UserError(" ".join(["No image can be used.", *left_out.warnings]))
         for warning in left_out.warnings:
             logger.warning("%s", warning)
+
+    def input_paths(self, data: str) -> list[str]:
+        """Of a folder only the images are read, so the captions may be written beside them."""
+        return [data] if Path(data).is_file() else []
 
     def _seen(self, pictures: list[Picture], backbone_path: str) -> Iterator[Batch]:
         backbone = self._backbone(backbone_path)
@@ -150,12 +156,12 @@ class TrainedCaptioner(TrainedModel):
             self._backbones[name] = backbone
         return self._backbones[name]
 
-    def _given(self, data: Any, downloads: Downloads) -> Iterator[Batch]:
+    def _given(self, data: Any, downloads: Downloads, encoding: str | None) -> Iterator[Batch]:
         advice = "This model was trained on ready-made features, so give it such features too."
         if not isinstance(data, str | os.PathLike):
             raise UserError(advice)
         try:
-            arrays = ReadyMade(os.fspath(data), downloads)
+            arrays = ReadyMade(os.fspath(data), downloads, encoding)
         except UserError as error:
             raise UserError(f"{error}\n{advice}") from None
         for start in range(0, len(arrays.names), BATCH):

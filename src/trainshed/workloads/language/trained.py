@@ -58,6 +58,9 @@ class TrainedLanguageModel(TrainedModel):
             continuation = self._writer.continuation(text, sampling)
             yield pl.DataFrame({PROMPT: [text], CONTINUATION: [continuation]})
 
+    def input_paths(self, data: str) -> list[str]:
+        return [data] if _names_a_file(data) else []
+
     def as_text(self, part: pl.DataFrame) -> list[str]:
         return (part[PROMPT] + part[CONTINUATION]).to_list()
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from trainshed.config.errors import UserError
 from trainshed.engine.conversion import Converted
+from trainshed.files.spreadsheets import escape_formula
 from trainshed.report.content import Card, Section, Table, write_sections
 from trainshed.runs.directory import RunDir
 from trainshed.runs.files import write_atomically
@@ -67,7 +68,8 @@ def conclude(run: RunDir, collection: Collection, stretches: list[Stretch]) -> C
 def _write_skipped(run: RunDir, skipped: list[Skipped]) -> None:
     # A spreadsheet would run a name that starts like a formula; after ./ it is the same file.
     rows = (s._replace(file_name=re.sub(r"^(?=[-=+@])", "./", s.file_name)) for s in skipped)
-    csv.writer(text := io.StringIO()).writerows([Skipped._fields, *rows])
+    cells = ([escape_formula(str(cell)) for cell in row] for row in rows)
+    csv.writer(text := io.StringIO()).writerows([Skipped._fields, *cells])
     write_atomically(run.skipped, text.getvalue())
 
 
