@@ -3,26 +3,12 @@ import sys
 
 import pytest
 
+from tests.support.projects import fill, git, names
 from tests.support.training import ROOT
 from trainshed.config.compose import Composer
 from trainshed.config.overrides import write
 from trainshed.launchers.remote import environment, snapshot
 from trainshed.launchers.remote.job import Errand
-
-
-def fill(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-
-
-def names(folder):
-    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
-
-
-def git(folder, *words):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
-    subprocess.run(["git", *identity, *words], cwd=folder, check=True, capture_output=True)
 
 
 def frozen(*words, errand=None):
@@ -38,7 +24,7 @@ def test_a_repository_is_copied_with_its_edits_and_without_what_is_not_code(tmp_
     (project / "deleted.py").unlink()
     left_out = ["keys.json", ".env", "sub/.env.local", "bars.csv", "run/status.json", "run/x.pt"]
     left_out += ["prod.env", ".envrc", "id.pem", "credentials.json"]
-    fill(project, {"edited.py": "new", "secrets.py": "", "huge.bin": "x" * (11 << 20)})
+    fill(project, {"edited.py": "new", "secrets.py": "", "huge.py": "x" * (11 << 20)})
     fill(project, dict.fromkeys(left_out, ""))
     said = []
 
@@ -47,7 +33,7 @@ def test_a_repository_is_copied_with_its_edits_and_without_what_is_not_code(tmp_
 
     assert names(own) == {".gitignore", "edited.py", "secrets.py"}
     assert (own / "edited.py").read_text() == "new"
-    assert "huge.bin" in said[0]
+    assert "huge.py" in said[-1]
 
 
 def test_the_copy_runs_by_itself_and_a_sweep_keeps_its_first(tmp_path):
@@ -63,7 +49,7 @@ def test_the_copy_runs_by_itself_and_a_sweep_keeps_its_first(tmp_path):
     program = (
         "from trainshed.config import catalog, validation; from trainshed.runs import provenance\n"
         f"validation.search_also([{str(plain)!r}]); import mine\n"
-        "print(mine.__file__, catalog.CONF, provenance.present_code().commit)"
+        "print(mine.__file__, catalog.CONF, provenance.present_code()[-1].commit)"
     )
     said = subprocess.check_output(
         [sys.executable, "-c", program], env={"PYTHONPATH": first / "src"}, cwd="/", text=True

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.launchers.test_snapshot import fill, names
+from tests.support.projects import fill, names
 from trainshed.launchers.remote.host import Host
 from trainshed.launchers.remote.job import Errand
 from trainshed.launchers.remote.upload import send_path
@@ -23,6 +23,7 @@ def test_only_what_is_new_is_sent_and_earlier_versions_stay(sshd, tmp_path):
     fill(
         bars := tmp_path / "bars", {"-a b.csv": "1", "#deep/c\n.csv": "2", "d.txt": "3", ".env": ""}
     )
+    fill(bars, {"kaggle.json": "", "secrets/aws.json": ""})
     (bars / "link.csv").symlink_to(bars / "d.txt")
     first = Path(send(bars))
     assert names(first) == {"-a b.csv", "#deep/c\n.csv", "d.txt", "link.csv"}

@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 
 from trainshed.config.errors import RunError
+from trainshed.launchers.listing import code_listing
 from trainshed.runs.directory import RunDir
 from trainshed.sweeps.checks import check_sweep
 from trainshed.sweeps.conclusion import SECONDS_FOR_A_TRIAL
@@ -19,7 +20,7 @@ from trainshed.tracking.mirror import START_SECONDS
 def start_sweep(sweep: Sweep) -> int:
     refuse_if_running(sweep)
     if sweep.settings.dry_run:
-        plan = check_sweep(sweep, data="read")[1]
+        plan = check_sweep(sweep, data="read")[1] | code_listing(sweep.settings)
         print(yaml.safe_dump(plan, sort_keys=False, allow_unicode=True, width=1000), end="")
         return 0
     if sweep.settings.detach:

@@ -95,9 +95,11 @@ def _shown_config(composer: Composer, flags: argparse.Namespace) -> str:
 def start(config: RunConfig) -> int:
     config = alone(config)
     if config.dry_run:
+        from trainshed.launchers.listing import code_listing
+
         plan = dry_run(config)
         check([config], data="read", before=data_so_far(folder_for(config)))
-        print(_yaml(plan), end="")
+        print(_yaml(plan | code_listing(config)), end="")
         return 0
     launched = launch(config, Watcher())
     say_farewell(launched.run)

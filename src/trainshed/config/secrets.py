@@ -63,9 +63,14 @@ def _secret_variables(also: Iterable[str] = ()) -> dict[str, str]:
     }
 
 
-def scrubber(also: Iterable[str] = ()) -> Callable[[str], str]:
+def secret_values() -> list[str]:
+    """The environment's secrets that no text would hold by chance."""
+    return [value for value in _secret_variables() if len(value) >= UNMISTAKABLE]
+
+
+def scrubber() -> Callable[[str], str]:
     """A function that blanks out the secrets in a text."""
-    stars = star_values(also)
+    stars = star_values()
     return lambda text: starred(text := stars(text), secret_spans(text))
 
 

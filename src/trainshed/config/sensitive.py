@@ -50,6 +50,7 @@ _AFTER_A_WORD = re.compile(
 )
 _ASSIGNED = re.compile(r"(?<![\w.-])([\w.-]+)['\"]?[ \t]*(=(?!=)|:(?!//))[ \t]*")
 _VALUE = re.compile(r"\"((?:[^\"\\\n]|\\.)*)\"|'([^'\n]*)'|['\"]?([^\s'\"`,;)]+)")
+_FURTHER_VALUES = re.compile(r"(?:,[^\s=:,;)]+(?=[\s,]|: |$))+")  # of a sweep: key=a,b
 # Text without any of these needs no closer look.
 HINT = re.compile(r"token|secret|pass|pw|key|cred|auth|bearer|cookie|jwt|webhook|login|pin\b")
 
@@ -74,7 +75,8 @@ def is_secret_under(path: Sequence[str], value: str | int) -> bool:
         return False
     if _SECRET_NAME.search(name) or (name == "url" and parents[-1:] == ["webhook"]):
         return True
-    is_key = _KEY_NAME.search(name) or parents[-1:] in (["keys"], ["tokens"], ["auth"])
+    section = parents[-1:] if parents[:-1] != ["callbacks"] else []  # that is the callback's name
+    is_key = _KEY_NAME.search(name) or section in (["keys"], ["tokens"], ["auth"])
     return bool(is_key and value and not _PLAIN.fullmatch(value))
 
 
@@ -111,7 +113,8 @@ def secret_spans(text: str) -> Iterator[tuple[int, int]]:
         if HINT.search(assigned[1].lower()) and (given := _VALUE.match(text, assigned.end())):
             group = given.lastindex or 0
             if _is_assigned_secret(assigned[1], given[group], in_prose=assigned[2] == ":"):
-                yield given.span(group)
+                swept = _FURTHER_VALUES.match(text, given.end())
+                yield given.start(group), swept.end() if swept else given.end(group)
 
 
 def _is_assigned_secret(name: str, value: str, *, in_prose: bool) -> bool:

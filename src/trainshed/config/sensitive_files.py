@@ -33,8 +33,8 @@ _CREDENTIALS = re.compile(
     r"[^/]*\.(env|pem|key|p12|pfx|jks|kdbx|ppk|tfvars|tfstate)|\.env(rc|\.[^/]*)"
     r"|[._](netrc|pgpass|pypirc|npmrc|git-credentials|boto|s3cfg|my\.cnf)|kaggle\.json"
     r"|id_(rsa|dsa|ecdsa|ed25519)[^/]*|\.(ssh|aws|gnupg|kube|azure|kaggle|docker)/.*"
-    r"|(secrets?|credentials?)(/[^/.]*|(/.*)?\.(json|ya?ml|toml|ini|cfg|txt))?"
-    r"|(client_secret|service[_-]account)[^/]*\.json|(token|api[_-]?key)s?\.(json|txt)"
+    r"|(secrets?|credentials?)(/.*)?\.(json|ya?ml|toml|ini|cfg)"
+    r"|(client_secret|service[_-]account)[^/]*\.json|(token|api[_-]?keys?)\.(json|txt)"
     r")",
     re.IGNORECASE,
 )
@@ -56,22 +56,23 @@ def is_hidden(name: str) -> bool:
     return "/." in f"/{name}"
 
 
-def is_credentials(name: str) -> bool:
-    """By the names that tools give such files. Narrow, since it also applies to data."""
-    return _CREDENTIALS.fullmatch(name) is not None
+def is_data(name: str) -> bool:
+    """Whether an entry of a folder of data is part of it. A book may be called secret_garden."""
+    return not (is_hidden(name) or _CREDENTIALS.fullmatch(name))
 
 
 def is_named_like_a_secret(name: str, *, tracked: bool) -> bool:
     """A package that git tracks may be called `credentials`."""
     in_folder = _PRIVATE_FOLDER.search(name) and not (tracked and is_source(name))
-    return bool(is_credentials(name) or _PRIVATE_NAME.search(name) or in_folder)
+    return bool(_CREDENTIALS.fullmatch(name) or _PRIVATE_NAME.search(name) or in_folder)
 
 
 @lru_cache(maxsize=1024)
 def secrets_in(name: str, text: str) -> frozenset[str]:
     """The secrets that are written out in a file."""
     found = [text[start:end] for start, end in shaped_like_secrets(text)]
-    for label, value in _labelled_values(PurePath(name).suffix, text):
+    needs_parsing = HINT.search(text.lower())
+    for label, value in _labelled_values(PurePath(name).suffix, text) if needs_parsing else ():
         if label and is_secret_under(label, value):
             found.append(str(value))
         found += [str(value)[start:end] for start, end in secret_spans(str(value))]

@@ -42,7 +42,8 @@ def send(
     def wants_stop() -> int:
         return watcher.wants_stop or signal.SIGTERM * run.stop_request.exists()
 
-    errand = Errand(say, lambda: bool(wants_stop()), parent.id if parent else None)
+    earlier = run.provenance().attempts
+    errand = Errand(say, lambda: bool(wants_stop()), parent.id if parent else None, earlier)
     try:
         sender.send(config, run, errand)
     except Interrupted:

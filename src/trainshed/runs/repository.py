@@ -79,8 +79,13 @@ def _readable(text: str) -> str:
 
 def _is_output(top: Path, name: str, outputs: Path) -> bool:
     folders = [top / parent for parent in Path(name).parents[:-1]]
-    marks = ("status.json", "sweep.json")
-    return any(f == outputs.resolve() or (f / mark).exists() for f in folders for mark in marks)
+    return outputs.resolve() in folders or any(map(holds_runs, folders))
+
+
+def holds_runs(folder: Path) -> bool:
+    """Whether it is the folder of a run or of a sweep."""
+    marks = (["status.json"], ["sweep.json"], ["config.yaml", "provenance.json"])
+    return any(all((folder / name).exists() for name in names) for names in marks)
 
 
 def _is_diffed(top: Path, name: str, *, tracked: bool) -> bool:

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.needs import require
+from tests.support.projects import fill
 from trainshed.config.errors import UserError
+from trainshed.launchers.docker.cover import FEW_MOUNTS
 from trainshed.launchers.docker.mounts import MOST_LINKS, mounts_for
 
 
@@ -57,7 +59,7 @@ def inside(mounts, *command):
 )
 def test_a_path_reads_the_same_inside(tree, named, read, code):
     require(shutil.which("bwrap"), "no bubblewrap")
-    mounts = mounts_for([], [f"{tree}/{named}"], [tree / name for name in code])
+    mounts = mounts_for([], [f"{tree}/{named}"], {tree / name: ["m.py"] for name in code})
     done = inside(mounts, "cat", *(tree / name for name in read))
     assert (done.stdout, done.stderr) == ("".join((tree / name).read_text() for name in read), "")
     assert inside(mounts, "cat", tree / "disk/private.txt").returncode
@@ -67,7 +69,9 @@ def test_a_path_reads_the_same_inside(tree, named, read, code):
 def test_outputs_within_the_data_stay_writable_and_nothing_is_mounted_twice(tmp_path):
     (tmp_path / "a.csv").touch()
     run = tmp_path / "run"  # a dry run has not made it
-    mounts = mounts_for([run], [str(tmp_path), f"{tmp_path}/a.csv", f"{tmp_path}/*"], [tmp_path])
+    mounts = mounts_for(
+        [run], [str(tmp_path), f"{tmp_path}/a.csv", f"{tmp_path}/*"], {tmp_path: []}
+    )
     assert [(mount.target, mount.writable) for mount in mounts] == [(tmp_path, False), (run, True)]
 
 
@@ -82,4 +86,27 @@ def test_many_links_into_a_store_are_one_mount(tmp_path):
 
 def test_a_mount_that_would_hide_the_image_is_refused():
     with pytest.raises(UserError, match="cannot mount /:"):
-        mounts_for([], [], [Path("/")])
+        mounts_for([], [], {Path("/"): []})
+
+
+@pytest.mark.service
+@pytest.mark.parametrize("count", [2, FEW_MOUNTS + 1], ids=["one by one", "with masks"])
+@pytest.mark.parametrize("named", ["data", "data/**/*.csv", "link"])
+def test_what_lies_beside_the_data_cannot_be_read(tmp_path, count, named):
+    require(shutil.which("bwrap"), "no bubblewrap")
+    wanted = [*(f"{number}.csv" for number in range(count)), "more/a.csv"]
+    others = [".env", ".git/config", "kaggle.json", "more/.pgpass", "secrets/aws.json"]
+    others += ["customers.txt"] * ("*" in named)
+    fill(tmp_path / "data", dict.fromkeys(wanted, "bars") | dict.fromkeys(others, "private"))
+    (tmp_path / "link").symlink_to("data")
+    mounts = mounts_for([], [f"{tmp_path}/{named}"])
+    assert len(mounts) < 10
+    found = inside(mounts, "grep", "-Rhs", ".", tmp_path).stdout.split()
+    assert found == ["bars"] * len(wanted)
+
+
+def test_too_many_mounts_are_refused_with_a_way_out(tmp_path, monkeypatch):
+    monkeypatch.setattr("trainshed.launchers.docker.cover.MOST_MOUNTS", 2)
+    fill(tmp_path, {f"{number}.{end}": "" for number in range(3) for end in ("csv", "txt")})
+    with pytest.raises(UserError, match="into a folder of their own"):
+        mounts_for([], [f"{tmp_path}/*.csv"])

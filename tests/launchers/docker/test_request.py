@@ -17,6 +17,7 @@ import yaml
 import trainshed
 from tests.support.docker_engine import IMAGE_ID, Container
 from tests.support.needs import require
+from tests.support.projects import committed, fill
 from tests.support.training import NO_MLFLOW, ROOT, TOY, attempts, callback, status
 from trainshed.cli.main import run
 from trainshed.config.overrides import write
@@ -78,7 +79,7 @@ def test_paths_arrive_as_text_and_only_outputs_are_writable(engine, tmp_path, ou
         folder,
         outputs / "cache",
     }
-    assert {tmp_path, ROOT} <= set(container.mounts)  # the folders of the user's own classes
+    assert ROOT / "train.py" in container.mounts  # from a folder of the user's own classes
     assert container.request["Cmd"][-1] == str(folder)
     assert Path(container.env["HOME"]).is_relative_to(outputs / "cache")
     assert Path(container.env["HOME"]).is_dir()
@@ -87,6 +88,21 @@ def test_paths_arrive_as_text_and_only_outputs_are_writable(engine, tmp_path, ou
     run(["train", "launcher=docker", NO_MLFLOW, f"data.path={data}", f"init_from={weights}"])
     read_only = {path for path, writable in engine.runs[1].mounts.items() if not writable}
     assert read_only == {data, weights, ROOT / "src/trainshed"}
+
+
+def test_of_the_users_project_only_the_code_is_mounted(engine, folder, tmp_path, monkeypatch):
+    project = committed(tmp_path / "project", {"mine.py": "", "lookup.csv": "", "lib/a.py": ""})
+    others = ["secrets/aws.json", ".ssh/gpubox", ".pgpass", "kaggle.json", "pkg/customers.csv"]
+    fill(
+        project, dict.fromkeys([*others, "pkg/new.py", "words.txt", "bars/a.csv", "bars/b.txt"], "")
+    )
+    monkeypatch.chdir(project)
+    words = ["callbacks.n._target_=mine.N", "data.path=bars/*.csv", "launcher.include=[words.txt]"]
+    run(["train", "launcher=docker", NO_MLFLOW, f"run_dir={folder}", *words])
+    [container] = engine.runs
+    mounted = {str(p.relative_to(project)) for p in container.mounts if p.is_relative_to(project)}
+    assert mounted == {"mine.py", "lookup.csv", "lib", "pkg/new.py", "words.txt", "bars/a.csv"}
+    assert container.request["WorkingDir"] == str(project)
 
 
 def test_a_venv_in_a_mounted_folder_does_not_hide_the_images_libraries(
@@ -98,7 +114,6 @@ def test_a_venv_in_a_mounted_folder_does_not_hide_the_images_libraries(
     monkeypatch.chdir(tmp_path)
     train(folder)
     [container] = engine.runs
-    assert tmp_path in container.mounts
     searched = Path(container.env["PYTHONPATH"])
     assert not any(searched.is_relative_to(target) for target in container.mounts)
     sources = {mount["Target"]: mount.get("Source") for mount in container.host["Mounts"]}

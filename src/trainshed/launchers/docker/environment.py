@@ -1,13 +1,12 @@
 """The user's variables that a container gets. They go by name, so no command line holds a value."""
 
-import json
 import os
 import re
 from pathlib import Path
 
 from trainshed.config.paths import map_paths
 from trainshed.config.schema import RunConfig
-from trainshed.config.secrets import REFERENCE
+from trainshed.config.secrets import expand, references_in
 
 ALWAYS = re.compile(
     r"(NCCL|TORCH_NCCL|TORCH_DISTRIBUTED|PYTORCH|POLARS)_.*"
@@ -32,8 +31,7 @@ def data_locations(config: RunConfig) -> list[str]:
     found: list[str] = []
 
     def note(_: str, text: str) -> str:
-        secret = REFERENCE.fullmatch(text)
-        found.append(os.environ.get(secret[1], "") if secret else text.removeprefix("file://"))
+        found.append(str(expand(text)).removeprefix("file://"))
         return text
 
     map_paths(config.data.settings, note)
@@ -41,7 +39,7 @@ def data_locations(config: RunConfig) -> list[str]:
 
 
 def forwarded(config: RunConfig) -> list[str]:
-    secrets, prefixes = REFERENCE.findall(json.dumps(config.dump())), _prefixes(config)
+    secrets, prefixes = references_in(config.dump()), _prefixes(config)
     return sorted(
         name
         for name in os.environ

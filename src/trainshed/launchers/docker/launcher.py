@@ -23,6 +23,7 @@ from trainshed.launchers.docker.environment import credential_files, data_locati
 from trainshed.launchers.docker.mounts import Mount, csv_field, mounts_for
 from trainshed.launchers.local import choose_for, require_data, worker_command
 from trainshed.launchers.plan import Plan
+from trainshed.launchers.remote.selection import Selection, own_parts, select
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import cache_folder, outputs_folder, slug
 
@@ -104,7 +105,7 @@ class Docker:
         if engine and 0 < engine.cores < machine.cores:
             machine = replace(machine, cores=engine.cores)
         hardware = choose_for(config, run, machine)
-        notes = list(hardware.notes)
+        notes = [*hardware.notes, *(w for each in code_to_mount(config) for w in each.warnings())]
         if self.config.in_process:
             notes.append("The worker runs in a container, so breakpoint() does not work.")
         if config.dry_run and not find_spec("torch"):
@@ -144,14 +145,21 @@ def _workdir(config: RunConfig) -> Path:
     return Path.cwd() if str(Path.cwd()) in config.python_path else _home()
 
 
+def code_to_mount(config: RunConfig) -> list[Selection]:
+    return select([path for path in map(Path, config.python_path) if path.is_dir()], config)
+
+
 def _mounts(
     configs: Sequence[RunConfig], writable: list[Path], more: Sequence[str] = ()
 ) -> list[Mount]:
     files = [text for c in configs for text in (*data_locations(c), *credential_files(c).values())]
     data = [text for text in dict.fromkeys([*files, *more]) if text.startswith("/")]
-    code = dict.fromkeys(Path(folder) for config in configs for folder in config.python_path)
+    code: dict[Path, set[str]] = {}
+    for config in {own_parts(config): config for config in configs}.values():
+        for selection in code_to_mount(config):
+            code.setdefault(selection.root, set()).update(selection.goes)
     if (target := _package_inside()) == PACKAGE:
-        return mounts_for(writable, data, [PACKAGE, *code])
+        return mounts_for(writable, [*data, str(PACKAGE)], code)
     return [*mounts_for(writable, data, code), Mount(PACKAGE, target)]
 
 

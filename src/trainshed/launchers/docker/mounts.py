@@ -1,14 +1,15 @@
 """What a container sees of this machine. A path means the same inside as outside."""
 
-import glob
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from trainshed.config.errors import UserError
-from trainshed.config.paths import root_of
+from trainshed.config.paths import matches, root_of
+from trainshed.config.sensitive_files import is_data
+from trainshed.launchers.docker.cover import Wanted
 
 # A mount on one of these would hide the image's own programs.
 SYSTEM = {
@@ -36,24 +37,43 @@ def csv_field(text: str) -> str:
 
 
 def mounts_for(
-    writable: Iterable[Path], data: Iterable[str], code: Iterable[Path] = ()
+    writable: Iterable[Path], data: Iterable[str], code: Mapping[Path, Iterable[str]] | None = None
 ) -> list[Mount]:
-    """`data` holds files, folders and globs. `code` may be a whole home, so it is not searched."""
-    data, code = list(data), [folder for folder in code if folder.is_dir()]
-    named = {path: False for path in (*map(root_of, data), *code) if path.exists()}
-    named |= dict.fromkeys(writable, True)
+    """`data` holds files, folders and globs; `code`, folders and the files to show of each."""
+    writable, data, code = list(writable), list(data), code or {}
+    roots = {path for path in (*map(root_of, data), *code) if path.exists()}
+    for root in roots:
+        _refuse_system_folder(root)
+    files = [folder / name for folder, names in code.items() for name in names]
+    wanted = Wanted([*files, *(path for text in data for path in matches(text))], writable, SYSTEM)
+    covers = [wanted.cover(root) for root in sorted(roots)]
+    named = {path: False for cover in covers for path in cover.shown}
     view = _View()
-    for path in sorted(named, key=lambda path: (len(path.parts), path)):
-        view.show(path, writable=named[path])
+    for path in sorted(named | dict.fromkeys(writable), key=lambda path: (len(path.parts), path)):
+        view.show(path, writable=path in writable)
 
     links = [link for text in data for link in _links_in(text)]
-    links += [link for folder in code for link in folder.glob("*") if link.is_symlink()]
-    links = [link for link in links if link.exists() and link.resolve() not in SYSTEM]
+    links += [file for file in files if file.is_symlink()]
+    barred = SYSTEM.union(*(cover.split for cover in covers))
+    links = [link for link in links if link.exists() and link.resolve() not in barred]
     for folder in _shared_folders({link.resolve() for link in links if not view.shows(link)}):
-        view.show(folder)
+        covers.append(Wanted([folder], writable, SYSTEM).cover(folder))
+        for path in covers[-1].shown:
+            view.show(path)
     for link in links:
         view.show(link)
+    for path in (path for cover in covers for path in cover.masked):
+        view.mask(path)
+    view.make(folder for folder in roots if folder.is_dir())
     return view.mounts()
+
+
+def _refuse_system_folder(target: Path) -> None:
+    if target in SYSTEM:
+        raise UserError(
+            f"launcher=docker cannot mount {target}: it would hide the image's own files. "
+            "Keep the data, the outputs and your code in folders of their own."
+        )
 
 
 class _View:
@@ -72,15 +92,22 @@ class _View:
     def show(self, path: Path, *, writable: bool = False) -> None:
         if self.shows(path, writable=writable):
             return
-        if (target := self._follow(path)) in SYSTEM:
-            raise UserError(
-                f"launcher=docker cannot mount {target}: it would hide the image's own files. "
-                "Keep the data, the outputs and your code in folders of their own."
-            )
+        _refuse_system_folder(target := self._follow(path))
         below = [self._mounts.pop(other) for other in [*self._mounts] if target in other.parents]
         self._mounts[target], self._asked[target] = Mount(path.resolve(), target, writable), path
         for mount in below:  # the new folder may hold them already, or a link in their place
             self.show(self._asked[mount.target], writable=mount.writable)
+
+    def mask(self, path: Path) -> None:
+        """Put an empty folder or file in its place. A link needs none: its end is not shown."""
+        target = self._follow(path)
+        if not path.is_symlink() and target not in self._mounts and self.shows(path):
+            is_folder = path.is_dir()
+            self._mounts[target] = Mount(None if is_folder else Path(os.devnull), target, is_folder)
+
+    def make(self, folders: Iterable[Path]) -> None:
+        """These exist inside even if nothing of them is shown."""
+        self._passed.update([self._follow(folder) for folder in folders])
 
     def mounts(self) -> list[Mount]:
         mounts = dict(self._mounts)
@@ -113,11 +140,11 @@ class _View:
 def _links_in(text: str) -> Iterator[Path]:
     """Each link on the way to a file that the text stands for, outer ones first."""
     root, seen = root_of(text), set[Path]()
-    matches = [text] if root == Path(text) else glob.glob(text, recursive=True)  # noqa: PTH207
-    ways = {way for match in map(Path, matches) for way in (match, *match.parents)}
+    found = matches(text)
+    ways = {way for match in found for way in (match, *match.parents)}
     yield from sorted(way for way in ways if root in way.parents and way.is_symlink())
-    for match in sorted(matches):
-        yield from _links_below(Path(match), seen)
+    for match in sorted(found):
+        yield from _links_below(match, seen)
 
 
 def _links_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
@@ -126,7 +153,7 @@ def _links_below(folder: Path, seen: set[Path]) -> Iterator[Path]:
     seen.add(real)  # a link may lead back up
     with suppress(OSError), os.scandir(folder) as entries:  # the reader names what is unreadable
         found = sorted(e.path for e in entries if e.is_symlink() or e.is_dir())
-        for path in (Path(p) for p in found if not Path(p).name.startswith(".")):
+        for path in (Path(p) for p in found if is_data(Path(p).name)):
             if path.is_symlink():
                 yield path
             yield from _links_below(path, seen)

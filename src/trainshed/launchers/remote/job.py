@@ -1,7 +1,7 @@
 """What a launcher provides when the supervisor works on another machine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from trainshed.config.validation import locate
 from trainshed.launchers.plan import Plan
 from trainshed.runs.away import Away
 from trainshed.runs.directory import RunDir
+from trainshed.runs.provenance import Attempt
 
 
 class Unreachable(UserError):
@@ -28,6 +29,7 @@ class Errand:
     say: Callable[[str], None] = lambda _: None
     interrupted: Callable[[], bool] = lambda: False
     sweep: str | None = None  # the trials of one sweep share one copy of the code
+    earlier: Sequence[Attempt] = ()  # they say which repositories the run belongs to
 
 
 class Sender(ABC):

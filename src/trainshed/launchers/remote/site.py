@@ -13,7 +13,7 @@ from trainshed.config.errors import RunError, UserError
 from trainshed.config.parts import Settings
 from trainshed.config.paths import absolute
 from trainshed.config.schema import RunConfig
-from trainshed.config.secrets import REFERENCE
+from trainshed.config.secrets import REFERENCE, REFERRED_TO, references_in
 from trainshed.launchers.remote.environment import build_python, find_python
 from trainshed.launchers.remote.host import Done, Host, require_host_name
 from trainshed.launchers.remote.job import Errand
@@ -121,5 +121,6 @@ def variables(config: RunConfig, names: list[str]) -> dict[str, str]:
     """The secrets that the config refers to, and the variables that the user has listed."""
     if unset := [name for name in names if name not in os.environ]:
         raise UserError(f"launcher.env lists {', '.join(unset)}, which is not set here.")
-    wanted = [*REFERENCE.findall(json.dumps(config.dump())), *names]
-    return {name: os.environ[name] for name in wanted if name in os.environ}
+    referred = references_in(config.dump())
+    values = {name: os.environ[name] for name in (*referred, *names) if name in os.environ}
+    return values | ({REFERRED_TO: " ".join(referred)} if referred else {})

@@ -3,37 +3,26 @@
 import hashlib
 import json
 import os
-import re
 import shutil
-import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
 from trainshed.config.catalog import CONF
-from trainshed.config.errors import UserError
 from trainshed.config.frozen import FROZEN_FILE
-from trainshed.config.paths import local_paths
 from trainshed.config.schema import RunConfig
+from trainshed.config.sensitive_files import is_data, is_hidden
 from trainshed.launchers.remote.job import Errand
-from trainshed.runs.directory import RunDir
-from trainshed.runs.outputs import SWEEP_FILE, outputs_folder
+from trainshed.launchers.remote.selection import PACKAGE, Selection, own_parts, select
+from trainshed.runs.outputs import outputs_folder
 from trainshed.runs.provenance import present_code
+from trainshed.runs.repository import git, repository_of
 
-PACKAGE = Path(__file__).resolve().parents[2]
 CHECKOUT = None if CONF.parent == PACKAGE else CONF.parent
 LARGEST_FILE = 10 << 20
-MOST_FILES = 20_000
-SOURCE_SUFFIXES = (".py", ".yaml", ".yml")
-SECRET_FILE = re.compile(
-    r"(\.env(rc|\..*)?|\.pem|\.key|^id_(rsa|ecdsa|ed25519)|^\.netrc|(credential|secret).*)(?<!\.py)$",
-    re.IGNORECASE,
-)
 
-_of_sweeps: dict[tuple[str, ...], Path] = {}
+_of_sweeps: dict[tuple[str, ...], dict[str, Path]] = {}
 _one_at_a_time = threading.Lock()
 
 
@@ -42,26 +31,27 @@ def freeze(config: RunConfig, errand: Errand) -> Path:
     with _one_at_a_time:
         if errand.sweep is None:
             return _freeze(config, errand)
-        if (key := (errand.sweep, *config.python_path)) not in _of_sweeps:
-            _of_sweeps[key] = _freeze(config, errand)
-        return _of_sweeps[key]
+        copies = _of_sweeps.setdefault((errand.sweep, *config.python_path), {})
+        if (parts := own_parts(config)) not in copies:
+            copies[parts] = _freeze(config, errand, first=next(iter(copies.values()), None))
+        return copies[parts]
 
 
-def _freeze(config: RunConfig, errand: Errand) -> Path:
-    files, own = _files(config)
-    if large := [name for name, path in files.items() if path.stat().st_size > LARGEST_FILE]:
-        errand.say(f"Left out of the code, as larger than 10 MB: {', '.join(large)}")
+def _freeze(config: RunConfig, errand: Errand, first: Path | None = None) -> Path:
+    """A trial that names further files gets them on top of its sweep's `first` copy."""
+    files, own = _files(config, errand)
+    code = [each.model_dump() for each in present_code(config, errand.earlier)]
     version = metadata.version("trainshed")
     written = {
-        FROZEN_FILE: json.dumps(
-            {"code": [each.model_dump() for each in present_code(config)], "python_path": own}
-        ),
+        FROZEN_FILE: json.dumps({"code": code, "python_path": own}),
         f"src/trainshed-{version}.dist-info/METADATA": (
             f"Metadata-Version: 2.1\nName: trainshed\nVersion: {version}\n"
         ),
     }
-    contents = {name: path.read_bytes() for name, path in files.items() if name not in large}
+    contents = {name: path.read_bytes() for name, path in files.items()}
     contents |= {name: text.encode() for name, text in written.items()}
+    if first:
+        contents |= {name: (first / name).read_bytes() for name in files_below(first)}
     digest = hashlib.sha256()
     for name, content in sorted(contents.items()):
         digest.update(os.fsencode(f"{name}\0{len(content)}\0") + content)
@@ -88,73 +78,46 @@ def _write(folder: Path, contents: dict[str, bytes], executable: set[str]) -> No
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _files(config: RunConfig) -> tuple[dict[str, Path], list[str]]:
-    """Each file by its name in the copy, and the names there of the user's own folders."""
-    data = {Path(path) for path in local_paths(config)}
-    files: dict[str, Path] = {}
-    roots = {CHECKOUT: "."} if CHECKOUT and _git(CHECKOUT, "ls-files", "conf") else {}
-    if not roots:
-        ours = {"src/trainshed": PACKAGE} | ({"conf": CONF} if CHECKOUT else {})
-        for under, folder in ours.items():
-            files |= {f"{under}/{name}": folder / name for name in _walk(folder, suffixes=None)}
+def code_to_copy(config: RunConfig) -> list[Selection]:
+    return select(list(_roots(config)[0]), config, LARGEST_FILE)
+
+
+def _roots(config: RunConfig) -> tuple[dict[Path, str], list[str]]:
+    """Each folder of code with its name in the copy, and the names there of `python_path`."""
+    roots = {CHECKOUT: "."} if CHECKOUT and git(CHECKOUT, "ls-files", "conf") else {}
     own = []
     for folder in (Path(text).resolve() for text in config.python_path):
-        root = next((root for root in roots if folder.is_relative_to(root)), None)
-        if root is None or _git(folder, "check-ignore", "."):
+        root = next((root for root in roots if _is_part_of(root, folder)), None)
+        if root is None:
             roots[root := folder] = f"own/{len(roots)}"
         own.append(str(roots[root] / folder.relative_to(root)))
-    for root, under in roots.items():
-        for name in _working_tree(root):
-            if (path := root / name).is_file() and _is_code(path, root, data):
-                files[str(Path(under, name))] = path
+    return roots, own
+
+
+def _is_part_of(root: Path, folder: Path) -> bool:
+    """An ignored or hidden folder is not; but it was named, so it goes as one of its own."""
+    if root not in folder.parents:
+        return root == folder
+    is_ignored = repository_of(folder) and not git(folder, "ls-files", "-co", "--exclude-standard")
+    return not (is_ignored or is_hidden(str(folder.relative_to(root))))
+
+
+def _files(config: RunConfig, errand: Errand) -> tuple[dict[str, Path], list[str]]:
+    """Each file by its name in the copy, and the names there of the user's own folders."""
+    roots, own = _roots(config)
+    files: dict[str, Path] = {}
+    if "." not in roots.values():
+        ours = {"src/trainshed": PACKAGE} | ({"conf": CONF} if CHECKOUT else {})
+        for under, folder in ours.items():
+            files |= {f"{under}/{n}": folder / n for n in files_below(folder) if is_data(n)}
+    for selection in code_to_copy(config):
+        for warning in selection.warnings():
+            errand.say(f"Warning: {warning}")
+        root = selection.root
+        files |= {str(Path(roots[root], name)): root / name for name in selection.goes}
     return files, own
 
 
-def _working_tree(root: Path) -> list[str]:
-    """What git does not ignore; outside a repository, the Python and YAML files."""
-    listed = _git(root, "ls-files", "--cached", "--others", "--exclude-standard", "-z")
-    found = []
-    for name in listed.split("\0")[:-1] or _walk(root, SOURCE_SUFFIXES):
-        inner = root / name  # git names a submodule, but not its files
-        is_nested = inner != root and (inner / ".git").exists() and not inner.is_symlink()
-        found += [f"{name}/{each}" for each in _working_tree(inner)] if is_nested else [name]
-        if len(found) > MOST_FILES:
-            raise UserError(
-                f"{root} is sent along as your code, but holds more than {MOST_FILES:,} files. "
-                "Work in a folder of its own, or let .gitignore name what is not code."
-            )
-    return found
-
-
-def _is_code(path: Path, root: Path, data: set[Path]) -> bool:
-    """Not a secret that git was never told about, the run's data, or some run's output."""
-    if any(SECRET_FILE.search(name) for name in (path.name, path.resolve().name)):
-        return False
-    inner = [each for each in (path, *path.parents) if each != root and each.is_relative_to(root)]
-    return not any(
-        each in data
-        or each == outputs_folder()
-        or RunDir(each).status_file.exists()
-        or (each / SWEEP_FILE).exists()
-        for each in inner
-    )
-
-
-def _walk(root: Path, suffixes: tuple[str, ...] | None) -> Iterator[str]:
-    for folder, below, names in os.walk(root):
-        below[:] = [name for name in below if _may_hold_code(Path(folder, name))]
-        for name in names:
-            if not name.startswith(".") and (suffixes is None or name.endswith(suffixes)):
-                yield str(Path(folder, name).relative_to(root))
-
-
-def _may_hold_code(folder: Path) -> bool:
-    is_environment = any((folder / name).exists() for name in ("pyvenv.cfg", "conda-meta"))
-    return not (folder.name.startswith((".", "__pycache__", "node_modules")) or is_environment)
-
-
-def _git(folder: Path, *words: str) -> str:
-    with suppress(OSError, subprocess.CalledProcessError):
-        command = ["git", "--no-optional-locks", *words]
-        return os.fsdecode(subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL))
-    return ""
+def files_below(folder: Path) -> list[str]:
+    names = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return [str(name) for name in names if "__pycache__" not in name.parts]

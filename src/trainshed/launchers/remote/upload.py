@@ -15,8 +15,10 @@ import xxhash
 from trainshed.config.errors import UserError
 from trainshed.config.paths import is_here, local_paths, matches, root_of, with_paths
 from trainshed.config.schema import RunConfig
+from trainshed.config.sensitive_files import is_data
 from trainshed.launchers.remote.host import Host
 from trainshed.launchers.remote.job import Errand
+from trainshed.launchers.remote.snapshot import files_below
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import outputs_folder, slug
 
@@ -26,8 +28,7 @@ _sending: defaultdict[tuple[Host, str], threading.Lock] = defaultdict(threading.
 
 
 def send_code(host: Host, workdir: str, snapshot: Path, errand: Errand) -> str:
-    files = [path for path in snapshot.rglob("*") if "__pycache__" not in path.parts]
-    names = [str(path.relative_to(snapshot)) for path in files if path.is_file()]
+    names = files_below(snapshot)
     return _Parcel("the code", snapshot, names, f"{workdir}/code/", snapshot.name).send(
         host, errand
     )
@@ -75,14 +76,14 @@ def send_path(host: Host, workdir: str, text: str, errand: Errand, *, verify: bo
     return f"{glob.escape(folder)}/{inside}"
 
 
-def _files(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Links are followed. Hidden files, such as .env and .git, and our outputs are not data."""
+def _files(path: Path, above: frozenset[Path] = frozenset(), under: str = "") -> Iterator[Path]:
+    """Links are followed. Hidden files, credentials and our outputs are not data."""
     if path.is_file():
         yield path
     elif path.is_dir() and (real := path.resolve()) not in above:
         for child in path.iterdir():
-            if not child.name.startswith(".") and child != outputs_folder():
-                yield from _files(child, above | {real})
+            if is_data(name := under + child.name) and child != outputs_folder():
+                yield from _files(child, above | {real}, f"{name}/")
 
 
 @lru_cache(maxsize=1 << 20)
