@@ -25,6 +25,8 @@ CIRCUMSTANCES = (
     "dry_run",
     "python_path",
     "mlflow",
+    "init_seen_until",
+    "data.vouch",
     "model.accepts",
     "model.aliases",
     "model.batch_sizes",

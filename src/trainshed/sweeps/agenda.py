@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from trainshed.config.errors import UserError
 from trainshed.config.identity import flatten, identity
 from trainshed.config.schema import RunConfig
+from trainshed.config.secrets import guard, references_in
 from trainshed.runs.files import write_json
 from trainshed.runs.outputs import slug
 from trainshed.runs.status import FORMAT
@@ -47,10 +48,17 @@ class Planned(BaseModel):
                 found[key] = value
         return found
 
-    def digest(self, keys: Iterable[str]) -> str:
-        """What makes two trials the same: a run's identity, and whatever else is swept."""
+    def defining(self, keys: Iterable[str]) -> dict[str, Any]:
+        """What makes two trials the same: a run's identity, and whatever else is swept.
+
+        Null is left out, since a trial that is older than a key lacks it.
+        """
         settings = identity(self.config) | flatten(self.values(keys))
-        return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
+        return {key: value for key, value in settings.items() if value is not None}
+
+    def digest(self, keys: Iterable[str]) -> str:
+        text = json.dumps(self.defining(keys), sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
 class Agenda(BaseModel):
@@ -83,6 +91,7 @@ def read_agenda(folder: Path) -> Agenda | None:
         ) from None
     if agenda.format > FORMAT:
         raise UserError(f"{file} has format {agenda.format}. Upgrade trainshed.")
+    guard(references_in(agenda.model_dump(mode="json")))
     return agenda
 
 

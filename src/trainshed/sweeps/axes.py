@@ -82,9 +82,10 @@ class Axis(BaseModel, frozen=True):
         }
 
     def _is_secret(self, text: str) -> bool:
-        words = self.key.split(".")
-        tree = {words[-1]: overrides.parse(self.word(text)).value()}
-        return blanked(tree, words[0]) != tree or scrubber()(text) != text
+        under, _, name = self.key.rpartition(".")
+        tree = {name: overrides.parse(self.word(text)).value()}
+        is_file = self.is_path and "://" not in text  # its folders may be called key=AAPL
+        return blanked(tree, under) != tree or (not is_file and scrubber()(text) != text)
 
 
 def split(words: Sequence[str], options: Options) -> tuple[list[str], list[Axis]]:

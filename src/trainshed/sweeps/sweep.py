@@ -9,7 +9,7 @@ from trainshed.config import overrides
 from trainshed.config.catalog import CONF
 from trainshed.config.compose import Composer
 from trainshed.config.errors import UserError
-from trainshed.config.identity import differences, flatten, identity
+from trainshed.config.identity import differences, flatten, identity, is_same
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import refuse
 from trainshed.launchers.admission import folder_for
@@ -209,6 +209,14 @@ def _matched(asked: list[Planned], started: list[Planned], keys: list[str]) -> l
     for trial in asked:
         trial.folder = folders.get(digest := trial.digest(keys), trial.folder)
         unique.setdefault(digest, trial)
+    # A trial may have stored a value that is now a reference, or the other way round.
+    unmatched = {t.folder: t.defining(keys) for t in started if t.digest(keys) not in unique}
+    for digest, trial in unique.items() if unmatched else ():
+        mine = trial.defining(keys)
+        same = (folder for folder, theirs in unmatched.items() if is_same(mine, theirs))
+        if digest not in folders and (folder := next(same, None)):
+            trial.folder = folder
+            del unmatched[folder]
     return list(unique.values())
 
 

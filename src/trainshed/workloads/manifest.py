@@ -10,7 +10,15 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, StringConstraints, TypeAdapter, ValidationError
 
 from trainshed.config.errors import UserError, suggest
-from trainshed.config.secrets import REFERENCE
+from trainshed.config.secrets import (
+    REFERENCE,
+    UNMISTAKABLE,
+    Keys,
+    expand,
+    guard,
+    map_values,
+    references_in,
+)
 from trainshed.config.validation import refuse, validate
 from trainshed.runs.directory import RunDir
 from trainshed.runs.files import write_atomically, write_json
@@ -81,12 +89,17 @@ class Manifest(BaseModel):
 
     def revealed(self) -> dict[str, Any]:
         """The details, with the secrets that the environment gives."""
-        details = self.details
-        for name in self.secrets:
-            if name not in os.environ:
-                raise UserError(f"This model needs a secret, which it does not store. Set {name}.")
-            details = _swapped(details, _reference(name), os.environ[name])
-        return details
+        if unset := [name for name in self.secrets if name not in os.environ]:
+            raise UserError(
+                f"This model needs a secret, which it does not store. Set {' and '.join(unset)}."
+            )
+
+        def show(_: Keys, __: Keys, text: str | int) -> Any:
+            names = set(REFERENCE.findall(str(text)))
+            return expand(str(text)) if names and names <= set(self.secrets) else text
+
+        guard(self.secrets)
+        return map_values(self.details, show) if self.secrets else self.details
 
 
 def write_folder(
@@ -142,19 +155,29 @@ def _stored_name(name: str, content: bytes) -> str:
 
 
 def _concealed(details: dict[str, Any], run: RunDir) -> tuple[dict[str, Any], list[str]]:
-    """Replace each of the run's secrets by the reference that its config holds."""
-    used = []
-    for name in dict.fromkeys(REFERENCE.findall(json.dumps(run.config().dump()))):
-        if secret := os.environ.get(name):
-            before, details = details, _swapped(details, secret, _reference(name))
-            used += [name] if json.dumps(before) != json.dumps(details) else []
-    return details, used
+    """Put back the references that the run's config holds, in place of their values."""
+    stored: list[tuple[str, str, Any]] = []  # the key, its text in the config, and its value
+
+    def note(path: Keys, _: Keys, text: str | int) -> None:
+        if isinstance(text, str) and path[0] in ("model", "data") and expand(text) != text:
+            stored.append((_key(path), text, expand(text)))
+
+    def hide(node: Any, path: Keys) -> Any:
+        for key, text, value in stored:
+            # A short value may equal another by chance. A Config may have made a number of it.
+            if (key == _key(path) or len(str(value)) >= UNMISTAKABLE) and str(node) == str(value):
+                return text
+        if isinstance(node, dict):
+            return {key: hide(value, (*path, key)) for key, value in node.items()}
+        if isinstance(node, list):
+            return [hide(value, path) for value in node]
+        return node
+
+    map_values(run.config().dump(), note)
+    details = hide(json.loads(json.dumps(details)), ()) if stored else details
+    referred = references_in([text for _, text, _ in stored])
+    return details, [name for name in references_in(details) if name in referred]
 
 
-def _reference(name: str) -> str:
-    return f"${{oc.env:{name}}}"
-
-
-def _swapped(tree: dict[str, Any], old: str, new: str) -> dict[str, Any]:
-    """Replace a text wherever it is a whole value."""
-    return json.loads(json.dumps(tree).replace(json.dumps(old), json.dumps(new)))
+def _key(path: Keys) -> str:
+    return next((word for word in reversed(path) if not word.isdigit()), "")

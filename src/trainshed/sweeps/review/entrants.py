@@ -11,6 +11,7 @@ from typing import Any
 from trainshed.config.errors import UserError
 from trainshed.config.identity import flatten, is_circumstance
 from trainshed.config.schema import RunConfig
+from trainshed.config.secrets import conceal
 from trainshed.report.evidence import Losses, Returns
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import SWEEP_FILE
@@ -53,8 +54,8 @@ class Entrant:
 
     @cached_property
     def tree(self) -> dict[str, Any]:
-        """The whole config, under dotted keys."""
-        return flatten(self.config.dump()) if self.config else {}
+        """The whole config, under dotted keys. A stored run may hold what now counts as secret."""
+        return flatten(conceal(self.config.dump())) if self.config else {}
 
     @cached_property
     def settings(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from trainshed.files.spreadsheets import escape_formula
 from trainshed.sweeps.review.entrants import Entrant
 from trainshed.sweeps.review.naming import varied, written
 from trainshed.sweeps.review.standings import Review, Standing
@@ -31,7 +32,7 @@ def as_csv(review: Review, folder: Path) -> str:
     writer = csv.DictWriter(
         text := io.StringIO(), [*_FIRST, *settings, *_MIDDLE, *val, *test, *_LAST]
     )
-    writer.writeheader()
+    writer.writerow({key: escape_formula(key) for key in writer.fieldnames})
     writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
     return text.getvalue()
 
@@ -60,7 +61,6 @@ def _place(run: Entrant, folder: Path) -> Row:
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
     if isinstance(value, str):
-        return f"'{value}" if value.startswith(tuple("=+-@\t\r")) else value
+        return escape_formula(value)
     return written(value) if isinstance(value, bool | list | dict) else value
