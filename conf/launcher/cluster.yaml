@@ -16,4 +16,5 @@ env: []  # names of variables to pass on, such as AWS_ACCESS_KEY_ID
 patience: 600  # seconds that the command waits for a head that has stopped answering
 grace: 120  # seconds that stopping workers get, to finish their round, before they are killed
 timeout: null  # stop the run, with a checkpoint, after this many seconds
+stall_timeout: 180  # the fewest seconds without progress that restart a worker; null for never
 include: []  # files, folders or globs that go along with the code, though git does not track them

@@ -10,4 +10,5 @@ options: []  # more words for sbatch, which win over ours: 'launcher.options=["-
 python: null  # the nodes' interpreter; unset, the one that submits
 grace: 30  # seconds that a stopping worker gets before it is killed
 timeout: null  # stop the run, with a checkpoint, after this many seconds of one go
+stall_timeout: 180  # the fewest seconds without progress that restart a worker; null for never
 include: []  # files, folders or globs that go along with the code, though git does not track them

@@ -71,6 +71,7 @@ class DataPart(Part):
 class LauncherPart(Part):
     grace: float = Field(30, gt=0)
     timeout: float | None = Field(None, gt=0)
+    stall_timeout: float | None = Field(180, ge=2)
     include: list[str] = Field([])  # files, folders and globs that go along with the code
 
 

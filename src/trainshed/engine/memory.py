@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import torch
-
-from trainshed.config.errors import WHAT_TO_SHRINK, RunError
+from trainshed.config.errors import RunError
+from trainshed.hardware.memory import WHAT_TO_SHRINK, is_out_of_memory
 
 
 def halved(size: int) -> int:
@@ -22,7 +21,6 @@ def catching_out_of_memory() -> Iterator[list[bool]]:
     try:
         yield caught
     except RuntimeError as error:
-        signs = ("out of memory", "can't allocate memory", "_ALLOC_FAILED")
-        if not (isinstance(error, torch.OutOfMemoryError) or any(s in str(error) for s in signs)):
+        if not is_out_of_memory(error):
             raise
         caught.append(True)

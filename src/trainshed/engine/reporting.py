@@ -13,6 +13,7 @@ from lightning.pytorch.loggers import Logger
 from trainshed.engine.position import EpochLoop
 from trainshed.engine.task import Task
 from trainshed.runs.events import Progress
+from trainshed.runs.pulse import beat
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class Reporting(Checkpoint):
         self._send_progress(self.state.epoch + 1)
 
     def on_train_batch_end(self, _: Trainer, __: Any, loss: Any, batch: Any, ___: int) -> None:
+        beat("training")
         self._samples += len(batch)
         if self.state.step % self.log_every == 0 or self.state.step == self._first_step + 1:
             self._log_window()
@@ -58,6 +60,9 @@ class Reporting(Checkpoint):
     def on_validation_start(self, trainer: Trainer, *_: Any) -> None:
         if not trainer.sanity_checking:
             self._log_window()
+
+    def on_validation_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        beat("starting" if trainer.sanity_checking else "validating")
 
     def on_validation_end(self, *_: Any) -> None:
         self._window_began = time.monotonic()

@@ -66,6 +66,9 @@ class Tree:
             for process in (self._torchrun and top.children()) or [top]:
                 process.send_signal(signal.SIGTERM)
 
+    def send_signal(self, signum: int) -> None:
+        self._child.send_signal(signum)
+
     def close(self) -> list[str]:
         """Kill and reap whatever is left of the tree, and return the rest of the output."""
         prctl(PR_SET_CHILD_SUBREAPER, 1)  # orphans become ours; a container's init may not reap
@@ -75,7 +78,8 @@ class Tree:
             for process in descendants:
                 with suppress(psutil.Error):
                     process.kill()
-            self._child.wait()
+            with suppress(subprocess.TimeoutExpired):  # a process stuck in a driver does not die
+                self._child.wait(CLEANUP_SECONDS)
             psutil.wait_procs(descendants, timeout=3)
         finally:
             prctl(PR_SET_CHILD_SUBREAPER, 0)

@@ -23,6 +23,7 @@ class Plan(BaseModel, frozen=True):
     command: list[str]
     env: dict[str, str]  # added to the user's own environment
     in_process: bool = False
+    regroups: bool = False  # the command restarts its own workers when it gets RESTART_SIGNAL
     reason: str | None = None  # why launcher=auto chose this launcher
     host: str | None = None  # where the supervisor works, if not here
     first: list[list[str]] = []  # what a launcher runs to get there; only shown

@@ -1,44 +1,35 @@
 """Watch one attempt from start to end: its output, its status, a stop, and the mirror."""
 
 import math
-import os
 import signal
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
+from trainshed.hardware.memory import memory_kills
 from trainshed.hardware.usage import usage
 from trainshed.launchers.console import Console, describe
+from trainshed.launchers.ending import judge, killed_for_memory
 from trainshed.launchers.executor import Process
+from trainshed.launchers.in_process import ticking, work_here
 from trainshed.launchers.plan import Plan, has_arrived
 from trainshed.launchers.record import Record
+from trainshed.launchers.stalls import GIVING_UP, MOST_STALLS, StallWatch
+from trainshed.launchers.timer import Timer
 from trainshed.launchers.watching import Watcher
 from trainshed.runs import events
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Ended, Event
+from trainshed.runs.files import end_line
 from trainshed.runs.metrics import append_row
-from trainshed.runs.stopping import STOP_SIGNALS, StopRequest, handling
+from trainshed.runs.pulse import RESTART_SIGNAL, split_pulse
+from trainshed.runs.status import now
+from trainshed.runs.stopping import StopRequest
 from trainshed.tracking.mirror import Mirror
 
 POLL_SECONDS = 0.1
 STATUS_SECONDS = 1
 USAGE_SECONDS = 5
 QUIET_SECONDS = 15  # a log gets a line of progress after this long without one
-
-
-class Timer:
-    def __init__(self, seconds: float, first: float | None = None) -> None:
-        self._seconds = seconds
-        self._due = time.monotonic() + (seconds if first is None else first)
-
-    def restart(self) -> None:
-        self._due = time.monotonic() + self._seconds
-
-    def rings(self) -> bool:
-        if ringing := time.monotonic() >= self._due:
-            self.restart()
-        return ringing
 
 
 class Supervisor:
@@ -53,6 +44,7 @@ class Supervisor:
         self.stop = StopRequest()
         self.trained = False
         self._ended: Ended | None = None
+        self._stalls = StallWatch(self.config.launcher.stall_timeout or math.inf)
         self._status_timer, self._quiet_timer = Timer(STATUS_SECONDS), Timer(QUIET_SECONDS)
         self._usage_timer = Timer(USAGE_SECONDS, first=1)
         self._deadline = time.monotonic() + (self.config.launcher.timeout or math.inf)
@@ -63,11 +55,16 @@ class Supervisor:
         return self._work()
 
     def _work(self) -> Ended:
+        kills = memory_kills()
         try:
             exit_code = self._work_here() if self.plan.in_process else self._work_in_child()
         finally:
             self.console.close()
-        return self._judge(exit_code)
+        said, signum = self._ended, self.stop.signum or self.watcher.wants_stop
+        ended = judge(said, exit_code, signum, has_result=self.run.result_file.exists())
+        if ended.state == "failed" and not said and memory_kills() > kills:
+            return killed_for_memory(self._stalls.phase, self.record.status.checkpoint_step)
+        return ended
 
     def conclude(self, ended: Ended) -> None:
         self.record.close(ended)
@@ -88,9 +85,8 @@ class Supervisor:
     def _begin(self) -> None:
         if self.mirror:
             self.mirror.warm_up()
-        self._save_status()
-        status, hardware = self.record.status, self.plan.hardware
-        self.record.log(f"--- attempt {status.attempt}, {status.heartbeat:%Y-%m-%d %H:%M:%S} UTC")
+        self._open_attempt()
+        hardware = self.plan.hardware
         self.console.say(f"Run: {self.run.shown}")
         if self.plan.reason and self.config.data.settings.get("fold") is None:
             self._say(self.plan.reason)
@@ -106,59 +102,90 @@ class Supervisor:
                 f"(micro-batch {hardware.micro_batch_size})."
             )
 
+    def _open_attempt(self) -> None:
+        self._save_status()
+        status = self.record.status
+        self.record.log(f"--- attempt {status.attempt}, {status.heartbeat:%Y-%m-%d %H:%M:%S} UTC")
+
     def _work_in_child(self) -> int | None:
-        process = Process(self.plan)
+        while True:
+            process = Process(self.plan)
+            try:
+                must_restart = self._watch(process)
+            finally:
+                rest = process.close()
+            self._hear(rest)
+            if not must_restart:
+                return process.exit_code
+            self._next_attempt()
+
+    def _watch(self, process: Process) -> bool:
+        """Until it has ended or must be killed. Returns whether to start it again."""
         grace: Timer | None = None
         reminder = Timer(1, first=0)  # a rank may not have existed at the first signal
-        try:
-            while process.exit_code is None:
-                self._hear(process.read_lines(POLL_SECONDS))
-                self._tick()
-                if self.stop.signum and not self._ended and reminder.rings():
-                    process.ask_to_stop()
-                if self.stop.signum or self._ended:
-                    grace = grace or Timer(self.config.launcher.grace)
-                    if grace.rings() or self.watcher.impatient:
-                        self._say("The worker has not ended; killing it.", warning=True)
-                        break
-        finally:
-            rest = process.close()
-        self._hear(rest)
-        return process.exit_code
+        while process.exit_code is None:
+            self._hear(process.read_lines(POLL_SECONDS))
+            self._tick()
+            if self.stop.signum and not self._ended and reminder.rings():
+                process.ask_to_stop()
+            if self.stop.signum or self._ended:
+                grace = grace or Timer(self.config.launcher.grace)
+                if grace.rings() or self.watcher.impatient:
+                    self._log_stacks()
+                    self._say("The worker has not ended; killing it.", warning=True)
+                    break
+            elif self._has_stalled():
+                if self._ended or not self.plan.regroups:
+                    return not self._ended
+                process.send_signal(RESTART_SIGNAL)
+        return False
+
+    def _has_stalled(self) -> bool:
+        stalls, log = self._stalls, self.run.log.name
+        if stalls.is_stalled_at(time.monotonic()):
+            self._log_stacks()
+            cause = (
+                f"{stalls.count_stall()}, at step {self.record.status.step:,}; {log} shows where."
+            )
+            if stalls.in_a_row < MOST_STALLS:
+                self._say(f"{cause} Restarting it from the last checkpoint.", warning=True)
+            else:
+                self._ended = Ended("failed", 1, f"{cause} {GIVING_UP}")
+            return True
+        if stalls.has_become_slow():
+            self._log_stacks()
+            late = f"No step for {stalls.since_step:,.0f} s; {log} shows where."
+            self._say(f"{late} The worker may only be slow, so it goes on.", warning=True)
+        return False
+
+    def _log_stacks(self) -> None:
+        for stack in self._stalls.stacks():
+            self.record.log(stack)
+
+    def _next_attempt(self) -> None:
+        attempts = self.record.provenance.attempts
+        attempts.append(attempts[-1].model_copy(update={"started": now()}, deep=True))
+        self.record.save_provenance()
+        self.record.status.attempt = len(attempts)
+        with suppress(OSError):
+            end_line(self.run.metrics)
+        self._ended = None
+        self._stalls.forget_ranks()
+        self._open_attempt()
 
     def _work_here(self) -> int:
-        from trainshed.worker.outcome import outcome_of
-        from trainshed.worker.work import work
-
-        def work_until_signalled() -> None:
-            with handling(STOP_SIGNALS, self.stop.at_once):
-                work(self.run, self._on, self.stop)
-
-        with _environment(self.plan.env), self._ticking():
-            ended = outcome_of(work_until_signalled, self._on)
+        with ticking(self._tick, POLL_SECONDS):
+            ended = work_here(self.run, self.plan.env, self._on, self.stop)
         if not self.wants_stop():  # the worker took the signal, and a sweep must hear of it
             self.watcher.signum = self.stop.signum
         return ended.exit_code
 
-    @contextmanager
-    def _ticking(self) -> Iterator[None]:
-        done = threading.Event()
-
-        def tick_until_done() -> None:
-            while not done.wait(POLL_SECONDS):
-                self._tick()
-
-        thread = threading.Thread(target=tick_until_done, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
-
     def _hear(self, lines: list[str]) -> None:
-        for text, event in map(events.split_line, lines):
-            if text or not event:
+        for line, pulse in map(split_pulse, lines):
+            text, event = events.split_line(line)
+            if pulse:
+                self._stalls.hear(pulse)
+            if text or not (event or pulse):
                 self.record.log(text)
                 # What follows a stop or a reported failure is torchrun's account of it.
                 if not (self.stop.signum or (self._ended and self._ended.exit_code)):
@@ -179,6 +206,7 @@ class Supervisor:
                 self.record.save_provenance()
             case events.Checkpointed():
                 status.checkpoint_step = status.step = event.step
+                self._stalls.note_checkpoint(event.step)
             case events.Progress():
                 self._on_progress(event)
             case Ended() if not self._ended or self._ended.state != "failed":
@@ -188,6 +216,7 @@ class Supervisor:
         status = self.record.status
         status.step, status.total_steps = progress.step, progress.total_steps
         status.epoch = progress.epoch
+        self._stalls.note_step()
         self._note_training()
         self.console.show(progress)
         if self._quiet_timer.rings():
@@ -242,31 +271,3 @@ class Supervisor:
         self.record.log(text)
         self.console.say(text, warning=warning)
         self._quiet_timer.restart()
-
-    def _judge(self, exit_code: int | None) -> Ended:
-        """A run is finished when its result exists, whatever the process says."""
-        ended, signum = self._ended, self.stop.signum or self.watcher.wants_stop
-        if ended and ended.state == "finished" and self.run.result_file.exists():
-            return ended
-        if ended and ended.state == "failed":
-            return ended
-        if signum:
-            return Ended("stopped", 128 + signum)
-        if ended and ended.state == "stopped":
-            return ended
-        if exit_code in (-signal.SIGINT, -signal.SIGTERM):
-            return Ended("stopped", 128 - exit_code)
-        if exit_code == -signal.SIGKILL:
-            return Ended("failed", 1, "The worker was killed, perhaps for want of memory.")
-        return Ended("failed", 1, f"The worker ended with code {exit_code} and no result.")
-
-
-@contextmanager
-def _environment(more: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in more}
-    os.environ.update(more)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            os.environ.pop(name) if value is None else os.environ.update({name: value})

@@ -24,11 +24,13 @@ def main(words: list[str]) -> int:
     from trainshed.runs.stopping import StopRequest
     from trainshed.worker.checks import check_request
     from trainshed.worker.outcome import outcome_of
+    from trainshed.worker.sampler import start_pulse
     from trainshed.worker.work import work
 
     if words == ["--check"]:
         ended = outcome_of(lambda: check_request(sys.stdin.read()), emit_to_output)
     else:
+        start_pulse()
         run = RunDir(Path(words[0]).absolute())
         ended = outcome_of(lambda: work(run, emit_to_output, StopRequest()), emit_to_output)
     if ended.exit_code == REGROUP:

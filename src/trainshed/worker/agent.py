@@ -39,7 +39,9 @@ from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Ended, Said, emit_to_output
 from trainshed.runs.lifeline import die_with_supervisor
 from trainshed.runs.nodes import REGROUP, Meeting, Node, this_node
+from trainshed.runs.pulse import RESTART_SIGNAL
 from trainshed.runs.stopping import STOP_SIGNALS
+from trainshed.worker.relay import Relay
 from trainshed.worker.rendezvous import JsonBackend
 
 HEARTBEATS = 6  # in each timeout
@@ -84,6 +86,8 @@ class Agent(LocalElasticAgent):
         )
         super().__init__(spec, DefaultLogsSpecs(os.devnull))
         self._training = self._stopping = False
+        self._relay: Relay | None = None
+        self._stalled = False
         self._crashes = self._in_vain = 0
         self._saved_step: int | None = None
         self._crashed_at = 0.0
@@ -97,15 +101,29 @@ class Agent(LocalElasticAgent):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
 
+    def note_stall(self, *_: object) -> None:
+        """The handler of the signal by which the head's supervisor asks for new workers."""
+        self._stalled = True
+
     def _start_workers(self, worker_group: WorkerGroup) -> dict[int, Any]:
         # The group's store is new with each group, and the first agent to get here names it.
         os.environ[GROUP] = worker_group.store.compare_set("name", "", uuid.uuid4().hex).decode()
+        self._relay, self._stalled = Relay(worker_group.store, head=self.node.head), False
         return super()._start_workers(worker_group)
+
+    def _close_relay(self) -> None:
+        if self._relay:
+            self._relay.close()
+        self._relay = None
 
     def _monitor_workers(self, worker_group: WorkerGroup) -> RunResult:
         result = super()._monitor_workers(worker_group)
         self._training = result.state == WorkerState.HEALTHY
-        if self._training and self._lost_a_node(worker_group):
+        assert self._relay
+        self._relay.carry()
+        if self._stalled:
+            self._relay.declare_stall()
+        if self._training and (self._relay.is_stalled() or self._lost_a_node(worker_group)):
             self._shutdown(signal.SIGKILL)  # they wait in an exchange, and hear no other signal
             self._training, result = False, RunResult(WorkerState.FAILED)
         if self._stopping and not self._training:
@@ -154,6 +172,7 @@ class Agent(LocalElasticAgent):
 
     def _stop_workers(self, worker_group: WorkerGroup) -> None:
         """For a node that wants to join, the others first finish their round and save."""
+        self._close_relay()
         if self._training and self.node.head:
             emit_to_output(Said("A node is joining. The others save, and go on with it."))
         self._shutdown(timeout=math.ceil(self.meeting.grace))
@@ -164,11 +183,13 @@ class Agent(LocalElasticAgent):
     def work(self) -> None:
         for signum in STOP_SIGNALS:
             signal.signal(signum, self.stop)
+        signal.signal(RESTART_SIGNAL, self.note_stall)
         try:
             self._invoke_run()
         finally:
             self._training = False
             self._shutdown(signal.SIGKILL)
+            self._close_relay()
             self.handler._stop_heartbeats()
 
 

@@ -22,7 +22,7 @@ import psutil
 import torch
 from lightning.pytorch import Callback
 
-from trainshed.config.errors import WHAT_TO_SHRINK, RunError, UserError
+from trainshed.config.errors import RunError, UserError
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import locate, validate
 from trainshed.engine.fit import Fit
@@ -32,6 +32,7 @@ from trainshed.engine.memory import catching_out_of_memory
 from trainshed.engine.ranks import cuda_works
 from trainshed.hardware.choice import Choice
 from trainshed.hardware.measured import GAIN, ROOM, Measurement
+from trainshed.hardware.memory import WHAT_TO_SHRINK
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Event, HardwareChanged, emit_to_output
 from trainshed.runs.lifeline import die_with_supervisor

@@ -7,10 +7,12 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from trainshed.config.errors import WHAT_TO_SHRINK, RunError, UserError
+from trainshed.config.errors import RunError, UserError
+from trainshed.hardware.memory import WHAT_TO_SHRINK, is_out_of_memory
 from trainshed.runs.events import Emit, Ended, Said
 from trainshed.runs.files import DISK_FULL, is_disk_full
 from trainshed.runs.nodes import REGROUP, this_node
+from trainshed.runs.pulse import heartbeat
 from trainshed.runs.stopping import Stopped
 
 
@@ -48,11 +50,20 @@ def _attempt(action: Callable[[], None], emit: Emit) -> Ended:
             return Ended("stopped", REGROUP)
         if is_disk_full(error):
             return Ended("failed", 1, DISK_FULL)
-        if type(error).__name__ == "OutOfMemoryError":  # torch's, where no smaller batch helps
-            return Ended("failed", 1, f"Out of memory for the model itself. {WHAT_TO_SHRINK}")
+        if is_out_of_memory(error):  # where no smaller micro-batch helps
+            return _out_of_memory(error)
         emit(Said(traceback.format_exc().rstrip()))
         return Ended("failed", 1, f"{type(error).__name__}: {error}"[:1000])
     return Ended("finished", 0)
+
+
+def _out_of_memory(error: Exception) -> Ended:
+    detail = str(error).partition("\n")[0][:200] or type(error).__name__
+    if heartbeat.phase == "starting":
+        return Ended("failed", 2, f"The model is too large ({detail}). {WHAT_TO_SHRINK}")
+    if heartbeat.phase == "preparing":
+        return Ended("failed", 2, f"Out of memory before training ({detail}). {WHAT_TO_SHRINK}")
+    return Ended("failed", 1, f"Out of memory ({detail}). Free some, or use a larger machine.")
 
 
 def _has_an_agent() -> bool:

@@ -8,6 +8,7 @@ from trainshed.runs.events import DataReady, Emit
 from trainshed.runs.files import write_json
 from trainshed.runs.outputs import cache_folder
 from trainshed.runs.provenance import Data
+from trainshed.runs.pulse import beat
 from trainshed.runs.stopping import StopRequest
 from trainshed.worker.checks import describe, load_parts
 from trainshed.worker.devices import keeping_to
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 def work(run: RunDir, emit: Emit, stop: StopRequest) -> None:
+    beat("preparing")
     parts = load_parts(run.config())
     if not (parts.model or isinstance(parts.source, Converting) or is_head()):
         return  # filling a cache is no work that ranks share

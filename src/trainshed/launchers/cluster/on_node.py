@@ -40,6 +40,7 @@ def agent_plan(config: RunConfig, run: RunDir) -> Plan:
     return Plan(
         launcher="cluster",
         hardware=hardware,
+        regroups=True,
         command=[*PYTHON, "-m", AGENT, str(run.path)],
         env=hardware.environment() | node.environment() | listening_only_on(interface),
     )

@@ -26,6 +26,11 @@ from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import outputs_folder, slug
 
 WARNING_MARGIN = 30  # seconds before the time limit, besides launcher.grace
+# The ranks on other nodes outlive an srun that is killed. Steps with a name are Slurm's own.
+END_STEPS = (
+    'for step in $(squeue -h -s -j "$0" -o %i); do '
+    'case $step in *.[0-9]*) scancel --signal=KILL "$step";; esac; done; true'
+)
 
 
 class Slurm(Sender):
@@ -157,6 +162,7 @@ class Slurm(Sender):
                 "command": [*srun, *as_rank, *worker],
                 "env": env,
                 "stop": ["scancel", "--signal=TERM", job],  # the ranks, not the batch script
+                "cleanup": ["sh", "-c", END_STEPS, job],
             }
         )
 

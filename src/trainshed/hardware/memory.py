@@ -1,0 +1,46 @@
+"""How much memory this process can ever have, and the signs that it has run out."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+CGROUPS = Path("/sys/fs/cgroup")
+SIGNS = (
+    "out of memory",
+    "can't allocate memory",
+    "_ALLOC_FAILED",
+    "std::bad_alloc",
+)
+# The summary of a failed run offers no plain resume after the words "Start a new run".
+WHAT_TO_SHRINK = (
+    "Start a new run with a smaller model (such as model.width) or input (such as data.context), "
+    "or train on a device with more free memory."
+)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On a CPU, torch raises a plain RuntimeError."""
+    named = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    return named or (isinstance(error, RuntimeError) and any(s in str(error) for s in SIGNS))
+
+
+def memory_limit(cgroups: Path = CGROUPS, membership: Path = Path("/proc/self/cgroup")) -> int:
+    """In bytes, with swap. A container or a Slurm job may have far less than the machine."""
+    limits = [psutil.virtual_memory().total]
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controllers else "memory.max"  # versions 1 and 2
+        for folder in (Path(group), *Path(group).parents):
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                limits.append(int(Path(f"{cgroups}/{controllers}{folder}", name).read_text()))
+    return min(limits) + psutil.swap_memory().total
+
+
+def memory_kills() -> int:
+    """How many processes Linux has killed for want of memory since it started."""
+    with suppress(OSError):
+        if found := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
+            return int(found[1])
+    return 0

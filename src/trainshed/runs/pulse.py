@@ -1,0 +1,65 @@
+"""The signs of life of each rank, from which its supervisor tells a slow run from a hung one.
+
+They travel as marked lines, as events do. Only the standard library is imported here, since a small
+process beside each rank writes them.
+"""
+
+import json
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+MARK = "\x1epulse "
+PULSE_SECONDS = 0.5
+EVERY_RANK = "*"
+RESTART_SIGNAL = signal.SIGUSR1  # asks the agent of a cluster's head for new workers on every node
+# "starting" is a fit up to its first step, and "finishing" is all that follows a fit.
+Phase = Literal["preparing", "starting", "training", "validating", "finishing", "ended"]
+
+
+@dataclass(frozen=True)
+class Pulse:
+    rank: str
+    phase: Phase
+    beats: int = 0
+    work: float = 0.0  # the seconds that its computing and its I/O since the last pulse stand for
+    bulk: float = 0.0  # those of them that show one long call to be getting somewhere
+    moved: bool = False  # its code has not stayed in one call
+    stack: str = ""  # sent when it has changed
+
+    def line(self) -> bytes:
+        return f"{MARK}{json.dumps(asdict(self), ensure_ascii=False)}\n".encode(errors="replace")
+
+
+def split_pulse(line: str) -> tuple[str, Pulse | None]:
+    """A line of a worker's output, as the rest of it and its pulse."""
+    text, mark, rest = line.partition(MARK)
+    try:
+        return (text, Pulse(**json.loads(rest))) if mark else (line, None)
+    except (ValueError, TypeError):
+        return line, None
+
+
+@dataclass
+class Heartbeat:
+    phase: Phase = "preparing"
+    beats: int = 0
+
+
+heartbeat = Heartbeat()  # of this process; worker/sampler.py reads it
+
+
+def beat(phase: Phase) -> None:
+    """A batch is done, or a phase begins."""
+    heartbeat.phase = phase
+    heartbeat.beats += 1
+
+
+@contextmanager
+def fitting() -> Iterator[None]:
+    """Inside, steps are expected, so a rank that stays in one call is hung even if it spins."""
+    beat("starting")
+    yield
+    beat("finishing")  # not after an error, whose message goes by the phase

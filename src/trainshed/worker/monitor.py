@@ -1,0 +1,163 @@
+"""The process beside each rank that writes its pulses: `python -m ... NAME PID SAMPLER_THREAD`.
+
+A thread could not do it: a long call that holds the GIL would silence it, just as a hang does.
+"""
+
+import json
+import os
+import re
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+
+from trainshed.runs.pulse import PULSE_SECONDS, Phase, Pulse
+
+DUMP_SIGNAL = signal.SIGURG  # ignored by default, so it can do no harm
+SILENT_PULSES = 6  # without a sample, after which the GIL is taken to be held
+STACK_BYTES = 3500  # a pipe keeps a write of up to 4,096 bytes in one piece
+# What counts as a second of work. A loop that polls for something stays well below them.
+CPU_SECONDS = 0.05
+BYTES = 1_000
+BULK_BYTES = 20_000  # more than a library's background thread moves
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What sampler.py sees inside the rank."""
+
+    phase: Phase = "preparing"
+    beats: int = 0
+    moved: bool = True
+    awaits_lock: bool = False  # as while another run fills the cache
+    exchanged: int | None = None  # while it waits for other ranks: the bytes that it has sent
+    stack: str = ""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The counters of a rank, or what they have grown by."""
+
+    cpu: float
+    helpers_cpu: float  # of the processes that it has started
+    bytes: int  # read, written or allocated
+    exchanged: int
+
+    def since(self, before: "Usage") -> "Usage":
+        return Usage(*(max(0, v - getattr(before, name)) for name, v in vars(self).items()))
+
+
+def usage_of(rank: psutil.Process, own_bytes: int, exchanged: int) -> Usage:
+    """`own_bytes` is what the rank has written to this process."""
+    times = rank.cpu_times()
+    helpers_cpu, moved = times.children_user + times.children_system, _bytes_of(rank) - own_bytes
+    for helper in _helpers(rank):
+        with suppress(psutil.Error):
+            helpers_cpu += sum(helper.cpu_times()[:4])
+            moved += _bytes_of(helper)
+    return Usage(times.user + times.system, helpers_cpu, moved, exchanged)
+
+
+def _helpers(rank: psutil.Process) -> list[psutil.Process]:
+    return [each for each in rank.children(recursive=True) if each.pid != os.getpid()]
+
+
+def _bytes_of(process: psutil.Process) -> int:
+    total = process.memory_info().rss
+    with suppress(AttributeError, ValueError, psutil.AccessDenied):  # not every system counts I/O
+        io = process.io_counters()
+        total += io.read_chars + io.write_chars + io.read_bytes
+    return total
+
+
+def wants_a_core(rank: psutil.Process, sampler_thread: str) -> bool:
+    """On a loaded machine, a process that has work to do may get next to no CPU time."""
+    for process in (rank, *_helpers(rank)):
+        for stat in Path(f"/proc/{process.pid}/task").glob("*/stat"):
+            with suppress(OSError):
+                state = stat.read_bytes().rpartition(b")")[2].split()[:1]
+                if state == [b"R"] and stat.parent.name != sampler_thread:
+                    return True
+    return False
+
+
+class Monitor:
+    def __init__(self, name: str, rank: psutil.Process, sampler_thread: str) -> None:
+        self.name, self.rank, self._sampler_thread = name, rank, sampler_thread
+        self._sample, self._moved, self._silent, self._own_bytes = Sample(), False, 0, 0
+        self._beats, self._sent_stack = 0, ""
+        self._usage: Usage | None = None
+
+    def hear(self, line: bytes) -> None:
+        """A sample, or a line of the stack that faulthandler writes on DUMP_SIGNAL."""
+        self._own_bytes += len(line) + 1
+        with suppress(ValueError):
+            self._sample, self._silent = Sample(**json.loads(line)), 0
+            self._moved |= self._sample.moved
+            return
+        stack = self._sample.stack + line.decode(errors="replace") + "\n"
+        self._sample = replace(self._sample, stack="" if line.startswith(b"Stack") else stack)
+
+    def pulse(self, seconds: float) -> Pulse:
+        sample, moved, self._moved = self._sample, self._moved, False
+        if sample.beats != self._beats:  # so a fit at full speed pays for no measuring
+            self._beats, self._usage = sample.beats, None
+            return Pulse(self.name, sample.phase, sample.beats, moved=True)
+        work, bulk = (round(each, 3) for each in self._measure(seconds))
+        return Pulse(self.name, sample.phase, sample.beats, work, bulk, moved, self._new_stack())
+
+    def _measure(self, seconds: float) -> tuple[float, float]:
+        """Work and bulk; see `Pulse`. What is certain counts double, since a look may miss it."""
+        sample, before = self._sample, self._usage
+        self._usage = usage_of(self.rank, self._own_bytes, sample.exchanged or 0)
+        if before is None or (sample.awaits_lock and self._silent < SILENT_PULSES):
+            return 2 * seconds, 2 * seconds
+        used = self._usage.since(before)
+        if sample.exchanged is not None:  # NCCL spins as it waits, so only traffic counts
+            return used.exchanged / BULK_BYTES, used.exchanged / BULK_BYTES
+        work = (used.cpu + used.helpers_cpu) / CPU_SECONDS + used.bytes / BYTES
+        if work < seconds and wants_a_core(self.rank, self._sampler_thread):
+            work = 2 * seconds
+        return work, used.helpers_cpu / CPU_SECONDS + used.bytes / BULK_BYTES
+
+    def _new_stack(self) -> str:
+        self._silent += 1
+        stack = re.sub(r'"[^"]*/site-packages/', '"', self._sample.stack)
+        if self.rank.status() == psutil.STATUS_STOPPED:
+            stack = f"  It was stopped by a signal, soon after this:\n{stack}"
+        elif self._silent == SILENT_PULSES:
+            self.rank.send_signal(DUMP_SIGNAL)
+        if len(stack.encode(errors="replace")) > STACK_BYTES:
+            cut = stack.encode(errors="replace")[:STACK_BYTES].rpartition(b"\n")[0]
+            stack = f"{cut.decode()}\n  ...\n"
+        is_new, self._sent_stack = stack != self._sent_stack, stack
+        return stack if is_new else ""
+
+
+def main(name: str, pid: str, sampler_thread: str) -> None:
+    for signum in (signal.SIGINT, signal.SIGTERM):  # a stop is for the rank, which this follows
+        signal.signal(signum, signal.SIG_IGN)
+    unfinished, last = b"", time.monotonic()
+    with suppress(BrokenPipeError):
+        with suppress(psutil.NoSuchProcess):
+            monitor = Monitor(name, psutil.Process(int(pid)), sampler_thread)
+            while os.getppid() == int(pid):
+                if select.select([0], [], [], max(0, last + PULSE_SECONDS - time.monotonic()))[0]:
+                    if not (chunk := os.read(0, 1 << 16)):
+                        break
+                    *lines, unfinished = (unfinished + chunk).split(b"\n")
+                    for line in lines:
+                        monitor.hear(line)
+                if (seconds := time.monotonic() - last) >= PULSE_SECONDS:
+                    last += seconds
+                    os.write(1, monitor.pulse(seconds).line())
+        os.write(1, Pulse(name, "ended").line())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
