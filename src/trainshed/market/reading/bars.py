@@ -1,9 +1,9 @@
 """What the reader returns, and the account that it keeps on the way."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import SupportsInt
+from typing import Self, SupportsInt
 
 import numpy as np
 import polars as pl
@@ -48,6 +48,24 @@ class Bars:
     # Daily bars keep their date. This holds the UTC offsets, in minutes, that were stated with
     # the first and the last date of each symbol.
     offsets: dict[str, tuple[int, int]] = field(default_factory=dict)
+    unfinished: list[str] = field(default_factory=list)  # symbols whose resampled last bar is
+
+    def are_unfinished(self) -> pl.Series:
+        newest = pl.col("time") == pl.col("time").max()
+        named = pl.col("symbol").is_in(self.unfinished)
+        return self.frame.select(newest & named).to_series()
+
+    def finished(self) -> Self:
+        """Without the bars whose interval is not over, which would pass for quiet ones."""
+        if not self.unfinished:
+            return self
+        rows = self.are_unfinished()
+        warning = (
+            f"Left out the last bar of {some(self.unfinished)}: it is unfinished, since the data "
+            f"ends sooner in its interval than usual (first: {first_of(self.frame, rows)})."
+        )
+        frame, warnings = self.frame.filter(~rows), [*self.warnings, warning]
+        return replace(self, frame=frame, warnings=warnings, unfinished=[])
 
 
 @dataclass
@@ -59,6 +77,7 @@ class Ledger:
     layouts: list[Layout] = field(default_factory=list)
     rolls: list[Roll] = field(default_factory=list)
     offsets: dict[str, tuple[int, int]] = field(default_factory=dict)
+    unfinished: list[str] = field(default_factory=list)
 
     def count(self, reason: str, rows: SupportsInt) -> None:
         if rows:
@@ -73,7 +92,7 @@ class Ledger:
             self.warnings.append(text)
 
     def close(self, frame: pl.DataFrame) -> Bars:
-        return Bars(frame, self.dropped, self.warnings, self.layouts, self.rolls, self.offsets)
+        return Bars(frame, **vars(self))
 
 
 def some(names: Iterable[str], most: int = 4) -> str:

@@ -7,16 +7,19 @@ from datetime import date, timedelta
 
 import polars as pl
 
+from trainshed.market.jumps import JUMP
 from trainshed.market.reading.bars import SAME_SYMBOL, Ledger, counted, first_of, some
 from trainshed.market.reading.contracts import symbols_of
 from trainshed.market.reading.sessions import describe_interval, intervals, is_daily
 
-_JUMP = 1.45  # just under the smallest common split, three for two
+COPIED = "The closes copy the opens"  # training refuses such bars
+_COPIES_IN_A_ROW, _MOST_COPIES = 30, 0.8
 _SPLICED = re.compile(r"\d!|=F$|^@[A-Z0-9]{1,3}#?$|^[A-Z0-9]{1,3}c\d$|\.[cnv]\.\d+$")
 
 
 def note_doubts(frame: pl.DataFrame, ledger: Ledger) -> None:
     _jumps(frame, ledger)
+    _copied_closes(frame, ledger)
     _hidden_rolls(frame, ledger)
     _twin_symbols(frame, ledger)
     _mixed_intervals(frame, ledger)
@@ -28,7 +31,7 @@ def note_doubts(frame: pl.DataFrame, ledger: Ledger) -> None:
 
 def _jumps(frame: pl.DataFrame, ledger: Ledger) -> None:
     ratio = pl.col("close") / pl.col("close").shift()
-    jump = SAME_SYMBOL & ~ratio.is_between(1 / _JUMP, _JUMP)
+    jump = SAME_SYMBOL & ~ratio.is_between(1 / JUMP, JUMP)
     jumps = frame.lazy().select(jump).collect().to_series()
     if jumps.any():
         row = jumps.arg_true()[0]
@@ -37,6 +40,25 @@ def _jumps(frame: pl.DataFrame, ledger: Ledger) -> None:
             f"The close jumps at {counted(jumps.sum(), 'bar')} (first: {first_of(frame, jumps)}, "
             f"{after / before - 1:+.0%}). If that is a split, use a file with adjusted closes."
         )
+
+
+def _copied_closes(frame: pl.DataFrame, ledger: Ledger) -> None:
+    """Where a close is only the open again, the high and the low were set after it."""
+    close, copied = pl.col("close"), pl.col("copied")
+    telling = SAME_SYMBOL & (pl.col("high") > pl.col("low")) & (close != close.shift())
+    bars = frame.lazy().filter(telling).select("symbol", "time", copied=close == pl.col("open"))
+    often = (copied.mean() > _MOST_COPIES) & (pl.len() >= _COPIES_IN_A_ROW)
+    in_a_row = copied.cast(pl.Int8).rolling_min(_COPIES_IN_A_ROW) == 1
+    found = bars.filter(copied & (often | in_a_row).over("symbol")).collect()
+    if found.is_empty():
+        return
+    names = some(found["symbol"].unique(maintain_order=True))
+    ledger.warn(
+        f"{COPIED} in {names} (as for {first_of(found, found['copied'])}), so "
+        "each bar's high, low and volume tell of prices after its close. Get a file with true "
+        "closes, or use this price alone: data.columns.open=none data.columns.high=none "
+        "data.columns.low=none data.columns.volume=none."
+    )
 
 
 def _hidden_rolls(frame: pl.DataFrame, ledger: Ledger) -> None:

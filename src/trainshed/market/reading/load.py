@@ -9,7 +9,7 @@ import polars as pl
 
 from trainshed.config.errors import UserError
 from trainshed.config.validation import validate
-from trainshed.market.reading import cleaning, contracts, sessions
+from trainshed.market.reading import cleaning, contracts, sessions, spikes
 from trainshed.market.reading.bars import (
     COLUMNS,
     Bars,
@@ -35,7 +35,7 @@ def read_bars(path: str | os.PathLike[str], **options: Any) -> pl.DataFrame:
     """Read a file, folder, glob or URL into the bars that training sees.
 
     The options are the `data.*` keys that steer reading: `symbols`, `timezone`, `resample`,
-    `hours`, `columns`, `dayfirst` and `decimal`. Warnings and dropped rows are logged.
+    `hours`, `columns`, `dayfirst`, `decimal` and `encoding`. Warnings and dropped rows are logged.
     """
     bars = load_bars(os.fspath(path), validate(ReadOptions, options))
     for warning in bars.warnings:
@@ -85,10 +85,11 @@ def _load(gather: Gather, options: ReadOptions, extra: Sequence[str]) -> Bars:
     frame = cleaning.sensible_volume(_any_left(frame, ledger), ledger)
     refuse_spanning_bars(frame)
     frame = cleaning.adjusted(frame, ledger)
+    frame = spikes.in_one_unit(spikes.without_spikes(frame, ledger), ledger)
     found = contracts.find_contracts(frame, certain=gathering.from_databento)
     frame = continuous(frame, found, options.symbols or (), ledger).drop("adjusted", strict=False)
     frame = sessions.within_hours(frame, options, ledger)
-    frame = with_sorted_symbols(sessions.resampled(frame, options))
+    frame = with_sorted_symbols(sessions.resampled(frame, options, ledger))
     note_doubts(frame, ledger)
     extras = (pl.col(extra_name(i)).alias(name) for i, name in enumerate(extra))
     return ledger.close(frame.select(*COLUMNS, *extras))

@@ -7,6 +7,7 @@ import polars as pl
 from trainshed.config.errors import UserError
 from trainshed.market.reading.bars import COLUMNS, SAME_SYMBOL, Ledger
 from trainshed.market.reading.options import Hours, ReadOptions, parse_hours, parse_interval
+from trainshed.market.reading.unfinished import PARTS, REACH, unfinished
 from trainshed.market.reading.zones import midnights
 from trainshed.tables.dates import DAY, SECOND
 
@@ -94,7 +95,7 @@ def within_hours(frame: pl.DataFrame, options: ReadOptions, ledger: Ledger) -> p
     return ledger.drop(frame, outside.to_series(), "outside_hours")
 
 
-def resampled(frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
+def resampled(frame: pl.DataFrame, options: ReadOptions, ledger: Ledger) -> pl.DataFrame:
     """A new bar is stamped with its start. A span without bars gives no bar."""
     if options.resample is None:
         return frame
@@ -102,7 +103,9 @@ def resampled(frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
     _check_width(frame, width, options.resample)
     hours = parse_hours(options.hours) if options.hours else Hours(timedelta(), timedelta(), None)
     starts = _intraday_starts if width < DAY else _daily_starts
-    frame = frame.with_columns(time=starts(frame, width, hours))
+    extras = [name for name in frame.columns if name not in COLUMNS]
+    start = starts(frame, width, hours)
+    frame = frame.with_columns((_TIME - start).alias(REACH), time=start)
     volume = pl.col("volume")
     bars = (
         frame.lazy()
@@ -113,10 +116,14 @@ def resampled(frame: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
             pl.col("low").min(),
             pl.col("close", "contract", "raw_close").last(),
             pl.when(volume.count() > 0).then(volume.sum()).alias("volume"),
-            *(pl.col(name).drop_nulls().last() for name in frame.columns if name not in COLUMNS),
+            *(pl.col(name).drop_nulls().last() for name in extras),
+            pl.col(REACH).last(),
+            pl.len().alias(PARTS),
         )
     )
-    return bars.sort("symbol", "time").collect(engine="in-memory")
+    frame = bars.sort("symbol", "time").collect(engine="in-memory")
+    ledger.unfinished = unfinished(frame)
+    return frame.drop(REACH, PARTS)
 
 
 def _check_width(frame: pl.DataFrame, width: int, text: str) -> None:
