@@ -101,6 +101,7 @@ def write_best(run: RunDir, state: State, lightning_version: str) -> None:
         "epoch": state.best_epoch - 1,
         "global_step": state.best_step,
         "val_loss": state.best_loss,
+        "seen": state.seen,
         "pytorch-lightning_version": lightning_version,
     }
     write_atomically(run.checkpoints / BEST, _serialise(checkpoint))
@@ -113,15 +114,23 @@ def write_training_log(run: RunDir, state: State) -> None:
     write_atomically(run.training_log, "".join(",".join(r) + "\n" for r in [LOG_COLUMNS, *rows]))
 
 
-def warm_start(module: nn.Module, source: Path) -> None:
-    """Take the weights of another run. A few may not fit, such as those of other symbols."""
+def weights_of(source: Path) -> Path:
+    """The checkpoint that `init_from` means."""
     candidates = [source / "checkpoints" / name for name in (BEST, LAST)]
-    path = next((path for path in candidates if path.exists()), source)
+    return next((path for path in candidates if path.exists()), source)
+
+
+def seen_by(checkpoint: Checkpoint) -> list[Any] | None:
+    return checkpoint.get("trainshed", checkpoint).get("seen") or None
+
+
+def warm_start(module: nn.Module, source: Path) -> Checkpoint:
+    """Take the weights of another run. A few may not fit, such as those of other symbols."""
     try:
-        theirs = read(path)["state_dict"]
+        checkpoint = read(path := weights_of(source))
     except Damaged as damage:
         raise UserError(f"init_from={source} is no run or checkpoint to use: {damage}.") from None
-    ours = module.state_dict()
+    ours, theirs = module.state_dict(), checkpoint["state_dict"]
     fitting = {k: v for k, v in theirs.items() if k in ours and v.shape == ours[k].shape}
     left = [name for name in ours if name not in fitting]
     named = ", ".join(left[:3]) + (", ..." if len(left) > 3 else "")
@@ -134,6 +143,7 @@ def warm_start(module: nn.Module, source: Path) -> None:
     logger.info("Starting from the weights in %s.", path)
     if left:
         logger.warning("%d tensors have other shapes there and start afresh: %s.", len(left), named)
+    return checkpoint
 
 
 def _serialise(value: Any) -> bytes:

@@ -9,6 +9,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from trainshed.config.errors import UserError
+from trainshed.config.schema import RunConfig
 from trainshed.engine import checkpoints, phases
 from trainshed.engine.checkpointing import Checkpointing
 from trainshed.engine.compiling import accelerated
@@ -22,6 +23,8 @@ from trainshed.engine.state import State
 from trainshed.engine.task import Task
 from trainshed.engine.trainer import DEFAULTS, build_trainer, refusals_of
 from trainshed.engine.tuning import tune
+from trainshed.runs import lineage
+from trainshed.runs.lineage import Dates
 
 logger = logging.getLogger(__name__)
 
@@ -33,8 +36,8 @@ class Fit(Generic[SomeTask]):
 
     task: SomeTask
 
-    def __init__(self, build: Callable[[Job], SomeTask]) -> None:
-        self.build = build
+    def __init__(self, build: Callable[[Job], SomeTask], dates: Dates | None = None) -> None:
+        self.build, self.dates = build, dates
         self.callbacks: list[Callback] = []
 
     def run(self, job: Job) -> None:
@@ -42,7 +45,7 @@ class Fit(Generic[SomeTask]):
         task = self.task = self.build(job)
         if cluster := job.ranks.cluster:
             phases.require_samples(task)
-        if checkpoint := _hand_out_checkpoint(task):
+        if checkpoint := _hand_out_checkpoint(task, self.dates):
             task.state = State(**checkpoint["trainshed"])
         rounds = Rounds(task, cluster) if cluster else None
         checkpointing = CheckpointingInRounds(rounds) if rounds else Checkpointing(job, task.state)
@@ -73,20 +76,36 @@ class Fit(Generic[SomeTask]):
         )
 
 
-def _hand_out_checkpoint(task: Task) -> checkpoints.Checkpoint | None:
+def _hand_out_checkpoint(task: Task, dates: Dates | None) -> checkpoints.Checkpoint | None:
     """Only the head reads the files. Every rank learns of a refusal, so that none waits."""
     job, checkpoint, refusal = task.job, None, None
     if job.ranks.is_head:
         try:
             checkpoint = checkpoints.newest(job.run)
+            parent = None
             if not checkpoint and job.config.init_from:  # the fit starts from the head's weights
-                checkpoints.warm_start(task, Path(job.config.init_from))
+                parent = checkpoints.warm_start(task, Path(job.config.init_from))
+            if dates and not checkpoint:
+                task.state.seen = _lineage(job.config, parent, dates)
+            elif dates and checkpoint and not checkpoints.seen_by(checkpoint):
+                checkpoint["trainshed"]["seen"] = _lineage(job.config, None, dates)
         except UserError as error:
             refusal = str(error)
     checkpoint, refusal = job.ranks.from_head((checkpoint, refusal))
     if refusal:
         raise UserError(refusal)
     return checkpoint
+
+
+def _lineage(config: RunConfig, parent: checkpoints.Checkpoint | None, dates: Dates) -> list[Any]:
+    """Refuses weights that have learnt from the dates to be scored."""
+    ancestors: lineage.Lineage = []
+    if source := config.init_from:
+        weights, carried = checkpoints.weights_of(Path(source)), checkpoints.seen_by(parent or {})
+        ancestors = lineage.inherited(config, weights, carried, dates)
+        # A stopped run of format 1 goes on even if its parent is gone.
+        dates.refuse_overlap(ancestors if parent else [*filter(None, ancestors)], source)
+    return lineage.dumped([*ancestors, dates.learnt])
 
 
 class _AlreadyRead(TorchCheckpointIO):

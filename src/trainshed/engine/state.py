@@ -35,6 +35,7 @@ class State:
     cluster: dict[str, Any] = field(default_factory=dict)  # what was measured; see phases.py
     outer_momentum: dict[str, Tensor] = field(default_factory=dict)  # of local SGD
 
+    seen: list[Any] = field(default_factory=list)  # see runs/lineage.py; empty without dates
     history: list[dict[str, float | None]] = field(default_factory=list)  # training_log.csv
     ended_by: str | None = None
     budget: tuple[int, int | None] = (0, None)  # epochs and max_steps when it ended
