@@ -10,6 +10,7 @@ split: [0.7, 0.15, 0.15] # train, validation, test; or the dates on which the la
 folds: 1 # walk forward through the test split in this many steps, refitting for each
 fold: null # run only this step, counted from 0
 features: [] # extra columns by name, or your own {_target_: module.function}
+vouch: null # columns or functions that were known in time, however well they foretell returns
 costs: auto # of each side of a trade: basis points, ES or NQ; auto is 5, or that future's preset
 
 symbols: null # keep only these symbols, futures roots (ES) or contracts (ESH4)

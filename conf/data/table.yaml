@@ -15,9 +15,11 @@ series: null # the column that names each row's series; unset, it is found by it
 observed: null # inputs known up to each forecast; unset, the other numeric columns
 known: [] # inputs known in advance, such as a holiday or a planned price
 static: [] # inputs that are constant within a series
+vouch: null # columns or functions that were known in time, however well they foretell returns
 standardize: false # forecast and score in each series' training standard deviations
 
 symbols: null # keep only these series
 timezone: null # the zone of times without an offset, and the zone that times are shown in
 dayfirst: null # whether 01/02/2024 is 1 February, where the file does not show it
 decimal: null # the decimal mark, point or comma, where the file does not show it
+encoding: null # of text that is neither Unicode nor Western Windows: cp1251, cp932, ...

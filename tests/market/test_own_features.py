@@ -7,6 +7,7 @@ import pytest
 from tests.support.panels import assert_same_inputs, prepared, two_symbols
 from trainshed.config.errors import UserError
 from trainshed.market.source import BarsSource
+from trainshed.worker.checks import describe
 
 
 def function(name, **arguments):
@@ -93,5 +94,54 @@ def test_a_secret_argument_is_in_no_name_and_not_in_the_cache(tmp_path, monkeypa
     config = BarsSource.Config(path=str(path), features=[function("from_vendor", **account)])
     panel = BarsSource(config).prepare(tmp_path)
     assert '"***"' in panel.observed_names[-1]
-    (manifest,) = tmp_path.rglob("manifest.json")
-    assert "sesame" not in manifest.read_text()
+    manifests = [each.read_text() for each in tmp_path.rglob("manifest.json")]
+    assert manifests
+    assert "sesame" not in "".join(manifests)
+
+
+@pytest.fixture
+def prepare(tmp_path, monkeypatch):
+    """Writes the files that it is given, and prepares `mine.move` as a new process would."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    two_symbols().write_parquet(path := tmp_path / "bars.parquet")
+    source = BarsSource(BarsSource.Config(path=str(path), features=[{"_target_": "mine.move"}]))
+
+    def prepare(files):
+        for name, text in files.items():
+            (tmp_path / name).write_text(text)
+        try:
+            return source.prepare(tmp_path / "cache")
+        finally:
+            for name in ("mine", "helper"):
+                sys.modules.pop(name, None)
+
+    return prepare
+
+
+THROUGH_A_HELPER = {
+    "mine.py": "import helper\ndef move(bars): return helper.lagged(bars['close'].diff())",
+    "helper.py": "def lagged(x): return x.shift(1)",
+}
+
+
+def test_an_edit_to_an_imported_module_is_checked_for_look_ahead(prepare):
+    prepare(THROUGH_A_HELPER)
+    with pytest.raises(UserError, match="looks ahead"):
+        prepare({"helper.py": "def lagged(x): return x.shift(-1)"})
+
+
+def test_an_edit_to_a_file_that_is_read_gives_new_values_and_refuses_a_resume(prepare, tmp_path):
+    code = f"def move(bars): return bars['close'].diff(int(open('{tmp_path}/lag').read()))"
+    before, after = prepare({"mine.py": code, "lag": "1"}), prepare({"lag": "2"})
+    assert not np.allclose(
+        *(last_values(each, "move", each.rows("val")) for each in (before, after))
+    )
+    with pytest.raises(UserError, match="other values than this run trained on"):
+        describe(None, after, describe(None, before, None))
+
+
+def test_an_edit_that_changes_no_value_keeps_the_cache_and_the_fingerprint(prepare, tmp_path):
+    before, entries = prepare(THROUGH_A_HELPER), set(tmp_path.glob("cache/*/"))
+    after = prepare({"mine.py": THROUGH_A_HELPER["mine.py"] + "  # a comment"})
+    assert (after.fingerprint, set(tmp_path.glob("cache/*/"))) == (before.fingerprint, entries)

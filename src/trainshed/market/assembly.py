@@ -7,16 +7,18 @@ import numpy as np
 import polars as pl
 import xxhash
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from trainshed.config.errors import UserError, suggest
 from trainshed.config.parts import Settings
 from trainshed.market.calendar import Calendar
 from trainshed.market.fitting import Fit
 from trainshed.market.panel import Contents, Panel
+from trainshed.market.placeholders import placeholders
+from trainshed.market.reading.bars import counted
 from trainshed.market.splits import SPLITS, Boundaries, Cuts, Split, cut, rows_needed
 from trainshed.market.targets import Ratios, is_size
-from trainshed.market.timeline import Floats, Timeline, iso, timeline_of, zone_of
+from trainshed.market.timeline import Floats, Mask, Timeline, iso, timeline_of, zone_of
 
 
 class WindowOptions(Settings):
@@ -26,6 +28,12 @@ class WindowOptions(Settings):
     split: Split = (0.7, 0.15, 0.15)
     folds: int = Field(1, ge=1)
     fold: int | None = Field(None, ge=0)
+    vouch: tuple[str, ...] | None = None
+
+    @field_validator("vouch", mode="before")
+    @classmethod
+    def _one_name_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _fold_exists(self) -> Self:
@@ -76,6 +84,16 @@ class Assembly:
         cuts = Cuts(Boundaries(start, start, end), end)
         return cls(timeline, Fit(None, saved["learnt"]), cuts, _fingerprint(frame, timeline))
 
+    def without_placeholders(self, name: str, values: Floats) -> Floats:
+        if not (found := placeholders(values, self.timeline)).any():
+            return values
+        numbers = " and ".join(f"{each:.10g}" for each in np.unique(values[found])[:3])
+        self.warnings.append(
+            f"{name} holds the placeholder {numbers} in {counted(found.sum(), 'row')}, far from "
+            "its other values. It counts as missing."
+        )
+        return np.where(found, np.nan, values)
+
     def level_target(self, name: str, values: Floats, *, size: bool = False) -> Floats:
         """Forecast the values themselves. Returns each row's distance from the trailing mean."""
         timeline, fit = self.timeline, self.fit
@@ -89,6 +107,7 @@ class Assembly:
             "scaling",
             lambda train: "ratios" if size or is_size(values, timeline, train) else "levels",
         )
+        has_scale, has_floor = self._habits(values)
         self.arrays["values"] = values = self._without_gaps(name, values, mean)
         self.observed[name] = np.zeros(len(values), np.float32)  # each window fills in its own
         trend = timeline.trailing(values, 64)
@@ -100,8 +119,24 @@ class Assembly:
             distance = values - trend
             spread = fit.moments("target_about_trend", distance, timeline)[1] + 1e-6 * deviation
             least = 0.5 * spread
-        self.arrays |= {"least": least, "spread": spread}
+        # A scale that is borrowed from other series may be wrong by any factor.
+        self.arrays |= {"least": least * has_scale, "spread": spread}
+        self.arrays["has_floor"] = has_floor[timeline.symbol] & ~timeline.ever(values < 0)
         return distance / spread[timeline.symbol]
+
+    def _habits(self, values: Floats) -> tuple[Mask, Mask]:
+        """For each series, whether it varied in training, and whether it was never negative."""
+        count = len(self.timeline.symbols)
+
+        def compute(train: Mask) -> list[list[bool]]:
+            known = train & np.isfinite(values)
+            seen = [values[rows][known[rows]] for _, rows in self.timeline.spans()]
+            return [[bool((each != each[:1]).any()), not (each < 0).any()] for each in seen]
+
+        if self.fit.train is None and "habits" not in self.fit.learnt:  # a model of format 1
+            return np.ones(count, bool), np.zeros(count, bool)
+        varied, never_negative = np.array(self.fit.learn("habits", compute)).T
+        return varied, never_negative
 
     def _without_gaps(self, name: str, values: Floats, mean: Floats) -> Floats:
         if not (missing := np.isnan(values)).any():

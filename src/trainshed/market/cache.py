@@ -29,7 +29,13 @@ _MANIFEST = "manifest.json"
 _UNCACHED = "Could not cache the prepared data (%s); going on without."
 _PACKAGE = Path(__file__).parents[1]
 # A change to this code may change what is prepared, so it is part of every key.
-_CODE = ("market/*.py", "market/reading/*.py", "tables/*.py", "workloads/forecasting/table*.py")
+_CODE = (
+    "market/*.py",
+    "market/reading/*.py",
+    "tables/*.py",
+    "files/*.py",
+    "workloads/forecasting/table*.py",
+)
 _KEPT_SECONDS = 30 * 86_400
 
 

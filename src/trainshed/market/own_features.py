@@ -4,17 +4,19 @@ import hashlib
 import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
+import xxhash
 from pydantic import BaseModel, ConfigDict, Field
 
 from trainshed.config.errors import UserError
 from trainshed.config.secrets import blanked
-from trainshed.market.timeline import Floats, Timeline
+from trainshed.market.timeline import Floats, timeline_of
 
 _CHECKED_SERIES = 4
 _CUTS = 12
@@ -38,7 +40,7 @@ class Function(BaseModel):
         return function
 
     def version(self) -> str:
-        """A digest of the function's whole file, which takes in the helpers beside it."""
+        """A digest of the function's file: new bars have no earlier values to compare with."""
         module = inspect.getmodule(inspect.unwrap(self.locate()))
         named = import_module(self.target.rpartition(".")[0])
         files = sorted({file for m in (module, named) if (file := getattr(m, "__file__", None))})
@@ -81,17 +83,46 @@ def _as_series(result: Any, bars: pl.DataFrame) -> pl.Series:
     return result if isinstance(result, pl.Series) else pl.Series(np.asarray(result, np.float64))
 
 
-def own_columns(
-    features: tuple[str | Function, ...], frame: pl.DataFrame, timeline: Timeline, *, check: bool
-) -> Iterator[tuple[str, Floats]]:
-    """Each feature's values, with gaps filled from the past."""
-    for feature in features:
-        if isinstance(feature, str):
-            columns = {feature: numbers(frame[feature], "data.features")}
-        else:
-            columns = _computed(feature, frame, timeline, check)
-        for name, values in columns.items():
-            yield name, timeline.carried(values)
+class OwnFeatures:
+    """The values of `data.features` on some bars."""
+
+    def __init__(self, features: tuple[str | Function, ...], frame: pl.DataFrame) -> None:
+        self._features, self._frame = features, frame
+        self._computed = {
+            index: _computed(feature, self._series)
+            for index, feature in enumerate(features)
+            if isinstance(feature, Function)
+        }
+
+    def columns(self) -> Iterator[tuple[str, Floats]]:
+        """NaN where a feature has no value."""
+        for index, feature in enumerate(self._features):
+            if isinstance(feature, str):
+                yield feature, numbers(self._frame[feature], "data.features")
+            else:
+                yield from _joined(self._computed[index])
+
+    def names(self) -> list[str]:
+        return [name for parts in self._computed.values() for name in parts[0]]
+
+    def digest(self) -> str:
+        """Of the functions' values, in single precision: processors differ in the last bits."""
+        digest = xxhash.xxh3_64()
+        for parts in self._computed.values():
+            for _, values in _joined(parts):
+                digest.update(np.where(np.isfinite(values), values, np.inf).astype(np.float32).data)
+        return digest.hexdigest()
+
+    def refuse_look_ahead(self) -> None:
+        for index, parts in self._computed.items():
+            function, series = self._features[index], self._series
+            assert isinstance(function, Function)
+            for code in sorted(range(len(series)), key=lambda i: -len(series[i]))[:_CHECKED_SERIES]:
+                _refuse_look_ahead(function, series[code], parts[code])
+
+    @cached_property
+    def _series(self) -> list[pl.DataFrame]:
+        return [_rebased(self._frame[rows]) for _, rows in timeline_of(self._frame).spans()]
 
 
 def numbers(column: pl.Series, option: str) -> Floats:
@@ -104,19 +135,17 @@ def numbers(column: pl.Series, option: str) -> Floats:
     return values if np.isfinite(values).all() else np.where(np.isfinite(values), values, np.nan)
 
 
-def _computed(
-    function: Function, frame: pl.DataFrame, timeline: Timeline, check: bool
-) -> dict[str, Floats]:
-    series = [_rebased(frame[rows]) for _, rows in timeline.spans()]
+def _computed(function: Function, series: list[pl.DataFrame]) -> list[dict[str, Floats]]:
     parts = [function.compute(bars) for bars in series]
     if any(list(part) != list(parts[0]) for part in parts):
         raise UserError(
             f"data.features: {function.target} must name the same columns for every symbol."
         )
-    longest = sorted(range(len(series)), key=lambda index: -len(series[index]))
-    for index in longest[:_CHECKED_SERIES] if check else ():
-        _refuse_look_ahead(function, series[index], parts[index])
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return parts
+
+
+def _joined(parts: list[dict[str, Floats]]) -> Iterator[tuple[str, Floats]]:
+    return ((name, np.concatenate([part[name] for part in parts])) for name in parts[0])
 
 
 def _rebased(bars: pl.DataFrame) -> pl.DataFrame:

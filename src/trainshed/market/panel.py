@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from trainshed.market.calendar import slots_ahead
 from trainshed.market.splits import SPLITS, Boundaries, Cuts, origins
 from trainshed.market.targets import Levels, Ratios, Returns, Runs, Target
-from trainshed.market.timeline import Floats, Ints, Timeline, iso, stamps
+from trainshed.market.timeline import Floats, Ints, Mask, Timeline, iso, stamps
 
 
 class Windows(NamedTuple):
@@ -33,6 +33,8 @@ class Prices(NamedTuple):
     close: Floats  # likewise
     stated_close: Floats
     contract: Ints  # changes at a roll; 0 where the bars name no contract
+    can_buy: Mask  # at the open
+    can_sell: Mask
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class Panel:
     @property
     def prices(self) -> Prices | None:
         """Only the returns of bars can be traded."""
-        names = ("open", "adjusted_close", "close", "contract")
+        names = ("open", "adjusted_close", "close", "contract", "can_buy", "can_sell")
         return Prices(*(self._arrays[name] for name in names)) if "open" in self._arrays else None
 
     @property
@@ -160,7 +162,20 @@ class Panel:
 
     def unscale(self, rows: Ints, scaled: Floats) -> Floats:
         """[rows, horizon, quantiles] from the scale of the labels to the target's own units."""
-        return self._target.unscale(rows, np.asarray(scaled, np.float64))
+        return self.bounded(rows, self._target.unscale(rows, np.asarray(scaled, np.float64)))
+
+    def bounded(self, rows: Ints, quantiles: Floats) -> Floats:
+        """A series that has never been negative, such as a count, is not forecast to be."""
+        if "has_floor" not in self._arrays:
+            return quantiles
+        return np.maximum(
+            quantiles, np.where(self._arrays["has_floor"][rows], 0, -np.inf)[:, None, None]
+        )
+
+    @property
+    def varied(self) -> Mask:
+        """For each series of levels, whether the training split gives it a scale."""
+        return self._arrays["least"] > 0
 
     def stamps(self, rows: Ints) -> pl.Series:
         return stamps(self.time[rows], self.time_zone)

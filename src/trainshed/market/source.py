@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -19,9 +20,12 @@ from trainshed.market.assembly import (
 from trainshed.market.backtest.costs import Costs
 from trainshed.market.cache import cached
 from trainshed.market.features import BarFeatures
-from trainshed.market.own_features import Function, numbers, own_columns
+from trainshed.market.leaks import Column, Outcomes
+from trainshed.market.locks import fillable
+from trainshed.market.own_features import Function, OwnFeatures, numbers
 from trainshed.market.panel import Contents, Panel
 from trainshed.market.reading import Bars, ReadOptions, bars_from_frame, load_bars
+from trainshed.market.reading.doubts import COPIED
 from trainshed.market.sample import sample_files, sample_frame
 from trainshed.market.timeline import MEMORY, Ints
 from trainshed.tables import content_key
@@ -40,28 +44,59 @@ class BarsSource:
 
     def __init__(self, config: Config) -> None:
         self.config = config
+        self._functions = [entry for entry in config.features if isinstance(entry, Function)]
 
     def prepare(self, cache: Path, *, write: bool = True) -> Panel:
         config = self.config
-        key = ["bars", content_keys(config.path), config.cached_by(), self._versions()]
-        return training_panel(cached(cache, key, self._build, write=write), config)
+        key = ["bars", content_keys(config.path), config.cached_by()]
+        if self._functions:
+            # What a function imports or reads cannot be known, so it is run at every start.
+            bars = _unpacked(cached(cache, key, lambda: _packed(self._read_own()), write=write))
+            own = OwnFeatures(config.features, bars.frame)
+            build = partial(self._build, bars, own)
+            contents = cached(cache, [key, own.digest(), own.names()], build, write=write)
+        else:
+            contents = cached(cache, key, self._build, write=write)
+        versions = {function.target: function.version() for function in self._functions}
+        contents.facts["learnt"]["functions"] = versions
+        return training_panel(contents, config)
 
     @classmethod
     def restore(cls, preprocessing: dict[str, Any], data: Any) -> Panel:
         """Windows for new bars (a path, or a polars or pandas frame), made as in training."""
         source = cls(cls.Config.model_validate(preprocessing["config"]))
-        bars = source._read_new(data)
+        bars = source._read_new(data).finished()
         frame = _selected(bars.frame, preprocessing)
         assembly = Assembly.for_new_data(frame, preprocessing)
         assembly.warnings += _reader_warnings(bars) + source._changes(frame, preprocessing)
-        return live_panel(source._contents(frame, assembly), preprocessing)
+        own = OwnFeatures(source.config.features, frame)
+        return live_panel(source._contents(frame, own, assembly), preprocessing)
 
-    def _build(self) -> Contents:
-        bars = self._read(self.config.path or sample_frame())
+    def _build(self, bars: Bars | None = None, own: OwnFeatures | None = None) -> Contents:
+        bars = bars or self._read_own()
+        own = own or OwnFeatures(self.config.features, bars.frame)
         assembly = Assembly.for_training(bars.frame, self.config)
         assembly.warnings += _reader_warnings(bars)
-        assembly.fit.learnt["functions"] = self._versions()
-        return self._contents(bars.frame, assembly)
+        if self._functions:
+            assembly.fingerprint += f"-{own.digest()}"
+        own.refuse_look_ahead()
+        self._refuse_leaks(bars.frame, own, assembly)
+        return self._contents(bars.frame, own, assembly)
+
+    def _read_own(self) -> Bars:
+        bars = self._read(self.config.path or sample_frame())
+        if cause := next((text for text in bars.warnings if text.startswith(COPIED)), None):
+            raise UserError(cause)
+        return bars
+
+    def _refuse_leaks(self, frame: pl.DataFrame, own: OwnFeatures, assembly: Assembly) -> None:
+        config, target = self.config, self.config.target
+        columns = [Column("data.features", *each) for each in own.columns()]
+        if target not in ("return", "volatility"):
+            columns.append(Column("data.target", target, numbers(frame[target], "data.target")))
+        if columns := [each for each in columns if each.name not in _ALWAYS_THERE]:
+            outcomes = Outcomes.of_bars(frame, assembly.timeline, assembly.cuts.boundaries.val)
+            outcomes.refuse_leaks(columns, config.vouch)
 
     def _read_new(self, data: Any) -> Bars:
         """New data may lack a symbol chosen for training, and may name its columns plainly."""
@@ -86,14 +121,17 @@ class BarsSource:
             return load_bars(os.fspath(data), options, extra)
         return bars_from_frame(data, options, extra)
 
-    def _contents(self, frame: pl.DataFrame, assembly: Assembly) -> Contents:
+    def _contents(self, frame: pl.DataFrame, own: OwnFeatures, assembly: Assembly) -> Contents:
         fit, target = assembly.fit, self.config.target
         features = BarFeatures(frame, assembly.timeline, fit)
         calendar = features.calendar
         assembly.add_typical("typical_volatility", np.log(features.typical), calendar)
         if target == "return":
             fit.learn("scaling", lambda _: "returns")
+            can_buy, can_sell = fillable(frame)
             assembly.arrays |= {
+                "can_buy": can_buy,
+                "can_sell": can_sell,
                 "values": features.returns,
                 "volatility": features.volatility.astype(np.float32),
                 "typical": features.typical,
@@ -102,40 +140,29 @@ class BarsSource:
                 "contract": _contract_numbers(frame["contract"]),
             }
         else:
-            own = target == "volatility"
-            values = features.bar_volatility() if own else numbers(frame[target], "data.target")
-            distance = assembly.level_target(target, values, size=own or target == "volume")
+            made = target == "volatility"
+            values = features.bar_volatility() if made else numbers(frame[target], "data.target")
+            values = (
+                values
+                if made or target in _ALWAYS_THERE
+                else assembly.without_placeholders(target, values)
+            )
+            distance = assembly.level_target(target, values, size=made or target == "volume")
             assembly.add_typical("typical_target", calendar.typical("target", distance), calendar)
         assembly.by_slot |= calendar.tables(yearly=target != "return")
         assembly.observed["return"] = features.scaled_returns().astype(np.float32)
         assembly.observed |= fit.standardized(features.columns())
         del features
-        self._add_own_features(frame, assembly)
+        _add_own_features(own, assembly)
         assembly.arrays["close"] = frame["raw_close"].cast(pl.Float64).to_numpy()
         return assembly.finish(target, calendar, MEMORY)
-
-    def _add_own_features(self, frame: pl.DataFrame, assembly: Assembly) -> None:
-        training = assembly.fit.train is not None
-        for name, values in own_columns(
-            self.config.features, frame, assembly.timeline, check=training
-        ):
-            label = f"features/{name}"
-            if label in assembly.observed:
-                raise UserError(f"data.features gives {name} twice. Remove or rename one.")
-            assembly.observed |= assembly.fit.standardized([(label, values)])
-            if training and label not in assembly.observed:
-                assembly.warnings.append(f"The feature {name} never varies in training; left out.")
-
-    def _versions(self) -> dict[str, str]:
-        functions = [entry for entry in self.config.features if isinstance(entry, Function)]
-        return {function.target: function.version() for function in functions}
 
     def _changes(self, frame: pl.DataFrame, saved: dict[str, Any]) -> list[str]:
         """How the new data, or the code of a feature, differs from what the model learnt on."""
         changes = [
-            f"The file that defines {name} has changed since training."
-            for name, version in self._versions().items()
-            if version != saved["learnt"]["functions"][name]
+            f"The file that defines {function.target} has changed since training."
+            for function in self._functions
+            if function.version() != saved["learnt"]["functions"][function.target]
         ]
         if "relative_volume" in saved["observed_names"] and frame["volume"].is_null().all():
             changes.append("The model was trained with volume, and these bars have none.")
@@ -146,6 +173,30 @@ def content_keys(path: str | None) -> list[tuple[str, str]]:
     """The name counts too, since a file without a symbol column is named after it."""
     paths = [path] if path else [str(file) for file in sample_files().values()]
     return [(PurePath(each).name, content_key(each)) for each in paths]
+
+
+def _packed(bars: Bars) -> Contents:
+    frame = np.frombuffer(bars.frame.write_ipc(None).getbuffer(), np.uint8)
+    return Contents({"frame": frame}, {"dropped": bars.dropped, "warnings": bars.warnings})
+
+
+def _unpacked(contents: Contents) -> Bars:
+    return Bars(pl.read_ipc(contents.arrays["frame"].tobytes()), **contents.facts)
+
+
+def _add_own_features(own: OwnFeatures, assembly: Assembly) -> None:
+    # New data takes the names from training, since a function's name hides its secret arguments.
+    stored = [
+        key.partition("/")[2] for key in assembly.fit.learnt if key.startswith("scaler/features/")
+    ]
+    for index, (name, values) in enumerate(own.columns()):
+        label = stored[index] if stored and "(" in name else f"features/{name}"
+        if label in assembly.observed:
+            raise UserError(f"data.features gives {name} twice. Remove or rename one.")
+        values = assembly.timeline.carried(assembly.without_placeholders(name, values))
+        assembly.observed |= assembly.fit.standardized([(label, values)])
+        if assembly.fit.train is not None and label not in assembly.observed:
+            assembly.warnings.append(f"The feature {name} never varies in training; left out.")
 
 
 def _contract_numbers(contract: pl.Series) -> Ints:

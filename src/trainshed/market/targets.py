@@ -63,14 +63,14 @@ class Levels:
 
     runs: Runs
     symbol: Ints
-    least: Floats  # for each series: added to the spread, as a window may be flat
+    least: Floats  # for each series: added to the spread, as a window may be flat; or 0
 
     def actual(self, rows: Ints) -> Floats:
         return self.runs.future(rows)
 
     def scaled(self, rows: Ints) -> tuple[Floats, Floats]:
         centred, centre, spread = self._window(rows)
-        return centred / spread, (self.actual(rows) - centre) / spread
+        return _over(centred, spread), _over(self.actual(rows) - centre, spread)
 
     def unscale(self, rows: Ints, scaled: Floats) -> Floats:
         _, centre, spread = self._window(rows)
@@ -81,6 +81,7 @@ class Levels:
         centre = past.mean(axis=1, keepdims=True)
         past -= centre
         variance = np.einsum("ij,ij->i", past, past) / past.shape[1]
+        variance[variance < (1e-14 * centre[:, 0]) ** 2] = 0  # only the rounding of the mean
         return past, centre, np.sqrt(variance + self.least[self.symbol[rows]] ** 2)[:, None]
 
 
@@ -101,7 +102,9 @@ class Ratios:
     def scaled(self, rows: Ints) -> tuple[Floats, Floats]:
         past, mean = self._window(rows)
         spread = self.spread[self.symbol[rows], None].astype(np.float32)
-        return self.log(past / mean) / spread, self.log(self.actual(rows) / mean) / spread
+        return self.log(_over(past, mean)) / spread, self.log(
+            _over(self.actual(rows), mean)
+        ) / spread
 
     def unscale(self, rows: Ints, scaled: Floats) -> Floats:
         logs = np.minimum(scaled * self.spread[self.symbol[rows], None, None], 50)
@@ -115,6 +118,11 @@ class Ratios:
     @classmethod
     def log(cls, ratio: Floats) -> Floats:
         return np.log((np.maximum(ratio, 0).astype(np.float32) + cls.OFFSET) / (1 + cls.OFFSET))
+
+
+def _over(values: Floats, scale: Floats) -> Floats:
+    """A window without a scale is forecast to stay as it is, and teaches nothing."""
+    return values / np.where(scale > 0, scale, np.inf)
 
 
 def is_size(values: Floats, timeline: Timeline, train: Mask) -> bool:

@@ -70,6 +70,11 @@ class Timeline:
         sums = np.concatenate([[0], np.cumsum(np.rint(values[order] * 2**40).astype(np.int64))])
         return (sums[stop] - sums[start]) / 2**40, stop - start
 
+    def ever(self, condition: Mask) -> Mask:
+        """Whether it has held at each row or at an earlier one of its series."""
+        latest = np.maximum.accumulate(np.where(condition, np.arange(len(condition)), -1))
+        return latest >= self.edges[self.symbol]
+
     def carried(self, values: Floats) -> Floats:
         """Gaps filled with the last value of the series. Those before its first value stay NaN."""
         present = np.isfinite(values)

@@ -58,7 +58,14 @@ def describe(source: Source, prepared: Prepared, before: Data | None) -> Data:
     """The facts that a run records about its data; other data than `before` is refused."""
     summary = json.loads(json.dumps(prepared.summary))
     data = Data(fingerprint=prepared.fingerprint, summary=summary, warnings=prepared.warnings)
-    if before and before.fingerprint != data.fingerprint:
+    # After a dash comes the digest of what the user's functions compute, which format 1 lacks.
+    if before and not data.fingerprint.startswith(before.fingerprint):
+        if before.fingerprint.partition("-")[0] == data.fingerprint.partition("-")[0]:
+            raise UserError(
+                "The functions in data.features give other values than this run trained on. Undo "
+                "the change to them, or to what they import or read, or start a new run; "
+                "init_from carries the weights over."
+            )
         changes = differences(
             before.summary | {"fingerprint": before.fingerprint[:12]},
             data.summary | {"fingerprint": data.fingerprint[:12]},

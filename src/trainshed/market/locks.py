@@ -1,0 +1,45 @@
+"""The bars at which no order is filled: a price that is locked at its limit, or no trade at all.
+
+Files do not state limits, so a lock is told from the bar itself and those before it.
+"""
+
+import polars as pl
+
+from trainshed.market.reading.bars import SAME_SYMBOL
+from trainshed.market.timeline import Mask
+
+_LEAST_LIMIT = 0.019  # the narrowest daily bands are 2%, less a rounding to the tick
+_SAME_MOVE = 0.02  # two moves to one limit differ by that rounding
+
+_CLOSE = pl.col("close")
+
+
+def fillable(frame: pl.DataFrame) -> tuple[Mask, Mask]:
+    """For each bar, whether one can buy at its open, and whether one can sell."""
+    one_price = pl.col("high") == pl.col("low")
+    if not frame.select(one_price.any()).item():
+        return (free := pl.repeat(True, len(frame), eager=True).to_numpy()), free
+    move, volume = pl.col("move"), pl.col("volume")
+    # Closes alone have no range to lose, so there only a repeat of the same move shows a limit.
+    repeats = SAME_SYMBOL & ((move / pl.col("move_before") - 1).abs() < _SAME_MOVE)
+    stuck = one_price & (_so_far(~one_price) | repeats)
+    halted = one_price & (volume == 0) & _so_far(volume > 0)
+    up = stuck & (move > _LEAST_LIMIT) & (pl.col("high").cum_max().over("day") <= _CLOSE)
+    down = stuck & (move < -_LEAST_LIMIT) & (pl.col("low").cum_min().over("day") >= _CLOSE)
+    buy, sell = ((side | halted).fill_null(False).not_() for side in (up, down))
+    found = _with_daily_moves(frame).select(buy=buy, sell=sell).collect()
+    return found["buy"].to_numpy(), found["sell"].to_numpy()
+
+
+def _with_daily_moves(frame: pl.DataFrame) -> pl.LazyFrame:
+    """Limits count from the last close of the day before."""
+    date = pl.col("time").dt.date()
+    starts = ~SAME_SYMBOL | (date != date.shift())
+    reference = pl.when(SAME_SYMBOL).then(_CLOSE.shift()).otherwise(pl.col("open"))
+    move = _CLOSE / pl.when(starts).then(reference).forward_fill() - 1
+    before = pl.when(starts).then(move.shift()).forward_fill()
+    return frame.lazy().with_columns(day=starts.cum_sum(), move=move, move_before=before)
+
+
+def _so_far(condition: pl.Expr) -> pl.Expr:
+    return condition.fill_null(False).cum_max().over("symbol")
