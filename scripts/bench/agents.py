@@ -24,7 +24,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from tests.support.markets import best_rule, planted
 from tests.support.training import HERE, result, run
-from trainshed.market.backtest.ledger import Ledger, follow
+from trainshed.market.backtest.ledger import Ledger
 from trainshed.market.backtest.tape import decision_rows, tape_of
 from trainshed.market.source import BarsSource
 from trainshed.workloads.trading.agent import choices
@@ -64,7 +64,7 @@ def peer(model, panel, seed, epochs):
 
     def net(split):
         tape, rows = tape_of(panel, split), decision_rows(panel, split)
-        ledger = Ledger(tape, follow(choices(scores, observer, rows), tape.first))
+        ledger = Ledger.following(tape, choices(scores, observer, rows))
         return ledger.total(ledger.net)
 
     candidates = []

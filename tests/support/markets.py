@@ -68,7 +68,10 @@ def tape(moves, fee=FEE):
         "day": times.dt.date(),
         "move": moves.ravel(),
         "fee": np.full(moves.size, fee),
-        "forced": last.astype(np.int8),
+        "fee_seen": np.full(moves.size, fee),
+        "roll": False,
+        "can_buy": True,
+        "can_sell": True,
         "last": last,
         "trend": np.sign(totals[:, MOMENTUM_BARS:-1] - totals[:, :days]).ravel(),
         "stale": False,
@@ -126,8 +129,8 @@ def by_hand():
         (104 / 100 - 1, 0.3 / 100),  # bought at the open, and held through the gap
         (-(103 / 104 - 1), 2 * 0.3 / 104),  # a reversal
         (0, 0.3 / 103),
-        (100 / 101 - 1, 3 * 0.3 / 101),  # bought and rolled; the new open, 110, is the old 100
-        (121 / 110 - 1, 0),
+        (100 / 101 - 1, 0.3 / 101),  # the new contract's open, 110, is the old one's 100
+        (121 / 110 - 1, 2 * 0.3 / 110),  # rolled
         (132 / 121 - 1, 0),
         (-(143 / 132 - 1), 3 * 0.3 / 132),  # reversed, and bought back at the last close
         strict=True,

@@ -51,9 +51,11 @@ def test_each_symbol_starts_flat_and_pays_to_leave():
 
 
 def test_passive_holdings_are_the_overall_average_and_each_symbol_s_so_far():
-    overall, so_far = Ledger(tape(np.ones((2, 2))), np.array([1.0, 0, -1, 1])).passive
-    assert overall.tolist() == [0.25] * 4
+    ledger = Ledger(tape([[1.0, 1], [1, 5]]), np.array([1.0, 0, -1, 1]))
+    overall, so_far, with_drift = ledger.passive
+    assert overall.tolist() == [0.25, 0.25, 0.25, 1.25]
     assert so_far.tolist() == [1, 0.5, -1, 0]
+    assert with_drift.tolist() == [1, -0.5, -1, 2]
 
 
 def test_momentum_goes_by_the_twenty_bars_up_to_the_close_seen(tmp_path):
@@ -123,7 +125,7 @@ def test_the_rolls_of_real_futures_are_paid_and_are_no_return(real_data, tmp_pat
     path = real_data / "bars" / "glbx-mdp3-20100606-20250924.ohlcv-1d.dbn.zst"
     panel = BarsSource(BarsSource.Config(path=str(path), symbols=["ES"])).prepare(tmp_path)
     found = tape_of(panel, "test")
-    assert (found["forced"] >= 2).sum() / found.years == pytest.approx(4, abs=0.5)
+    assert found["roll"].sum() / found.years == pytest.approx(4, abs=0.5)
     assert "tick" in found.costs
     assert 0.3 / 7000 < found["fee"].min() < found["fee"].max() < 0.3 / 4000
     rows, close = panel.rows("test", horizon=1), panel.prices.close

@@ -8,8 +8,9 @@ from tests.support.markets import RULES, bars, planted, simulated, tape
 from tests.support.panels import prepared
 from trainshed.market.backtest.ledger import Ledger, baselines
 from trainshed.market.backtest.tape import decision_rows, tape_of
+from trainshed.report.backtest.notes import notes
 from trainshed.report.backtest.sections import sections
-from trainshed.report.backtest.verdict import Backtest, notes, sentence
+from trainshed.report.backtest.verdict import Backtest, sentence
 
 
 def judged(*arguments, **market):
@@ -163,3 +164,37 @@ def test_thinned_charts_keep_the_final_return_and_the_deepest_drawdown():
     assert returns[-1] == pytest.approx(test.ours["net_return"])
     assert -min(depth) == pytest.approx(test.ours["drawdown"])
     assert [row[0] for row in symbols.table.rows] == ["S00", "S01"]
+
+
+def test_an_edge_must_hold_without_the_jumps():
+    rng = np.random.default_rng(0)
+    moves, position = rng.normal(0, 0.01, 1500), rng.choice([-1.0, 1], 1500)
+    moves[::50] = 0.5 * position[::50]
+    test = Backtest("ppo", Ledger(tape(moves, fee=0), position))
+    assert test.outcome == "no_evidence"
+    assert "does not hold without the jumps" in sentence(test)
+    calm = np.delete(moves * position, np.s_[::50]).sum()
+    assert "30 jumps that may be no return (first: S00 at 2000-01-03" in notes(test)[1]
+    assert f"Without jumps it returned {calm:+.1%}" in notes(test)[1]
+
+
+def test_an_edge_must_hold_with_a_crash_too_and_one_that_does_is_claimed():
+    ledger = simulated(0, "random", skill=4.0)
+    step = np.flatnonzero(ledger.position == 1)[0]
+    for move, outcome in ((0.5, "better"), (-0.99, "no_evidence")):
+        moves = ledger.tape["move"] / (1 if move > 0 else 3)
+        moves[step] = move / (1 if move < 0 else 2)
+        assert Backtest("ppo", Ledger(tape(moves, fee=0), ledger.position)).outcome == outcome
+
+
+def test_a_rule_does_not_claim_what_a_baseline_trades_better():
+    ledger = simulated(0, "random", skill=4.0)
+    half = replace(ledger, position=ledger.position * (np.arange(750) % 3 > 0))
+    assert Backtest("net", half).outcome == "better"
+    test = Backtest("net", half, rivals={"trading on boosted trees": ledger})
+    assert sentence(test).startswith("No evidence that net beats trading on boosted trees")
+
+
+def test_holding_the_laggards_of_a_rising_market_is_seldom_called_an_edge():
+    cases = (simulated(seed, "laggards", drift=2.0) for seed in range(500))
+    assert sum(Backtest("rule", each).timing.is_positive for each in cases) <= 0.025 * 500

@@ -60,6 +60,7 @@ ROLLOUT = Transition(
     action=column(0, 1, 2, 0, 1, 2),
     reward=column(1.0, 2, 4, 8, 16, 32),
     truncated=column(False, False, False, True, False, False),
+    kept=column(0, 1, 2, 0, 1, 2),
 )
 
 

@@ -26,6 +26,7 @@ ROLLOUT = Transition(
     action=torch.tensor([[2], [0], [1]]),
     reward=torch.tensor([[1.0], [2], [3]]),
     truncated=torch.tensor([[False], [True], [False]]),
+    kept=torch.tensor([[2], [0], [1]]),
 )
 BATCH, ROWS = 16, 100  # the last batch is short
 

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -22,9 +22,19 @@ FLAT = POSITIONS.index(0)
 Array = TypeVar("Array", bound=Any)  # numpy's or torch's
 
 
-def sides_traded(position: Array, held: Array, forced: Array) -> Array:
-    """A reversal is two sides, and so is a roll. The agents' environment calls this too."""
-    return abs(position - held) + forced * abs(position)
+def sides_traded(position: Array, held: Array, roll: Array, last: Array) -> Array:
+    """A reversal is two sides, and so is keeping a position through a roll.
+
+    The agents' environment calls this too.
+    """
+    return abs(position - held) + abs(position) * (2 * roll * (position == held) + last)
+
+
+def filled(choices: Ints, can_buy: Mask, can_sell: Mask) -> Ints:
+    """`choices` [steps, action before], but where an order is not filled the action stays."""
+    held = np.arange(len(POSITIONS))
+    refused = np.where(choices > held, ~can_buy[:, None], ~can_sell[:, None])
+    return np.where(refused, held, choices)
 
 
 def follow(choices: Ints, first: Mask) -> Floats:
@@ -41,9 +51,22 @@ class Ledger:
     tape: Tape
     position: Floats
 
+    @classmethod
+    def following(cls, tape: Tape, choices: Ints) -> Self:
+        """What a policy [steps, action before] comes to hold."""
+        return cls(tape, follow(filled(choices, tape["can_buy"], tape["can_sell"]), tape.first))
+
+    @classmethod
+    def aiming_at(cls, tape: Tape, wanted: Floats) -> Self:
+        """The positions wanted, each from the first bar that fills its order."""
+        if tape["can_buy"].all() and tape["can_sell"].all():
+            return cls(tape, wanted.astype(np.float64))
+        return cls.following(tape, FLAT + wanted.astype(np.int64)[:, None])
+
     @cached_property
     def sides(self) -> Floats:
-        return sides_traded(self.position, self.tape.before(self.position), self.tape["forced"])
+        tape = self.tape
+        return sides_traded(self.position, tape.before(self.position), tape["roll"], tape["last"])
 
     @cached_property
     def gross(self) -> Floats:
@@ -59,15 +82,18 @@ class Ledger:
 
     @cached_property
     def passive(self) -> list[Floats]:
-        """What two average positions earn for free: the portfolio's, and each symbol's so far.
+        """What average positions earn for free: the portfolio's, and each symbol's so far.
 
         A symbol's average over the whole tape would flatter buying the dip. Such a rule holds
-        least of what rose most, so in hindsight it beats that average by no skill at all.
+        least of what rose most, so in hindsight it beats that average by no skill at all. Holding
+        more than so far gains in a rising market, so the last adds the mean move on that excess.
         """
         steps, totals = np.arange(len(self.tape)), self.position.cumsum()
         start = np.searchsorted(self.tape.symbol, self.tape.symbol)
         so_far = (totals - totals[start] + self.position[start]) / (steps - start + 1)
-        return [average * self.tape["move"] for average in (self.position.mean(), so_far)]
+        move = self.tape["move"]
+        drift = (self.position - so_far) * move.mean()
+        return [self.position.mean() * move, so_far * move, so_far * move + drift]
 
     def total(self, values: Floats) -> float:
         """For the portfolio."""
@@ -75,7 +101,7 @@ class Ledger:
 
     def delayed(self) -> Self:
         """Every order is filled one bar later."""
-        return replace(self, position=self.tape.before(self.position))
+        return self.aiming_at(self.tape, self.tape.before(self.position))
 
     def by_symbol(self) -> Iterator[tuple[str, Self]]:
         edges = np.searchsorted(self.tape.symbol, np.arange(len(self.tape.symbols) + 1)).tolist()
@@ -103,6 +129,6 @@ def baselines(tape: Tape) -> dict[str, Ledger]:
     """Rules with nothing to fit, which pay the same costs."""
     return {
         "flat": Ledger(tape, np.zeros(len(tape))),
-        "buy_and_hold": Ledger(tape, np.ones(len(tape))),
-        "momentum": Ledger(tape, tape["trend"].astype(np.float64)),
+        "buy_and_hold": Ledger.aiming_at(tape, np.ones(len(tape))),
+        "momentum": Ledger.aiming_at(tape, tape["trend"]),
     }

@@ -17,6 +17,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from trainshed.market.backtest.costs import fees, in_words, rate_for, shared_terms
+from trainshed.market.jumps import are_jumps
 from trainshed.market.panel import Panel, Prices
 from trainshed.market.timeline import DAY, Floats, Ints, Mask, stamps
 from trainshed.runs.files import write_atomically
@@ -34,7 +35,10 @@ class Tape:
     day           the date of the bar that fills the order
     move          the simple return that a long position earns
     fee           the cost of one side
-    forced        sides that any position trades during the step: 2 at a roll, 1 at the end
+    fee_seen      the same at the close that was seen, which is all that a decision can know
+    roll          whether the order is filled in another contract than the one that was seen
+    can_buy       whether a buy is filled: not while the price is locked at its upper limit
+    can_sell      likewise
     last          whether the position is closed in this step
     trend         the sign of the return over the last `MOMENTUM_BARS` bars
     stale         whether the fill is at an open that equals the close that was seen
@@ -78,6 +82,14 @@ class Tape:
         shares = np.bincount(self.symbol, self["stale"]) / np.bincount(self.symbol)
         return self.symbols[shares.argmax()], float(shares.max())
 
+    @cached_property
+    def jumps(self) -> Mask:
+        return are_jumps(np.log1p(self["move"].clip(-1 + 1e-12)), self.symbol)
+
+    def without_jumps(self) -> Self:
+        moves = np.where(self.jumps, 0, self["move"])
+        return replace(self, steps=self.steps.with_columns(move=moves))
+
     def by_day(self, values: Floats) -> Floats:
         """The portfolio's sum for each day; every symbol has an equal share of the capital."""
         return np.bincount(self._day, values) / len(self.symbols)
@@ -105,7 +117,7 @@ class Tape:
     def read(cls, paths: Sequence[Path]) -> Self:
         """The tapes of splits that follow each other, as one."""
         contents = [path.read_bytes() for path in paths]
-        steps = pl.concat(pl.read_parquet(content) for content in contents)
+        steps = pl.concat((_migrated(pl.read_parquet(each)) for each in contents), how="diagonal")
         facts = json.loads(pl.read_parquet_metadata(io.BytesIO(contents[0]))["tape"])
         return cls(steps.sort("symbol", "time"), **facts)
 
@@ -116,6 +128,19 @@ class Tape:
     @cached_property
     def _time(self) -> Ints:
         return self.steps["time"].rank("dense").to_numpy().astype(np.int64) - 1
+
+
+def _migrated(steps: pl.DataFrame) -> pl.DataFrame:
+    """Format 1 marks a roll on the step before it, in `forced`, and knows of no locks."""
+    if "forced" not in steps:
+        return steps
+    first, fee = pl.col("last").shift(fill_value=True), pl.col("fee")
+    return steps.with_columns(
+        fee_seen=pl.when(first).then(fee).otherwise(fee.shift()),
+        roll=pl.col("forced").shift(fill_value=0) >= 2,
+        can_buy=True,
+        can_sell=True,
+    ).drop("forced")
 
 
 def decision_rows(panel: Panel, split: str) -> NDArray[np.int64]:
@@ -129,7 +154,8 @@ def tape_of(panel: Panel, split: str) -> Tape:
     filled, last = seen + 1, np.diff(seen, append=-1) != 1
     after = np.where(last, filled, filled + 1)
     sold_at = np.where(last, prices.close[filled], prices.open[after])
-    fee, costs = _fees(panel, prices, filled)
+    traded_at = prices.open[filled] * prices.stated_close[filled] / prices.close[filled]
+    fee, costs = _fees(panel, prices, filled, traded_at)
     earlier = np.maximum(seen - MOMENTUM_BARS, np.searchsorted(panel.symbol, panel.symbol[seen]))
     steps = {
         "symbol": pl.Series(panel.symbols).gather(panel.symbol[seen]),
@@ -137,7 +163,10 @@ def tape_of(panel: Panel, split: str) -> Tape:
         "day": panel.stamps(filled).dt.date(),
         "move": sold_at / prices.open[filled] - 1,
         "fee": fee,
-        "forced": (last + 2 * (prices.contract[after] != prices.contract[filled])).astype(np.int8),
+        "fee_seen": _fees(panel, prices, seen, prices.stated_close[seen])[0],
+        "roll": prices.contract[filled] != prices.contract[seen],
+        "can_buy": prices.can_buy[filled],
+        "can_sell": prices.can_sell[filled],
         "last": last,
         "trend": np.sign(prices.close[seen] - prices.close[earlier]).astype(np.int8),
         "stale": _stale(panel, prices, seen),
@@ -164,12 +193,11 @@ def _stale(panel: Panel, prices: Prices, seen: Ints) -> Mask:
     return same(prices.close[seen]) & has_opens[symbol]
 
 
-def _fees(panel: Panel, prices: Prices, filled: Ints) -> tuple[Floats, str]:
-    traded_at = prices.open[filled] * prices.stated_close[filled] / prices.close[filled]
-    codes, starts = np.unique(panel.symbol[filled], return_index=True)
+def _fees(panel: Panel, prices: Prices, rows: Ints, traded_at: Floats) -> tuple[Floats, str]:
+    codes, starts = np.unique(panel.symbol[rows], return_index=True)
     rates = [
         rate_for(panel.costs, panel.symbols[code], is_future=bool(prices.contract[row]))
-        for code, row in zip(codes, filled[starts], strict=True)
+        for code, row in zip(codes, rows[starts], strict=True)
     ]
     parts = [fees(*each) for each in zip(rates, np.split(traded_at, starts[1:]), strict=True)]
     return np.concatenate(parts), " or ".join(dict.fromkeys(map(in_words, rates)))

@@ -2,17 +2,16 @@
 
 An edge takes three things: a net return above zero beyond noise; a gain, also beyond noise, over
 holding its own average position; and a Sharpe ratio above every baseline's. Where the opens
-copy the close before, it takes a fourth: a profit beyond noise when filled one bar later.
+copy the close before, it takes a fourth: a profit beyond noise when filled one bar later. All of
+them must hold with and without the jumps that may be splits.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-import numpy as np
-
 from trainshed.market.backtest.ledger import Ledger, baselines
-from trainshed.market.backtest.performance import figures
+from trainshed.market.backtest.performance import figures, sharpe_of
 from trainshed.market.backtest.tape import Tape
 from trainshed.market.reading.bars import counted
 from trainshed.report.content import Outcome
@@ -21,8 +20,7 @@ from trainshed.report.significance import Estimate, mean_of, p_text
 LEAST_DAYS = 60
 NAMES = {"flat": "staying flat", "buy_and_hold": "buy-and-hold", "momentum": "momentum"}
 _SHARPE_WORTH_FINDING = 2.0
-_FEW_DAYS = 5
-_SUSPECT_SHARPE, _SUSPECT_STALE = 3.0, 0.5
+_SUSPECT_STALE = 0.5
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,7 @@ class Backtest:
     model: str
     ledger: Ledger
     trained_on: Tape | None = None
+    rivals: dict[str, Ledger] = field(default_factory=dict)  # further baselines, by their names
 
     @cached_property
     def ours(self) -> dict[str, float]:
@@ -48,12 +47,27 @@ class Backtest:
     def timing(self) -> Estimate:
         """A day's net return beyond that of the average position, which needs no skill."""
         ledger = self.ledger
-        gains = (mean_of(ledger.tape.by_day(ledger.net - each)) for each in ledger.passive)
+        gains = (
+            mean_of(ledger.tape.by_day(ledger.net - each), fair_game=True)
+            for each in ledger.passive
+        )
         return min(gains, key=lambda gain: gain.low)
 
-    @property
-    def strongest(self) -> str:
-        return max(self.theirs, key=lambda name: self.theirs[name]["sharpe"])
+    @cached_property
+    def strongest(self) -> tuple[str, float]:
+        """The name and the Sharpe ratio of the best baseline."""
+        ratios = {NAMES[name]: each["sharpe"] for name, each in self.theirs.items()}
+        ratios |= {name: sharpe_of(ledger) for name, ledger in self.rivals.items()}
+        return max(ratios.items(), key=lambda each: each[1])
+
+    @cached_property
+    def without_jumps(self) -> "Backtest":
+        tape = self.ledger.tape
+        if not tape.jumps.any():
+            return self
+        calm = tape.without_jumps()
+        rivals = {name: replace(each, tape=calm) for name, each in self.rivals.items()}
+        return replace(self, ledger=replace(self.ledger, tape=calm), rivals=rivals)
 
     @property
     def days(self) -> int:
@@ -71,7 +85,7 @@ class Backtest:
     @cached_property
     def rests_on_stale_opens(self) -> bool:
         """A fill at the close that was seen earns the bid-ask bounce, which no order can."""
-        stale = _stale_opens(self.ledger.tape)
+        stale = stale_opens(self.ledger.tape)
         return bool(stale) and not Backtest(self.model, self.ledger.delayed()).made_money
 
     @cached_property
@@ -83,10 +97,12 @@ class Backtest:
         if not self.made_money:
             too_short = self.detectable_sharpe > _SHARPE_WORTH_FINDING
             return "too_short" if too_short else "no_evidence"
-        leads = self.timing.is_positive and (
-            self.ours["sharpe"] > self.theirs[self.strongest]["sharpe"]
-        )
-        return "better" if leads and not self.rests_on_stale_opens else "no_evidence"
+        return "better" if self.leads and self.without_jumps.leads else "no_evidence"
+
+    @property
+    def leads(self) -> bool:
+        beats = self.timing.is_positive and self.ours["sharpe"] > self.strongest[1]
+        return self.made_money and beats and not self.rests_on_stale_opens
 
 
 def sentence(test: Backtest) -> str:
@@ -101,7 +117,7 @@ def sentence(test: Backtest) -> str:
         return f"{doubt}: {result}, which is within noise."
     if test.rests_on_stale_opens:
         return (
-            f"{doubt}: {result}, but {_stale_opens(test.ledger.tape)}, and filled one bar later "
+            f"{doubt}: {result}, but {stale_opens(test.ledger.tape)}, and filled one bar later "
             f"it shows no profit beyond noise ({test.ours['net_one_bar_later']:+.1%})."
         )
     p = p_text(test.timing.p_value)
@@ -109,9 +125,12 @@ def sentence(test: Backtest) -> str:
         return f"{test.model} has an edge: {result}, and its timing adds to that of holding ({p})."
     if not test.timing.is_positive:
         return f"{doubt}: {result}, but {_without_timing(test)}."
+    if test.leads:
+        return f"{doubt}: {result}, but that does not hold without the jumps in its prices."
+    name, sharpe = test.strongest
     return (
-        f"No evidence that {test.model} beats {NAMES[test.strongest]}, whose Sharpe ratio is "
-        f"{test.theirs[test.strongest]['sharpe']:.2f}, although {result} with real timing ({p})."
+        f"No evidence that {test.model} beats {name}, whose Sharpe ratio is {sharpe:.2f}, "
+        f"although {result} with real timing ({p})."
     )
 
 
@@ -122,7 +141,7 @@ def _why_short(test: Backtest) -> str:
     return f"Over {span} years, luck alone can give a Sharpe ratio of {test.detectable_sharpe:.1f}."
 
 
-def _stale_opens(tape: Tape) -> str | None:
+def stale_opens(tape: Tape) -> str | None:
     symbol, share = tape.stalest
     if share <= _SUSPECT_STALE:
         return None
@@ -145,70 +164,3 @@ def _result(test: Backtest) -> str:
         f"it returned {ours['net_return']:+.1%} after costs at a Sharpe ratio of "
         f"{ours['sharpe']:.2f}{interval}"
     )
-
-
-def notes(test: Backtest) -> list[str]:
-    """What a reader would otherwise wrongly take from the verdict."""
-    kinds = _fragility, _concentration, _suspicion, _stale_training
-    found = [_attribution(test), test.ledger.tape.warning, *(note(test) for note in kinds)]
-    return [note for note in found if note]
-
-
-def _attribution(test: Backtest) -> str:
-    ledger, costs = test.ledger, f"Each side of a trade costs {_costs(test.ledger)} (data.costs)."
-    if not test.ours["exposure"]:
-        return costs
-    passive = ledger.total(ledger.passive[0])
-    timing = ledger.total(ledger.gross) - passive
-    return (
-        f"Holding its average position ({ledger.position.mean():+.2f}) made {passive:+.1%}, its "
-        f"timing {timing:+.1%} and costs {-ledger.total(ledger.cost):+.1%}. {costs}"
-    )
-
-
-def _costs(ledger: Ledger) -> str:
-    """The terms, and what they came to at the prices traded."""
-    fee = np.average(ledger.tape["fee"], weights=ledger.sides if ledger.sides.any() else None)
-    terms, paid = ledger.tape.costs, f"{float(f'{1e4 * fee:.3g}'):g} bp"
-    return terms if terms == paid else f"{terms}, about {paid}"
-
-
-def _fragility(test: Backtest) -> str | None:
-    cases = {"at double the cost": "net_at_double_cost", "one bar later": "net_one_bar_later"}
-    gone = [
-        f"{words} ({test.ours[key]:+.1%})" for words, key in cases.items() if test.ours[key] <= 0
-    ]
-    if test.ours["net_return"] <= 0 or not gone:
-        return None
-    return f"The profit is gone if it trades {' or '.join(gone)}."
-
-
-def _concentration(test: Backtest) -> str | None:
-    if test.outcome != "better":
-        return None
-    daily = np.sort(test.ledger.tape.by_day(test.ledger.net))
-    if (share := daily[-_FEW_DAYS:].sum() / daily.sum()) < 0.5:
-        return None
-    return f"{_FEW_DAYS} days made {share:.0%} of the profit. See whether other seeds repeat it."
-
-
-def _suspicion(test: Backtest) -> str | None:
-    if test.outcome != "better":
-        return None
-    if stale := _stale_opens(test.ledger.tape):
-        return (
-            f"{stale}. If the file copies them, no order could have been filled there: go by "
-            "the result one bar later."
-        )
-    if test.ours["sharpe"] > _SUSPECT_SHARPE:
-        return (
-            "So high a Sharpe ratio more often comes from the data than from skill. Look for "
-            "stale prices, and for columns in data.features that were not known at the close."
-        )
-    return None
-
-
-def _stale_training(test: Backtest) -> str | None:
-    if test.trained_on is None or not (stale := _stale_opens(test.trained_on)):
-        return None
-    return f"In the training split, {stale}. It may have learnt from fills that no order gets."

@@ -43,12 +43,12 @@ def n_step(rollout: Transition, n: int, gamma: float) -> Experience:
     """All [time, envs]. A sum ends early at a truncation or at the rollout's end, and the state
     that it had reached then stands in for the rest.
     """
-    reward, later_held = rollout.reward.clone(), rollout.action.clone()
+    reward, later_held = rollout.reward.clone(), rollout.kept.clone()
     steps, goes_on = torch.ones_like(rollout.row), torch.ones_like(rollout.truncated)
     for k in range(1, min(n, len(reward))):
         goes_on = goes_on[:-1] & ~rollout.truncated[k - 1 : -1]
         reward[:-k] += goes_on * gamma**k * rollout.reward[k:]
-        later_held[:-k] = torch.where(goes_on, rollout.action[k:], later_held[:-k])
+        later_held[:-k] = torch.where(goes_on, rollout.kept[k:], later_held[:-k])
         steps[:-k] += goes_on
     row, held, action = rollout[:3]
     return Experience(row, held, action, reward, gamma**steps, row + steps, later_held)

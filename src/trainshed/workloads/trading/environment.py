@@ -13,13 +13,14 @@ from trainshed.workloads.trading.observations import Observer
 
 
 class Transition(NamedTuple):
-    """Whatever followed, the state after it is `row + 1` with `action` held."""
+    """Whatever followed, the state after it is `row + 1` with `kept` held."""
 
     row: Tensor  # the panel's last row seen
     held: Tensor  # the action before
     action: Tensor
     reward: Tensor  # the backtest's net return for this step
     truncated: Tensor  # the episode ended here
+    kept: Tensor  # the action, or the one before if the order was not filled
 
 
 class Environment:
@@ -34,7 +35,10 @@ class Environment:
         self.tape = tape = tape_of(panel, split)
         self._row = torch.tensor(decision_rows(panel, split), device=device)
         self._last = torch.tensor(tape["last"], device=device)
-        self._terms = tape.steps.select("move", "fee", "forced").to_torch().float().to(device)
+        self._terms = tape.steps.select("move", "fee", "roll", "last").to_torch().float().to(device)
+        # Most markets fill every order, and their steps need not ask.
+        can = tape.steps.select("can_buy", "can_sell").to_torch()
+        self._can = None if can.all() else can.to(device)
         self.cursor = torch.zeros(episodes, dtype=torch.long, device=device)  # into the tape
         self.held, self.age = torch.full_like(self.cursor, FLAT), torch.zeros_like(self.cursor)
 
@@ -50,7 +54,7 @@ class Environment:
     def step(self, action: Tensor, generator: Generator) -> Transition:
         """An episode that ends is replaced at once."""
         cursor, truncated = self._advance(generator)
-        return self._transition(cursor, self._take(action, truncated), action, truncated)
+        return self._transition(cursor, truncated, *self._take(cursor, action, truncated))
 
     def run(
         self, decide: Callable[[Tensor], Tensor], steps: int, generator: Generator
@@ -62,11 +66,10 @@ class Environment:
         cursor, truncated = map(torch.stack, zip(*places, strict=True))
         options = decide(self._row[cursor].flatten()).unflatten(0, cursor.shape)
         taken = []
-        for option, ended in zip(options, truncated, strict=True):
+        for place, option, ended in zip(cursor, options, truncated, strict=True):
             action = option.gather(1, self.held[:, None]).squeeze(1)
-            taken.append((self._take(action, ended), action))
-        held, action = map(torch.stack, zip(*taken, strict=True))
-        return self._transition(cursor, held, action, truncated)
+            taken.append(self._take(place, action, ended))
+        return self._transition(cursor, truncated, *map(torch.stack, zip(*taken, strict=True)))
 
     def state_dict(self) -> dict[str, Tensor]:
         return {"cursor": self.cursor, "held": self.held, "age": self.age}
@@ -84,18 +87,24 @@ class Environment:
         self.age = age.masked_fill_(truncated, 0)
         return cursor, truncated
 
-    def _take(self, action: Tensor, truncated: Tensor) -> Tensor:
-        """Returns what was held before."""
-        before, self.held = self.held, action.masked_fill(truncated, FLAT)
-        return before
+    def _take(
+        self, cursor: Tensor, action: Tensor, truncated: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns what was held before, the action, and what is held after it."""
+        before, kept = self.held, action
+        if self._can is not None:
+            can_buy, can_sell = self._can[cursor].unbind(-1)
+            kept = torch.where(torch.where(action > before, can_buy, can_sell), action, before)
+        self.held = kept.masked_fill(truncated, FLAT)
+        return before, action, kept
 
     def _transition(
-        self, cursor: Tensor, held: Tensor, action: Tensor, truncated: Tensor
+        self, cursor: Tensor, truncated: Tensor, held: Tensor, action: Tensor, kept: Tensor
     ) -> Transition:
-        move, fee, forced = self._terms[cursor].unbind(-1)
-        position = action - FLAT
-        reward = position * move - fee * sides_traded(position, held - FLAT, forced)
-        return Transition(self._row[cursor], held, action, reward, truncated)
+        move, fee, roll, last = self._terms[cursor].unbind(-1)
+        position = kept - FLAT
+        reward = position * move - fee * sides_traded(position, held - FLAT, roll, last)
+        return Transition(self._row[cursor], held, action, reward, truncated, kept)
 
     def _starts(self, generator: Generator) -> Tensor:
         return torch.empty_like(self.cursor).random_(len(self._row), generator=generator)

@@ -60,6 +60,6 @@ class TradingEnv(gymnasium.Env[Observation, np.int64]):
             raise UserError(f"An action is 0 (short), 1 (flat) or 2 (long), not {action}.")
         done = self._inner.step(torch.tensor([int(action)]), self._generator)
         # The state that this step led to, even if a new episode has taken its place.
-        observation = self._observer(done.row + 1, done.action)[0].numpy()
-        info = {"position": int(action) - FLAT}
+        observation = self._observer(done.row + 1, done.kept)[0].numpy()
+        info = {"position": int(done.kept) - FLAT}
         return observation, done.reward.item(), False, bool(done.truncated), info

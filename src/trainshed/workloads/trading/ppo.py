@@ -99,7 +99,7 @@ class PPOTask(AgentTask):
     def _estimates(self, rollout: Transition, seen: Tensor) -> tuple[Tensor, Tensor]:
         """Normalised advantages, and the critic's targets."""
         config, shape = self.network.config, rollout.reward.shape
-        after = self.observer(rollout.row.flatten() + 1, rollout.action.flatten())
+        after = self.observer(rollout.row.flatten() + 1, rollout.kept.flatten())
         value, next_value = (self._critic(each).view(shape) for each in (seen, after))
         raw = advantages(
             rollout.reward, value, next_value, rollout.truncated, config.gamma, config.gae_lambda

@@ -5,8 +5,9 @@ from typing import Any
 
 from trainshed.engine.job import Result, Training
 from trainshed.market.backtest.ledger import Ledger
+from trainshed.report.backtest.notes import notes
 from trainshed.report.backtest.sections import LEGEND, sections
-from trainshed.report.backtest.verdict import Backtest, notes, sentence
+from trainshed.report.backtest.verdict import Backtest, sentence
 from trainshed.report.content import Section, Table, write_sections
 from trainshed.report.evidence import inherit
 from trainshed.report.numbers import figure, heading

@@ -14,7 +14,7 @@ from trainshed.engine.randomness import derive
 from trainshed.engine.state import State
 from trainshed.engine.task import Split, Task
 from trainshed.engine.update import Loss
-from trainshed.market.backtest.ledger import FLAT, Ledger, follow
+from trainshed.market.backtest.ledger import FLAT, Ledger
 from trainshed.market.backtest.tape import Tape, decision_rows, tape_of
 from trainshed.market.panel import Panel
 from trainshed.workloads.trading.agent import Agent, choices, scores_of
@@ -68,7 +68,7 @@ class AgentTask(Task):
             rollout = self.collect()
             self.improve(rollout._replace(reward=rollout.reward * self.reward_scale))
         self.note("rollout/net_bps", 1e4 * rollout.reward.mean())
-        self.note("rollout/exposure", (rollout.action != FLAT).float().mean())
+        self.note("rollout/exposure", (rollout.kept != FLAT).float().mean())
 
     def collect(self) -> Transition:
         def decide(rows: Tensor) -> Tensor:
@@ -90,7 +90,7 @@ class AgentTask(Task):
         if split not in self._tapes:
             self._tapes[split] = tape_of(self.panel, split)
         tape, rows = self._tapes[split], decision_rows(self.panel, split)
-        return Ledger(tape, follow(choices(self.network, self.observer, rows), tape.first))
+        return Ledger.following(tape, choices(self.network, self.observer, rows))
 
     def loss(self, split: Split, indices: Tensor) -> Loss:
         """For validation: minus the net return."""

@@ -12,8 +12,10 @@ from torch import Tensor, nn
 
 from trainshed.config.validation import validate
 from trainshed.engine.job import Job
-from trainshed.market.backtest.ledger import POSITIONS, follow
+from trainshed.market.backtest.ledger import POSITIONS, filled, follow
 from trainshed.market.panel import Panel
+from trainshed.market.timeline import Ints
+from trainshed.runs.lineage import Lineage, loaded
 from trainshed.workloads.exporting import export_onnx
 from trainshed.workloads.loading import Folder, PathLike, TrainedModel
 from trainshed.workloads.manifest import MANIFEST, Column, write_folder
@@ -35,9 +37,12 @@ class Details(BaseModel):
     source: str
     intervals: list[int | None]
     preprocessing: dict[str, Any]
+    seen: Lineage = [None]
 
 
 class TrainedAgent(TrainedModel):
+    reads_text = True
+
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
         where = f"{folder.path / MANIFEST}: details"
@@ -54,20 +59,21 @@ class TrainedAgent(TrainedModel):
         *,
         newest: bool = False,
         symbol: str = "",
+        encoding: str = "",
     ) -> pl.DataFrame:
         """`predict`, with any function from observations to scores, such as the ONNX export.
 
         `position` is the agent's own, had it traded since the first bar. The other columns give
         its choice for each position that may really be held.
         """
-        panel, rows = self._reader.read(data, newest=False, symbol=symbol)
+        panel, rows = self._reader.read(data, newest=False, symbol=symbol, encoding=encoding)
         table = choices(policy, Observer(panel, torch.device("cpu")), rows)
         series = panel.symbol[rows]
         frame = pl.DataFrame(
             {
                 "symbol": pl.Series(panel.symbols).gather(series),
                 "time": panel.stamps(rows),
-                "position": follow(table, np.diff(series, prepend=-1) != 0).astype(np.int64),
+                "position": _positions(table, panel, rows),
                 **dict(zip(_IF_HELD, np.array(POSITIONS)[table.T], strict=True)),
             }
         )
@@ -88,6 +94,15 @@ class TrainedAgent(TrainedModel):
         return export_onnx(_Scores(self.network), example, "scores", facts, Path(path))
 
 
+def _positions(table: Ints, panel: Panel, rows: Ints) -> Ints:
+    """As in a backtest. The newest order is taken as filled, since its bar is yet to come."""
+    assert panel.prices
+    first = np.diff(panel.symbol[rows], prepend=-1) != 0
+    newest, sides = np.roll(first, -1), (panel.prices.can_buy, panel.prices.can_sell)
+    can_buy, can_sell = (side.take(rows + 1, mode="clip") | newest for side in sides)
+    return follow(filled(table, can_buy, can_sell), first).astype(np.int64)
+
+
 class _Inputs(NamedTuple):
     observation: Tensor
 
@@ -101,7 +116,9 @@ class _Scores(nn.Module):
         return self.agent(inputs.observation)
 
 
-def save_agent(job: Job, agent: Agent, panel: Panel, observation: list[str]) -> None:
+def save_agent(
+    job: Job, agent: Agent, panel: Panel, observation: list[str], seen: list[Any]
+) -> None:
     model = job.config.model
     assert model
     details = Details(
@@ -113,6 +130,7 @@ def save_agent(job: Job, agent: Agent, panel: Panel, observation: list[str]) -> 
         source=job.config.data.class_path,
         intervals=intervals(panel),
         preprocessing=panel.preprocessing,
+        seen=loaded(seen),
     )
     write_folder(
         job.run,

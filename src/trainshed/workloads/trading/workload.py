@@ -5,6 +5,7 @@ import logging
 from trainshed.engine.fit import Fit
 from trainshed.engine.job import Job, Result, Stage
 from trainshed.market.backtest.performance import sharpe_of
+from trainshed.market.dates import dates_of
 from trainshed.market.panel import Panel
 from trainshed.report.backtest.verdict import Backtest
 from trainshed.report.evidence import Returns
@@ -27,7 +28,7 @@ class Trading:
         def build(job: Job) -> AgentTask:
             return agent.task(job, agent(config, observer.size), panel, observer)
 
-        self.fit = Fit(build)
+        self.fit = Fit(build, dates_of(panel))
 
     def stages(self) -> list[Stage]:
         return [self.fit]
@@ -35,7 +36,7 @@ class Trading:
     def evaluate(self) -> Result:
         job, task = self.job, self.fit.task
         assert job.config.model and task.state.best_loss is not None
-        save_agent(job, task.network, self.panel, task.observer.names)
+        save_agent(job, task.network, self.panel, task.observer.names, task.state.seen)
         logger.info("Backtesting the best epoch, %d, beside the baselines.", task.state.best_epoch)
         val = task.backtest("val")
         validation = {
