@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import pairwise
 from typing import Any, Protocol, Self, runtime_checkable
@@ -45,8 +45,14 @@ class Reader:
         kind = folder.subclass(source, RestorableSource)  # type: ignore[type-abstract]
         return cls(kind, preprocessing, intervals)
 
-    def read(self, data: Any, *, newest: bool, symbol: str) -> tuple[Panel, NDArray[np.int64]]:
+    def read(
+        self, data: Any, *, newest: bool, symbol: str, encoding: str = ""
+    ) -> tuple[Panel, NDArray[np.int64]]:
         """The panel, and the rows to forecast from."""
+        if encoding:
+            config = self.preprocessing["config"] | {"encoding": encoding}
+            told = replace(self, preprocessing=self.preprocessing | {"config": config})
+            return told.read(data, newest=newest, symbol=symbol)
         trained = self.preprocessing["symbols"]
         panel = self._as(symbol, data) if symbol else self._as_named(data)
         if symbol or panel.symbols == [UNNAMED]:

@@ -11,11 +11,11 @@ from trainshed.workloads.forecasting.scores import pinball
 from trainshed.workloads.forecasting.table import TableSource
 
 RETURNS = ["unconditional", "ewma", "garch", "ewma_time_of_day", "boosted_trees"]
-LEVELS = ["last_value", "seasonal_naive", "ridge"]
+LEVELS = ["last_value", "seasonal_naive", "constant", "ridge"]
 
 
 def losses_over_ewma(panel, cache):
-    actual = panel.actual(panel.rows("test"))
+    actual = panel.actual(suite.forecast_rows(panel))
     found = {k: pinball(actual, v).mean() for k, v in suite.baselines(panel, cache).test.items()}
     return {name: loss / found["ewma"] for name, loss in found.items()}
 
@@ -51,17 +51,17 @@ def test_the_known_figures_on_etth1(tmp_path, real_data):
     panel = TableSource(config).prepare(tmp_path)
     actual, forecasts = panel.actual(panel.rows("test")), suite.baselines(panel, tmp_path).test
     errors = {name: np.mean((each[..., 1] - actual) ** 2) for name, each in forecasts.items()}
-    known = {"last_value": 1.294, "seasonal_naive": 0.512, "ridge": 0.382}
+    known = {"last_value": 1.294, "seasonal_naive": 0.512, "constant": 1.071, "ridge": 0.382}
     assert errors == pytest.approx(known, abs=0.004)
 
 
 @pytest.mark.parametrize(("target", "names"), [("return", RETURNS), ("volume", LEVELS)])
 def test_nothing_after_an_origin_changes_its_forecast(tmp_path, target, names):
-    """The change starts with validation's second bar, so it also shows what the fit has seen."""
+    """The change starts with the second bar after those that the fit may see."""
     bars, settings = two_symbols(), {"target": target, "split": ["2021-05-20", "2021-06-20"]}
     before = prepared(bars, tmp_path, **settings)
-    cut = before.stamps(before.rows("val")[1:2])[0]
-    wild = pl.when(pl.col("time") > cut).then(1 + pl.int_range(pl.len()) % 3).otherwise(1)
+    cut = before.stamps(before.rows("val" if target == "return" else "test")[1:2])[0]
+    wild = pl.when(pl.col("time") > cut).then(1 + pl.int_range(pl.len()) % 3 / 50).otherwise(1)
     moved = bars.with_columns(pl.col(*PRICES, "volume") * wild)
     after = prepared(moved, tmp_path, **settings)
     rows = before.rows("all")
@@ -138,3 +138,42 @@ def test_the_cache_serves_the_same_windows_and_no_others(tmp_path, monkeypatch):
     for settings, values in [({"horizon": 2}, y), ({"context": 9}, y), ({}, y + 1)]:
         suite.baselines(table(tmp_path, settings, y=values), tmp_path)
     assert len(fits) == 4
+
+
+def coverage(panel, name):
+    rows = panel.rows("test")
+    actual, quantiles = panel.actual(rows), suite.fitted(panel)[name](rows)
+    return np.mean((quantiles[..., 0] <= actual) & (actual <= quantiles[..., 2]))
+
+
+def test_an_overfitted_ridge_still_has_honest_intervals(tmp_path):
+    y = np.random.default_rng(0).normal(size=1000)
+    panel = table(tmp_path, {"context": 300, "split": [0.4, 0.3, 0.3]}, y=y)
+    assert coverage(panel, "ridge") == pytest.approx(0.8, abs=0.06)
+
+
+def test_naive_intervals_follow_a_series_that_has_begun_to_wander(tmp_path):
+    noise = np.random.default_rng(0).normal(size=4000)
+    y = 500 + np.r_[noise[:2000], np.sqrt(2) * noise[2000:].cumsum()]
+    panel = table(tmp_path, {"horizon": 10, "split": [0.5, 0.25, 0.25]}, y=y)
+    assert coverage(panel, "last_value") == pytest.approx(0.8, abs=0.06)
+
+
+def test_a_column_of_returns_must_beat_a_constant(tmp_path):
+    panel = table(tmp_path, y=np.random.default_rng(0).normal(0, 0.01, 2000))
+    found = suite.baselines(panel, tmp_path)
+    assert min(found.validation, key=found.validation.get) == "constant"
+    assert np.abs(found.test["constant"][..., 1]).max() < 0.001
+
+
+def test_a_wandering_level_has_no_constant_to_beat(tmp_path):
+    panel = table(tmp_path, y=500 + np.random.default_rng(0).normal(size=500).cumsum())
+    assert "constant" not in suite.fitted(panel)
+
+
+def test_ridge_finds_the_one_useful_column_of_a_wide_table(tmp_path):
+    x = np.random.default_rng(0).normal(size=(700, 1500))
+    columns = {f"x{index}": each for index, each in enumerate(x)}
+    panel = table(tmp_path, {"horizon": 1, "context": 16}, y=50 + np.roll(x[650], 1), **columns)
+    rows = panel.rows("test")
+    assert np.std(suite.fitted(panel)["ridge"](rows)[..., 1] - panel.actual(rows)) < 0.6

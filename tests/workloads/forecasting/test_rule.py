@@ -12,19 +12,14 @@ pytestmark = pytest.mark.usefixtures("undrawn")
 
 
 def test_it_enters_on_a_median_that_pays_and_leaves_when_the_sign_turns():
-    steps = tape(np.zeros(8))
-    medians = FEE * np.array([1.5, 2.5, 0.1, -1.5, -2.5, 3, 3])  # the last step has no forecast
-    quantiles = np.zeros((7, 2, 3))
-    quantiles[:, -1] = medians[:, None] + [-1, 0, 1]
-    ledger = traded(steps, steps.steps["symbol", "time"][:7], quantiles)
-    assert ledger.position.tolist() == [0, 1, 1, 0, -1, 1, 1, 0]
+    medians = FEE * np.array([1.5, 2.5, 0.1, -1.5, -2.5, 3, 3, np.nan])
+    assert traded(tape(np.zeros(8)), medians).position.tolist() == [0, 1, 1, 0, -1, 1, 1, 1]
 
 
 def test_it_decides_on_the_fee_that_it_has_seen():
     steps = tape(np.zeros(4))
-    steps = replace(steps, steps=steps.steps.with_columns(fee=FEE * np.array([9, 1, 9, 9])))
-    ledger = traded(steps, steps.steps["symbol", "time"], np.full((4, 1, 3), 3 * FEE))
-    assert ledger.position.tolist() == [0, 0, 1, 1]
+    steps = replace(steps, steps=steps.steps.with_columns(fee_seen=FEE * np.array([9, 9, 1, 9])))
+    assert traded(steps, np.full(4, 3 * FEE)).position.tolist() == [0, 0, 1, 1]
 
 
 @pytest.mark.parametrize("folds", [1, 2])

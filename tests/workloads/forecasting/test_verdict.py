@@ -8,8 +8,9 @@ from sklearn.metrics import mean_pinball_loss
 
 from tests.support.contests import SHAPE, contest, mixed_cases, origins
 from trainshed.workloads.forecasting.forecasts import QUANTILES, Forecasts
+from trainshed.workloads.forecasting.notes import notes
 from trainshed.workloads.forecasting.scores import overlap, rank_ic
-from trainshed.workloads.forecasting.verdict import Contest, notes, sentence
+from trainshed.workloads.forecasting.verdict import Contest, sentence
 
 
 def with_forecasts(base, validation=None, **changes):
@@ -60,12 +61,12 @@ def test_the_opponent_comes_from_validation_but_an_edge_must_hold_against_all():
     assert sentence(both).startswith("No evidence that net beats EWMA")
 
 
-def test_a_win_over_a_lesser_baseline_is_only_a_note():
+def test_a_win_over_a_lesser_baseline_is_not_claimed():
     base = contest(0, times=2000)
     poor = {"ewma": base.forecasts.model + 1}
     both = with_forecasts(base, {"garch": 1, "ewma": 2}, baselines=base.forecasts.baselines | poor)
     assert both.outcome == "no_evidence"
-    assert notes(both)[0].startswith("It does beat EWMA by")
+    assert "EWMA" not in " ".join([sentence(both), *notes(both)])
 
 
 def test_a_short_test_split_gets_no_claim_however_good_the_model():
@@ -124,7 +125,7 @@ def test_a_horizon_spans_more_times_when_symbols_keep_different_hours():
 )
 def test_an_edge_in_volatility_is_told_apart_from_one_in_direction(foresight, expected):
     rng = np.random.default_rng(0)
-    size, signal, noise = np.exp(rng.normal(size=(3000, 1))), *rng.normal(size=(2, 3000, 1))
+    size, signal, noise = 1e-3 * np.exp(rng.normal(size=(3000, 1))), *rng.normal(size=(2, 3000, 1))
     actual, centre = size * (foresight * signal + noise), size * foresight * signal
     flat = np.broadcast_to(np.quantile(actual, QUANTILES), (3000, 1, 3))
     model = centre[..., None] + size[..., None] * SHAPE
@@ -140,3 +141,33 @@ def test_it_says_when_one_series_decides_the_verdict():
     uneven = with_forecasts(even, actual=even.forecasts.actual * size)
     assert not any("makes up" in note for note in notes(even))
     assert any(note.startswith("S001 makes up 9") for note in notes(uneven))
+
+
+def ranked(ours, theirs):
+    """Twenty symbols, whose outcome each forecaster sees with this much noise."""
+    rng = np.random.default_rng(0)
+    actual = rng.normal(0, 0.01, (20 * 300, 1))
+    model, garch = (
+        (actual + rng.normal(0, noise, actual.shape))[..., None] + SHAPE for noise in (ours, theirs)
+    )
+    forecasts = Forecasts(origins(20, 300), actual, model, {"garch": garch})
+    said = notes(Contest("net", "return", forecasts, {"garch": 1.0}))
+    return next(note for note in said if "rank IC" in note)
+
+
+def test_a_ranking_is_claimed_only_against_the_best_baseline():
+    assert ranked(0.1, 0.05).startswith("No evidence that it ranks the symbols better than GARCH")
+    assert ranked(0.02, 0.1).startswith("It ranks the symbols better than GARCH")
+
+
+def test_a_win_that_comes_from_the_aftermath_of_a_split_is_not_claimed():
+    actual = np.random.default_rng(0).normal(0, 0.01, (1500, 1))
+    model = np.broadcast_to(0.011 * SHAPE, (1500, 1, 3))
+    swollen = model.copy()
+    for split in range(50, 1500, 150):
+        actual[split], swollen[split + 1 : split + 60] = np.log(0.5), 0.05 * SHAPE
+    forecasts = Forecasts(origins(1, 1500), actual, model, {"garch": swollen})
+    each = Contest("net", "return", forecasts, {"garch": 1.0})
+    assert each.gains["garch"].is_positive
+    assert each.outcome == "no_evidence"
+    assert "does not hold without the jumps" in sentence(each)

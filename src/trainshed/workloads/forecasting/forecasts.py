@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from trainshed.market.panel import Panel
-from trainshed.market.timeline import Floats, Ints
+from trainshed.market.timeline import Floats, Ints, Mask
 from trainshed.runs.directory import RunDir
 from trainshed.runs.files import write_atomically
 
@@ -50,6 +50,12 @@ class Forecasts:
     def time(self) -> Ints:
         """Each window's index into `times`."""
         return self.origins["time"].rank("dense").to_numpy().astype(np.int64) - 1
+
+    def only(self, windows: Mask) -> Self:
+        theirs = {name: each[windows] for name, each in self.baselines.items()}
+        return type(self)(
+            self.origins.filter(windows), self.actual[windows], self.model[windows], theirs
+        )
 
     def by_time(self, values: Floats) -> Floats:
         """Values [windows, horizon], summed for each of `times`."""

@@ -9,16 +9,17 @@ import numpy as np
 import polars as pl
 
 from trainshed.engine.job import Result, Training
-from trainshed.market.backtest.tape import Tape
 from trainshed.report.content import Section, Span, Spans, Table, write_sections
 from trainshed.report.evidence import inherit
 from trainshed.report.numbers import figure
 from trainshed.runs.directory import RunDir
+from trainshed.workloads.forecasting.baselines import NAMES
 from trainshed.workloads.forecasting.forecasts import Forecasts, write_table
-from trainshed.workloads.forecasting.rule import with_backtest
+from trainshed.workloads.forecasting.notes import notes
+from trainshed.workloads.forecasting.rule import Signals, with_backtest
 from trainshed.workloads.forecasting.scores import NOMINAL_COVERAGE, skill
 from trainshed.workloads.forecasting.sections import sections
-from trainshed.workloads.forecasting.verdict import NAMES, Contest, notes, sentence
+from trainshed.workloads.forecasting.verdict import Contest, Reach, sentence
 
 _LEGEND = (
     "Skill is the pinball loss saved against the best on validation. MSE and MAE are the "
@@ -34,7 +35,7 @@ def conclude(
     training: Training,
     splits: list[dict[str, str]],
     more: list[Section],
-    tape: Tape | None = None,
+    signals: Signals | None = None,
 ) -> Result:
     """Write the forecasts, the scores and the report's sections. `splits` has one entry a fit."""
     contest.forecasts.write(run)
@@ -53,13 +54,14 @@ def conclude(
             "legend": _LEGEND,
             "target": contest.target,
             "dated": contest.dated,
+            "reach": contest.reach._asdict(),
             "gains": {name: gain._asdict() for name, gain in contest.gains.items()},
             "validation": contest.validation,
             "splits": splits,
             "scored_on": scored_on,
         },
     )
-    return with_backtest(result, run, contest.model, contest.forecasts, tape) if tape else result
+    return with_backtest(result, run, contest.model, signals) if signals else result
 
 
 def pool(folds: list[RunDir], parent: RunDir) -> Result:
@@ -71,12 +73,14 @@ def pool(folds: list[RunDir], parent: RunDir) -> Result:
     given = results.copy()
     results.sort(key=lambda result: _time(result["details"]["splits"][0]["test"]))
     first, details, earliest = results[0], results[0]["details"], folds[given.index(results[0])]
+    forecasts, reach = Forecasts.read(folds), Reach(**details.get("reach", {}))
     contest = Contest(
         first["model"],
         details["target"],
-        Forecasts.read(folds),
+        forecasts,
         details["validation"],
         details["dated"],
+        reach._replace(untested=sorted(set(reach.untested) - set(forecasts.symbols))),
     )
     validation = {key: value for key, value in first["metrics"].items() if key.startswith("val/")}
     fits = [Training(**result["training"]) for result in results]
@@ -84,10 +88,10 @@ def pool(folds: list[RunDir], parent: RunDir) -> Result:
         fits[-1], steps=sum(fit.steps for fit in fits), epochs=sum(fit.epochs for fit in fits)
     )
     splits = [result["details"]["splits"][0] for result in results]
-    tape = Tape.read([fold.tape for fold in folds]) if "backtest" in details else None
+    signals = Signals.read(folds) if "backtest" in details else None
     inherit(parent, earliest)
     scored_on, more = details.get("scored_on"), [_folds(results, contest)]
-    return conclude(parent, contest, validation, scored_on, training, splits, more, tape)
+    return conclude(parent, contest, validation, scored_on, training, splits, more, signals)
 
 
 def _score_table(contest: Contest) -> pl.DataFrame:

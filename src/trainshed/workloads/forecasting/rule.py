@@ -1,55 +1,97 @@
 """A fixed trading rule over a return forecast, so that forecasters meet agents in one backtest."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import polars as pl
 
 from trainshed.engine.job import Result
-from trainshed.market.backtest.ledger import FLAT, POSITIONS, Ledger, follow
+from trainshed.market.backtest.ledger import FLAT, POSITIONS, Ledger
 from trainshed.market.backtest.performance import sharpe_of
 from trainshed.market.backtest.tape import Tape
 from trainshed.market.timeline import Floats
-from trainshed.report.backtest import verdict
+from trainshed.report.backtest.notes import caveats, notes
 from trainshed.report.backtest.sections import LEGEND, comparison, sections
+from trainshed.report.backtest.verdict import Backtest, sentence
 from trainshed.report.content import Section, read_sections, write_sections
 from trainshed.runs.directory import RunDir
-from trainshed.workloads.forecasting.forecasts import MEDIAN, Forecasts
+from trainshed.workloads.forecasting.baselines import NAMES
+from trainshed.workloads.forecasting.forecasts import MEDIAN, Forecasts, write_table
 
 _RULE = (
     "The rule takes a side when the median return over the horizon would pay for getting in and "
     "out, and keeps it until the median changes sign. Nothing in it is fitted."
 )
+_OURS = "model"
 
 
-def traded(tape: Tape, origins: pl.DataFrame, quantiles: Floats) -> Ledger:
-    """It is flat where there is no forecast, as on the last bars of the data."""
-    medians = origins.with_columns(median=quantiles[:, -1, MEDIAN])
-    steps = tape.steps.join(medians, ["symbol", "time"], how="left", maintain_order="left")
-    expected = np.expm1(steps["median"].fill_null(0).to_numpy())[:, None]
-    side = np.sign(expected).astype(np.int64)
-    # A step's own fee depends on the next open, which is not known when it decides.
-    fee = np.where(tape.first, tape["fee"], tape.before(tape["fee"]))
-    worth_it = (np.abs(expected) > 2 * fee[:, None]) | (side == POSITIONS)
-    return Ledger(tape, follow(FLAT + side * worth_it, tape.first))
+@dataclass(frozen=True)
+class Signals:
+    """Everyone's median return over the horizon, at each step of a tape.
+
+    Scored windows will not do: they end a horizon before their series does, so a rule that traded
+    only those would be out of every stock just before it is delisted.
+    """
+
+    tape: Tape
+    table: pl.DataFrame  # symbol, time, and a column for the model and for each baseline
+
+    @classmethod
+    def of(cls, tape: Tape, origins: pl.DataFrame, ours: Floats, theirs: dict[str, Floats]) -> Self:
+        """From quantiles [origins, horizon, quantiles]."""
+        return cls(tape, _medians(origins, ours, theirs))
+
+    @classmethod
+    def read(cls, runs: Sequence[RunDir]) -> Self:
+        """Of runs whose test splits follow each other."""
+        tables = pl.concat(map(_stored, runs), how="diagonal_relaxed")
+        return cls(Tape.read([run.tape for run in runs]), tables.sort("symbol", "time"))
+
+    def traded(self, name: str = _OURS) -> Ledger:
+        steps = self.tape.steps.select("symbol", "time")
+        steps = steps.join(self.table, ["symbol", "time"], how="left", maintain_order="left")
+        return traded(self.tape, steps[name].to_numpy())
 
 
-def with_backtest(result: Result, run: RunDir, model: str, made: Forecasts, tape: Tape) -> Result:
+def _medians(origins: pl.DataFrame, ours: Floats, theirs: dict[str, Floats]) -> pl.DataFrame:
+    entrants = {_OURS: ours} | theirs
+    return origins.with_columns(**{name: q[:, -1, MEDIAN] for name, q in entrants.items()})
+
+
+def _stored(run: RunDir) -> pl.DataFrame:
+    if run.signals.exists():
+        return pl.read_parquet(run.signals, glob=False)
+    made = Forecasts.read([run])  # all that format 1 keeps
+    return _medians(made.origins, made.model, made.baselines)
+
+
+def traded(tape: Tape, medians: Floats) -> Ledger:
+    """`medians` has a log return for each step. Where it is NaN, the position stays."""
+    expected = np.expm1(medians)[:, None]
+    side = np.sign(expected)
+    worth_it = (np.abs(expected) > 2 * tape["fee_seen"][:, None]) | (side == POSITIONS)
+    wanted = np.where(np.isnan(expected), POSITIONS, side * worth_it)
+    return Ledger.following(tape, FLAT + wanted.astype(np.int64))
+
+
+def with_backtest(result: Result, run: RunDir, model: str, signals: Signals) -> Result:
     """Also writes the backtest's files, and adds its sections to the report."""
-    test = verdict.Backtest(f"trading on {model}", traded(tape, made.origins, made.model))
+    rivals = {name: signals.traded(name) for name in result.baselines}
+    named = {f"trading on {NAMES[name]}": ledger for name, ledger in rivals.items()}
+    test = Backtest(f"trading on {model}", signals.traded(), rivals=named)
     test.ledger.write(run.path)
-    said, notes = verdict.sentence(test), verdict.notes(test)
+    write_table(signals.table, run.signals)
+    said = sentence(test)
     said = said[0].upper() + said[1:]
-    text = " ".join([_RULE, *notes, LEGEND])
+    text = " ".join([_RULE, *notes(test), LEGEND])
     overview = Section(name="backtest", title="Backtest", text=text, table=comparison(test))
     write_sections(run, [*read_sections(run), overview, *sections(test)])
-    theirs = {
-        name: metrics | _headline(traded(tape, made.origins, made.baselines[name]))
-        for name, metrics in result.baselines.items()
-    }
-    backtest = {"outcome": test.outcome, "verdict": said, "notes": notes}
+    theirs = {name: result.baselines[name] | _headline(ledger) for name, ledger in rivals.items()}
+    backtest = {"outcome": test.outcome, "verdict": said, "notes": notes(test)}
     details = {
-        "notes": [*result.details["notes"], said],
+        "notes": [*result.details["notes"], said, *caveats(test)],
         "backtest": backtest | {"metrics": test.ours, "baselines": test.theirs},
     }
     metrics = result.metrics | _headline(test.ledger)

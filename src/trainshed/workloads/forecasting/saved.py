@@ -1,7 +1,10 @@
 """Writing a trained forecaster to its run's model folder; trained.py opens it."""
 
+from typing import Any
+
 from trainshed.engine.job import Job
 from trainshed.market.panel import Panel
+from trainshed.runs.lineage import loaded
 from trainshed.workloads.forecasting.forecasts import QUANTILES
 from trainshed.workloads.forecasting.network import Forecaster, Sizes
 from trainshed.workloads.forecasting.trained import Details, TrainedForecaster, closes_of
@@ -10,7 +13,7 @@ from trainshed.workloads.networks import WEIGHTS, code_digest, weights_of
 from trainshed.workloads.new_data import bar_columns, intervals
 
 
-def save_model(job: Job, network: Forecaster, sizes: Sizes, panel: Panel) -> None:
+def save_model(job: Job, network: Forecaster, sizes: Sizes, panel: Panel, seen: list[Any]) -> None:
     model, data = job.config.model, job.config.data
     assert model
     # With the defaults written out, a release that changes one leaves this model as it is.
@@ -24,6 +27,7 @@ def save_model(job: Job, network: Forecaster, sizes: Sizes, panel: Panel) -> Non
         source=data.class_path,
         intervals=intervals(panel),
         preprocessing=panel.preprocessing,
+        seen=loaded(seen),
     )
     write_folder(
         job.run,

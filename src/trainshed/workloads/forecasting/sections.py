@@ -9,9 +9,10 @@ from trainshed.market.timeline import Floats
 from trainshed.report.content import Band, Bars, Line, Lines, Role, Section, Table
 from trainshed.report.numbers import figure, heading
 from trainshed.report.significance import p_text
+from trainshed.workloads.forecasting.baselines import NAMES
 from trainshed.workloads.forecasting.forecasts import MEDIAN, QUANTILES
 from trainshed.workloads.forecasting.scores import NOMINAL_COVERAGE, Scores, skill
-from trainshed.workloads.forecasting.verdict import NAMES, Contest
+from trainshed.workloads.forecasting.verdict import Contest
 
 _POINTS = 400  # on a line over the whole test split
 _FAN_WINDOWS = 150

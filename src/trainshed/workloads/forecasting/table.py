@@ -9,6 +9,7 @@ import polars as pl
 from pydantic import ValidationError, ValidationInfo, field_validator
 
 from trainshed.config.errors import UserError, suggest
+from trainshed.files.text import EncodingName
 from trainshed.market.assembly import (
     Assembly,
     WindowOptions,
@@ -26,7 +27,7 @@ from trainshed.market.source import content_keys
 from trainshed.market.table_times import as_time, has_dates
 from trainshed.tables import read_table
 from trainshed.tables.files import SUFFIX
-from trainshed.workloads.forecasting.table_inputs import add_static, changing
+from trainshed.workloads.forecasting.table_inputs import add_static, changing, refuse_leaks
 from trainshed.workloads.forecasting.table_roles import (
     FILE,
     Roles,
@@ -44,6 +45,7 @@ class TableSource:
         timezone: str | None = None
         dayfirst: bool | None = None
         decimal: Literal["point", "comma"] | None = None
+        encoding: EncodingName | None = None
 
         @field_validator("symbols", "timezone", mode="before")
         @classmethod
@@ -95,6 +97,7 @@ class TableSource:
             os.fspath(data),
             dayfirst=config.dayfirst,
             decimal=config.decimal,
+            encoding=config.encoding,
             file_column=own,
             warn=warnings.append,
         )
@@ -119,6 +122,9 @@ class TableSource:
     def _contents(self, frame: pl.DataFrame, roles: Roles, assembly: Assembly) -> Contents:
         name, values = _target_name(roles), numbers(frame["value"], "data.target")
         timeline, fit = assembly.timeline, assembly.fit
+        values = assembly.without_placeholders(name, values)
+        if fit.train is not None:
+            refuse_leaks(assembly, frame, name, values, self.config.vouch)
         if self.config.standardize:
             mean, deviation = (
                 part[timeline.symbol] for part in fit.moments("units", values, timeline)

@@ -7,6 +7,7 @@ import polars as pl
 
 from trainshed.config.errors import UserError
 from trainshed.market.assembly import Assembly
+from trainshed.market.leaks import Column, Outcomes, Vouched
 from trainshed.market.own_features import numbers
 from trainshed.market.targets import is_size
 from trainshed.market.timeline import Floats, Mask
@@ -36,6 +37,27 @@ def add_static(assembly: Assembly, frame: pl.DataFrame) -> None:
             assembly.categories[name] = len(levels), np.searchsorted(levels, values).tolist()
         else:
             assembly.static[name] = np.array(values)
+
+
+def refuse_leaks(
+    assembly: Assembly, frame: pl.DataFrame, target: str, values: Floats, vouched: Vouched
+) -> None:
+    """The returns to check against are the target's, or else those of a column of closes."""
+    own, series = (
+        Column("data.target", target, values),
+        (assembly.timeline, assembly.cuts.boundaries.val),
+    )
+    inputs = [
+        Column(f"data.{role}", column.name.partition("/")[2], numbers(column, role))
+        for role in ("observed", "known")
+        for column in _columns(frame, role)
+        if column.dtype.is_numeric() or column.dtype == pl.Boolean
+    ]
+    if outcomes := Outcomes.of_column(own, *series):
+        outcomes.refuse_leaks([own, *inputs] if outcomes.prices is None else inputs, vouched)
+    for closes in (each for each in inputs if each.name.lower().endswith("close")):
+        if outcomes := Outcomes.of_column(closes, *series):
+            outcomes.refuse_leaks([own], vouched)
 
 
 def _columns(frame: pl.DataFrame, role: str) -> Iterator[pl.Series]:
@@ -70,7 +92,7 @@ def _marks(column: pl.Series, levels: list[str]) -> dict[str, Floats]:
 
 def _reals(assembly: Assembly, column: pl.Series, role: str) -> dict[str, Floats]:
     timeline, fit, name = assembly.timeline, assembly.fit, column.name.partition("/")[2]
-    values = numbers(column.alias(name), f"data.{role}")
+    values = assembly.without_placeholders(name, numbers(column.alias(name), f"data.{role}"))
     if missing := int(np.isnan(values).sum()):
         assembly.warnings.append(f"{name} is missing in {missing:,} rows; its last value stands.")
     values = timeline.carried(values)

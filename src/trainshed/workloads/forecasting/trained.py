@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from trainshed.config.validation import validate
 from trainshed.market.panel import Panel
+from trainshed.runs.lineage import Lineage
 from trainshed.workloads.exporting import export_onnx
 from trainshed.workloads.forecasting.forecasts import origins_of
 from trainshed.workloads.forecasting.network import Forecaster, Inputs, Sizes
@@ -36,6 +37,7 @@ class Details(BaseModel):
     source: str
     intervals: list[int | None]
     preprocessing: dict[str, Any]
+    seen: Lineage = [None]
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class Batch:
 
 
 class TrainedForecaster(TrainedModel):
+    reads_text = True
+
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
         details = validate(
@@ -80,9 +84,11 @@ class TrainedForecaster(TrainedModel):
         self._details = details
         self.network = restored(folder, kind, details.code, config, details.sizes)
 
-    def batches(self, data: Any, *, newest: bool = False, symbol: str = "") -> Iterator[Batch]:
+    def batches(
+        self, data: Any, *, newest: bool = False, symbol: str = "", encoding: str = ""
+    ) -> Iterator[Batch]:
         """The windows that `predict` feeds to the network, for use with the ONNX export."""
-        panel, rows = self._reader.read(data, newest=newest, symbol=symbol)
+        panel, rows = self._reader.read(data, newest=newest, symbol=symbol, encoding=encoding)
         size = max(1, _STEPS_A_BATCH // (panel.context + panel.horizon))
         for start in range(0, len(rows), size):
             yield Batch(panel, rows[start : start + size], self._details.quantiles)

@@ -6,30 +6,30 @@ import numpy as np
 import polars as pl
 
 from trainshed.market.backtest.performance import sharpe_of
-from trainshed.market.backtest.tape import tape_of
+from trainshed.market.backtest.tape import decision_rows, tape_of
 from trainshed.market.panel import Panel
 from trainshed.market.timeline import Floats, Ints
 from trainshed.report.evidence import Losses, Returns, held_out
 from trainshed.runs.directory import RunDir
+from trainshed.workloads.forecasting.baselines import NAMES
 from trainshed.workloads.forecasting.baselines.suite import Baselines, validation_rows
-from trainshed.workloads.forecasting.forecasts import origins_of
+from trainshed.workloads.forecasting.forecasts import MEDIAN
 from trainshed.workloads.forecasting.rule import traded
 from trainshed.workloads.forecasting.scores import pinball
-from trainshed.workloads.forecasting.verdict import NAMES
 
 
 def validate(
     run: RunDir, panel: Panel, forecast: Callable[[Ints], Floats], theirs: Baselines
 ) -> dict[str, float]:
-    """The loss is that of a sample of the windows, but the trading rule needs them all."""
+    """The loss is that of a sample of the windows, but the trading rule needs every bar."""
     scored = validation_rows(panel)
-    rows = panel.rows("val") if panel.prices else scored
+    rows = decision_rows(panel, "val") if panel.prices else scored
     quantiles = forecast(rows)
     losses = pinball(panel.actual(scored), quantiles[np.searchsorted(rows, scored)]).mean(axis=1)
     _losses(panel, scored, losses, theirs).write(run)
     metrics = {"val/pinball": float(losses.mean())}
     if panel.prices:
-        ledger = traded(tape_of(panel, "val"), origins_of(panel, rows), quantiles)
+        ledger = traded(tape_of(panel, "val"), quantiles[:, -1, MEDIAN])
         Returns.of(ledger, panel).write(run)
         metrics |= {"val/net_return": ledger.total(ledger.net), "val/sharpe": sharpe_of(ledger)}
     return metrics

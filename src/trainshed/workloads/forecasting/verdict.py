@@ -1,27 +1,37 @@
 """The model beside its baselines, and what may honestly be said of it."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from trainshed.market.jumps import JUMP, are_jumps
+from trainshed.market.panel import Panel
 from trainshed.report.content import Outcome
-from trainshed.report.significance import LEVEL, Estimate, mean_of, p_text, times_needed
+from trainshed.report.significance import Estimate, mean_of, p_text, times_needed
+from trainshed.workloads.forecasting.baselines import NAMES
 from trainshed.workloads.forecasting.forecasts import Forecasts
-from trainshed.workloads.forecasting.scores import NOMINAL_COVERAGE, Scores, overlap, score, skill
+from trainshed.workloads.forecasting.scores import Scores, overlap, score, skill
 
-NAMES = {
-    "unconditional": "the unconditional quantiles",
-    "ewma": "EWMA",
-    "garch": "GARCH",
-    "ewma_time_of_day": "time-of-day EWMA",
-    "boosted_trees": "boosted trees",
-    "last_value": "the last value",
-    "seasonal_naive": "seasonal naive",
-    "ridge": "ridge",
-}
-_COVERAGE_WORTH_A_NOTE = 0.04
+_AFTERMATH = 100  # windows in which a jump still swells the baselines' volatility
+
+
+class Reach(NamedTuple):
+    """The series that the splits' common dates leave out."""
+
+    untested: Sequence[str] = ()
+    untrained: Sequence[str] = ()  # but tested
+
+    @classmethod
+    def of(cls, panel: Panel) -> Self:
+        counts = list(zip(panel.symbols, panel.counts("train"), panel.counts("test"), strict=True))
+        return cls(
+            [name for name, _, test in counts if not test],
+            [name for name, train, test in counts if test and not train],
+        )
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,7 @@ class Contest:
     forecasts: Forecasts
     validation: dict[str, float]  # each baseline's pinball loss
     dated: bool = True  # or else the times count steps
+    reach: Reach = field(default_factory=Reach)
 
     @cached_property
     def opponent(self) -> str:
@@ -72,6 +83,21 @@ class Contest:
         names = (name for name, gain in self.gains.items() if not gain.is_positive)
         return sorted(names, key=lambda name: self.gains[name].mean)
 
+    @cached_property
+    def without_jumps(self) -> "Contest | None":
+        """On the windows that no jump in the prices touches; None if there are none such."""
+        made = self.forecasts
+        if self.target not in ("return", "volatility"):
+            return self
+        jumps = np.flatnonzero(are_jumps(made.actual[:, 0], made.symbol))
+        kept = np.abs(np.diff(made.actual, prepend=0)).max(axis=1) <= math.log(JUMP)
+        edges = np.searchsorted(made.symbol, [made.symbol[jumps], made.symbol[jumps] + 1])
+        for row, first, after in zip(jumps, *edges, strict=True):
+            kept[max(first, row - made.horizon + 1) : min(after, row + _AFTERMATH)] = False
+        if kept.all():
+            return self
+        return replace(self, forecasts=made.only(kept)) if kept.any() else None
+
     @property
     def outcome(self) -> Outcome:
         """Validation can pick a weak opponent by chance, so an edge must hold against all."""
@@ -79,7 +105,8 @@ class Contest:
         if math.isnan(gain.p_value):
             return "too_short"
         if not self.unbeaten:
-            return "better"
+            calm = self.without_jumps
+            return "better" if calm and not calm.unbeaten else "no_evidence"
         return "worse" if gain.is_negative else "no_evidence"
 
     def metrics(self, scores: Scores) -> dict[str, float]:
@@ -97,7 +124,7 @@ def sentence(contest: Contest) -> str:
     if not math.isfinite(gain.mean):
         return f"No evidence that {claim}, which makes no error at all on the test split."
     side = "lower" if gain.mean > 0 else "higher"
-    loss = f"its test pinball loss is {_percent(abs(gain.mean))} {side}"
+    loss = f"its test pinball loss is {percent(abs(gain.mean))} {side}"
     if contest.outcome == "too_short":
         have, need = len(contest.forecasts.times), times_needed(contest.overlap)
         return (
@@ -106,9 +133,14 @@ def sentence(contest: Contest) -> str:
         )
     p = p_text(gain.p_value)
     if contest.outcome == "better":
-        return f"{claim}: {loss} (95% interval {_percent(gain.low)} to {_percent(gain.high)}, {p})."
+        return f"{claim}: {loss} (95% interval {percent(gain.low)} to {percent(gain.high)}, {p})."
     if contest.outcome == "worse":
         return f"No evidence that {claim}: {loss}, which is significantly worse ({p})."
+    if not contest.unbeaten:
+        return (
+            f"No evidence that {claim}: {loss} ({p}), but that does not hold without the jumps in "
+            "the prices, which may be splits, and the bars after them."
+        )
     if gain.is_positive:
         return (
             f"No evidence that {contest.model} beats {NAMES[contest.unbeaten[0]]}, although "
@@ -117,72 +149,6 @@ def sentence(contest: Contest) -> str:
     return f"No evidence that {claim}: {loss}, which is within noise ({p})."
 
 
-def notes(contest: Contest) -> list[str]:
-    """What a reader would otherwise wrongly take from the verdict."""
-    found = (note(contest) for note in (_lesser_wins, _direction, _ranking, _coverage, _dominance))
-    return [note for note in found if note]
-
-
-def _lesser_wins(contest: Contest) -> str | None:
-    """These tests were not fixed in advance, so they share the level (Bonferroni)."""
-    if contest.outcome == "better":
-        return None
-    beaten = [
-        f"{NAMES[name]} by {_percent(gain.mean)}"
-        for name, gain in contest.gains.items()
-        if name != contest.opponent and gain.mean > 0 and gain.p_value < LEVEL / len(contest.gains)
-    ]
-    if len(beaten) > 1:
-        beaten[-2:] = [" and ".join(beaten[-2:])]
-    return f"It does beat {', '.join(beaten)}." if beaten else None
-
-
-def _direction(contest: Contest) -> str | None:
-    """Pinball loss rewards a good forecast of volatility, which says nothing of direction."""
-    if not contest.of_returns or contest.outcome == "too_short":
-        return None
-    forecasts = contest.forecasts
-    zero = forecasts.by_time(np.abs(forecasts.actual))
-    constant = min(zero, contest.theirs["unconditional"].by_time["mae"], key=np.sum)
-    gain = mean_of(constant - contest.ours.by_time["mae"], contest.overlap)
-    if gain.is_positive:
-        return (
-            f"Its median is {_percent(gain.mean / constant.mean())} closer to the return than a "
-            f"constant is ({p_text(gain.p_value)}). Costs are not counted."
-        )
-    return (
-        "No evidence that it foresees the direction of returns: its median is not measurably "
-        "closer to them than a constant is."
-    )
-
-
-def _ranking(contest: Contest) -> str | None:
-    if contest.ours.rank_ic is None:
-        return None
-    ic = mean_of(contest.ours.rank_ic, contest.overlap)
-    if math.isnan(ic.p_value):
-        return None
-    lead = "It ranks" if ic.is_positive else "No evidence that it ranks"
-    return f"{lead} the symbols better than chance: rank IC {ic.mean:.3f} ({p_text(ic.p_value)})."
-
-
-def _coverage(contest: Contest) -> str | None:
-    coverage = contest.ours.overall("coverage")
-    if abs(coverage - NOMINAL_COVERAGE) < _COVERAGE_WORTH_A_NOTE:
-        return None
-    return f"Its {NOMINAL_COVERAGE:.0%} interval held {coverage:.0%} of the test outcomes."
-
-
-def _dominance(contest: Contest) -> str | None:
-    losses = contest.theirs[contest.opponent].by_cell["pinball"].sum(axis=1)
-    if losses.max() <= max(0.5, 1.6 / len(losses)) * losses.sum():
-        return None
-    return (
-        f"{contest.forecasts.symbols[losses.argmax()]} makes up {losses.max() / losses.sum():.0%} "
-        "of the loss, so the verdict is mostly about that one series."
-    )
-
-
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     """A small share is not rounded to nothing."""
     return f"{share:.1%}" if share >= 0.001 else f"{share:.2%}"

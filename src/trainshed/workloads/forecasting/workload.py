@@ -2,25 +2,29 @@
 
 import logging
 
+import numpy as np
+
 from trainshed.config.parts import Settings
 from trainshed.engine.fit import Fit
 from trainshed.engine.job import Job, Result, Stage
 from trainshed.engine.refit import Refit
 from trainshed.market.backtest.tape import tape_of
+from trainshed.market.dates import dates_of
 from trainshed.market.panel import Panel
-from trainshed.market.timeline import iso
+from trainshed.market.timeline import Floats, iso
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import cache_folder
 from trainshed.workloads.forecasting import results
 from trainshed.workloads.forecasting.baselines.spread import sample
-from trainshed.workloads.forecasting.baselines.suite import baselines
+from trainshed.workloads.forecasting.baselines.suite import baselines, forecast_rows
 from trainshed.workloads.forecasting.explanation import explanation
 from trainshed.workloads.forecasting.forecasts import QUANTILES, Forecasts, origins_of
 from trainshed.workloads.forecasting.network import Forecaster, Sizes
+from trainshed.workloads.forecasting.rule import Signals
 from trainshed.workloads.forecasting.saved import save_model
 from trainshed.workloads.forecasting.task import ForecastTask
 from trainshed.workloads.forecasting.validation import scored_on, validate
-from trainshed.workloads.forecasting.verdict import Contest
+from trainshed.workloads.forecasting.verdict import Contest, Reach
 
 logger = logging.getLogger(__name__)
 
@@ -39,10 +43,13 @@ class Forecasting:
             static_reals=panel.static_reals,
             quantiles=len(QUANTILES),
         )
-        self.fit = Fit(lambda job: ForecastTask(job, network(config, self.sizes), panel))
+        self.fit = Fit(
+            lambda job: ForecastTask(job, network(config, self.sizes), panel), dates_of(panel)
+        )
         self.refit = Refit(
             lambda job: ForecastTask(job, network(config, self.sizes), panel, learn_from="all"),
             scored=self.fit,
+            dates=dates_of(panel, refit=True),
         )
 
     def stages(self) -> list[Stage]:
@@ -54,28 +61,47 @@ class Forecasting:
         task.average.adopt()
         kept = self.refit.task if job.config.refit else task
         kept.average.adopt()
-        save_model(job, kept.network, self.sizes, panel)
+        save_model(job, kept.network, self.sizes, panel, kept.state.seen)
         logger.info("Scoring the best epoch, %d, beside the baselines.", task.state.best_epoch)
-        test, theirs = panel.rows("test"), baselines(panel, cache_folder())
-        origins = origins_of(panel, test)
-        forecasts = Forecasts(origins, panel.actual(test), task.forecast(test), theirs.test)
+        theirs = baselines(panel, cache_folder())
+        forecasts, signals = _tested(panel, task.forecast(forecast_rows(panel)), theirs.test)
         validation = {"val/loss": task.state.best_loss}
         validation |= validate(job.run, panel, task.forecast, theirs)
+        contest = Contest(
+            job.config.model.name,
+            panel.target,
+            forecasts,
+            theirs.validation,
+            panel.dated,
+            Reach.of(panel),
+        )
         return results.conclude(
             job.run,
-            Contest(job.config.model.name, panel.target, forecasts, theirs.validation, panel.dated),
+            contest,
             validation,
             scored_on(panel),
             self.fit.training,
             [_splits(panel)],
-            explanation(panel, task.explain(sample(test, WINDOWS_TO_EXPLAIN))),
-            tape_of(panel, "test") if panel.prices else None,
+            explanation(panel, task.explain(sample(panel.rows("test"), WINDOWS_TO_EXPLAIN))),
+            signals,
         )
 
     @staticmethod
     def pool(folds: list[RunDir], parent: RunDir) -> Result:
         """One result from the finished folds of a walk forward; its files go into `parent`."""
         return results.pool(folds, parent)
+
+
+def _tested(
+    panel: Panel, ours: Floats, theirs: dict[str, Floats]
+) -> tuple[Forecasts, Signals | None]:
+    """Quantiles for `forecast_rows`, as the windows to score and the signals to trade."""
+    rows, scored, signals = forecast_rows(panel), panel.rows("test"), None
+    if panel.prices:
+        signals = Signals.of(tape_of(panel, "test"), origins_of(panel, rows), ours, theirs)
+        places = np.searchsorted(rows, scored)
+        ours, theirs = ours[places], {name: each[places] for name, each in theirs.items()}
+    return Forecasts(origins_of(panel, scored), panel.actual(scored), ours, theirs), signals
 
 
 def _splits(panel: Panel) -> dict[str, str]:

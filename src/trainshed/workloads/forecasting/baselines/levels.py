@@ -1,4 +1,4 @@
-"""The naive baselines for targets other than returns: the last value, and the last season's."""
+"""The naive baselines for targets other than returns: repeats of the past, and a constant."""
 
 import numpy as np
 
@@ -9,9 +9,11 @@ from trainshed.workloads.forecasting.baselines.spread import (
     Path,
     floor,
     offsets,
+    quantiles_by_series,
     sample,
     timeline,
 )
+from trainshed.workloads.forecasting.forecasts import MEDIAN
 
 _LONGEST_HIDDEN_SEASON = 400
 
@@ -22,6 +24,23 @@ def last_value(panel: Panel, train: Ints) -> Baseline:
 
 def seasonal_naive(panel: Panel, train: Ints) -> Baseline:
     return _with_interval(panel, train, _repeating(panel, season(panel, train)))
+
+
+def constant(panel: Panel, train: Ints) -> Baseline:
+    """Each series' training median: about zero, for a column of returns."""
+    medians = quantiles_by_series(panel, train, panel.values[train + 1, None], 1)[..., MEDIAN]
+    steps = np.ones(panel.horizon)
+    return _with_interval(panel, train, lambda rows: medians[panel.symbol[rows]] * steps)
+
+
+def is_like_returns(panel: Panel, train: Ints) -> bool:
+    """Whether the target lies about zero, or forgets its last value at once."""
+    train = train[panel.varied[panel.symbol[train]]]
+    now, then = panel.values[train], panel.values[train + 1]
+    if not len(train) or abs(np.mean(now)) < 0.3 * np.std(now):
+        return True
+    medians = quantiles_by_series(panel, train, then[:, None], 1)[panel.symbol[train], 0, MEDIAN]
+    return bool(np.abs(then - medians).sum() < np.abs(then - now).sum())
 
 
 def season(panel: Panel, train: Ints) -> int:
@@ -68,9 +87,12 @@ def _repeating(panel: Panel, length: int) -> Path:
 
 
 def _with_interval(panel: Panel, train: Ints, point: Path) -> Baseline:
-    """The training errors, widened or narrowed by the size of the series' recent changes."""
+    """Its errors, widened or narrowed by the size of the series' recent changes."""
     series = timeline(panel)
     moves = np.abs(panel.values - series.previous(panel.values))
-    scale = (series.trailing(moves, half_life=64) + floor(panel, train, moves))[:, None]
+    least = floor(panel, train, moves) * panel.varied[panel.symbol] + 1e-12
+    scale = (series.trailing(moves, half_life=64) + least)[:, None]
     interval = offsets(panel, train, lambda rows: (panel.actual(rows) - point(rows)) / scale[rows])
-    return lambda rows: point(rows)[..., None] + scale[rows, None] * interval[panel.symbol[rows]]
+    return lambda rows: panel.bounded(
+        rows, point(rows)[..., None] + scale[rows, None] * interval[panel.symbol[rows]]
+    )

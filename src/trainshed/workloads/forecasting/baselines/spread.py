@@ -1,4 +1,4 @@
-"""What the baselines share: samples of rows, and quantiles learnt from training errors."""
+"""What the baselines share: samples of rows, and quantiles learnt from errors."""
 
 from collections.abc import Callable, Iterator
 
@@ -15,7 +15,8 @@ Path = Callable[[Ints], Floats]
 
 # With fewer training windows than this, a series borrows the shape of its errors from all series.
 _ENOUGH_FOR_A_SHAPE = 2000
-_WINDOW_STEPS_AT_ONCE = 500_000
+_MOST_HELD, _ENOUGH_TO_NARROW = 10_000, 30  # validation windows
+_WINDOW_STEPS_AT_ONCE, _NUMBERS_AT_ONCE = 500_000, 12_000_000
 
 
 def sample(rows: Ints, most: int) -> Ints:
@@ -27,7 +28,9 @@ def sample(rows: Ints, most: int) -> Ints:
 
 def chunks(panel: Panel, rows: Ints) -> Iterator[Ints]:
     """Parts whose windows fit in memory."""
-    size = max(1, _WINDOW_STEPS_AT_ONCE // (panel.context + panel.horizon))
+    width = len(panel.observed_names) + len(panel.known_names)
+    steps = min(_WINDOW_STEPS_AT_ONCE, _NUMBERS_AT_ONCE // width)
+    size = max(1, steps // (panel.context + panel.horizon))
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
@@ -52,11 +55,38 @@ def scaled(panel: Panel, train: Ints, scale: Path) -> Baseline:
 
 
 def offsets(panel: Panel, train: Ints, errors: Path) -> Floats:
-    """[series, horizon, quantiles] to add to a point forecast, which stays the median."""
-    values = np.concatenate([errors(rows) for rows in chunks(panel, train)])
-    table = quantiles_by_series(panel, train, values, _ENOUGH_FOR_A_SHAPE)
+    """[series, horizon, quantiles] to add to a point forecast, which stays the median.
+
+    The many training errors give the shape. They are smaller than later ones, so the errors on
+    the validation split give the width.
+    """
+
+    def errors_at(rows: Ints) -> Floats:
+        return np.concatenate([errors(part) for part in chunks(panel, rows)])
+
+    train, held = (_varying(panel, rows) for rows in (train, sample(panel.rows("val"), _MOST_HELD)))
+    table = quantiles_by_series(panel, train, errors_at(train), _ENOUGH_FOR_A_SHAPE)
     side = np.sign(np.arange(len(QUANTILES)) - MEDIAN)
-    return side * np.maximum(side * table, 0)
+    table, later = side * np.maximum(side * table, 0), errors_at(held)
+    for index in np.flatnonzero(side):
+        level = max(QUANTILES[index], 1 - QUANTILES[index])
+        factor = _stretch(later, table[panel.symbol[held], :, index], level)
+        table[..., index] *= factor if len(held) >= _ENOUGH_TO_NARROW else max(factor, 1)
+    return table
+
+
+def _varying(panel: Panel, rows: Ints) -> Ints:
+    """The errors of a series that stands still would narrow the others' intervals."""
+    varied = panel.varied[panel.symbol[rows]]
+    return rows[varied] if varied.any() else rows
+
+
+def _stretch(errors: Floats, offset: Floats, level: float) -> float:
+    """The factor on `offset` with the least pinball loss."""
+    if not (some := offset != 0).any():
+        return 1.0
+    ratios, weights = errors[some] / offset[some], np.abs(offset[some])
+    return max(0.0, float(np.quantile(ratios, level, weights=weights, method="inverted_cdf")))
 
 
 def floor(panel: Panel, train: Ints, moves: Floats) -> Floats:

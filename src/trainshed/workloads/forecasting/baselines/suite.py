@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trainshed.market.backtest.tape import decision_rows
 from trainshed.market.cache import cached
 from trainshed.market.panel import Contents, Panel
 from trainshed.market.timeline import Floats, Ints
@@ -22,12 +23,13 @@ _MOST_VALIDATION_WINDOWS = 100_000
 
 class Baselines(NamedTuple):
     validation: dict[str, float]  # pinball loss on `validation_rows`
-    test: dict[str, Floats]  # [test windows, horizon, quantiles]
+    test: dict[str, Floats]  # [rows, horizon, quantiles] for `forecast_rows`
     best_losses: Floats  # of the best on validation, for each of `validation_rows`
 
 
 def baselines(panel: Panel, cache: Path) -> Baselines:
-    key = ["baselines", panel.fingerprint, panel.preprocessing, QUANTILES, _code_version()]
+    key = ["baselines", panel.fingerprint, panel.preprocessing["config"], QUANTILES]
+    key.append(_code_version())
     contents = cached(cache, key, lambda: _computed(panel), write=True)
     losses, arrays = contents.facts["validation"], contents.arrays
     return Baselines(losses, {name: arrays[name] for name in losses}, arrays["best_losses"])
@@ -36,6 +38,11 @@ def baselines(panel: Panel, cache: Path) -> Baselines:
 def fitted(panel: Panel) -> dict[str, Baseline]:
     train = sample(panel.rows("train"), _MOST_TO_FIT // panel.horizon)
     return {method.__name__: method(panel, train) for method in _methods(panel, train)}
+
+
+def forecast_rows(panel: Panel) -> Ints:
+    """The test windows and, where they are traded, the later bars that lack a whole label."""
+    return decision_rows(panel, "test") if panel.prices else panel.rows("test")
 
 
 def validation_rows(panel: Panel) -> Ints:
@@ -54,13 +61,14 @@ def validation_rows(panel: Panel) -> Ints:
 
 def _methods(panel: Panel, train: Ints) -> list[Callable[[Panel, Ints], Baseline]]:
     if panel.target != "return":
-        return [levels.last_value, levels.seasonal_naive, ridge.ridge]
+        constant = [levels.constant] if levels.is_like_returns(panel, train) else []
+        return [levels.last_value, levels.seasonal_naive, *constant, ridge.ridge]
     by_time = [returns.ewma_time_of_day] if returns.is_intraday(panel, train) else []
     return [returns.unconditional, returns.ewma, garch.garch, *by_time, trees.boosted_trees]
 
 
 def _computed(panel: Panel) -> Contents:
-    val, test, precision = validation_rows(panel), panel.rows("test"), _precision(panel)
+    val, test, precision = validation_rows(panel), forecast_rows(panel), _precision(panel)
 
     def forecast(baseline: Baseline, rows: Ints) -> Floats:
         return np.concatenate([baseline(part).astype(precision) for part in chunks(panel, rows)])
