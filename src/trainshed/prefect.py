@@ -31,6 +31,7 @@ from trainshed.launchers.watching import Watcher
 from trainshed.runs.directory import RunDir
 from trainshed.runs.files import write_atomically
 from trainshed.runs.outputs import new_folder, outputs_folder, slug
+from trainshed.runs.paths import local_path
 from trainshed.sweeps.sweep import alone
 
 # Prefect reports its import unless told not to. A variable that the user has set keeps its value.
@@ -65,10 +66,10 @@ def write_training_config(
 
     A secret is written as a reference to an environment variable.
     """
-    extra = (Path(config_dir).expanduser().absolute(),) if config_dir else ()
+    extra = (local_path(config_dir, "config_dir"),) if config_dir else ()
     config = Composer(extra=extra).config(as_words(*overrides, settings))
     default = new_folder("configs", name_of(config)) / "config.yaml"
-    file = Path(path or default).expanduser().absolute()
+    file = local_path(path or default, "path")
     file.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(file, yaml.safe_dump(config.dump(), sort_keys=False, allow_unicode=True))
     return file
@@ -85,7 +86,7 @@ def run_training(config: str | Path, *overrides: Override, **settings: Any) -> R
     A run that fails or is stopped raises `RuntimeError` with the end of its log. Bad config or
     input raises `ValueError`. A cancelled flow stops the run with a checkpoint.
     """
-    chosen = _read(Path(config).expanduser(), as_words(*overrides, settings))
+    chosen = _read(local_path(config, "config"), as_words(*overrides, settings))
     if chosen.dry_run or chosen.detach:
         raise UserError("A task waits for its run. Leave out dry_run=true and detach=true.")
     chosen = chosen.model_copy(update={"run_dir": chosen.run_dir or str(_folder(chosen))})

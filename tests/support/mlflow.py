@@ -8,8 +8,9 @@ import sys
 import urllib.request
 from contextlib import suppress
 
-from tests.support.training import wait_for
+from tests.support.training import status, wait_for
 from trainshed.tracking.client import connect
+from trainshed.tracking.store import store_uri
 
 
 def mirrored(experiment="trainshed"):
@@ -20,6 +21,37 @@ def mirrored(experiment="trainshed"):
 
 def steps(run, key):
     return sorted(m.step for m in connect().get_metric_history(run.info.run_id, key))
+
+
+def history(run, key):
+    """Pairs of step and value, in the order in which the UI draws them."""
+    points = connect().get_metric_history(run.info.run_id, key)
+    return [(m.step, m.value) for m in sorted(points, key=lambda m: (m.step, m.timestamp))]
+
+
+def run_of(folder):
+    return connect().get_run(status(folder)["mlflow_run_id"])
+
+
+def collect_garbage():
+    """`mlflow gc`: what is deleted is removed for good."""
+    from mlflow import set_tracking_uri
+    from mlflow.cli import gc
+
+    try:
+        gc(
+            ["--backend-store-uri", store_uri(), "--tracking-uri", store_uri()],
+            standalone_mode=False,
+        )
+    finally:
+        set_tracking_uri(None)
+
+
+def as_in_a_new_process():
+    """MLflow remembers where each run's artifacts are for as long as a process lives."""
+    from mlflow.tracking._tracking_service import utils
+
+    utils._artifact_repos_cache.clear()
 
 
 def artifacts(run):

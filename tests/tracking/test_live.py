@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.mlflow import Server, answers, artifacts, free_port, mirrored, steps
+from tests.support.mlflow import answers, artifacts, free_port, mirrored, steps
 from tests.support.training import (
     TOY,
     callback,
@@ -36,17 +36,6 @@ def test_a_run_shows_while_it_trains_and_leaks_no_secret(tmp_path, outputs, monk
     assert f"logging in with ***, {len(secret)} letters" in output
     files = [path for path in outputs.rglob("*") if path.is_file()]
     assert [path for path in files if secret.encode() in path.read_bytes()] == []
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    server = Server(tmp_path)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)
-    try:
-        server.start()
-        yield server
-    finally:
-        server.stop()
 
 
 @pytest.mark.service

@@ -1,31 +1,12 @@
 import json
 import shutil
-import sqlite3
-
-import pytest
 
 from tests.support.mlflow import artifacts, mirrored, steps
-from tests.support.training import callback, result, status, toy
+from tests.support.training import callback, command, result, status, toy
 from trainshed.cli.main import run
-from trainshed.tracking.client import connect, ensure_store
+from trainshed.tracking.client import connect
 
 EVERY_STEP = ["trainer.log_every_n_steps=1", "checkpoint.every_steps=4"]
-
-
-@pytest.fixture(scope="module")
-def empty_store(tmp_path_factory):
-    file = tmp_path_factory.mktemp("store") / "mlflow.db"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{file}")
-        ensure_store()
-    return file
-
-
-@pytest.fixture
-def folder(outputs, empty_store):
-    outputs.mkdir()
-    shutil.copy(empty_store, outputs)
-    return outputs / "runs" / "run"
 
 
 def sync(folder):
@@ -73,12 +54,14 @@ def test_an_extended_run_keeps_its_params_and_updates_its_tags(folder):
     assert steps(found, "test/mse") == [10, 20]
 
 
-def test_a_store_that_was_replaced_is_filled_again(folder, outputs):
+def test_a_store_that_was_replaced_is_filled_again(folder, outputs, monkeypatch):
     toy(folder)
     first = sync(folder)
-    with sqlite3.connect(outputs / "mlflow.db") as store:
-        store.execute("DELETE FROM runs")
-    second = sync(folder)
+    (outputs / "mlflow.db").unlink()
+    assert command("sync", folder)[0] == 0  # this process has the old file open
+    new = shutil.copy(outputs / "mlflow.db", outputs / "new.db")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{new}")
+    [second] = mirrored()
     assert second.info.run_id != first.info.run_id
     assert steps(second, "val/loss") == [10, 20, 30]
 

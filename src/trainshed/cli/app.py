@@ -32,7 +32,9 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    from trainshed.tracking.relocation import try_to_relocate_store
+
+    try_to_relocate_store()  # any command mends a moved store, for MLflow's own tools too
 
 
 # main.py hands these two to train.py; they stand here for the list of verbs.

@@ -22,11 +22,13 @@ from trainshed.hardware.measured import Measurement, best, sizes_from
 from trainshed.hardware.probe import probe
 from trainshed.launchers.local import PYTHON, require_data
 from trainshed.runs.events import Ended, Said, split_line
+from trainshed.runs.paths import refuse_url
 
 
 def measure(overrides: list[str], folder: Path, name: str, *, force: bool) -> None:
     if name in choices("hardware") or not re.fullmatch(r"[A-Za-z][\w-]*", name):
         raise UserError(f"--name {name}: choose a plain word that is no built-in profile's name.")
+    refuse_url(folder, "--config-dir")
     folder = folder.expanduser()
     config = Composer(extra=(folder.absolute(),) if folder.is_dir() else ()).config(overrides)
     assert config.model

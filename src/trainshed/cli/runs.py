@@ -194,11 +194,12 @@ def resume(
     from trainshed.cli.sweep import resume_sweep
     from trainshed.cli.train import start
     from trainshed.config.compose import Composer
+    from trainshed.launchers.admission import with_present_places
 
     if sweep := _sweep(run):
         raise typer.Exit(resume_sweep(sweep, overrides or []))
     found = find_run(run)
-    config = Composer().amend(found.config(), overrides or [])
+    config = Composer().amend(with_present_places(found.config()), overrides or [])
     if config.run_dir is not None:
         raise UserError("resume takes no run_dir. To move a run, move its folder and resume that.")
     raise typer.Exit(start(config.model_copy(update={"run_dir": os.fspath(found.path)})))
@@ -208,10 +209,13 @@ def sync(
     runs: Annotated[
         list[str] | None, typer.Argument(help="Default: every run.", show_default=False)
     ] = None,
+    resend: Annotated[
+        bool, typer.Option("--resend", help="Also send runs that MLflow had and no longer has.")
+    ] = False,
 ) -> None:
     """Send MLflow whatever it lacks of the runs."""
     chosen = [run for word in runs or () for run in _runs_of(word)]
     from trainshed.tracking.sync_all import sync_all
 
-    for line in sync_all(chosen):
+    for line in sync_all(chosen, resend=resend):
         print(line)

@@ -1,16 +1,25 @@
 """Starting is resuming: decide what a config means for the folder that it names."""
 
 import math
-import os
 from contextlib import suppress
 from pathlib import Path
 
 from trainshed.config.errors import UserError
-from trainshed.config.identity import differences, identity
+from trainshed.config.identity import differences, flatten, identity
+from trainshed.config.paths import local_paths, with_paths
 from trainshed.config.schema import RunConfig
 from trainshed.runs.directory import RunDir
 from trainshed.runs.lock import Lock
-from trainshed.runs.outputs import find_run, new_folder
+from trainshed.runs.outputs import find_run, new_folder, outputs_folder, present_place
+from trainshed.runs.paths import local_path, refuse_url
+
+_LOCAL_KEYS = (
+    "init_from",
+    "python_path",
+    "launcher.ssh_config",
+    "launcher.include",
+    "launcher.workdir",
+)
 
 
 def name_of(config: RunConfig) -> str:
@@ -20,7 +29,7 @@ def name_of(config: RunConfig) -> str:
 def folder_for(config: RunConfig) -> RunDir:
     if config.run_dir is None:
         return RunDir(new_folder("runs", name_of(config)))
-    run = RunDir(Path(os.path.normpath(Path(config.run_dir).expanduser().absolute())))
+    run = RunDir(local_path(config.run_dir, "run_dir"))
     if file := next((p for p in (run.path, *run.path.parents) if p.is_file()), None):
         raise UserError(f"run_dir={config.run_dir}: {file} is a file. Name a folder.")
     return run
@@ -61,6 +70,7 @@ def in_use(run: RunDir) -> UserError:
 
 def admit(config: RunConfig, run: RunDir) -> RunConfig:
     """The config to run with. A run that has begun keeps its settings, or is refused."""
+    _refuse_urls(config)
     if not run.exists() and (
         taken := [p.name for p in run.own_files() if p not in (run.lock_file, run.stop_request)]
     ):
@@ -87,7 +97,28 @@ def admit(config: RunConfig, run: RunDir) -> RunConfig:
             + f"\nContinue it as it was with `{run.command('resume')}`, or train a new run in "
             "another run_dir; init_from carries the weights over."
         )
-    return config
+    return config.model_copy(update={"init_from": _present_source(config)})
+
+
+def with_present_places(stored: RunConfig) -> RunConfig:
+    """A stored config, whose weights or data may lie in an outputs folder that has moved."""
+    moved = {text: present_place(text) for text in local_paths(stored)}
+    return with_paths(stored, moved).model_copy(update={"init_from": _present_source(stored)})
+
+
+def _present_source(stored: RunConfig) -> str | None:
+    """A later fold and a refit start from it too."""
+    return stored.init_from and present_place(stored.init_from)
+
+
+def _refuse_urls(config: RunConfig) -> None:
+    outputs_folder()  # which checks its variable
+    values = flatten(config.dump())
+    for key in _LOCAL_KEYS:
+        given = values.get(key)
+        for path in given if isinstance(given, list) else [given]:
+            if isinstance(path, str):
+                refuse_url(path, key)
 
 
 def _is_source_of(stored: RunConfig, init_from: str) -> bool:

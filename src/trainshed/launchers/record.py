@@ -14,15 +14,19 @@ from trainshed.launchers.plan import has_arrived
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Ended
 from trainshed.runs.files import append, end_line, write_atomically
+from trainshed.runs.origin import write_origin
 from trainshed.runs.outputs import remember
 from trainshed.runs.provenance import new_attempt
 from trainshed.runs.status import Parent, Status, now
+from trainshed.tracking.copies import files_changed_by_separating, separate
 
 RESERVE_BYTES = 64 * 1024
 
 
 def queue(run: RunDir, config: RunConfig, parent: Parent | None) -> Status:
     """Record that a run is about to start. The caller holds the run's lock."""
+    if not has_arrived():
+        separate(run, parent)
     if run.has_begun() or _holds(run, config):
         status = run.status()
     else:  # whatever is here never trained, and had other settings
@@ -34,6 +38,8 @@ def queue(run: RunDir, config: RunConfig, parent: Parent | None) -> Status:
     status.host, status.pid, status.heartbeat = platform.node(), os.getpid(), now()
     run.write_status(status)
     run.write_config(config)
+    if not has_arrived():
+        write_origin(run, status)
     end_line(run.log)
     end_line(run.metrics)
     remember(run)
@@ -46,7 +52,7 @@ def enter(run: RunDir, config: RunConfig, hardware: Choice, parent: Parent | Non
     status = queue(run, config.model_copy(update={"batch_size": hardware.batch_size}), parent)
     provenance = run.provenance()
     provenance.data = provenance.data if begun else None
-    provenance.attempts.append(new_attempt(hardware.record()))
+    provenance.attempts.append(new_attempt(hardware.record(), config, provenance.attempts))
     run.write_provenance(provenance)
     run.write_status(status.model_copy(update={"attempt": len(provenance.attempts)}))
     if not has_arrived():
@@ -55,7 +61,7 @@ def enter(run: RunDir, config: RunConfig, hardware: Choice, parent: Parent | Non
 
 
 def _holds(run: RunDir, config: RunConfig) -> bool:
-    if not run.config_file.exists():
+    if not run.exists() or not run.config_file.exists():
         return False
     if (stored := run.config()).batch_size == "auto":  # it was queued before a machine chose
         stored = stored.model_copy(update={"batch_size": config.batch_size})
@@ -73,12 +79,18 @@ class Undo:
     def __init__(self, run: RunDir) -> None:
         self.run = run
         files = (run.config_file, run.provenance_file, run.status_file, run.away_file)
-        kept = files if run.has_begun() or run.away_file.exists() else ()
+        kept = [*files, run.origin_file] if run.has_begun() or run.away_file.exists() else []
+        kept += files_changed_by_separating(run) if kept and not has_arrived() else []
         self._contents = {path: path.read_bytes() for path in kept if path.exists()}
+        self._absent = {path for path in kept if path.name == run.origin_file.name} - {
+            *self._contents
+        }
 
     def apply(self) -> None:
         for path, content in self._contents.items():
             write_atomically(path, content)
+        for path in self._absent:
+            path.unlink(missing_ok=True)
         if not self._contents:
             remove_files(self.run)
 

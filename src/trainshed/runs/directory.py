@@ -1,10 +1,10 @@
 """The files of a run directory, format 1."""
 
 import json
+import os
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +20,8 @@ from trainshed.runs.files import write_atomically, write_json
 from trainshed.runs.lock import Lock, is_held
 from trainshed.runs.provenance import Provenance
 from trainshed.runs.status import FORMAT, Status
+
+LOST = "Its supervisor ended without a word: it was killed, or the machine went down."
 
 
 class File:
@@ -62,6 +64,7 @@ class RunDir:
     stop_request = File(".stop")
     reserve = File(".reserve")  # room for the last status when the disk is full
     mirror_state = File(".mlflow")
+    origin_file = File(".origin")
     away_file = File(".away")
     job = File(".job")  # what a scheduler's job reads and writes
 
@@ -76,19 +79,32 @@ class RunDir:
     def fold(self, index: int) -> "RunDir":
         return RunDir(self.folds / str(index))
 
+    def whole(self) -> "RunDir | None":
+        """The run that this one is a fold of."""
+        above = RunDir(self.path.parent.parent)
+        return above if self.path.parent == above.folds and above.exists() else None
+
     def exists(self) -> bool:
-        return self.status_file.is_file()
+        return self.status_file.is_file() or self._can_rebuild_status()
+
+    def _can_rebuild_status(self) -> bool:
+        """Other programs write a config.yaml too, and their folders are not to be taken over."""
+        if not self.config_file.is_file():
+            return False
+        with suppress(UserError):
+            return self.origin_file.is_file() or bool(self.provenance().attempts)
+        return False
 
     def has_begun(self) -> bool:
         """Whether there is work here to lose."""
         if not self.exists():
             return False
-        saved = self.result_file.exists() or any(self._saved_work())
+        saved = self.result_file.exists() or self.has_saved_work()
         return saved or self.status().checkpoint_step is not None
 
-    def _saved_work(self) -> Iterator[Path]:
-        for pattern in ("checkpoints/*.ckpt", "folds/*/checkpoints/*.ckpt", "shards/*.parquet"):
-            yield from self.path.glob(pattern)
+    def has_saved_work(self) -> bool:
+        patterns = ("checkpoints/*.ckpt", "folds/*/checkpoints/*.ckpt", "shards/*.parquet")
+        return any(any(self.path.glob(pattern)) for pattern in patterns)
 
     def is_live(self) -> bool:
         """Whether a supervisor, or the follower of a run that is away, is at work here."""
@@ -122,7 +138,15 @@ class RunDir:
         write_atomically(self.config_file, text)
 
     def status(self) -> Status:
-        values = self._read(self.status_file)
+        try:
+            values = self._read(self.status_file)
+        except UserError:
+            is_readable = os.access(self.status_file, os.R_OK) or not self.status_file.exists()
+            if not (is_readable and self._can_rebuild_status()):
+                raise
+            from trainshed.runs.rebuild import rebuild_status  # which imports this module
+
+            return rebuild_status(self)
         if values.get("format", FORMAT) > FORMAT:
             raise UserError(f"{self.shown} has format {values['format']}. Upgrade trainshed.")
         return validate(Status, values, under=f"{self.shown}/status.json")
@@ -191,5 +215,4 @@ def _short(path: Path) -> str:
 
 
 def lost(status: Status) -> Status:
-    error = "Its supervisor ended without a word: it was killed, or the machine went down."
-    return status.model_copy(update={"state": "lost", "error": error})
+    return status.model_copy(update={"state": "lost", "error": LOST})

@@ -3,11 +3,13 @@
 import json
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from trainshed.runs.files import append
+
+SYSTEM = "system/"  # the step of these metrics is a time, so it never goes back
 
 
 class Row(NamedTuple):
@@ -15,6 +17,53 @@ class Row(NamedTuple):
     step: int
     time: float
     metrics: dict[str, float]
+
+    @property
+    def is_training(self) -> bool:
+        return "train/loss" in self.metrics
+
+    @property
+    def is_result(self) -> bool:
+        return "objective" in self.metrics
+
+
+class Point(NamedTuple):
+    value: float
+    time: float
+    is_result: bool
+
+
+class History:
+    """Each metric by step, for the weights that were kept.
+
+    After a kill, training goes back to a checkpoint. What was logged beyond it is dropped, whether
+    or not those steps are done again.
+    """
+
+    def __init__(self, rows: Iterable[Row]) -> None:
+        self.curves: dict[str, dict[int, Point]] = {}  # each in the order of its steps
+        for row in rows:
+            self._add(row)
+
+    def _add(self, row: Row) -> None:
+        if row.is_training or row.is_result:
+            for name, curve in self.curves.items():
+                # A later stage, such as boosting, counts on from the step that the result names.
+                is_later_stage = row.is_result and next(iter(curve), 0) > row.step
+                if not name.startswith(SYSTEM) and not is_later_stage:
+                    _drop_after(curve, row.step)
+        for name, value in row.metrics.items():
+            curve = self.curves.setdefault(name, {})
+            if not name.startswith(SYSTEM):
+                _drop_after(curve, row.step)
+            # A result repeats the best validation, which must not replace the last one.
+            if not row.is_result or row.step not in curve or curve[row.step].is_result:
+                curve[row.step] = Point(value, row.time, row.is_result)
+
+
+def _drop_after(curve: dict[int, Point], step: int) -> None:
+    while curve and next(reversed(curve)) > step:
+        curve.popitem()
 
 
 def append_row(path: Path, attempt: int, step: int, values: Mapping[str, float | None]) -> None:

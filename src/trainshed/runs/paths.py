@@ -14,8 +14,8 @@ def refuse_url(given: str | os.PathLike[str], name: str) -> None:
     """`name` is the key or flag. The message leaves out the URL, which may hold a password."""
     if url := _URL.match(os.fspath(given)):
         raise UserError(
-            f"{name} takes a path on this machine, not a URL ({url[0]}/...). "
-            "Name a local path, and copy the files to or from there."
+            f"{name} takes a path, not a URL ({url[0]}/...). "
+            "Name a file or folder on disk, and copy to or from that."
         )
 
 

@@ -14,6 +14,7 @@ from trainshed.sweeps.conclusion import mirror_the_rest, review
 from trainshed.sweeps.record import read_record
 from trainshed.sweeps.schedule import Outcome, Scheduler
 from trainshed.sweeps.sweep import Sweep
+from trainshed.tracking.copies import separate_sweep
 from trainshed.tracking.mirror import MirrorProcess, shared_process
 
 
@@ -31,6 +32,7 @@ def claim(sweep: Sweep) -> Lock:
         if (sweep.folder / SWEEP_FILE).exists() and read_record(sweep.folder) != sweep.found:
             raise UserError(f"Another command has just changed {home.shown}. Repeat this one.")
         home.stop_request.unlink(missing_ok=True)
+        sweep.record.id = separate_sweep(sweep.folder) or sweep.record.id
         sweep.record.state = "running"
         sweep.save()
     except BaseException:

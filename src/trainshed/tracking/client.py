@@ -2,32 +2,26 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from urllib.parse import quote
 
-from filelock import FileLock
-
 from trainshed.config.secrets import scrubber
-from trainshed.runs.outputs import outputs_folder
-from trainshed.tracking.store import SQLITE, environment, sqlite_file, store_uri
+from trainshed.tracking.relocation import relocate_store
+from trainshed.tracking.store import (
+    ARTIFACTS,
+    SQLITE,
+    environment,
+    one_at_a_time,
+    sqlite_file,
+    store_uri,
+)
 
 os.environ.update(environment())  # MLflow reads some of them when it is imported
 
 from mlflow import MlflowClient
 from mlflow.entities import Run, ViewType
+from mlflow.exceptions import MlflowException
 
 ID_TAG = "trainshed.id"
-
-
-@contextmanager
-def one_at_a_time() -> Iterator[None]:
-    """Processes that create a store, an experiment or a parent run together would spoil it."""
-    file = sqlite_file()
-    folder = file.parent if file else outputs_folder()
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".mlflow.lock"):
-        yield
 
 
 def ensure_store() -> None:
@@ -49,18 +43,32 @@ def ensure_store() -> None:
 
 def connect() -> MlflowClient:
     ensure_store()
+    relocate_store()
     return MlflowClient(store_uri())
 
 
-def experiment_id(client: MlflowClient, name: str) -> str:
-    """Call it inside `one_at_a_time`."""
-    if found := client.get_experiment_by_name(name):
-        return found.experiment_id
+def ensure_experiment(client: MlflowClient, name: str) -> str:
+    """Call it inside `one_at_a_time`. A deleted experiment keeps its name and takes no runs."""
+    free, number = name, 1
+    while found := client.get_experiment_by_name(free):
+        if found.lifecycle_stage == "active":
+            return found.experiment_id
+        number += 1
+        free = f"{name} ({number})"
     file = sqlite_file()
-    artifacts = (file.parent / "mlartifacts").as_uri() if file else None
+    artifacts = file.with_name(ARTIFACTS).as_uri() if file else None
     # Without the tag, the UI opens its view for language-model traces.
     tags = {"mlflow.experimentKind": "custom_model_development"}
-    return client.create_experiment(name, artifacts, tags)
+    return client.create_experiment(free, artifacts, tags)
+
+
+def run_or_none(client: MlflowClient, run_id: str | None) -> Run | None:
+    try:
+        return client.get_run(run_id) if run_id else None
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return None
 
 
 def find_by_id(client: MlflowClient, experiment: str, identifier: str) -> Run | None:

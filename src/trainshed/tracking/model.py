@@ -55,6 +55,21 @@ def send_model(client: MlflowClient, run: RunDir, cursor: Cursor, status: Status
         client.set_tag(cursor.run_id, PROBLEM_TAG, str(error)[:500])
         return
     mirrored = client.get_run(cursor.run_id)
+    if mirrored.data.tags.get(DIGEST_TAG) != digest:  # or it was logged, and perhaps deleted since
+        _log(client, mirrored, run, status, manifest, files, digest)
+    cursor.files[NAME] = digest
+    cursor.save(run)
+
+
+def _log(
+    client: MlflowClient,
+    mirrored: Run,
+    run: RunDir,
+    status: Status,
+    manifest: Manifest,
+    files: dict[str, bytes],
+    digest: str,
+) -> None:
     logged = _find_or_create(client, mirrored, digest, status)
     if logged.status != LoggedModelStatus.READY:
         with tempfile.TemporaryDirectory() as folder:
@@ -63,9 +78,8 @@ def send_model(client: MlflowClient, run: RunDir, cursor: Cursor, status: Status
         client.finalize_logged_model(logged.model_id, "READY")
     outputs = mirrored.outputs.model_outputs if mirrored.outputs else []
     if logged.model_id not in [output.model_id for output in outputs]:
-        client.log_outputs(cursor.run_id, [LoggedModelOutput(logged.model_id, status.step)])
-    cursor.files[NAME] = digest
-    cursor.save(run)
+        client.log_outputs(mirrored.info.run_id, [LoggedModelOutput(logged.model_id, status.step)])
+    client.set_tag(mirrored.info.run_id, DIGEST_TAG, digest)
 
 
 def _find_or_create(

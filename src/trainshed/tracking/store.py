@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -9,6 +11,7 @@ from trainshed.config.secrets import URL_SECRET
 from trainshed.runs.outputs import outputs_folder
 
 SQLITE = "sqlite:///"
+ARTIFACTS = "mlartifacts"  # the folder beside a SQLite store
 # A server that is down would otherwise block one call for eight minutes.
 ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
@@ -31,6 +34,10 @@ def store_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or default
 
 
+def is_default_store() -> bool:
+    return sqlite_file() == outputs_folder() / "mlflow.db"
+
+
 def sqlite_file() -> Path | None:
     if not (uri := store_uri()).startswith(SQLITE):
         return None
@@ -42,5 +49,21 @@ def shown_store() -> str:
 
 
 def store_key() -> str:
-    """Names the store in a run directory without revealing a path or a password."""
-    return hashlib.sha256(shown_store().rstrip("/").encode()).hexdigest()[:16]
+    return key_of(shown_store())
+
+
+def key_of(store: str) -> str:
+    """Names a store in a run directory without revealing a path or a password."""
+    return hashlib.sha256(os.fsencode(store.rstrip("/"))).hexdigest()[:16]
+
+
+@contextmanager
+def one_at_a_time() -> Iterator[None]:
+    """Processes that create a store, an experiment or a parent run together would spoil it."""
+    from filelock import FileLock  # slow, and most commands take no lock
+
+    file = sqlite_file()
+    folder = file.parent if file else outputs_folder()
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".mlflow.lock"):
+        yield

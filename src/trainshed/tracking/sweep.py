@@ -3,20 +3,22 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Run, RunTag
+from mlflow.entities import Metric, Run
 
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import SWEEP_FILE
 from trainshed.runs.status import Status
 from trainshed.tracking import facts
+from trainshed.tracking.earlier import PRUNED, sweep_wrote
+from trainshed.tracking.tags import send_tags
 
 FILES = ("leaderboard.csv", "report.html")
 DIGEST_TAG = "trainshed.digest"
-PRUNED = "Pruned: its validation loss trailed the median of the finished trials."
 
 
 @dataclass(frozen=True)
@@ -77,9 +79,8 @@ class Sweep:
                 "winner": winner.get("name", ""),
             }
         )
-        tags = [RunTag(k, v) for k, v in wanted.items() if parent.data.tags.get(k, "") != v]
-        if tags:
-            client.log_batch(parent.info.run_id, tags=tags)
+        was_ours = partial(sweep_wrote, client, parent.info.run_id)
+        send_tags(client, parent, wanted, self.record["name"], was_ours)
 
     def _send_objective(self, client: MlflowClient, parent: Run, when: int) -> None:
         """Not as `objective`: the parent would stand among its trials in every ranking."""

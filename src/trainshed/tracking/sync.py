@@ -2,94 +2,81 @@
 
 import json
 from contextlib import suppress
-from typing import cast
+from functools import partial
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
-from mlflow.exceptions import MlflowException
+from mlflow.entities import Dataset, DatasetInput, InputTag, Param, Run
 
-from trainshed.config.schema import RunConfig
 from trainshed.runs.directory import RunDir
 from trainshed.runs.lock import Lock
-from trainshed.runs.metrics import read_rows
 from trainshed.runs.status import Status
 from trainshed.tracking import facts
 from trainshed.tracking.artifacts import send_artifacts
-from trainshed.tracking.client import ID_TAG, experiment_id, find_by_id, one_at_a_time
-from trainshed.tracking.cursor import Cursor, ending
+from trainshed.tracking.client import ID_TAG, run_or_none
+from trainshed.tracking.copies import Known, has_own_attempts, original_of, separate
+from trainshed.tracking.cursor import Cursor, ending, folder_of
+from trainshed.tracking.earlier import run_wrote
+from trainshed.tracking.lookup import PARENT_TAG, find_or_create, is_outdated, note_attempts
+from trainshed.tracking.metrics import send_metrics
 from trainshed.tracking.sweep import Sweep
-
-PARENT_TAG = "mlflow.parentRunId"
-METRICS_A_CALL = 1000
+from trainshed.tracking.tags import send_tags
 
 
-def sync(client: MlflowClient, run: RunDir) -> str:
-    """Returns the MLflow run's id."""
+def sync(
+    client: MlflowClient, run: RunDir, *, resend: bool = False, known: Known | None = None
+) -> str | None:
+    """Returns the MLflow run's id, or None if the run is deleted there or is only a copy."""
+    is_copy = _is_only_a_copy(run, known)
     run.mirror_state.mkdir(exist_ok=True)
     with FileLock(run.mirror_state / "lock"):
         # The status first: once it says that the run has ended, every other file is whole.
-        status, config = run.notice_loss(), run.config()
-        mirrored, cursor = _find_or_create(client, run, status, config)
-        sweep = Sweep.of(run, status)
-        if mirrored.info.lifecycle_stage == "active":  # a run that the user deleted stays so
-            _send_facts(client, mirrored, run, status, config, sweep)
-            _send_metrics(client, run, cursor)
-            # The state before the uploads, which may be large and slow.
-            _send_state(client, mirrored, status)
-            send_artifacts(client, run, cursor, status)
-        if parent := mirrored.data.tags.get(PARENT_TAG):
-            (sweep.send if sweep else _send_parent_state)(client, client.get_run(parent))
+        status, cursor, run_id = run.notice_loss(), Cursor.load(run), None
+        if not is_copy:
+            mirrored, cursor = find_or_create(client, run, status, resend=resend)
+            cursor.folder = folder_of(run)
+            cursor.deleted = not mirrored or mirrored.info.lifecycle_stage != "active"
+            if mirrored and not is_outdated(run, mirrored):
+                if not cursor.deleted:
+                    run_id = _send_run(client, mirrored, run, status, cursor)
+                _send_parent(client, mirrored, run, status)
         cursor.complete = ending(status)
         cursor.save(run)
-    _note_run_id(run, mirrored.info.run_id)
+    if run_id:
+        _note_run_id(run, run_id)
+    return run_id
+
+
+def _is_only_a_copy(run: RunDir, known: Known | None) -> bool:
+    if not (original := original_of(run, known)):
+        return False
+    # One that has trained on, and was not seen to be a copy then, becomes a run of its own now.
+    if has_own_attempts(run, original) and (lock := Lock.acquire(run.lock_file)):
+        with lock:
+            separate(run)
+        return False
+    return True
+
+
+def _send_run(
+    client: MlflowClient, mirrored: Run, run: RunDir, status: Status, cursor: Cursor
+) -> str:
+    _send_facts(client, mirrored, run, status)
+    send_metrics(client, run, cursor)
+    note_attempts(client, run, mirrored, trained=cursor.attempt or 0)
+    _send_state(client, mirrored, status)  # before the uploads, which may be large and slow
+    send_artifacts(client, run, cursor, status)
     return mirrored.info.run_id
 
 
-def _find_or_create(
-    client: MlflowClient, run: RunDir, status: Status, config: RunConfig
-) -> tuple[Run, Cursor]:
-    if (cursor := Cursor.load(run)).run_id:
-        try:
-            return client.get_run(cursor.run_id), cursor
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-                raise
-    began = int(status.created.timestamp() * 1000)
-
-    def ensure(identifier: str, name: str, tags: dict[str, str]) -> Run:
-        found = find_by_id(client, experiment, identifier)
-        return found or client.create_run(experiment, began, tags | {ID_TAG: identifier}, name)
-
-    with one_at_a_time():
-        experiment = experiment_id(client, config.mlflow.experiment)
-        tags = {}
-        if parent := status.parent:
-            tags[PARENT_TAG] = ensure(parent.id, parent.name, {}).info.run_id
-        mirrored = ensure(status.id, status.name, tags)
-        if tags and PARENT_TAG not in mirrored.data.tags:  # one of its own folds created it
-            client.set_tag(mirrored.info.run_id, PARENT_TAG, tags[PARENT_TAG])
-    cursor = Cursor(run_id=mirrored.info.run_id)
-    cursor.save(run)
-    return mirrored, cursor
-
-
-def _send_facts(
-    client: MlflowClient,
-    mirrored: Run,
-    run: RunDir,
-    status: Status,
-    config: RunConfig,
-    sweep: Sweep | None,
-) -> None:
-    run_id, has, provenance = mirrored.info.run_id, mirrored.data, run.provenance()
+def _send_facts(client: MlflowClient, mirrored: Run, run: RunDir, status: Status) -> None:
+    run_id, config, provenance = mirrored.info.run_id, run.config(), run.provenance()
     settings, wanted = facts.params(config), facts.tags(config, status, provenance, run.result())
-    if sweep:
+    if sweep := Sweep.of(run, status):
         settings, wanted = sweep.params_of(run) | settings, wanted | sweep.tags_of(run, status)
-    params = [Param(k, v) for k, v in settings.items() if k not in has.params]
-    tags = [RunTag(k, v) for k, v in wanted.items() if has.tags.get(k, "") != v]
-    if params or tags:
-        client.log_batch(run_id, params=params, tags=tags)
+    if params := [Param(k, v) for k, v in settings.items() if k not in mirrored.data.params]:
+        client.log_batch(run_id, params=params)
+    send_tags(client, mirrored, wanted, status.name, partial(run_wrote, client, run_id, run))
     if (data := provenance.data) and not (mirrored.inputs and mirrored.inputs.dataset_inputs):
         path = str(config.data.settings.get("path") or "sample")
         name = path.rstrip("/").rpartition("/")[2][:200]
@@ -99,26 +86,6 @@ def _send_facts(
         client.log_inputs(run_id, [DatasetInput(dataset, [context])])
 
 
-def _send_metrics(client: MlflowClient, run: RunDir, cursor: Cursor) -> None:
-    batch: list[Metric] = []
-
-    def send() -> None:
-        if batch:
-            client.log_batch(cast(str, cursor.run_id), metrics=batch)
-            batch.clear()
-            cursor.save(run)
-
-    for row, offset in read_rows(run.metrics, cursor.offset):
-        cursor.offset = offset
-        for name, value in row.metrics.items():
-            if row.step > cursor.steps.get(key := facts.valid_key(name), -1):
-                cursor.steps[key] = row.step
-                batch.append(Metric(key, value, int(row.time * 1000), row.step))
-        if len(batch) >= METRICS_A_CALL:
-            send()
-    send()
-
-
 def _send_state(client: MlflowClient, mirrored: Run, status: Status) -> None:
     state = facts.STATES[status.state]
     if status.active:
@@ -126,6 +93,14 @@ def _send_state(client: MlflowClient, mirrored: Run, status: Status) -> None:
             client.update_run(mirrored.info.run_id, state)
     else:
         client.set_terminated(mirrored.info.run_id, state, int(status.heartbeat.timestamp() * 1000))
+
+
+def _send_parent(client: MlflowClient, mirrored: Run, run: RunDir, status: Status) -> None:
+    parent = run_or_none(client, mirrored.data.tags.get(PARENT_TAG))
+    # A person may have collected it, or nested the run under one of their own.
+    if parent and status.parent and parent.data.tags.get(ID_TAG) == status.parent.id:
+        sweep = Sweep.of(run, status)
+        (sweep.send if sweep else _send_parent_state)(client, parent)
 
 
 def _send_parent_state(client: MlflowClient, parent: Run) -> None:

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 
 from trainshed.config.errors import RunError, UserError
 from trainshed.runs.directory import RunDir
-from trainshed.runs.outputs import known_runs, remember
+from trainshed.runs.outputs import known_runs, readable_runs, remember
 from trainshed.tracking.client import connect, reason
+from trainshed.tracking.cursor import Cursor
 from trainshed.tracking.store import shown_store
 from trainshed.tracking.sync import sync
 
 
-def sync_all(chosen: list[RunDir]) -> Iterator[str]:
+def sync_all(chosen: list[RunDir], *, resend: bool = False) -> Iterator[str]:
     """Yields lines for the user. With no run chosen: all but those with `mlflow.enabled=false`."""
-    done, problems = 0, []
+    done, deleted, copies, problems = 0, 0, [], []
     try:
         client = connect()
         client.search_experiments(max_results=1)
@@ -22,16 +23,29 @@ def sync_all(chosen: list[RunDir]) -> Iterator[str]:
             "check MLFLOW_TRACKING_URI, and repeat this when the store is back."
         ) from None
     folds = [RunDir(path) for run in chosen for path in sorted(run.folds.glob("*"))]
+    known = readable_runs()
     for run in chosen + folds or known_runs():
         try:
             if chosen or run.config().mlflow.enabled:
-                sync(client, run)
-                remember(run)
-                done += 1
+                if sync(client, run, resend=resend, known=known):
+                    remember(run)
+                    done += 1
+                elif Cursor.load(run).deleted:
+                    deleted += 1
+                else:
+                    copies.append(run)
         except UserError as error:
             problems.append(str(error))
         except Exception as error:
             problems.append(f"{run.shown} was not sent: {reason(error)}")
     yield f"MLflow at {shown_store()} is up to date with {done} run{'s' * (done != 1)}."
+    if deleted:
+        yield (
+            f"{deleted} run{'s' * (deleted != 1)} that it once had stay{'s' * (deleted == 1)} "
+            "deleted. Restore a run in MLflow; if it is gone from there too, add --resend."
+        )
+    if copies:
+        names = ", ".join([run.shown for run in copies[:3]] + ["..."] * (len(copies) > 3))
+        yield f"A copy of a run is sent once you continue it. Left out ({len(copies)}): {names}"
     if problems:
         raise RunError("\n".join(problems))

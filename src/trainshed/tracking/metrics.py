@@ -1,0 +1,111 @@
+"""metrics.jsonl in MLflow, which ends with the values of the weights that were kept."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric
+
+from trainshed.runs.directory import RunDir
+from trainshed.runs.metrics import SYSTEM, History, Point, Row, read_rows
+from trainshed.tracking import database
+from trainshed.tracking.cursor import Cursor
+from trainshed.tracking.facts import valid_key
+from trainshed.tracking.store import sqlite_file
+
+METRICS_A_CALL = 1000
+
+
+def send_metrics(client: MlflowClient, run: RunDir, cursor: Cursor) -> None:
+    """`cursor.attempt` is None when it is not known what the store holds."""
+    if cursor.attempt is not None:
+        rows = _read(run, cursor.offset)
+        if not _go_back(cursor.steps, (row for row, _ in rows)):
+            _append(client, run, cursor, rows)
+            return
+    _reconcile(client, run, cursor)
+
+
+def _read(run: RunDir, offset: int) -> list[tuple[Row, int]]:
+    return [
+        (row._replace(metrics={valid_key(k): v for k, v in row.metrics.items()}), end)
+        for row, end in read_rows(run.metrics, offset)
+    ]
+
+
+def _go_back(steps: dict[str, int], rows: Iterable[Row]) -> bool:
+    """Whether these rows may replace or drop an earlier value; see `History`."""
+    steps = {key: step for key, step in steps.items() if not key.startswith(SYSTEM)}
+    for row in rows:
+        if (row.is_training or row.is_result) and row.step < max(steps.values(), default=0):
+            return True
+        keys = [key for key in row.metrics if not key.startswith(SYSTEM)]
+        if any(row.step <= steps.get(k, -1) for k in (["objective"] if row.is_result else keys)):
+            return True
+        steps |= dict.fromkeys(keys, row.step)
+    return False
+
+
+def _append(client: MlflowClient, run: RunDir, cursor: Cursor, rows: list[tuple[Row, int]]) -> None:
+    assert cursor.run_id
+    batch: list[Metric] = []
+    for count, (row, offset) in enumerate(rows, 1):
+        cursor.offset, cursor.attempt = offset, row.attempt
+        for key, value in row.metrics.items():
+            if row.step > cursor.steps.get(key, -1):
+                cursor.steps[key] = row.step
+                batch.append(Metric(key, value, _stamp(row.time), row.step))
+        if batch and (len(batch) >= METRICS_A_CALL or count == len(rows)):
+            client.log_batch(cursor.run_id, metrics=batch)
+            batch = []
+            cursor.save(run)
+
+
+def _reconcile(client: MlflowClient, run: RunDir, cursor: Cursor) -> None:
+    """Compare all that the store has with the file. Values that others logged are left alone."""
+    assert cursor.run_id
+    rows = _read(run, 0)
+    ours = defaultdict(set)
+    for row, _ in rows:
+        for key, value in row.metrics.items():
+            ours[key].add((row.step, value))
+    in_store, file = client.get_run(cursor.run_id).data.metrics, sqlite_file()
+    has_ended = run.result_file.exists()
+    missing: list[Metric] = []
+    for key, kept in History(row for row, _ in rows).curves.items():
+        history = client.get_metric_history(cursor.run_id, key) if key in in_store else []
+        sent = sorted(history, key=lambda metric: (metric.step, metric.timestamp))
+        last = {metric.step: metric for metric in sent}
+        lost = [m for m in sent if (m.step, m.value) in ours[key] and not _is_kept(m, kept, last)]
+        if lost and file:
+            with database.transaction(file) as store:
+                points = [(m.step, m.timestamp, m.value) for m in lost]
+                database.delete_points(store, cursor.run_id, key, points)
+        elif lost and kept and has_ended and lost[-1].step > max(kept):
+            # A server deletes nothing, and shows a run by the value at its highest step.
+            kept = kept | {lost[-1].step: kept[max(kept)]}
+        missing += _missing(key, kept, last)
+        cursor.steps[key] = max([*kept, *(m.step for m in lost if not file)], default=-1)
+    for start in range(0, len(missing), METRICS_A_CALL):
+        client.log_batch(cursor.run_id, metrics=missing[start : start + METRICS_A_CALL])
+    cursor.attempt, cursor.offset = (rows[-1][0].attempt, rows[-1][1]) if rows else (0, 0)
+    cursor.save(run)
+
+
+def _is_kept(metric: Metric, kept: dict[int, Point], last: dict[int, Metric]) -> bool:
+    point = kept.get(metric.step)
+    return point is not None and point.value == metric.value and last[metric.step] is metric
+
+
+def _missing(key: str, kept: dict[int, Point], last: dict[int, Metric]) -> list[Metric]:
+    """Of two values at one step the later counts, even if the next machine's clock is behind."""
+    missing = []
+    for step, point in kept.items():
+        if step not in last or last[step].value != point.value:
+            earliest = last[step].timestamp + 1 if step in last else 0
+            missing.append(Metric(key, point.value, max(_stamp(point.time), earliest), step))
+    return missing
+
+
+def _stamp(seconds: float) -> int:
+    return int(seconds * 1000)
