@@ -150,11 +150,15 @@ def _serialise(value: Any) -> bytes:
     buffer = io.BytesIO()  # torch.save to a file turns a full disk into an obscure RuntimeError
     torch.save(value, buffer)
     # torch.load checks nothing, so a digest goes into the zip archive's empty comment.
-    body = buffer.getvalue()[:-2] + SEAL_BYTES.to_bytes(2, "little")
-    return body + _seal(body)
+    buffer.seek(-2, io.SEEK_END)
+    buffer.write(SEAL_BYTES.to_bytes(2, "little"))
+    with buffer.getbuffer() as body:  # no copy: a checkpoint is several times the weights
+        seal = _seal(body)
+    buffer.write(seal)
+    return buffer.getvalue()
 
 
-def _seal(body: bytes) -> bytes:
+def _seal(body: bytes | memoryview) -> bytes:
     return SEAL + xxhash.xxh3_64_hexdigest(body).encode()
 
 

@@ -11,6 +11,7 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from trainshed.config.errors import UserError
 from trainshed.config.schema import RunConfig
 from trainshed.engine import checkpoints, phases
+from trainshed.engine.allocation import build_within_memory
 from trainshed.engine.checkpointing import Checkpointing
 from trainshed.engine.compiling import accelerated
 from trainshed.engine.job import Job, Training
@@ -25,6 +26,7 @@ from trainshed.engine.trainer import DEFAULTS, build_trainer, refusals_of
 from trainshed.engine.tuning import tune
 from trainshed.runs import lineage
 from trainshed.runs.lineage import Dates
+from trainshed.runs.pulse import fitting
 
 logger = logging.getLogger(__name__)
 
@@ -40,9 +42,10 @@ class Fit(Generic[SomeTask]):
         self.build, self.dates = build, dates
         self.callbacks: list[Callback] = []
 
+    @fitting()
     def run(self, job: Job) -> None:
         reseed(job.config.seed, "weights")
-        task = self.task = self.build(job)
+        task = self.task = build_within_memory(self.build, job)
         if cluster := job.ranks.cluster:
             phases.require_samples(task)
         if checkpoint := _hand_out_checkpoint(task, self.dates):

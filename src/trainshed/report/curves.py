@@ -6,7 +6,7 @@ from typing import Any
 
 from trainshed.report.content import Line, Lines, Section
 from trainshed.runs.directory import RunDir
-from trainshed.runs.metrics import read_rows
+from trainshed.runs.metrics import History, read_rows
 
 _MOST_POINTS = 200
 _ENDINGS = {
@@ -42,13 +42,11 @@ def learning_curves(run: RunDir, training: dict[str, Any] | None) -> list[Sectio
 
 
 def _logged(run: RunDir) -> dict[str, Curve]:
-    """A step that a resumed run repeated has its later value."""
+    """A result's row repeats the best validation at the last step, so it is left out."""
     curves: dict[str, Curve] = defaultdict(dict)
-    for row, _ in read_rows(run.metrics):
-        if "objective" not in row.metrics:  # that row repeats the best validation at the last step
-            for key, value in row.metrics.items():
-                curves[key][row.step] = value
-    return defaultdict(dict, {key: dict(sorted(curve.items())) for key, curve in curves.items()})
+    for name, points in History(row for row, _ in read_rows(run.metrics)).curves.items():
+        curves[name] = {step: each.value for step, each in points.items() if not each.is_result}
+    return curves
 
 
 def _averaged(curve: Curve) -> Curve:
