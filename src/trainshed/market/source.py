@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
@@ -27,7 +28,7 @@ from trainshed.market.panel import Contents, Panel
 from trainshed.market.reading import Bars, ReadOptions, bars_from_frame, load_bars
 from trainshed.market.reading.doubts import COPIED
 from trainshed.market.sample import sample_files, sample_frame
-from trainshed.market.timeline import MEMORY, Ints
+from trainshed.market.timeline import MEMORY, Floats, Ints
 from trainshed.tables import content_key
 
 _ALWAYS_THERE = ("open", "high", "low", "close", "volume", "raw_close")
@@ -70,7 +71,9 @@ class BarsSource:
         assembly = Assembly.for_new_data(frame, preprocessing)
         assembly.warnings += _reader_warnings(bars) + source._changes(frame, preprocessing)
         own = OwnFeatures(source.config.features, frame)
-        return live_panel(source._contents(frame, own, assembly), preprocessing)
+        return live_panel(
+            source._contents(replace(bars, frame=frame), own, assembly), preprocessing
+        )
 
     def _build(self, bars: Bars | None = None, own: OwnFeatures | None = None) -> Contents:
         bars = bars or self._read_own()
@@ -81,7 +84,7 @@ class BarsSource:
             assembly.fingerprint += f"-{own.digest()}"
         own.refuse_look_ahead()
         self._refuse_leaks(bars.frame, own, assembly)
-        return self._contents(bars.frame, own, assembly)
+        return self._contents(bars, own, assembly)
 
     def _read_own(self) -> Bars:
         bars = self._read(self.config.path or sample_frame())
@@ -121,8 +124,8 @@ class BarsSource:
             return load_bars(os.fspath(data), options, extra)
         return bars_from_frame(data, options, extra)
 
-    def _contents(self, frame: pl.DataFrame, own: OwnFeatures, assembly: Assembly) -> Contents:
-        fit, target = assembly.fit, self.config.target
+    def _contents(self, bars: Bars, own: OwnFeatures, assembly: Assembly) -> Contents:
+        frame, fit, target = bars.frame, assembly.fit, self.config.target
         features = BarFeatures(frame, assembly.timeline, fit)
         calendar = features.calendar
         assembly.add_typical("typical_volatility", np.log(features.typical), calendar)
@@ -140,14 +143,9 @@ class BarsSource:
                 "contract": _contract_numbers(frame["contract"]),
             }
         else:
-            made = target == "volatility"
-            values = features.bar_volatility() if made else numbers(frame[target], "data.target")
-            values = (
-                values
-                if made or target in _ALWAYS_THERE
-                else assembly.without_placeholders(target, values)
-            )
-            distance = assembly.level_target(target, values, size=made or target == "volume")
+            is_size = target in ("volatility", "volume")
+            values = _levels(target, bars, features, assembly)
+            distance = assembly.level_target(target, values, size=is_size)
             assembly.add_typical("typical_target", calendar.typical("target", distance), calendar)
         assembly.by_slot |= calendar.tables(yearly=target != "return")
         assembly.observed["return"] = features.scaled_returns().astype(np.float32)
@@ -175,9 +173,19 @@ def content_keys(path: str | None) -> list[tuple[str, str]]:
     return [(PurePath(each).name, content_key(each)) for each in paths]
 
 
+def _levels(target: str, bars: Bars, features: BarFeatures, assembly: Assembly) -> Floats:
+    """A target other than the return. What an unfinished bar has so far is no label."""
+    if target == "volatility":
+        values = features.bar_volatility()
+    else:
+        values = assembly.without_placeholders(target, numbers(bars.frame[target], "data.target"))
+    return np.where(bars.are_unfinished(), np.nan, values) if bars.unfinished else values
+
+
 def _packed(bars: Bars) -> Contents:
     frame = np.frombuffer(bars.frame.write_ipc(None).getbuffer(), np.uint8)
-    return Contents({"frame": frame}, {"dropped": bars.dropped, "warnings": bars.warnings})
+    facts = {name: getattr(bars, name) for name in ("dropped", "warnings", "unfinished")}
+    return Contents({"frame": frame}, facts)
 
 
 def _unpacked(contents: Contents) -> Bars:

@@ -143,3 +143,8 @@ def test_a_friday_that_always_closes_early_is_finished():
 def test_a_day_is_finished_although_the_clocks_have_changed():
     frame = random_bars(hours(72).dt.replace_time_zone("America/New_York"))
     assert not read(frame, resample="1d", timezone="UTC").unfinished
+
+
+def test_the_volume_of_an_unfinished_day_is_no_label(tmp_path):
+    panel = prepared(random_bars(hours(140)).head(-5), tmp_path, resample="1d", target="volume")
+    assert panel.rows("all")[-1] + panel.horizon == len(panel.time) - 2
