@@ -12,12 +12,14 @@ from trainshed.config.errors import UserError
 from trainshed.config.identity import differences, identity
 from trainshed.config.overrides import write
 from trainshed.config.schema import RunConfig
-from trainshed.config.secrets import conceal, reveal, scrubber
+from trainshed.config.secrets import blanked, conceal, reveal, scrubber
 from trainshed.launchers.plan import launcher_for
 from trainshed.launchers.remote.site import variables
+from trainshed.runs.directory import RunDir
 from trainshed.sweeps.agenda import plan_trial
 from trainshed.sweeps.record import Trial
 from trainshed.sweeps.sweep import make_sweep
+from trainshed.workloads.manifest import Manifest, write_folder
 
 OWN = "callbacks.n._target_=mine.Notify"
 VALUE = "planted words"
@@ -181,6 +183,24 @@ def test_no_message_repeats_a_secret(words, capsys):
 
 def feature(argument):
     return f"data.features=[{{_target_:mine.f,{argument}}}]"
+
+
+def test_a_model_folder_and_a_features_name_hold_the_references(tmp_path):
+    os.environ |= {"DESK": "fx", "ACCOUNT": "12345678"}
+    words = ["model._target_=mine.Net", "+model.account=${oc.env:ACCOUNT}"]
+    config = Composer().config([*words, feature("desk:${oc.env:DESK},x:'a ${oc.env:VENDOR}'")])
+    (run := RunDir(tmp_path)).write_config(config)
+    arguments = {"desk": "fx", "x": f"a {VALUE}"}
+    details = {"settings": {"account": 12345678}, "features": [arguments], "symbols": ["fx"]}
+    write_folder(run, Manifest, {}, inputs=[], outputs=[], options={}, details=details)
+
+    assert Manifest.read(run.model).details == {
+        "settings": {"account": "${oc.env:ACCOUNT}"},
+        "features": [{"desk": "${oc.env:DESK}", "x": "a ${oc.env:VENDOR}"}],
+        "symbols": ["fx"],  # equal to a variable by chance
+    }
+    assert Manifest.read(run.model).revealed()["features"] == [arguments]
+    assert blanked(arguments, "features") == {"desk": "$DESK", "x": "$VENDOR"}
 
 
 def as_released(config, **arguments):

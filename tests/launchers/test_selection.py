@@ -133,8 +133,8 @@ def test_a_dry_run_lists_what_goes_and_what_stays(project, outputs, monkeypatch,
     assert run(["train", *words, OWN, "dry_run=true"]) == 0
     [code] = yaml.safe_load(shown := capsys.readouterr().out)["code"]
     assert (code["folder"], set(code["goes"])) == (str(project), {*TRACKED, *NEW_CODE})
-    assert set(code["stays"]) == {name for name in STAYING if not name.startswith("env/")} | {
-        *("env/", "private/", "weights.bin", "scans/ (30 files)")
+    assert set(code["stays"]) == {name for name in STAYING if name[:4] not in ("env/", "run/")} | {
+        *("env/", "private/", "weights.bin", "scans/ (30 files)", "run/ (2 files)")
     }
     assert code["stays"]["download.py"] == "holds a secret"
     assert "Planted" not in shown and not outputs.exists()

@@ -17,7 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from trainshed.config.paths import is_here, is_own_class, is_path_key
-from trainshed.config.schema import DataPart, LauncherPart, ModelPart
+from trainshed.config.schema import DataPart, LauncherPart, ModelPart, Part
 from trainshed.config.secrets import (
     REFERENCE,
     Keys,
@@ -34,7 +34,11 @@ OF_THE_MACHINE = re.compile(
     r"HOME|USER|LOGNAME|HOSTNAME|SHELL|LANG|PWD|TMPDIR|PATH|PYTHONPATH|LD_LIBRARY_PATH"
     r"|CUDA_VISIBLE_DEVICES|OMP_NUM_THREADS|TRAINSHED_OUTPUTS|SLURM_(?!JWT)\w+"
 )
-_READ_BY_US = {"model": ModelPart, "data": DataPart, "launcher": LauncherPart}
+_READ_BY_US: dict[str, type[Part]] = {
+    "model": ModelPart,
+    "data": DataPart,
+    "launcher": LauncherPart,
+}
 _HYPERPARAMETER = re.compile(r"-?(\d{1,5}|\d*\.\d+)(e[-+]?\d+)?|true|false|null|none", re.I)
 _MARK = re.compile(r"TRAINSHED_BEGIN_(\w+?)_TRAINSHED_END")  # oc.decode passes it on unchanged
 _read: ContextVar[list[str]] = ContextVar("read")
@@ -75,7 +79,8 @@ def traced(tree: DictConfig) -> dict[str, Any]:
 
 
 def _trace(value: Any, parent: Any, key: Any) -> Any:
-    _read.set(names := [])
+    names: list[str] = []
+    _read.set(names)
     try:
         marked = parent[key]
     except (OmegaConfBaseException, LookupError):  # the variable only chose, as in ${a.${...}}

@@ -95,7 +95,7 @@ def _forms(value: str) -> Iterator[str]:
     inner = [value[start:end] for start, end in secret_spans(value)]
     yield from (unquote(re.split("[:=]", part, maxsplit=1)[-1]) for part in inner)
     yield from (line.strip() for line in value.splitlines() if len(line.strip()) >= UNMISTAKABLE)
-    for word in re.split(r"[\s;,=\"']+", value):
+    for word in re.split(r"[\s;,=\"'{}\[\]]+", value):
         if len(word) >= UNMISTAKABLE and not word.isalpha():
             yield word
 
@@ -132,18 +132,23 @@ def decoded(name: str) -> str:
 def blanked(tree: dict[str, Any], under: str) -> dict[str, Any]:
     """The settings under a dotted key, with stars for what `conceal` would take out.
 
-    What a reference has brought from the environment is shown as $NAME.
+    A feature's arguments arrive revealed. What they hold of a referred variable is shown as $NAME.
     """
-    known, referred = _secret_variables(), _secret_variables(_guarded())
+    known = _secret_variables()
+    referred = {name: os.environ.get(name, "") for name in _guarded() if under == "features"}
 
     def blank(_: Keys, label: Keys, value: str | int) -> Any:
         if _is_secret(label, value, known):
             return STARS
-        names = [name for text, name in referred.items() if text in str(value)]
-        is_ours = label[0] != "features"  # only there does a value arrive with references resolved
-        return value if is_ours or not names else " ".join(f"${name}" for name in sorted(names))
+        names = [f"${name}" for name, text in referred.items() if _overlap(text, str(value))]
+        return " ".join(names) or value
 
     return map_values(tree, blank, tuple(filter(None, under.split("."))))
+
+
+def _overlap(one: str, other: str) -> bool:
+    short, long = sorted((one, other), key=len)
+    return bool(short) and (short == long or (len(short) >= SHORTEST and short in long))
 
 
 def is_secret(path: Keys, value: str | int) -> bool:

@@ -8,7 +8,7 @@ from trainshed.config.schema import RunConfig
 from trainshed.launchers.docker.launcher import Docker, code_to_mount
 from trainshed.launchers.plan import launcher_for
 from trainshed.launchers.remote.job import Sender
-from trainshed.launchers.remote.selection import Selection
+from trainshed.launchers.remote.selection import OUTPUT, Selection
 from trainshed.launchers.remote.snapshot import code_to_copy
 
 MOST_NAMED = 20  # a folder with more files, all of one fate, is one line
@@ -39,7 +39,11 @@ def _by_folder(fates: dict[str, str | None]) -> dict[str, str | None]:
     for name, why in fates.items():
         for folder in PurePath(name).parents[:-1]:
             counts[folder][why] += 1
-    whole = {f: c.total() for f, c in counts.items() if len(c) == 1 and c.total() > MOST_NAMED}
+    whole = {
+        folder: count.total()
+        for folder, count in counts.items()
+        if len(count) == 1 and (count.total() > MOST_NAMED or OUTPUT in count)
+    }
     lines = {}
     for name, why in sorted(fates.items()):
         top = next((each for each in reversed(PurePath(name).parents) if each in whole), None)

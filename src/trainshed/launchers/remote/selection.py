@@ -141,7 +141,8 @@ def _list(root: Path) -> tuple[dict[str, bool], dict[str, str]]:
 
 
 def _walk(root: Path) -> tuple[dict[str, bool], dict[str, str]]:
-    listed, passed = {}, {}
+    listed: dict[str, bool] = {}
+    passed: dict[str, str] = {}
     for folder, below, names in os.walk(root):
         here = Path(folder).relative_to(root)
         for name in [name for name in below if not _may_hold_code(Path(folder, name))]:
