@@ -1,7 +1,6 @@
 """`trainshed train` and `trainshed preprocess`: Hydra's command line."""
 
 import argparse
-from pathlib import Path
 from typing import NoReturn
 
 import yaml
@@ -18,6 +17,7 @@ from trainshed.launchers.admission import folder_for
 from trainshed.launchers.checking import check
 from trainshed.launchers.launch import data_so_far, dry_run, launch
 from trainshed.launchers.watching import Watcher
+from trainshed.runs.paths import local_path
 from trainshed.sweeps.sweep import alone, make_sweep
 
 
@@ -66,7 +66,8 @@ def parse_flags(words: list[str]) -> argparse.Namespace:
 
 
 def _composer(flags: argparse.Namespace, *, trains: bool) -> Composer:
-    root, *extra = (Path(p).expanduser().absolute() for p in (flags.config_path, *flags.config_dir))
+    root = local_path(flags.config_path, "--config-path")
+    extra = [local_path(folder, "--config-dir") for folder in flags.config_dir]
     for folder in (root, *extra):
         if not folder.is_dir():
             raise UserError(f"The config folder {folder} does not exist.")

@@ -12,7 +12,7 @@ from trainshed.config.errors import UserError
 from trainshed.config.identity import differences, flatten, identity, is_same
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import refuse
-from trainshed.launchers.admission import folder_for
+from trainshed.launchers.admission import folder_for, with_present_places
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import SWEEP_FILE, new_folder
 from trainshed.sweeps.agenda import (
@@ -140,7 +140,7 @@ def reopen(folder: Path, words: Sequence[str]) -> Sweep:
     agenda.trials, agenda.earlier = agenda.trials + agenda.earlier, []
     holders: list[Planned | Base] = [*agenda.trials, *(agenda.space.bases if agenda.space else [])]
     for holder in holders:
-        before = holder.config.model_copy(update={"detach": False})
+        before = with_present_places(holder.config).model_copy(update={"detach": False})
         holder.config = composer.amend(before, words) if words else before
         if changes := differences(identity(before), identity(holder.config)):
             lines = ["This would make other runs of the trials (their own -> yours):", *changes]
