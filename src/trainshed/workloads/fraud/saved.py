@@ -1,11 +1,13 @@
 """Writing a trained fraud model to its run's model folder; trained.py opens it."""
 
 import io
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from trainshed.runs.directory import RunDir
+from trainshed.runs.lineage import loaded
 from trainshed.workloads.fraud.ledger import reach
 from trainshed.workloads.fraud.scoring import REASONS, Scorer
 from trainshed.workloads.fraud.source import Transactions
@@ -16,7 +18,9 @@ from trainshed.workloads.networks import WEIGHTS, weights_of
 _TYPES = {"time": "time", "amount": "number", "features": "number"}
 
 
-def save_model(run: RunDir, scorer: Scorer, data: Transactions, threshold: float) -> None:
+def save_model(
+    run: RunDir, scorer: Scorer, data: Transactions, threshold: float, seen: list[Any]
+) -> None:
     ledger, test_start = data.ledger, int(data.ledger.time[data.splits.test[0]])
     # Enough to score the test split again, and so all that comes after it.
     start = int(np.searchsorted(ledger.time, test_start - reach(ledger.delay)))
@@ -28,6 +32,7 @@ def save_model(run: RunDir, scorer: Scorer, data: Transactions, threshold: float
         threshold=threshold,
         dropped=(int(ledger.time[0]), test_start) if start else None,
         synthetic=data.synthetic,
+        seen=loaded(seen),
         masked=data.masked,
         masked_columns=data.masked_columns,
     )

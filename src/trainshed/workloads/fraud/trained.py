@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from trainshed.config.errors import UserError
 from trainshed.config.validation import validate
 from trainshed.market.timeline import DAY, zone_of
+from trainshed.runs.lineage import Lineage
 from trainshed.tables.cards import hide_cards
 from trainshed.workloads.fraud.cards import mask_columns, mask_users
 from trainshed.workloads.fraud.columns import Columns, require
@@ -45,6 +46,7 @@ class Details(BaseModel):
     threshold: float
     dropped: tuple[int, int] | None = None  # times whose history the folder does not hold in full
     synthetic: bool
+    seen: Lineage = [None]  # the dates that it and its ancestors learnt from
     masked: bool = False  # whether its users are digests of card numbers
     masked_columns: list[str] = []  # the others in which card numbers were masked
 

@@ -13,6 +13,7 @@ from trainshed.market.timeline import Floats
 from trainshed.report.content import write_sections
 from trainshed.runs.files import write_atomically
 from trainshed.workloads.fraud.boosting import Boosting
+from trainshed.workloads.fraud.dates import dates_of
 from trainshed.workloads.fraud.graph import Graph
 from trainshed.workloads.fraud.model import GnnXgboost
 from trainshed.workloads.fraud.network import Embedder
@@ -36,7 +37,9 @@ class Fraud:
         if job.ranks.is_head and not data.synthetic:  # most were found by their names
             logger.info("Columns: %s.", data.columns.described())
         self.graph = Graph(data.ledger, data.features, config.gnn.n_hops, config.gnn.fan_out)
-        self.fit = Fit(lambda job: GraphTask(job, Embedder(config.gnn), self.graph, data))
+        self.fit = Fit(
+            lambda job: GraphTask(job, Embedder(config.gnn), self.graph, data), dates_of(data)
+        )
         self.boosting = Boosting(config.xgb, data, self.fit)
 
     def stages(self) -> list[Stage]:
@@ -49,7 +52,7 @@ class Fraud:
         scorer = Scorer(task.embedder, self.boosting.boosters[OURS], self.graph, data.features)
         contest = self._contest(scorer.scores(data.splits.test))
         ours = contest.entries[OURS]
-        save_model(run, scorer, data, ours.threshold)
+        save_model(run, scorer, data, ours.threshold, task.state.seen)
         self._write_scores(contest)
         write_sections(run, sections(contest, data, self._effects(scorer, ours.scores)))
         validation = {"val/loss": task.state.best_loss, "val/pr_auc": ours.val_pr_auc}
