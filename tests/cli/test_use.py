@@ -80,3 +80,15 @@ def test_mistakes_exit_with_2(run, data, tmp_path, capsys):
     ]:
         assert command(list(map(str, words))) == 2
         assert message in capsys.readouterr().err
+
+
+def test_new_data_may_be_in_another_code_page_than_in_training(run, data, tmp_path, capsys):
+    bars, model = pl.read_parquet(data), trainshed.load(run)
+    text = bars.with_columns(note=pl.lit("Газпром")).write_csv()
+    (file := tmp_path / "new.csv").write_bytes(text.encode("cp1251"))
+    assert predict(run, file) == 2
+    assert "name it: encoding=cp1251" in capsys.readouterr().err
+    assert predict(run, file, "encoding=cp9999") == 2
+    assert "is not an encoding" in capsys.readouterr().err
+    assert predict(run, file, "data.encoding=cp1251") == 0
+    assert_frame_equal(model.predict(file, encoding="cp1251"), model.predict(data))

@@ -2,12 +2,15 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from trainshed.cli.targets import refuse_inputs, refuse_record
 from trainshed.config.errors import UserError, suggest
+from trainshed.runs.paths import refuse_url
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -47,7 +50,9 @@ def inspect(
         _check_target(out, path)
     bars = (load_stated if contracts else load_bars)(path, options)
     if out:
-        _write(load_bars(path, options) if contracts else bars, out)
+        written = (load_bars(path, options) if contracts else bars).finished()
+        _write(written, out)
+        bars = bars if contracts else written
     summary = summarize(bars)
     if as_json:
         print(json.dumps(summary, indent=2))
@@ -82,10 +87,11 @@ def _options(words: list[str]) -> "ReadOptions":
 
 
 def _check_target(out: Path, path: str) -> None:
+    refuse_url(out, "--out")
     if out.suffix.lower() != ".parquet":
         raise UserError(f"--out writes Parquet, so name it like {out.stem or 'bars'}.parquet.")
-    if out.resolve() == Path(path).resolve():
-        raise UserError(f"--out {out} is the file being read. Choose another name.")
+    refuse_record(out)
+    refuse_inputs(out, [path])
 
 
 def _write(bars: "Bars", out: Path) -> None:
@@ -177,5 +183,7 @@ def _duration(seconds: int) -> str:
 
 
 def _printable(text: str) -> str:
-    """A file's text must not steer the terminal."""
+    """A file's text must not steer the terminal, nor hold characters that it lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    text = text.encode(encoding, "replace").decode(encoding)
     return "".join(char if char.isprintable() else "?" for char in text)

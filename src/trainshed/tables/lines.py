@@ -1,9 +1,13 @@
 """Text with any line end as blocks of UTF-8, whole rows at a time."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from trainshed.config.errors import UserError
 from trainshed.tables.limits import LINE_BYTES, MB
+
+# Fixed-width exports pad a name with NULs. Longer runs are the holes that a crash leaves.
+_PADDING = re.compile(rb'(?<!\0)\0{1,255}(?=[,;|\t "\n])')
 
 
 def whole_lines(text: Iterable[str], label: str) -> Iterator[bytes]:
@@ -15,6 +19,8 @@ def whole_lines(text: Iterable[str], label: str) -> Iterator[bytes]:
         if b"\r" in data:
             data = data.removesuffix(held).replace(b"\r\r\n", b"\n")
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if b"\0" in data:
+            data = _PADDING.sub(b"", data)
         _check_line_lengths(data, label)
         end = _last_row_end(data)
         rest = data[end:] + held
