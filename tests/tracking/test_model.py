@@ -79,6 +79,14 @@ def test_a_repeated_sync_logs_no_second_model(run):
     assert logged() == ["READY"]
 
 
+def test_a_model_that_a_person_deleted_is_not_logged_again(run):
+    found = connect().get_run(sync(connect(), run))
+    connect().delete_logged_model(found.outputs.model_outputs[0].model_id)
+    shutil.rmtree(run.mirror_state)
+    sync(connect(), run)
+    assert connect().search_logged_models([found.info.experiment_id]) == []
+
+
 @pytest.mark.parametrize("step", ["log_model_artifacts", "finalize_logged_model", "log_outputs"])
 def test_the_next_sync_completes_a_killed_one(run, monkeypatch, step):
     def die(*_):

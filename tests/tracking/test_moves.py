@@ -35,6 +35,18 @@ def go(monkeypatch):
     return go
 
 
+def move_and_link(old, new):
+    old.rename(new)
+    old.symlink_to(new)
+
+
+def test_a_link_at_the_old_place_is_not_relied_on(folder, outputs, go):
+    toy(folder, "max_steps=1")
+    run(["sync", str(folder)])
+    new = go(move_and_link, outputs, outputs.with_name("new"))
+    assert run_of(folder).info.artifact_uri.startswith(new.as_uri())
+
+
 @pytest.mark.parametrize("how", [shutil.move, shutil.copytree])
 def test_runs_go_on_in_the_new_place_and_leave_the_old_one_alone(folder, outputs, go, how):
     toy(folder, *STOP)

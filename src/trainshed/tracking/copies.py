@@ -30,7 +30,7 @@ def original_of(run: RunDir, known: Known | None = None) -> RunDir | None:
     identifier = run.status().id
     if (uri := Cursor.load(run).folder) and (sender := _run_at(uri, identifier)):
         return None if sender.path.samefile(run.path) else sender
-    if any(_is_where_it_trained(run)):
+    if any(any(_is_where_it_trained(each)) for each in (run, run.whole()) if each):
         return None
     known = readable_runs() if known is None else known
     twins = [other for other, status in known.items() if status.id == identifier]

@@ -66,6 +66,7 @@ def follow(lines: Iterable[str]) -> None:
 
 def _try_sync(run: RunDir, orders: Orders) -> bool:
     try:
+        run.status()  # first, or the store of an outputs folder that has moved would be made again
         sync(connect(), run)
     except Exception as error:  # whatever is wrong with a store, the next sync may succeed
         print(TROUBLE + reason(error), flush=True)

@@ -37,7 +37,7 @@ def _go_back(steps: dict[str, int], rows: Iterable[Row]) -> bool:
     """Whether these rows may replace or drop an earlier value; see `History`."""
     steps = {key: step for key, step in steps.items() if not key.startswith(SYSTEM)}
     for row in rows:
-        if (row.is_training or row.is_result) and row.step < max(steps.values(), default=0):
+        if _is_progress(row) and row.step < max(steps.values(), default=0):
             return True
         keys = [key for key in row.metrics if not key.startswith(SYSTEM)]
         if any(row.step <= steps.get(k, -1) for k in (["objective"] if row.is_result else keys)):
@@ -70,7 +70,7 @@ def _reconcile(client: MlflowClient, run: RunDir, cursor: Cursor) -> None:
         for key, value in row.metrics.items():
             ours[key].add((row.step, value))
     in_store, file = client.get_run(cursor.run_id).data.metrics, sqlite_file()
-    has_ended = run.result_file.exists()
+    has_ended = next((row.is_result for row, _ in reversed(rows) if _is_progress(row)), False)
     missing: list[Metric] = []
     for key, kept in History(row for row, _ in rows).curves.items():
         history = client.get_metric_history(cursor.run_id, key) if key in in_store else []
@@ -90,6 +90,10 @@ def _reconcile(client: MlflowClient, run: RunDir, cursor: Cursor) -> None:
         client.log_batch(cursor.run_id, metrics=missing[start : start + METRICS_A_CALL])
     cursor.attempt, cursor.offset = (rows[-1][0].attempt, rows[-1][1]) if rows else (0, 0)
     cursor.save(run)
+
+
+def _is_progress(row: Row) -> bool:
+    return row.is_training or row.is_result
 
 
 def _is_kept(metric: Metric, kept: dict[int, Point], last: dict[int, Metric]) -> bool:

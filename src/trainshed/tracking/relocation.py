@@ -43,7 +43,8 @@ def _former_roots(file: Path) -> dict[str, list[str]]:
         for root in database.artifact_roots(store):
             if not (root and root.startswith("file:///") and root.endswith(f"/{ARTIFACTS}")):
                 continue
-            if (old := _path(root)).resolve() == new.resolve():
+            # Of two ways to one folder, the one without symbolic links is kept.
+            if (old := _path(root)) == new or old.resolve() == new.resolve() != new:
                 continue
             folders = database.artifact_folders(store, root)
             # Else it is the user's own folder, or the database has moved without its artifacts.
