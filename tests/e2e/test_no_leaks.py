@@ -148,7 +148,8 @@ def test_a_run_that_fails_and_resumes_its_model_and_mlflow_hold_none(project, ou
     with pytest.raises(UserError, match="Set TRAINSHED_SECRET_DATA_FEATURES_0_DATABENTO_KEY"):
         trainshed.load(folder)
     monkeypatch.setenv("TRAINSHED_SECRET_DATA_FEATURES_0_DATABENTO_KEY", "a new one")
-    assert len(trainshed.load(folder).predict(random_bars(hours(120)), symbol="SP500"))
+    bars = random_bars(hours(600, first=0, every="1d"), "SP500")
+    assert len(trainshed.load(folder).predict(bars))
 
 
 def test_a_sweep_its_review_and_its_printed_command_hold_none(project, outputs, capfd, undrawn):

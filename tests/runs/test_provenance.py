@@ -118,6 +118,11 @@ def test_no_secret_reaches_the_diff_be_it_removed_or_added(tmp_path, monkeypatch
     assert name in code["changed"]
 
 
+def test_a_short_password_is_blanked_where_it_is_assigned(project):
+    fill(project, {"features.py": 'db(password="abc")\nPIN = 4711\nwidth = 4711\n'})
+    assert '+db(password="***")\n+PIN = ***\n+width = 4711\n' in recorded()["diff"]
+
+
 def test_a_value_that_the_config_refers_to_is_blanked_wherever_it_stands(project, monkeypatch):
     monkeypatch.setenv("VENDOR", "planted words")
     Composer().config(["callbacks.n._target_=m.N", "callbacks.n.x=${oc.env:VENDOR}"])

@@ -21,6 +21,12 @@ from trainshed.config.sensitive_files import (
 LONGEST_DIFF = 200_000
 MOST_CHANGES = 200
 _PROSE = (".md", ".rst")
+# Too short to be replaced wherever it stands, so only where it is assigned.
+_SHORT_PASSWORD = re.compile(
+    r"((?:passw(?:or)?d|passphrase|passcode|(?<![a-z])(?:pwd|pin|pass))['\"]?\]? *[:=] *)"
+    r"(?:(['\"])[^'\"\n]{1,5}\2|\d{3,5}\b)",
+    re.IGNORECASE,
+)
 
 
 class Code(BaseModel):
@@ -128,7 +134,7 @@ def _diff(top: Path, name: str, commit: str | None) -> str:
 
 
 def _blank_out(name: str, hunks: str, found: frozenset[str]) -> str:
-    hunks = star_values(found)(hunks)
+    hunks = _SHORT_PASSWORD.sub(rf"\1\2{STARS}\2", star_values(found)(hunks))
     if not name.endswith(".py"):  # there, api_key=api_key is code
         hunks = starred(hunks, secret_spans(hunks))
     # A key under an innocent name still looks like no word. The first column is the diff's own.

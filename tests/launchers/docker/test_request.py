@@ -97,7 +97,7 @@ def test_of_the_users_project_only_the_code_is_mounted(engine, folder, tmp_path,
         project, dict.fromkeys([*others, "pkg/new.py", "words.txt", "bars/a.csv", "bars/b.txt"], "")
     )
     monkeypatch.chdir(project)
-    words = ["callbacks.n._target_=mine.N", "data.path=bars/*.csv", "launcher.include=[words.txt]"]
+    words = ["callbacks.n._target_=mine.N", "data.path=bars/*.csv", "callbacks.n.file=words.txt"]
     run(["train", "launcher=docker", NO_MLFLOW, f"run_dir={folder}", *words])
     [container] = engine.runs
     mounted = {str(p.relative_to(project)) for p in container.mounts if p.is_relative_to(project)}
