@@ -41,13 +41,11 @@ def times_needed(overlap: int) -> int:
     return max(LEAST_TIMES, LEAST_STRETCHES * overlap)
 
 
-def mean_of(series: Floats, overlap: int = 1, *, fair_game: bool = False) -> Estimate:
+def mean_of(series: Floats, overlap: int = 1) -> Estimate:
     """`series` has one value for each time, and each value covers the next `overlap` times.
 
     The variance is Newey and West's. Loss differences cluster as volatility does, so the
     bandwidth is long, and the noise that this adds is paid for with few degrees of freedom.
-    The returns of a rule without skill are a `fair_game`: if they seem to offset each other, that
-    is luck, so their variance is taken to be at least that of independent values.
     A series too short to test gets no interval and no p-value.
     """
     from scipy.special import stdtr, stdtrit  # slow to import, and training need not wait for it
@@ -58,8 +56,7 @@ def mean_of(series: Floats, overlap: int = 1, *, fair_game: bool = False) -> Est
     bandwidth = max(math.ceil(1.3 * math.sqrt(count)), 3 * overlap)
     # Harvey, Leybourne and Newbold (1997)
     correction = (count + 1 - 2 * overlap + overlap * (overlap - 1) / count) / count
-    variance = max(long_run_variance(series, bandwidth), fair_game * float(np.var(series)))
-    error = math.sqrt(variance / count / correction)
+    error = math.sqrt(long_run_variance(series, bandwidth) / count / correction)
     if not error:
         return Estimate(mean, mean, mean, float(mean == 0))
     freedom = 1.5 * count / bandwidth  # of a Bartlett window

@@ -47,10 +47,7 @@ class Backtest:
     def timing(self) -> Estimate:
         """A day's net return beyond that of the average position, which needs no skill."""
         ledger = self.ledger
-        gains = (
-            mean_of(ledger.tape.by_day(ledger.net - each), fair_game=True)
-            for each in ledger.passive
-        )
+        gains = (mean_of(ledger.tape.by_day(ledger.net - each)) for each in ledger.passive)
         return min(gains, key=lambda gain: gain.low)
 
     @cached_property
@@ -114,7 +111,8 @@ def sentence(test: Backtest) -> str:
     if test.outcome == "worse":
         return f"{doubt}: {result}, a loss beyond noise ({p_text(test.profit.p_value)})."
     if not test.made_money:
-        return f"{doubt}: {result}, which is within noise."
+        is_loss = test.ours["sharpe_high"] < 0  # by the interval alone
+        return f"{doubt}: {result}{'' if is_loss else ', which is within noise'}."
     if test.rests_on_stale_opens:
         return (
             f"{doubt}: {result}, but {stale_opens(test.ledger.tape)}, and filled one bar later "
