@@ -7,7 +7,7 @@ import pytest
 import trainshed
 from tests.support.contests import days
 from tests.support.panels import prepared
-from tests.support.trained import finished
+from tests.support.trained import assert_reproduces, finished
 from tests.support.training import result
 from trainshed.workloads.forecasting.baselines import suite
 from trainshed.workloads.forecasting.table import TableSource
@@ -84,3 +84,12 @@ def test_the_verdict_says_which_series_were_never_tested(tmp_path, real_data):
     (tmp_path / "all").mkdir()
     run = finished(tmp_path / "all", frame, "data=table", "data.time=[]")
     assert set(pl.read_parquet(run / "predictions.parquet")["symbol"]) == set("ABCD")
+
+
+def test_card_numbers_that_name_series_are_not_kept(tmp_path):
+    cards = ["4111111111111111", "5555555555554444", "4012888888881881", "378282246310005"]
+    frame = table(**{card: RNG.poisson(20, 200) for card in cards})
+    run = finished(tmp_path, frame, "data=table")
+    assert_reproduces(run, trainshed.load(run).predict(frame))
+    stored = b"".join(path.read_bytes() for path in run.rglob("*") if path.is_file())
+    assert not any(card.encode() in stored for card in cards)

@@ -1,6 +1,7 @@
 """`data=table`: any time-stamped table, from a file to a panel."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -25,7 +26,9 @@ from trainshed.market.reading import ReadOptions
 from trainshed.market.sample import sample_frame
 from trainshed.market.source import content_keys
 from trainshed.market.table_times import as_time, has_dates
+from trainshed.market.timeline import timeline_of
 from trainshed.tables import read_table
+from trainshed.tables.cards import holds_cards, mask
 from trainshed.tables.files import SUFFIX
 from trainshed.workloads.forecasting.table_inputs import add_static, changing, refuse_leaks
 from trainshed.workloads.forecasting.table_roles import (
@@ -36,6 +39,8 @@ from trainshed.workloads.forecasting.table_roles import (
     require_columns,
     settle,
 )
+
+_FEWEST_CARDS = 4  # of fewer product codes, most may have a card's check digit by chance
 
 
 class TableSource:
@@ -71,7 +76,10 @@ class TableSource:
         warnings: list[str] = []
         table = source._read(data, warnings)
         require_columns(roles, table)
-        frame = in_training_order(source._series(table, roles, warnings), preprocessing)
+        frame = _masked(
+            source._series(table, roles, warnings), preprocessing["learnt"].get("cards", ())
+        )
+        frame = in_training_order(frame, preprocessing)
         assembly = Assembly.for_new_data(frame, preprocessing)
         assembly.warnings += warnings
         return live_panel(source._contents(frame, roles, assembly), preprocessing)
@@ -85,6 +93,7 @@ class TableSource:
         frame = self._series(table, roles, warnings)
         assembly = Assembly.for_training(frame, self.config)
         assembly.warnings += warnings
+        frame = _without_cards(frame, assembly)
         dated = bool(roles.time and has_dates(table[list(roles.time)]))
         assembly.fit.learnt |= {"roles": roles.model_dump(mode="json"), "dated": dated}
         return self._contents(frame, roles, assembly)
@@ -139,6 +148,22 @@ class TableSource:
         assembly.known |= changing(assembly, frame, "known")
         add_static(assembly, frame)
         return assembly.finish(name, calendar, memory=1)
+
+
+def _without_cards(frame: pl.DataFrame, assembly: Assembly) -> pl.DataFrame:
+    """Names of series and of categories are saved with the model, so card numbers must not be."""
+    texts = (cells.unique() for cells in frame if cells.dtype == pl.String)
+    names = [cells.name for cells in texts if len(cells) >= _FEWEST_CARDS and holds_cards(cells)]
+    if not names:
+        return frame
+    assembly.fit.learnt["cards"] = names
+    assembly.timeline = timeline_of(frame := _masked(frame, names))
+    assembly.warnings.append("The table holds card numbers, so the run keeps a digest of each.")
+    return frame
+
+
+def _masked(frame: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
+    return frame.with_columns(mask(frame[name].cast(pl.String)) for name in names if name in frame)
 
 
 def _as_polars(data: Any) -> pl.DataFrame:
