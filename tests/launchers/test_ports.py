@@ -25,6 +25,7 @@ def addresses_while_training(tmp_path, words, processes, flag=None, **options):
         flag.unlink()
         code, output = finish(process)
     assert code == 0, output
+    assert "master_addr" not in output
     return found
 
 

@@ -57,3 +57,8 @@ def test_a_plan_claims_only_what_is_known_before_the_job_has_a_node(plan, tmp_pa
     blind = plan("hardware=l4")
     assert "--gres=gpu:1" in blind["commands"][0]
     assert "login node" in blind["notes"][0]
+
+
+def test_a_secret_is_kept_off_the_command_line_of_sbatch(plan):
+    with pytest.raises(UserError, match="holds a secret"):
+        plan('launcher.options=["--export=ALL,WANDB_API_KEY=0123456789abcdef"]')

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import time
 
 import psutil
 import pytest
@@ -17,9 +18,13 @@ from tests.support.training import (
     TOY,
     assert_same_run,
     attempts,
+    callback,
     command,
+    finish,
+    started,
     status,
     toy,
+    wait_for,
     weights,
 )
 
@@ -118,3 +123,21 @@ def test_a_cluster_regroups_when_a_worker_freezes(tmp_path):
     assert "sum_in_place" in stacks(folder)["rank 0 on a"]
     toy(tmp_path / "one", *PLAIN)
     torch.testing.assert_close(weights(folder), weights(tmp_path / "one"))
+
+
+@pytest.mark.service
+def test_a_machine_that_is_suspended_for_longer_than_the_limit_goes_on(tmp_path):
+    folder, flag = tmp_path / "run", tmp_path / "flag"
+    words = [*TOY, NO_MLFLOW, "launcher.stall_timeout=10", *callback("Pause", step=13, flag=flag)]
+    with started("train", *words, "epochs=3", f"run_dir={folder}") as process:
+        wait_for(flag.exists, process)
+        everyone = [top := psutil.Process(process.pid), *top.children(recursive=True)]
+        for each in everyone:
+            each.suspend()
+        time.sleep(15)
+        for each in everyone:
+            each.resume()
+        time.sleep(1)  # so that the supervisor looks before the next step
+        flag.unlink()
+        code, output = finish(process)
+    assert (code, status(folder)["attempt"]) == (0, 1), output

@@ -19,6 +19,7 @@ TAG = "TRAINSHED_PROCESS_TREE"
 LONGEST_LINE = 1 << 20
 CLEANUP_SECONDS = 20
 CLEANUP_TRIES = 5
+TORCHRUN_NOISE = b"master_addr is only used for static rdzv_backend"  # said though none is given
 
 
 class Tree:
@@ -57,7 +58,7 @@ class Tree:
         *lines, self._unfinished = self._unfinished.split(b"\n")
         if len(self._unfinished) > LONGEST_LINE:
             lines, self._unfinished = [*lines, self._unfinished], b""
-        return [line.decode(errors="replace") for line in lines]
+        return [line.decode(errors="replace") for line in lines if TORCHRUN_NOISE not in line]
 
     def ask_to_stop(self) -> None:
         """Signal the ranks themselves: torchrun would answer with its own timer and traceback."""

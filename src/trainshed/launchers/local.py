@@ -56,7 +56,8 @@ def worker_command(run: RunDir, devices: int) -> list[str]:
     if devices == 1:
         return [*PYTHON, *worker]
     torchrun = ["-m", "torch.distributed.run", "--local-addr=127.0.0.1"]
-    torchrun += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file"]  # --standalone opens a port
+    # --standalone would open a port. Each heartbeat makes the file longer, and nobody needs them.
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file,keep_alive_interval=86400"]
     return [*PYTHON, *torchrun, f"--nproc-per-node={devices}", *worker]
 
 

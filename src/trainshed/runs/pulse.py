@@ -6,7 +6,7 @@ process beside each rank writes them.
 
 import json
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Literal
@@ -46,6 +46,7 @@ def split_pulse(line: str) -> tuple[str, Pulse | None]:
 class Heartbeat:
     phase: Phase = "preparing"
     beats: int = 0
+    flush: Callable[[], None] = lambda: None  # tells the monitor without waiting for a sample
 
 
 heartbeat = Heartbeat()  # of this process; worker/sampler.py reads it
@@ -63,3 +64,4 @@ def fitting() -> Iterator[None]:
     beat("starting")
     yield
     beat("finishing")  # not after an error, whose message goes by the phase
+    heartbeat.flush()  # what follows may hold the GIL for long, and must not pass for a step

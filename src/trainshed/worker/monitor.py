@@ -97,8 +97,8 @@ class Monitor:
         """A sample, or a line of the stack that faulthandler writes on DUMP_SIGNAL."""
         self._own_bytes += len(line) + 1
         with suppress(ValueError):
-            self._sample, self._silent = Sample(**json.loads(line)), 0
-            self._moved |= self._sample.moved
+            if (sample := Sample(**json.loads(line))).beats >= self._sample.beats:
+                self._sample, self._silent, self._moved = sample, 0, self._moved or sample.moved
             return
         stack = self._sample.stack + line.decode(errors="replace") + "\n"
         self._sample = replace(self._sample, stack="" if line.startswith(b"Stack") else stack)
@@ -115,7 +115,7 @@ class Monitor:
         """Work and bulk; see `Pulse`. What is certain counts double, since a look may miss it."""
         sample, before = self._sample, self._usage
         self._usage = usage_of(self.rank, self._own_bytes, sample.exchanged or 0)
-        if before is None or (sample.awaits_lock and self._silent < SILENT_PULSES):
+        if before is None or sample.awaits_lock:
             return 2 * seconds, 2 * seconds
         used = self._usage.since(before)
         if sample.exchanged is not None:  # NCCL spins as it waits, so only traffic counts
@@ -130,7 +130,8 @@ class Monitor:
         stack = re.sub(r'"[^"]*/site-packages/', '"', self._sample.stack)
         if self.rank.status() == psutil.STATUS_STOPPED:
             stack = f"  It was stopped by a signal, soon after this:\n{stack}"
-        elif self._silent == SILENT_PULSES:
+        if self._silent == SILENT_PULSES:
+            self._sample = replace(self._sample, awaits_lock=False, exchanged=None)  # outdated
             self.rank.send_signal(DUMP_SIGNAL)
         if len(stack.encode(errors="replace")) > STACK_BYTES:
             cut = stack.encode(errors="replace")[:STACK_BYTES].rpartition(b"\n")[0]

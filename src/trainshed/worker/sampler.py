@@ -36,24 +36,33 @@ def start_pulse() -> None:
         command = [sys.executable, "-P", "-m", monitor.__name__, *own]
         return subprocess.Popen(command, stdin=read_end, stdout=output)
 
-    def report() -> None:
-        process = start_monitor()
-        with os.fdopen(write_end, "w") as pipe:
-            for sample in samples(threading.main_thread()):
-                if process.poll() is not None:  # its silence would pass for a hang
-                    with suppress(OSError):
-                        process = start_monitor()
-                print(json.dumps(asdict(sample)), file=pipe, flush=True)
-                time.sleep(PULSE_SECONDS)
+    def send(sample: Sample) -> None:
+        os.write(write_end, json.dumps(asdict(sample)).encode() + b"\n")
 
+    def report() -> None:
+        try:
+            process = start_monitor()
+        finally:
+            has_started.set()
+        for sample in samples(threading.main_thread()):
+            if process.poll() is not None:  # its silence would pass for a hang
+                with suppress(OSError):
+                    process = start_monitor()
+            send(sample)
+            time.sleep(PULSE_SECONDS)
+
+    heartbeat.flush = lambda: send(Sample(heartbeat.phase, heartbeat.beats))
+    heartbeat.flush()
+    has_started = threading.Event()
     threading.Thread(target=report, name="pulse", daemon=True).start()
+    has_started.wait()  # or a call that holds the GIL could come first
 
 
 def samples(main: threading.Thread) -> Iterator[Sample]:
     before: tuple[int, str] | None = None
     unchanged, variables = 0, None
     while True:
-        beats, frames = heartbeat.beats, _frames(main)
+        beats, phase, frames = heartbeat.beats, heartbeat.phase, _frames(main)
         stack = _describe(frames)
         unchanged = unchanged + 1 if (beats, stack) == before else 0
         before, earlier = (beats, stack), variables
@@ -61,7 +70,7 @@ def samples(main: threading.Thread) -> Iterator[Sample]:
         modules = [str(frame.f_globals.get("__name__")) for frame in frames]
         del frames
         yield Sample(
-            phase=heartbeat.phase,
+            phase=phase,
             beats=beats,
             moved=variables is None or variables != earlier,
             awaits_lock=any(name.partition(".")[0] == "filelock" for name in modules),

@@ -33,6 +33,7 @@ from trainshed.runs.directory import RunDir
 pytestmark = pytest.mark.service
 
 GATE = [f"python_path=[{ROOT}]", "callbacks.gate._target_=tests.launchers.cluster.gate.Gate"]
+GATE += ["launcher.stall_timeout=null"]  # the gate is shut for as long as a test needs
 LM = ["model=lm", "model.width=16", "model.layers=1", "model.heads=2", "data.context=16"]
 PATIENCE = 900
 

@@ -12,6 +12,7 @@ from pydantic import Field, field_validator
 from trainshed.config.errors import UserError
 from trainshed.config.parts import Settings
 from trainshed.config.schema import RunConfig
+from trainshed.config.secrets import REFERENCE
 from trainshed.hardware.network import without_interfaces
 from trainshed.hardware.probe import Machine, probe
 from trainshed.launchers.local import PYTHON, Local, choose_for, require_data
@@ -53,6 +54,16 @@ class Slurm(Sender):
                 raise ValueError(
                     "cannot name the job or its cluster, or make it an array, since trainshed "
                     "finds it by its name. The name begins with that of run_dir or run_name"
+                )
+            return words
+
+        @field_validator("options")
+        @classmethod
+        def _hold_no_secret(cls, words: list[str]) -> list[str]:
+            if any(map(REFERENCE.search, words)):
+                raise ValueError(
+                    "holds a secret, which any user of the cluster could read. Export the variable "
+                    "instead: the job gets your environment"
                 )
             return words
 
