@@ -77,7 +77,7 @@ def test_the_option_settles_what_the_bytes_cannot(text, encoding):
 @pytest.mark.parametrize(
     ("content", "told", "said"),
     [
-        ("a\nb\n".encode("utf-16") + b"\x00\xd8c\0", None, "not valid utf-16: line 3"),
+        ("a\nb\n".encode("utf-16") + b"\x00\xd8c\0", None, "not valid utf-16-le: line 3"),
         (("é\n" + PLAIN + "é").encode()[:-1], None, "not valid utf-8: line 12,002"),
         (b"a\n\x81\n", None, "line 2 has the byte 0x81"),
         (b"caf\xe9\n", "utf-8", "not valid utf-8: line 1"),

@@ -84,18 +84,16 @@ class Decoder:
             self._line, mark = self._line + text.count("\n"), ""
 
     def _pieces(self, blocks: Iterator[bytes]) -> Iterator[str]:
-        head, start = b"", 0
-        for block in blocks:
+        head = b""
+        for block in blocks:  # it may be long before the first accent
             head += block
-            start = len(head) - len(head.lstrip(_PLAIN))
-            if start == len(head):  # it may be long before the first accent
-                yield head.decode()
-                head = b""
-            elif len(head) > start + 2 * _SAMPLE_BYTES:
+            plain = max(0, len(head) - len(head.lstrip(_PLAIN)) - 64)
+            yield head[:plain].decode()
+            if len(head := head[plain:]) > 2 * _SAMPLE_BYTES:
                 break
-        if head:
-            self.encoding = encoding_of(head[max(0, start - 64) // 4 * 4 :], self._given)
-            yield from self._strictly(head, blocks)
+        if head.lstrip(_PLAIN):
+            self.encoding = encoding_of(head, self._given)
+        yield from self._strictly(head, blocks)
 
     def _strictly(self, head: bytes, rest: Iterator[bytes]) -> Iterator[str]:
         decoder, tail, line = codecs.getincrementaldecoder(self.encoding)(), b"", self._line

@@ -9,6 +9,7 @@ from tests.support.contests import days
 from tests.support.panels import prepared
 from tests.support.trained import assert_reproduces, finished
 from tests.support.training import result
+from trainshed.tables.cards import passes_luhn
 from trainshed.workloads.forecasting.baselines import suite
 from trainshed.workloads.forecasting.table import TableSource
 
@@ -87,7 +88,7 @@ def test_the_verdict_says_which_series_were_never_tested(tmp_path, real_data):
 
 
 def test_card_numbers_that_name_series_are_not_kept(tmp_path):
-    cards = ["4111111111111111", "5555555555554444", "4012888888881881", "378282246310005"]
+    cards = [card for number in range(40) if passes_luhn(card := str(4 * 10**15 + number))]
     frame = table(**{card: RNG.poisson(20, 200) for card in cards})
     run = finished(tmp_path, frame, "data=table")
     assert_reproduces(run, trainshed.load(run).predict(frame))
