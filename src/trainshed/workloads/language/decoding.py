@@ -39,7 +39,7 @@ def lines_of(text: Iterator[str], part: Part) -> Iterator[str]:
     rest = ""
     for block in text:
         *lines, rest = (rest + block).split("\n")
-        check_record(rest, part)
+        check_record(max([rest, *lines], key=len), part)
         yield from (f"{line}\n" for line in lines)
     yield rest
 
