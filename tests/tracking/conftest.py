@@ -31,3 +31,9 @@ def server(tmp_path, monkeypatch):
         yield server
     finally:
         server.stop()
+
+
+@pytest.fixture
+def quick_sweeps(monkeypatch, undrawn):
+    """Without the process that checks the trials first, which takes longer than they do."""
+    monkeypatch.setattr("trainshed.sweeps.checks.check", lambda *_: None)

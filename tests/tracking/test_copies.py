@@ -118,7 +118,7 @@ def children(parent_id):
     return {each.info.run_id for each in mirrored() if each.data.tags.get(PARENT) == parent_id}
 
 
-@pytest.mark.usefixtures("undrawn")
+@pytest.mark.usefixtures("quick_sweeps")
 def test_a_copied_sweep_gets_its_own_parent_and_a_copied_trial_none(folder, outputs):
     def sweep(folder, rates):
         words = [*TOY, *HERE, "epochs=1", f"lr={rates}", f"run_dir={folder}"]

@@ -97,7 +97,7 @@ def sweep(folder, rates):
     sync(folder)
 
 
-@pytest.mark.usefixtures("undrawn")
+@pytest.mark.usefixtures("quick_sweeps")
 def test_a_sweeps_parent_can_be_edited_and_collected_and_its_experiment_renamed(folder):
     sweep(folder, "0.1,0.2")
     [parent] = [each.info for each in mirrored() if "swept" in each.data.tags]

@@ -43,12 +43,13 @@ def _row(run: RunDir, status: Status) -> list[object]:
     objective = None
     with suppress(UserError):  # one damaged file must not hide the other runs
         objective = (run.result() or {}).get("objective")
+    total = f"/{status.total_steps:,}" if status.total_steps else ""
     return [
         run.shown,
         "" if status.name == run.path.name else status.name,
         status.model or "",
         f"{status.state} on {away.host}" if (away := run.away()) else status.state,
-        f"{status.step:,}/{status.total_steps:,}" if status.total_steps else "",
+        f"{status.step:,}{total}" if status.step or total else "",
         "" if objective is None else f"{objective:.5g}",
         _ago((now() - status.heartbeat).total_seconds()),
     ]

@@ -46,7 +46,7 @@ def remember(run: RunDir) -> None:
 
 def _write_pointer(pointer: Path, path: Path, outputs: Path) -> None:
     """Also the way from the outputs folder, since a project's folders often move together."""
-    ways = (path, os.path.relpath(path, outputs))
+    ways = (str(path), os.path.relpath(path, outputs))
     with suppress(OSError):  # the run itself does not depend on it
         pointer.parent.mkdir(parents=True, exist_ok=True)
         pointer.write_bytes(b"\0".join(map(os.fsencode, ways)))

@@ -34,7 +34,7 @@ def _deduce(run: RunDir) -> Status:
     config, attempts = run.config(), run.provenance().attempts
     files = (run.config_file, run.provenance_file, run.log, run.metrics)
     written = max(file.stat().st_mtime for file in files if file.exists())
-    facts = {
+    facts: dict[str, Any] = {
         "model": config.model and config.model.name,
         "attempt": len(attempts),
         "host": attempts[-1].host if attempts else None,

@@ -61,7 +61,7 @@ def carry_over(run: RunDir, former_store: Path) -> None:
     former = run.mirror_state / f"{key_of(str(former_store))}.json"
     if former.exists() and not Cursor.load(run).run_id:
         # The store that stayed behind may since have been sent metrics that this one lacks.
-        again = {"offset": 0, "attempt": None, "steps": {}, "folder": None}
+        again: dict[str, object] = {"offset": 0, "attempt": None, "steps": {}, "folder": None}
         Cursor._read(former).model_copy(update=again).save(run)
 
 
