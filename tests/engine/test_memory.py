@@ -62,17 +62,42 @@ def build(function, *gpus):
     from trainshed.engine.allocation import build_within_memory
     from trainshed.engine.ranks import Ranks
 
-    job = SimpleNamespace(ranks=Ranks(), hardware=SimpleNamespace(gpus=gpus))
+    job = SimpleNamespace(
+        ranks=Ranks(), config=SimpleNamespace(seed=0), hardware=SimpleNamespace(gpus=gpus)
+    )
     return build_within_memory(lambda _: function(), job)
 
 
 def test_layers_stop_being_made_at_half_the_memory(memory):
     memory(10 * MB)
-    layers = []
+    made = []
     with pytest.raises(UserError, match="its weights alone"):
-        build(lambda: [layers.append(nn.Linear(500, 500, bias=False)) for _ in range(100)])
-    assert len(layers) == 5
+        build(lambda: [made.append(nn.Linear(500, 500, bias=False)) for _ in range(100)])
+    assert sum(not layer.weight.is_meta for layer in made) == 5
     nn.Linear(2000, 2000)  # the count has ended
+
+
+@pytest.mark.parametrize("reads_its_weights", [False, True])
+def test_a_large_model_is_measured_without_its_weights(memory, monkeypatch, reads_its_weights):
+    real = []
+
+    def network():
+        layers = []
+        for _ in range(10):
+            layers.append(nn.Linear(500, 500, bias=False))
+            real.append(not layers[-1].weight.is_meta)
+            if reads_its_weights:
+                layers[-1].weight.sum().item()
+        return nn.Sequential(*layers)
+
+    plain = build(network).state_dict()
+    monkeypatch.setattr("trainshed.engine.allocation.LARGE_BYTES", 2 * MB)
+    torch.testing.assert_close(build(network).state_dict(), plain, rtol=0, atol=0)
+    memory(50 * MB)
+    real.clear()
+    with pytest.raises(UserError, match="2,500,000 parameters"):
+        build(network)
+    assert sum(real) == (12 if reads_its_weights else 2)
 
 
 def test_what_takes_no_room_is_not_counted(memory):

@@ -24,6 +24,7 @@ from tests.support.training import (
 from trainshed.cli.main import run
 from trainshed.config.overrides import write
 from trainshed.launchers.slurm.commands import find
+from trainshed.launchers.slurm.launcher import END_STEPS
 from trainshed.runs.directory import RunDir
 
 pytestmark = [pytest.mark.service, pytest.mark.usefixtures("quick_check")]
@@ -129,3 +130,12 @@ def test_two_nodes_stop_together_and_train_like_one_process(slurm, tmp_path):
     assert run(["resume", str(folder), "callbacks.Pause=null"]) == 0
     torch.testing.assert_close(weights(folder), weights(tmp_path / "reference"))
     assert "two" in (folder / "result.json").read_text()
+
+
+def test_the_ranks_that_srun_leaves_behind_are_ended_and_the_job_goes_on(slurm, tmp_path):
+    script = f"srun sh -c 'touch {tmp_path}/began; sleep 999'; touch {tmp_path}/ended; sleep 999"
+    job = slurm_says("sbatch", "--parsable", "-o", "/dev/null", "--wrap", script)
+    wait_for((tmp_path / "began").exists)
+    slurm_says("sh", "-c", END_STEPS, job)
+    wait_for((tmp_path / "ended").exists)
+    assert slurm_says("squeue", "-h", "-o", "%T") == "RUNNING"

@@ -40,7 +40,9 @@ class Burst:
         # The optimiser's two groups, with and without decay, are each one stretch.
         self._parameters: list[Tensor] = sorted(parameters, key=lambda each: each.ndim <= 1)
         sizes = [each.numel() for each in self._parameters]
-        flat = torch.zeros(4, sum(sizes), device=job.device)
+        flat = torch.empty(4, sum(sizes), device=job.device)
+        if not parameters[0].is_meta:  # then the model is only being measured; see allocation.py
+            flat.zero_()
         self._weights, gradients, self._means, self._squares = (
             dict(
                 zip(self._parameters, map(_shaped, row.split(sizes), self._parameters), strict=True)

@@ -17,9 +17,9 @@ import uuid
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from torch.distributed import DistError, TCPStore  # type: ignore[attr-defined]
+from torch.distributed import DistError, Store, TCPStore  # type: ignore[attr-defined]
 from torch.distributed.elastic.agent.server.api import (
     RunResult,
     WorkerGroup,
@@ -107,8 +107,9 @@ class Agent(LocalElasticAgent):
 
     def _start_workers(self, worker_group: WorkerGroup) -> dict[int, Any]:
         # The group's store is new with each group, and the first agent to get here names it.
-        os.environ[GROUP] = worker_group.store.compare_set("name", "", uuid.uuid4().hex).decode()
-        self._relay, self._stalled = Relay(worker_group.store, head=self.node.head), False
+        store = cast(Store, worker_group.store)
+        os.environ[GROUP] = store.compare_set("name", "", uuid.uuid4().hex).decode()
+        self._relay, self._stalled = Relay(store, head=self.node.head), False
         return super()._start_workers(worker_group)
 
     def _close_relay(self) -> None:

@@ -22,7 +22,7 @@ class Relay:
 
     def carry(self) -> None:
         with suppress(BlockingIOError):
-            self._store.queue_push("pulses", os.read(self._pipe[0], PIPE_BYTES))  # type: ignore[arg-type]
+            self._store.queue_push("pulses", os.read(self._pipe[0], PIPE_BYTES))
         for _ in range(self._store.queue_len("pulses") if self._head else 0):
             _write(self._store.queue_pop("pulses"))
 
