@@ -19,6 +19,8 @@ LEAKS = {
     "next return": RETURN.shift(-1),
     "minus it": -RETURN.shift(-1),
     "its sign": RETURN.shift(-1) > 0,
+    "a large rise": RETURN.shift(-1) > 0.015,
+    "now and then": RETURN.shift(-1) * (pl.int_range(pl.len()) % 5 == 0),
     "its size": RETURN.shift(-1).abs(),
     "a later return": RETURN.shift(-7),
     "forward month": CLOSE.shift(-21) / CLOSE,
@@ -39,6 +41,8 @@ HONEST = [
     CLOSE / CLOSE.shift(60),
     pl.int_range(pl.len()),
     pl.col("time").dt.weekday(),
+    RETURN > 0.015,
+    pl.col("time").dt.weekday() == 5,
     pl.lit(100.0),
 ]
 
@@ -96,6 +100,7 @@ def test_a_target_that_is_a_forward_return_is_refused(tmp_path):
 
 
 FORWARD = CLOSE.shift(-5) / CLOSE - 1
+UP_OR_DOWN = pl.when(RETURN.shift(-1) > 0).then(pl.lit("up")).otherwise(pl.lit("down"))
 
 
 @pytest.mark.parametrize(
@@ -105,6 +110,8 @@ FORWARD = CLOSE.shift(-5) / CLOSE - 1
         ({"ret": 100 * RETURN, "x": RETURN}, {"target": "ret", "known": "x"}, "data.known: x"),
         ({"close": CLOSE, "x": CLOSE.shift(-1)}, {"target": "close"}, "data.observed: x"),
         ({"fwd_return": FORWARD}, {"target": "fwd_return"}, "data.target: fwd_return"),
+        ({"label": 100 * FORWARD}, {"target": "label"}, "data.target: label"),
+        ({"y": RETURN, "x": UP_OR_DOWN}, {"target": "y", "observed": "x"}, "data.observed: x"),
         ({"close": CLOSE, "y": FORWARD}, {"target": "y"}, "data.target: y"),
     ],
 )

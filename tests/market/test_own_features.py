@@ -145,3 +145,12 @@ def test_an_edit_that_changes_no_value_keeps_the_cache_and_the_fingerprint(prepa
     before, entries = prepare(THROUGH_A_HELPER), set(tmp_path.glob("cache/*/"))
     after = prepare({"mine.py": THROUGH_A_HELPER["mine.py"] + "  # a comment"})
     assert (after.fingerprint, set(tmp_path.glob("cache/*/"))) == (before.fingerprint, entries)
+
+
+def test_new_bars_warn_of_an_edit_to_an_imported_module(prepare, tmp_path):
+    saved, said = prepare(THROUGH_A_HELPER).preprocessing, []
+    for text in (THROUGH_A_HELPER["helper.py"], "def lagged(x): return x.shift(2)"):
+        (tmp_path / "helper.py").write_text(text)
+        said.append(BarsSource.restore(saved, tmp_path / "bars.parquet").warnings)
+        del sys.modules["mine"], sys.modules["helper"]
+    assert said == [[], ["A module that mine.move imports has changed since training."]]

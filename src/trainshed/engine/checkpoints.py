@@ -116,6 +116,8 @@ def write_training_log(run: RunDir, state: State) -> None:
 
 def weights_of(source: Path) -> Path:
     """The checkpoint that `init_from` means."""
+    if (first := RunDir(source).fold(0)).exists():
+        raise UserError(f"init_from={source} has weights for each fold. Name one: {first.path}")
     candidates = [source / "checkpoints" / name for name in (BEST, LAST)]
     return next((path for path in candidates if path.exists()), source)
 

@@ -107,7 +107,7 @@ def _lineage(config: RunConfig, parent: checkpoints.Checkpoint | None, dates: Da
         weights, carried = checkpoints.weights_of(Path(source)), checkpoints.seen_by(parent or {})
         ancestors = lineage.inherited(config, weights, carried, dates)
         # A stopped run of format 1 goes on even if its parent is gone.
-        dates.refuse_overlap(ancestors if parent else [*filter(None, ancestors)], source)
+        dates.refuse_overlap(ancestors if parent else dates.comparable(ancestors), source)
     return lineage.dumped([*ancestors, dates.learnt])
 
 

@@ -23,7 +23,7 @@ _SAMPLE = re.compile(
 # Western code pages take nearly any bytes, so a strict decode must also refuse these.
 _MARKS = "…“”‘’–—•™®°´«»\xa0".encode("cp1252")  # noqa: RUF001  # "CAFÉ…" is UTF-8 only by chance
 _UTF_8 = re.compile(
-    rb"(?![^\xc2\xc3\xc5\xc6\xe2][%s]++(?![\x80-\xbf]))" % _MARKS
+    rb"(?![^\xc2-\xc6\xe2][%s]++(?![\x80-\xbf]))" % _MARKS
     + rb"(?:[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3})"
 )
 _OTHER_SCRIPT = re.compile(rb"(?=.{0,3}[\xc0-\xff])[^\x00-\x7f%s]{4}" % _MARKS)

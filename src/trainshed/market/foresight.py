@@ -16,6 +16,7 @@ _STANDARD_ERRORS = 6  # by which a correlation must also differ from zero: thous
 _FURTHEST = 260  # rows ahead
 _SUMS = (2, 3, 5, 10, 20, 60)
 _SIZE, _SUM = "size of the return", "sum"
+_WHERE_SET, _FEWEST = " where it is set", 40
 
 
 class Question(NamedTuple):
@@ -29,6 +30,7 @@ class Question(NamedTuple):
         found = product / np.sqrt(np.maximum(ours * theirs, 1e-9))
         size = np.minimum(np.abs(found), 0.9999)
         size *= np.arctanh(size) * np.sqrt(np.maximum(count - 3, 0)) > _STANDARD_ERRORS
+        size *= count >= _FEWEST
         place = int(size.argmax())
         if size[place] <= (_BELIEF_IN_SIZE if self.outcome == _SIZE else _BELIEF):
             return None
@@ -56,10 +58,12 @@ class Future:
 
     def sums(self, values: Floats, first: int) -> Iterator[tuple[Question, Floats]]:
         """[4, distances]: of xy, of each one's squares, and the count of independent pairs."""
-        for form, each in self._forms(values):
-            ours = _terms(each)[[0, 1, 2, 2]]
+        for form, terms in self._forms(values):
+            ours = terms[[0, 1, 2, 2]]
             spectrum = self._spectrum(ours).conj()
             for outcome, theirs in self._spectra.items():
+                if (form, outcome) == (_WHERE_SET, _SIZE):
+                    continue  # an event, such as earnings, is known to be wild
                 sums = np.fft.irfft(spectrum * theirs[[0, 2, 1, 2]], self._size)
                 yield Question(form, outcome, first), sums[:, first : _FURTHEST + 1].round(6)
             sums = np.einsum("tr,tsr->ts", ours, self._sums)
@@ -68,10 +72,15 @@ class Future:
 
     def _forms(self, values: Floats) -> Iterator[tuple[str, Floats]]:
         """A later price gives nothing away as a level, but does by its changes."""
-        yield "", values
-        yield " with its changes", np.diff(values, prepend=np.nan)
+        yield "", _terms(values)
+        yield " with its changes", _terms(np.diff(values, prepend=np.nan))
         if self._prices is not None and np.mean(np.abs(values / self._prices - 1) < 0.2) > 0.5:
-            yield " with its ratio to the price", values / self._prices
+            yield " with its ratio to the price", _terms(values / self._prices)
+        # A rare flag correlates little with anything, even if it is always right.
+        seen = values[np.isfinite(values)]
+        if len(seen) and np.mean(seen == (usual := np.median(seen))) > 0.5:
+            side = np.sign(np.nan_to_num(values - usual))
+            yield _WHERE_SET, np.stack([side, side**2, side**2])
 
     def _spectrum(self, terms: Floats) -> NDArray[Any]:
         return np.fft.rfft(terms, self._size)

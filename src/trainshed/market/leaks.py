@@ -15,7 +15,7 @@ from trainshed.market.foresight import Future, Question
 from trainshed.market.timeline import Floats, Timeline
 
 _MOST_ROWS, _LEAST_SHARE = 200_000, 1000  # of the training split, in all and for one series
-_RETURN = re.compile(r"(^|[^a-z])((log)?ret(urn)?s?|pct.?change)([^a-z]|$)", re.IGNORECASE)
+_RETURN = re.compile(r"return|pct.?change|(^|[^a-z]|log|fwd|next)rets?([^a-z]|$)", re.IGNORECASE)
 _PRICE = re.compile(r"close|price|settle|^nav$", re.IGNORECASE)
 
 Vouched = tuple[str, ...] | None
@@ -62,6 +62,7 @@ class Outcomes:
             is_market = _is_noise(moves[np.isfinite(moves)])
             return cls(spans, returns, prices=values) if is_market else None
         is_return = seen.min() < 0 if _RETURN.search(name) else _is_noise(seen)
+        is_return |= _is_sum_of_noise(seen)
         return cls(spans, values) if is_return else None
 
     def refuse_leaks(self, columns: Sequence[Column], vouched: Vouched) -> None:
@@ -116,6 +117,17 @@ def _is_noise(values: Floats) -> bool:
     if not 0 < (deviation := values.std()) < 0.2 or abs(values.mean()) > 0.3 * deviation:
         return False
     return bool(abs(values[1:] @ values[:-1]) < 0.2 * (values @ values))
+
+
+def _is_sum_of_noise(values: Floats) -> bool:
+    """As a return over k rows is: each change is undone exactly k rows later, and at no other."""
+    changes = np.diff(values)
+    if len(changes) < 100 or not changes.any() or abs(values.mean()) > 0.7 * values.std():
+        return False
+    lags = range(1, min(260, len(changes) // 3))
+    echoes = np.array([changes[lag:] @ changes[:-lag] for lag in lags]) / (changes @ changes)
+    others = np.delete(echoes, undone := echoes.argmin())
+    return bool(undone and echoes[undone] < -0.35 and np.abs(others).max() < 0.25)
 
 
 def _typed(name: str) -> str:

@@ -22,12 +22,17 @@ def fillable(frame: pl.DataFrame) -> tuple[Mask, Mask]:
     move, volume = pl.col("move"), pl.col("volume")
     # Closes alone have no range to lose, so there only a repeat of the same move shows a limit.
     repeats = SAME_SYMBOL & ((move / pl.col("move_before") - 1).abs() < _SAME_MOVE)
-    stuck = one_price & (_so_far(~one_price) | repeats)
+    wanders = one_price & move.abs().is_between(0, _LEAST_LIMIT, closed="none")
+    lost_range = _so_far(~one_price) & ~wanders.cum_max().over("stretch")
+    stuck = one_price & (lost_range | repeats)
     halted = one_price & (volume == 0) & _so_far(volume > 0)
     up = stuck & (move > _LEAST_LIMIT) & (pl.col("high").cum_max().over("day") <= _CLOSE)
     down = stuck & (move < -_LEAST_LIMIT) & (pl.col("low").cum_min().over("day") >= _CLOSE)
     buy, sell = ((side | halted).fill_null(False).not_() for side in (up, down))
-    found = _with_daily_moves(frame).select(buy=buy, sell=sell).collect()
+    stretch = (~one_price | ~SAME_SYMBOL).cum_sum()  # of bars with one price
+    found = (
+        _with_daily_moves(frame).with_columns(stretch=stretch).select(buy=buy, sell=sell).collect()
+    )
     return found["buy"].to_numpy(), found["sell"].to_numpy()
 
 

@@ -3,10 +3,12 @@
 import hashlib
 import inspect
 import json
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -46,6 +48,16 @@ class Function(BaseModel):
         files = sorted({file for m in (module, named) if (file := getattr(m, "__file__", None))})
         return hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()[:16]
 
+    def imports(self) -> str:
+        """A digest of the user's own modules that the function's file imports, however deep."""
+        found = [import_module(self.target.rpartition(".")[0])]
+        for module in found:
+            for other in map(inspect.getmodule, list(vars(module).values())):
+                if other and other not in found and _is_own(other):
+                    found.append(other)
+        sources = sorted(Path(str(module.__file__)).read_bytes() for module in found[1:])
+        return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
+
     def compute(self, bars: pl.DataFrame) -> dict[str, Floats]:
         function = self.locate()
         try:
@@ -68,6 +80,12 @@ class Function(BaseModel):
         shown = blanked(self.model_extra or {}, under="features")
         arguments = ",".join(f"{k}={json.dumps(v)}" for k, v in sorted(shown.items()))
         return self.target.rpartition(".")[2] + (f"({arguments})" if arguments else "")
+
+
+def _is_own(module: ModuleType) -> bool:
+    file = Path(getattr(module, "__file__", None) or sys.prefix)
+    installed = (sys.prefix, sys.base_prefix, Path(__file__).parents[1])
+    return file.suffix == ".py" and not any(map(file.is_relative_to, installed))
 
 
 def _as_frame(result: Any, bars: pl.DataFrame, label: str) -> pl.DataFrame:

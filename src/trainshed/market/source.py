@@ -59,7 +59,8 @@ class BarsSource:
         else:
             contents = cached(cache, key, self._build, write=write)
         versions = {function.target: function.version() for function in self._functions}
-        contents.facts["learnt"]["functions"] = versions
+        imports = {function.target: function.imports() for function in self._functions}
+        contents.facts["learnt"] |= {"functions": versions, "imports": imports}
         return training_panel(contents, config)
 
     @classmethod
@@ -161,6 +162,12 @@ class BarsSource:
             f"The file that defines {function.target} has changed since training."
             for function in self._functions
             if function.version() != saved["learnt"]["functions"][function.target]
+        ]
+        changes += [
+            f"A module that {function.target} imports has changed since training."
+            for function in self._functions
+            if saved["learnt"].get("imports", {}).get(function.target)
+            not in (None, function.imports())
         ]
         if "relative_volume" in saved["observed_names"] and frame["volume"].is_null().all():
             changes.append("The model was trained with volume, and these bars have none.")

@@ -53,21 +53,25 @@ class Dates:
     # A value for data.split whose validation and test start no sooner than these times.
     later_split: Callable[[Time, Time], str | None] = lambda *_: None
 
+    def comparable(self, ancestors: Lineage) -> Lineage:
+        """Steps say nothing of dates."""
+        kind = type(self.learnt.validated_before)
+        return [each for each in ancestors if each and type(each.validated_before) is kind]
+
     def refuse_overlap(self, ancestors: Lineage, source: str) -> None:
         if not self.scored:
             return
-        if None in ancestors:
+        if self.comparable(ancestors) != ancestors:
             raise UserError(
-                f"init_from={source}: it is not known which dates these weights learnt from, so a "
-                f"verdict might be on one of them. Add {_HOW_TO_STATE}."
+                f"init_from={source}: it is not known which of this data's times these weights "
+                f"learnt from, so a verdict might be on one of them. Add {_HOW_TO_STATE}."
             )
         val, test = self.learnt.trained_before, self.learnt.validated_before
         assert val is not None
         trained, validated = val, test
-        for each in ancestors:
-            if each and type(each.validated_before) is type(test):  # steps say nothing of dates
-                trained = _later(trained, each.trained_before or trained)
-                validated = _later(validated, each.validated_before)
+        for each in filter(None, ancestors):
+            trained = _later(trained, each.trained_before or trained)
+            validated = _later(validated, each.validated_before)
         if (trained, validated) == (val, test):
             return
         name, start, until = (

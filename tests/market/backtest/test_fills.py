@@ -105,3 +105,11 @@ def test_a_tape_of_format_1_opens_with_its_rolls(tmp_path):
     Tape(steps, 252, "1 bp").write(tmp_path / "tape.parquet")
     ledgers = (Ledger(each, np.ones(7)) for each in (Tape.read([tmp_path / "tape.parquet"]), tape))
     np.testing.assert_array_equal(*(each.cost for each in ledgers))
+
+
+def test_a_file_that_turns_to_closes_alone_is_not_locked_ever_after(tmp_path):
+    frame = random_bars(hours(400, last=10), volatility=0.02)
+    later = pl.int_range(pl.len()) > 20
+    frame = frame.with_columns(pl.when(later).then("close").otherwise(p).alias(p) for p in PRICES)
+    tape = tape_of(prepared(frame, tmp_path), "all")
+    assert (tape["can_buy"] & tape["can_sell"]).mean() > 0.98

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from tests.support import markets
 from tests.support.markets import planted
 from tests.support.panels import PRICES, hours, prepared, random_bars
 from trainshed.config.errors import UserError
@@ -148,3 +149,31 @@ def test_a_day_is_finished_although_the_clocks_have_changed():
 def test_the_volume_of_an_unfinished_day_is_no_label(tmp_path):
     panel = prepared(random_bars(hours(140)).head(-5), tmp_path, resample="1d", target="volume")
     assert panel.rows("all")[-1] + panel.horizon == len(panel.time) - 2
+
+
+def test_news_that_goes_either_way_is_not_thinned_into_a_trend():
+    rng = np.random.default_rng(0)
+    moves = rng.normal(0, 0.005, 3000)
+    moves[25::50], moves[26::50] = 0.14 * rng.choice([-1, 1], (2, 60))
+    closes = 100 * np.exp(moves.cumsum())
+    frame = markets.bars(np.r_[100, closes[:-1]], closes)
+    for each in (frame, frame.select("time", "close")):
+        assert not read(each).dropped
+
+
+def test_a_few_bars_in_another_currency_are_dropped():
+    assert_only_dropped(scaled([100, 101, 102], PRICES, 1.3), [100, 101, 102])
+
+
+def test_a_spike_is_found_in_a_wild_market():
+    frame = random_bars(hours(140), volatility=0.04)
+    assert read(scaled([300], ["open"], 0.6, frame)).dropped == {"spike": 1}
+
+
+def test_scattered_copies_are_refused_but_not_the_ties_of_a_coarse_tick(tmp_path):
+    some = pl.Series(np.random.default_rng(0).random(len(CLEAN)) < 0.5)
+    with pytest.raises(UserError, match="closes copy the opens"):
+        prepared(CLEAN.with_columns(close=pl.when(some).then("open").otherwise("close")), tmp_path)
+    coarse = random_bars(hours(400)).with_columns(pl.col(PRICES).round())
+    assert (coarse["open"] == coarse["close"]).mean() > 0.5
+    assert not read(coarse).warnings

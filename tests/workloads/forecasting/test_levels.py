@@ -31,6 +31,17 @@ def test_a_placeholder_is_named_and_is_no_label(tmp_path, mark):
     assert np.abs(panel.actual(panel.rows("all")) - 10).max() <= 8
 
 
+def test_placeholders_are_found_beside_each_other_and_beside_a_wide_range(tmp_path):
+    y = np.random.default_rng(0).normal(2000, 1200, 300)
+    y[[20, 200]] = -9999, -8888
+    assert "-9999 and -8888 in 2 rows" in prepared(table(a=y), tmp_path, TableSource).warnings[0]
+
+
+@pytest.mark.parametrize("fee", [99.99, 999])
+def test_a_price_is_no_placeholder(tmp_path, fee):
+    assert not prepared(table(a=fee * (np.arange(300) % 3 == 0)), tmp_path, TableSource).warnings
+
+
 def test_nines_among_their_like_are_true(tmp_path):
     assert not prepared(table(a=np.arange(700.0, 1000)[::-1]), tmp_path, TableSource).warnings
 

@@ -92,7 +92,7 @@ def test_stored_runs_have_their_ancestors_worked_out(tmp_path, train, parent):
     source = f"init_from={second}/checkpoints/best.ckpt"
     assert advice(train(tmp_path / "third", source, split(60, 100))) == split(150, 200)
     shutil.rmtree(first)
-    assert "not known which dates" in train(tmp_path / "fourth", source, split(150, 200))
+    assert "it is not known" in train(tmp_path / "fourth", source, split(150, 200))
 
 
 def test_weights_without_dates_need_the_user_to_state_them(tmp_path, train, parent):
@@ -121,3 +121,9 @@ def test_a_table_of_steps_is_advised_fractions(tmp_path, train):
     words += (f"init_from={tmp_path}/parent",)
     refusal = train(tmp_path / "leaky", *words, "data.split=[0.4,0.2,0.4]")
     assert not train(tmp_path / "child", *words, advice(refusal))
+
+
+def test_steps_are_not_taken_to_lie_before_dates(tmp_path, train):
+    table = "data=table", "data.target=close", "data.observed=[]"
+    assert not train(tmp_path / "parent", *table, "data.time=[]")
+    assert "it is not known" in train(tmp_path / "child", *table, f"init_from={tmp_path}/parent")

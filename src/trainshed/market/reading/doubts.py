@@ -13,7 +13,7 @@ from trainshed.market.reading.contracts import symbols_of
 from trainshed.market.reading.sessions import describe_interval, intervals, is_daily
 
 COPIED = "The closes copy the opens"  # training refuses such bars
-_COPIES_IN_A_ROW, _MOST_COPIES = 30, 0.8
+_COPIES_IN_A_ROW, _MOST_COPIES, _MOST_BY_CHANCE = 30, 0.8, 0.25
 _SPLICED = re.compile(r"\d!|=F$|^@[A-Z0-9]{1,3}#?$|^[A-Z0-9]{1,3}c\d$|\.[cnv]\.\d+$")
 
 
@@ -30,26 +30,40 @@ def note_doubts(frame: pl.DataFrame, ledger: Ledger) -> None:
 
 
 def _jumps(frame: pl.DataFrame, ledger: Ledger) -> None:
-    ratio = pl.col("close") / pl.col("close").shift()
+    for name in ("close", "open"):
+        if _jumps_of(name, frame, ledger):
+            return
+
+
+def _jumps_of(name: str, frame: pl.DataFrame, ledger: Ledger) -> bool:
+    ratio = pl.col(name) / pl.col("close").shift()
     jump = SAME_SYMBOL & ~ratio.is_between(1 / JUMP, JUMP)
     jumps = frame.lazy().select(jump).collect().to_series()
     if jumps.any():
         row = jumps.arg_true()[0]
-        before, after = frame["close"][row - 1], frame["close"][row]
+        before, after = frame["close"][row - 1], frame[name][row]
         ledger.warn(
-            f"The close jumps at {counted(jumps.sum(), 'bar')} (first: {first_of(frame, jumps)}, "
+            f"The {name} jumps at {counted(jumps.sum(), 'bar')} (first: {first_of(frame, jumps)}, "
             f"{after / before - 1:+.0%}). If that is a split, use a file with adjusted closes."
         )
+    return jumps.any()
 
 
 def _copied_closes(frame: pl.DataFrame, ledger: Ledger) -> None:
     """Where a close is only the open again, the high and the low were set after it."""
     close, copied = pl.col("close"), pl.col("copied")
     telling = SAME_SYMBOL & (pl.col("high") > pl.col("low")) & (close != close.shift())
-    bars = frame.lazy().filter(telling).select("symbol", "time", copied=close == pl.col("open"))
+    # In a range of many ticks, a close seldom meets the open by chance.
+    parts = (pl.col(name) - close for name in ("open", "high", "low"))
+    tick = pl.min_horizontal(part.abs().replace(0, None) for part in parts).rolling_min(50)
+    fine = pl.col("high") - pl.col("low") > 20 * tick
+    bars = frame.lazy().filter(telling).with_columns(copied=close == pl.col("open"))
+    bars = bars.select("symbol", "time", copied, fine=fine)
+    among_fine = copied.filter("fine")
+    scattered = (among_fine.mean() > _MOST_BY_CHANCE) & (among_fine.sum() >= _COPIES_IN_A_ROW)
     often = (copied.mean() > _MOST_COPIES) & (pl.len() >= _COPIES_IN_A_ROW)
     in_a_row = copied.cast(pl.Int8).rolling_min(_COPIES_IN_A_ROW) == 1
-    found = bars.filter(copied & (often | in_a_row).over("symbol")).collect()
+    found = bars.filter(copied & (often | scattered | in_a_row).over("symbol")).collect()
     if found.is_empty():
         return
     names = some(found["symbol"].unique(maintain_order=True))

@@ -2,34 +2,42 @@
 
 A spike leaves the price and comes straight back, by far more than the bars around it move. A move
 that lasts may be true, so it stays, unless it is a change of unit such as from pence to pounds.
+
+Dropping only the moves that come back would leave those that go on, and so make up a trend. Where
+the data has such moves too, both kinds are taken to be true.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from trainshed.market.jumps import JUMP
+from trainshed.market.jumps import JUMP, SMALL_JUMP
 from trainshed.market.reading.bars import PRICES, SAME_SYMBOL, Ledger, counted, first_of
 from trainshed.market.timeline import Floats, Ints, Mask
 
-_LEAST_SPIKE = 1.1
 _LEAST_WICK = 1.9  # a flash crash can truly take a low 40% under the open and the close
 _TIMES_THE_USUAL = 8  # true ranges, which is about 15 standard deviations
 _NEIGHBOURS = 15  # bars on each side
 _NEVER_USUAL = math.log(8)
 _LEFT_OVER = 0.25  # the share of a spike that need not come back
-_FEW_BARS = 10
+_FEW_BARS, _LEAST_FOR_BARS = 10, 1.2  # a smaller move may last only one bar
+_MOSTLY = 3  # times as many of its kind come back as go on
 _UNIT_SLACK = 0.06  # in powers of ten: the market moves too while the unit changes
 
 
 def without_spikes(frame: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     bad, odd = np.zeros((2, len(frame)), bool)
-    for rows, path in _suspects(frame):
-        bad[rows], odd[rows] = path.spikes(), path.wicks(_LEAST_SPIKE)
+    paths = list(_suspects(frame))
+    tally = Counter((each.kind, each.returns) for _, path in paths for each in path.pairs)
+    true = {kind for kind, _ in tally if tally[kind, True] <= _MOSTLY * tally[kind, False]}
+    for rows, path in paths:
+        bad[rows], odd[rows] = path.spikes(true), path.wicks(SMALL_JUMP)
     if (odd := odd & ~bad).any():
         ledger.warn(
             f"Kept {counted(odd.sum(), 'bar')} with a high or low far from the other prices, as in "
@@ -68,12 +76,25 @@ def _named(frame: pl.DataFrame, rows: Mask) -> str:
 def _suspects(frame: pl.DataFrame) -> Iterator[tuple[slice, "_Path"]]:
     """The symbols that move enough for a spike anywhere, which spares most intraday files."""
     before = pl.when(SAME_SYMBOL).then(pl.col("close").shift())
-    wide = pl.max_horizontal("high", before) > _LEAST_SPIKE * pl.min_horizontal("low", before)
+    wide = pl.max_horizontal("high", before) > SMALL_JUMP * pl.min_horizontal("low", before)
     found = frame.lazy().select(wide.arg_true()).collect().to_series().to_numpy()
     edges = np.r_[0, frame["symbol"].rle().struct.field("len").cum_sum()].astype(int)
     for code in np.unique(np.searchsorted(edges, found, side="right") - 1):
         rows = slice(int(edges[code]), int(edges[code + 1]))
         yield rows, _Path(frame[rows])
+
+
+class _Pair(NamedTuple):
+    """Two like moves in quick succession, by the points that they lead to."""
+
+    out: int
+    back: int
+    size: float
+    returns: bool  # or else the second goes on in the same direction
+
+    @property
+    def kind(self) -> tuple[int, ...]:
+        return self.out % 2, min(self.back - self.out, 4), self.size > math.log(JUMP)
 
 
 class _Path:
@@ -86,10 +107,11 @@ class _Path:
         self.before = np.r_[points[0], self.close[:-1]]
         self.ranges = np.maximum(self.high, self.before) - np.minimum(self.low, self.before)
 
-    def spikes(self) -> Mask:
+    def spikes(self, true: set[tuple[int, ...]]) -> Mask:
         bad = self.wicks(_LEAST_WICK)
-        for out, back in self._excursions():
-            bad[out // 2 : (back + 1) // 2] = True
+        for pair in self.pairs:
+            if pair.returns and (pair.kind not in true or pair.size > _NEVER_USUAL):
+                bad[pair.out // 2 : (pair.back + 1) // 2] = True
         # Near either end, there is only one change of unit to go by.
         for point in np.flatnonzero(self.units).tolist():
             if bad[(point - 1) // 2 : point // 2 + 1].any() or len(bad) <= 2 * _FEW_BARS:
@@ -107,34 +129,32 @@ class _Path:
         whole = np.rint(powers).astype(np.int64)
         return whole * ((np.abs(whole) >= 2) & (np.abs(powers - whole) < _UNIT_SLACK))
 
-    def _excursions(self) -> Iterator[tuple[int, int]]:
-        """The first point that is away, and the first that is back."""
-        sizes, done = np.abs(self.steps), -1
-        points = np.flatnonzero(sizes > self._least)
+    @cached_property
+    def pairs(self) -> list[_Pair]:
+        sizes, found = np.abs(self.steps), list[_Pair]()
+        points = np.flatnonzero(sizes > math.log(SMALL_JUMP))
         for out, back in pairwise(points[self._stand_out(sizes[points], points // 2)].tolist()):
-            longest = 2 * _FEW_BARS + 1 if sizes[out] > math.log(JUMP) else 3
-            returns = abs(self.steps[out] + self.steps[back]) < _LEFT_OVER * sizes[out]
-            if out > done and back - out <= longest and returns:
-                yield out, (done := back)
+            longest = 2 * _FEW_BARS + 1 if sizes[out] > math.log(_LEAST_FOR_BARS) else 3
+            alike = abs(sizes[out] - sizes[back]) < _LEFT_OVER * sizes[out]
+            if alike and back - out <= longest and (not found or out > found[-1].back):
+                found.append(_Pair(out, back, sizes[out], self.steps[out] * self.steps[back] < 0))
+        return found
 
     def wicks(self, least: float) -> Mask:
         """A bar that truly moves far may overshoot by as much again."""
         top = np.maximum.reduce([self.open, self.close, self.before])
         bottom = np.minimum.reduce([self.open, self.close, self.before])
         sizes = np.maximum(self.high - top, bottom - self.low)
-        bad = (sizes > max(self._least, math.log(least))) & (sizes > 2 * (top - bottom))
+        bad = (sizes > math.log(least)) & (sizes > 2 * (top - bottom))
         bad[bad] = self._stand_out(sizes[bad], np.flatnonzero(bad))
         return bad
 
-    @cached_property
-    def _least(self) -> float:
-        usual = float(np.median(self.ranges[self.ranges > 0]))
-        return max(math.log(_LEAST_SPIKE), min(_TIMES_THE_USUAL * usual, _NEVER_USUAL))
-
     def _stand_out(self, sizes: Floats, bars: Ints) -> Mask:
-        """In a panic, every bar is wild."""
-        around = bars[:, None] + np.arange(-_NEIGHBOURS, _NEIGHBOURS + 1)
+        """From the symbol's usual bar, and from those around: in a panic, every bar is wild."""
+        times = np.where(sizes > math.log(JUMP), _TIMES_THE_USUAL / 2, _TIMES_THE_USUAL)
+        found = sizes > times * np.median(self.ranges[self.ranges > 0])
+        around = bars[found, None] + np.arange(-_NEIGHBOURS, _NEIGHBOURS + 1)
         last = len(self.ranges) - 1
         mirrored = np.abs(last - np.abs(last - np.abs(around))).clip(max=last)
-        usual = np.quantile(self.ranges[mirrored], 0.75, axis=1)
-        return sizes > np.minimum(_TIMES_THE_USUAL * usual, _NEVER_USUAL)
+        found[found] = (sizes / times)[found] > np.quantile(self.ranges[mirrored], 0.75, axis=1)
+        return found | (sizes > _NEVER_USUAL)

@@ -17,7 +17,7 @@ def notes(test: Backtest) -> list[str]:
 
 def caveats(test: Backtest) -> list[str]:
     """The notes that weaken a claim or a profit, which go wherever the verdict goes."""
-    kinds = _jumps, _fragility, _concentration, _suspicion, _stale_training
+    kinds = _jumps, _locks, _fragility, _concentration, _suspicion, _stale_training
     found = [test.ledger.tape.warning, *(note(test) for note in kinds)]
     return [note for note in found if note]
 
@@ -31,6 +31,17 @@ def _jumps(test: Backtest) -> str | None:
         f"It held a position through {counted(held.sum(), 'jump')} that may be no return (first: "
         f"{first_of(fills, pl.Series(held))}, {tape['move'][held][0]:+.0%}). Without jumps it "
         f"returned {calm['net_return']:+.1%} at a Sharpe ratio of {calm['sharpe']:.2f}."
+    )
+
+
+def _locks(test: Backtest) -> str | None:
+    tape = test.ledger.tape
+    if not (locked := ~(tape["can_buy"] & tape["can_sell"])).any() or not test.ours["exposure"]:
+        return None
+    first = first_of(tape.steps.select("symbol", time="day"), pl.Series(locked))
+    return (
+        f"Orders had to wait at {counted(locked.sum(), 'bar')} locked at a limit or without a "
+        f"trade (first: {first})."
     )
 
 

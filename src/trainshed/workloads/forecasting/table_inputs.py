@@ -1,6 +1,6 @@
 """A table's observed, known and static columns as scaled inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import polars as pl
@@ -48,16 +48,22 @@ def refuse_leaks(
         (assembly.timeline, assembly.cuts.boundaries.val),
     )
     inputs = [
-        Column(f"data.{role}", column.name.partition("/")[2], numbers(column, role))
+        Column(f"data.{role}", column.name.partition("/")[2], each)
         for role in ("observed", "known")
         for column in _columns(frame, role)
-        if column.dtype.is_numeric() or column.dtype == pl.Boolean
+        for each in _as_numbers(column, role, assembly.timeline.time < series[1])
     ]
     if outcomes := Outcomes.of_column(own, *series):
         outcomes.refuse_leaks([own, *inputs] if outcomes.prices is None else inputs, vouched)
     for closes in (each for each in inputs if each.name.lower().endswith("close")):
         if outcomes := Outcomes.of_column(closes, *series):
             outcomes.refuse_leaks([own], vouched)
+
+
+def _as_numbers(column: pl.Series, role: str, train: Mask) -> Iterable[Floats]:
+    if (levels := _levels(column, train)) is not None:
+        return _marks(column, levels).values()
+    return [numbers(column.alias(column.name.partition("/")[2]), f"data.{role}")]
 
 
 def _columns(frame: pl.DataFrame, role: str) -> Iterator[pl.Series]:
