@@ -3,11 +3,6 @@
 import difflib
 from collections.abc import Iterable
 
-WHAT_TO_SHRINK = (
-    "Shrink the model (such as model.width) or its input (such as data.context), use a 16-bit "
-    "hardware.precision, or resume on a device with more free memory."
-)
-
 
 class UserError(ValueError):
     """Bad config or input. Printed without a traceback; the command exits 2."""
