@@ -52,7 +52,7 @@ class Function(BaseModel):
         """A digest of the user's own modules that the function's file imports, however deep."""
         found = [import_module(self.target.rpartition(".")[0])]
         for module in found:
-            for other in map(inspect.getmodule, list(vars(module).values())):
+            for other in [inspect.getmodule(each) for each in vars(module).values()]:
                 if other and other not in found and _is_own(other):
                     found.append(other)
         sources = sorted(Path(str(module.__file__)).read_bytes() for module in found[1:])

@@ -198,3 +198,13 @@ def test_a_rule_does_not_claim_what_a_baseline_trades_better():
 def test_holding_the_laggards_of_a_rising_market_is_seldom_called_an_edge():
     cases = (simulated(seed, "laggards", drift=2.0) for seed in range(500))
     assert sum(Backtest("rule", each).timing.is_positive for each in cases) <= 0.025 * 500
+
+
+def test_an_edge_that_a_baseline_shares_is_claimed_beside_it():
+    ledger = simulated(0, "random", skill=4.0)
+    rivals = {"trees": ledger, "garch": replace(ledger, position=0 * ledger.position)}
+    said = sentence(Backtest("net", ledger, rivals=rivals))
+    assert said.startswith("net has an edge")
+    assert "No evidence that it beats the best baseline, trees" in said
+    del rivals["trees"]
+    assert "It beats the best baseline, garch" in sentence(Backtest("net", ledger, rivals=rivals))

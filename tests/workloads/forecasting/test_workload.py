@@ -125,7 +125,9 @@ def test_each_model_finds_a_planted_signal(tmp_path, model):
     run = train(tmp_path / "run", planted_bars(2000, 0.5), QUICK | {"model": model})
     details = run.result()["details"]
     assert details["gains"]["garch"]["low"] > 0.05
-    assert any(note.startswith("Its median is ") for note in details["notes"])
+    direction = next(note for note in details["notes"] if note.startswith("Its median is "))
+    assert "boosted trees" in direction  # which see the echo too
+    assert "Sharpe ratio is" in details["backtest"]["verdict"]
 
 
 @pytest.mark.parametrize("model", ["tft", "mamba2", "cfc"])

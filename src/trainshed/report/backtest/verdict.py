@@ -52,9 +52,14 @@ class Backtest:
 
     @cached_property
     def strongest(self) -> tuple[str, float]:
-        """The name and the Sharpe ratio of the best baseline."""
+        """The name and the Sharpe ratio of the best baseline that an edge must exceed.
+
+        Rivals that have found the same edge differ by chance, so one counts only beyond noise.
+        """
         ratios = {NAMES[name]: each["sharpe"] for name, each in self.theirs.items()}
-        ratios |= {name: sharpe_of(ledger) for name, ledger in self.rivals.items()}
+        for name, rival in self.rivals.items():
+            if mean_of(rival.tape.by_day(rival.net - self.ledger.net)).is_positive:
+                ratios[name] = sharpe_of(rival)
         return max(ratios.items(), key=lambda each: each[1])
 
     @cached_property
@@ -120,7 +125,8 @@ def sentence(test: Backtest) -> str:
         )
     p = p_text(test.timing.p_value)
     if test.outcome == "better":
-        return f"{test.model} has an edge: {result}, and its timing adds to that of holding ({p})."
+        claim = f"{test.model} has an edge: {result}, and its timing adds to that of holding ({p})."
+        return claim + _beside_rivals(test)
     if not test.timing.is_positive:
         return f"{doubt}: {result}, but {_without_timing(test)}."
     if test.leads:
@@ -130,6 +136,20 @@ def sentence(test: Backtest) -> str:
         f"No evidence that {test.model} beats {name}, whose Sharpe ratio is {sharpe:.2f}, "
         f"although {result} with real timing ({p})."
     )
+
+
+def _beside_rivals(test: Backtest) -> str:
+    if not test.rivals:
+        return ""
+    name = max(test.rivals, key=lambda name: sharpe_of(test.rivals[name]))
+    rival, ledger = test.rivals[name], test.ledger
+    leads = mean_of(ledger.tape.by_day(ledger.net - rival.net)).is_positive
+    lead = (
+        "It beats"
+        if leads and test.ours["sharpe"] > sharpe_of(rival)
+        else "No evidence that it beats"
+    )
+    return f" {lead} the best baseline, {name}, whose Sharpe ratio is {sharpe_of(rival):.2f}."
 
 
 def _why_short(test: Backtest) -> str:

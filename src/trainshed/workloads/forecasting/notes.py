@@ -52,6 +52,13 @@ def _direction(contest: Contest) -> str | None:
             f"Its median is {percent(gains[best].mean / errors[best].mean())} closer to the return "
             f"than the best baseline, {best} ({p_text(gains[best].p_value)}), before costs."
         )
+    constants = (name for name in gains if name in ("zero", NAMES["unconditional"]))
+    plain = min(constants, key=lambda name: gains[name].mean)
+    if gains[plain].is_positive:
+        return (
+            f"Its median is {percent(gains[plain].mean / errors[plain].mean())} closer to the "
+            f"return than a constant is, but there is no evidence that it is closer than {best}."
+        )
     return (
         f"No evidence that it foresees the direction of returns better than {best}: its median is "
         "not measurably closer to them."
