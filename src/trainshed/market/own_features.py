@@ -84,8 +84,8 @@ class Function(BaseModel):
 
 def _is_own(module: ModuleType) -> bool:
     file = Path(getattr(module, "__file__", None) or sys.prefix)
-    installed = (sys.prefix, sys.base_prefix, Path(__file__).parents[1])
-    return file.suffix == ".py" and not any(map(file.is_relative_to, installed))
+    installed = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]))
+    return file.suffix == ".py" and not any(file.is_relative_to(each) for each in installed)
 
 
 def _as_frame(result: Any, bars: pl.DataFrame, label: str) -> pl.DataFrame:

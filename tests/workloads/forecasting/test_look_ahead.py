@@ -46,13 +46,15 @@ def tampered(rng, last):
 def test_later_bars_change_no_earlier_forecast_or_position(tmp_path, model):
     whole = trained(tmp_path / "whole", BARS, model)
     assert pl.read_parquet(whole / "backtest.parquet")["position"].abs().mean() > 0.3
+    cases = []
     for seed in range(3):
         rng = np.random.default_rng(seed)
         last = int(rng.integers(170, 245))
-        other = trained(tmp_path / str(seed), tampered(rng, last), model)
-        for name in ("backtest", "signals") if model == "cfc" else ("backtest",):
+        cases.append((DAYS[last], trained(tmp_path / str(seed), tampered(rng, last), model)))
+    for name in ("backtest", "signals") if model == "cfc" else ("backtest",):
+        for last, other in cases:
             tables = (pl.read_parquet(each / f"{name}.parquet") for each in (whole, other))
-            earlier = (each.filter(pl.col("time") < DAYS[last]) for each in tables)
+            earlier = (each.filter(pl.col("time") < last) for each in tables)
             decided = (each.drop("gross", "cost", "net", strict=False) for each in earlier)
             assert_frame_equal(*decided, rel_tol=1e-5, abs_tol=1e-8)
 
