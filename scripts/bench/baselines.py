@@ -7,11 +7,12 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from tests.support.contests import days
 from tests.support.panels import hours, prepared, random_bars
-from trainshed.workloads.forecasting.baselines.suite import baselines
+from trainshed.workloads.forecasting.baselines.suite import baselines, forecast_rows
 from trainshed.workloads.forecasting.forecasts import Forecasts
 from trainshed.workloads.forecasting.sections import sections
 from trainshed.workloads.forecasting.verdict import Contest
@@ -35,7 +36,9 @@ def score(panel, theirs):
     rows = panel.rows("test")
     symbols = pl.Series("symbol", panel.symbols).gather(panel.symbol[rows])
     origins = pl.DataFrame([symbols, panel.stamps(rows)])
-    forecasts = Forecasts(origins, panel.actual(rows), theirs.test["ewma"], theirs.test)
+    scored = np.searchsorted(forecast_rows(panel), rows)
+    quantiles = {name: each[scored] for name, each in theirs.test.items()}
+    forecasts = Forecasts(origins, panel.actual(rows), quantiles["ewma"], quantiles)
     return sections(Contest("model", panel.target, forecasts, theirs.validation))
 
 

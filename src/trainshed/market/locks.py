@@ -23,16 +23,13 @@ def fillable(frame: pl.DataFrame) -> tuple[Mask, Mask]:
     # Closes alone have no range to lose, so there only a repeat of the same move shows a limit.
     repeats = SAME_SYMBOL & ((move / pl.col("move_before") - 1).abs() < _SAME_MOVE)
     wanders = one_price & move.abs().is_between(0, _LEAST_LIMIT, closed="none")
-    lost_range = _so_far(~one_price) & ~wanders.cum_max().over("stretch")
+    lost_range = _so_far(~one_price) & ~_since(wanders, ~one_price | ~SAME_SYMBOL)
     stuck = one_price & (lost_range | repeats)
     halted = one_price & (volume == 0) & _so_far(volume > 0)
-    up = stuck & (move > _LEAST_LIMIT) & (pl.col("high").cum_max().over("day") <= _CLOSE)
-    down = stuck & (move < -_LEAST_LIMIT) & (pl.col("low").cum_min().over("day") >= _CLOSE)
+    up = stuck & (move > _LEAST_LIMIT) & _is_highest(pl.col("high").log())
+    down = stuck & (move < -_LEAST_LIMIT) & _is_highest(-pl.col("low").log())
     buy, sell = ((side | halted).fill_null(False).not_() for side in (up, down))
-    stretch = (~one_price | ~SAME_SYMBOL).cum_sum()  # of bars with one price
-    found = (
-        _with_daily_moves(frame).with_columns(stretch=stretch).select(buy=buy, sell=sell).collect()
-    )
+    found = _with_daily_moves(frame).select(buy=buy, sell=sell).collect()
     return found["buy"].to_numpy(), found["sell"].to_numpy()
 
 
@@ -46,5 +43,16 @@ def _with_daily_moves(frame: pl.DataFrame) -> pl.LazyFrame:
     return frame.lazy().with_columns(day=starts.cum_sum(), move=move, move_before=before)
 
 
+def _is_highest(logs: pl.Expr) -> pl.Expr:
+    """Of its day so far. Lifting each day above the last spares a slow grouping."""
+    lifted = logs + 100.0 * pl.col("day")
+    return lifted == lifted.cum_max()
+
+
 def _so_far(condition: pl.Expr) -> pl.Expr:
-    return condition.fill_null(False).cum_max().over("symbol")
+    return _since(condition, ~SAME_SYMBOL)
+
+
+def _since(condition: pl.Expr, start: pl.Expr) -> pl.Expr:
+    """Whether it has held since the latest start."""
+    return pl.when(condition).then(True).when(start).then(False).forward_fill()
