@@ -118,6 +118,17 @@ P = "Planted-4711"
     [
         *({key: P} for key in ("wandb_key", "databento_key", "key", "pwd", "db_pass")),
         *({key: P} for key in ("passphrase", "licenseKey", "PGPASSWORD", "bottoken", "jwt")),
+        *(
+            {key: P}
+            for key in ("dbpass", "openaikey", "key_openai", "token_slack", "hf_token_read")
+        ),
+        *(
+            {key: "planted"}
+            for key in ("password_prod", "password2", "api_key_prod", "secret_value")
+        ),
+        {"login": ["me", P]},
+        {"header": "Basic bWU6UGxhbnRlZC4711A="},
+        {"dsn": f"bob:{P}@tcp(db:3306)/bars"},
         {"db_pass": "planted"},
         {"pin": 4711},
         {"secrets": {"vendor": "planted"}},
@@ -149,6 +160,11 @@ def test_a_literal_secret_is_not_stored_and_still_arrives(settings):
 def test_settings_that_only_sound_like_secrets_are_stored():
     settings = {"key": "close", "price_key": "Adj Close", "metric_key": "val/pinball_0.5"}
     settings |= {"keys": ["open", "val/f1"], "low_pass": "butterworth", "pad_token": 0}
+    settings |= {
+        "y_key": "log_return_20d",
+        "password_file": "vault2.txt",
+        "token_type": "bpe32k-v2",
+    }
     settings |= {"max_tokens": 1000000, "tokenizer": "gpt2-large", "pin": "cpu", "bypass": "fast"}
     settings |= {"columns": ["token", "price"], "file": "/data/token=ETHUSDT/key=2024-01/a.csv"}
     settings |= {"url": "https://example.org/reports/2024-01-05?page=2"}

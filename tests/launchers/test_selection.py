@@ -32,6 +32,9 @@ STAYING = {
         ["notes.txt", "dump.parquet", "id_rsa", ".config/gh/hosts.yml", "env/a.py"], ""
     ),
     **dict.fromkeys(["env/pyvenv.cfg", "run/status.json", "run/config.yaml"], ""),
+    "api_keys.yaml": "openai: Planted-1234\n",
+    "my_secrets.py": 'WANDB = "Planted-1234"\n',
+    "customers_dump.sql": "INSERT INTO customers VALUES ('A');\n",
     "download.py": 'DATABENTO_KEY = "Planted-1234"\n',
     "setup_env.sh": "export OPENAI_KEY=Planted-1234\n",
     "conf/experiment/notify.yaml": "callbacks: {n: {credentials: {user: Planted-1234}}}\n",
@@ -55,7 +58,7 @@ def copied(*words, errand=None):
 def test_tracked_files_and_new_source_and_config_go_and_nothing_else(project):
     said = []
     assert copied(errand=Errand(said.append)) == {*TRACKED, *NEW_CODE}
-    assert "conf/experiment/notify.yaml, download.py, setup_env.sh." in said[0]
+    assert "conf/experiment/notify.yaml, download.py, my_secrets.py, setup_env.sh." in said[0]
     assert "launcher.include=[FILE]" in said[0]
 
 

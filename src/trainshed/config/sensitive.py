@@ -21,16 +21,21 @@ _HARMLESS_NAME = re.compile(
     r"|(?:sort|group|join|primary|foreign|partition|cache|index|public|object|s3|metric|monitor"
     r"|loss|label|target|input|output|column|feature|text|image|time|state|dict|config)_key)$"
 )
+# The telling word may also come first, or be joined to another: `api_key_prod`, `dbpass`.
+_WITHIN_A_NAME = re.compile(r"(?:^|_)(?:passw(?:or)?d|secret|api_?key)\d*(?:_|$)")
+_PERHAPS_WITHIN = re.compile(r"(?:token|key|pass|pwd|auth|login)\d*(?:_|$)")
+_ABOUT_A_SECRET = re.compile(r"_(?:file|path|dir|env|var|name|field|prompt|pattern|sock|type)s?$")
 _SECTION = re.compile(r"(?:^|_)(?:secrets?|credentials?|creds|passwords|cookies|api_keys)$")
 _PASSWORD_NAME = re.compile(r"(?:passw(?:or)?d|pass_?phrase|passcode|(?:^|_)(?:pwd|pw|pin))$")
 _WORD = r"(?:[A-Z]?[a-z]{1,12}|[A-Z]?[a-z]{2,8}[A-Z][a-z]{2,8}|[A-Z]{1,5}|[A-Za-z]{0,3}\d{1,3})"
-_PLAIN = re.compile(rf"(?=.{{1,32}}$){_WORD}(?:[_/. ]{_WORD})*")
+_PLAIN = re.compile(rf"(?=.{{1,32}}$){_WORD}(?:[_/. ](?:{_WORD}|\d{{1,3}}[a-z]{{1,3}}))*")
 _PLACEHOLDER = re.compile(
     r"\$\{.*|\$[A-Z_]+|\{.*|<.*>?|\[.*|%s|[.?*x-]*|none|null|true|false|.*\*\*\*\d*", re.IGNORECASE
 )
 
 URL_SECRET = re.compile(
     r"(?<=://)(?:[^/\s:@]*:(?!\d+/)[^\s@]+|[^/\s:@]{20,})(?=@)"  # user:password@, or a token@
+    r"|(?<![^\s'\"=])\w+:[^\s@]+(?=@(?:tcp|unix)\()"  # the same in Go's MySQL form
     r"|(?<=[?&])[\w-]*(?:token|sig|signature|key|secret|password|credential|auth|pwd)=[^&\s'\"]+"
     r"|(?:(?<=hooks\.slack\.com/)|(?<=hooks\.zapier\.com/)|(?<=/api/webhooks/)|(?<=/webhookb2/)"
     r"|(?<=/with/key/)|(?<=hc-ping\.com/))[\w/@-]+"
@@ -45,14 +50,17 @@ _VENDOR_KEY = re.compile(
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"
 )
 _AFTER_A_WORD = re.compile(
-    r"(?<!\w)(?:Bearer +(?=\S*[\d_-])|(?i:cookie|authorization): *"
+    r"(?<!\w)(?:Bearer +(?=\S*[\d_-])|Basic +(?=[\w+/]{12,}=|\w*[a-z][A-Z]\w*\d)|"
+    r"(?i:cookie|authorization): *"
     r"|--(?:password|token|api-key|secret) +(?!-))((?<=[: ])[^\s'\"][^\n'\"]{5,})"
 )
 _ASSIGNED = re.compile(r"(?<![\w.-])([\w.-]+)['\"]?[ \t]*(=(?!=)|:(?!//))[ \t]*")
 _VALUE = re.compile(r"\"((?:[^\"\\\n]|\\.)*)\"|'([^'\n]*)'|['\"]?([^\s'\"`,;)]+)")
 _FURTHER_VALUES = re.compile(r"(?:,[^\s=:,;)]+(?=[\s,]|: |$))+")  # of a sweep: key=a,b
 # Text without any of these needs no closer look.
-HINT = re.compile(r"token|secret|pass|pw|key|cred|auth|bearer|cookie|jwt|webhook|login|pin\b")
+HINT = re.compile(
+    r"token|secret|pass|pw|key|cred|auth|bearer|basic |cookie|jwt|webhook|login|pin\b"
+)
 
 
 def _snake_case(name: str) -> str:
@@ -77,7 +85,14 @@ def is_secret_under(path: Sequence[str], value: str | int) -> bool:
         return True
     section = parents[-1:] if parents[:-1] != ["callbacks"] else []  # that is the callback's name
     is_key = _KEY_NAME.search(name) or section in (["keys"], ["tokens"], ["auth"])
-    return bool(is_key and value and not _PLAIN.fullmatch(value))
+    if is_key:
+        return bool(value and not _PLAIN.fullmatch(value))
+    if _ABOUT_A_SECRET.search(name) or len(value) < SHORTEST:
+        return False
+    is_opaque = re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])[^\s/]{8,}", value) and not _PLAIN.fullmatch(
+        value
+    )
+    return bool(_WITHIN_A_NAME.search(name) or (is_opaque and _PERHAPS_WITHIN.search(name)))
 
 
 def is_placeholder(value: str) -> bool:

@@ -23,7 +23,7 @@ from trainshed.config.sensitive import (
 )
 
 _SOURCE = re.compile(
-    r".*\.(py|pyi|pyx|pxd|c|cc|cpp|cu|cuh|h|hpp|rs|sh|sql|jinja|j2)|Makefile|Dockerfile|py\.typed"
+    r".*\.(py|pyi|pyx|pxd|c|cc|cpp|cu|cuh|h|hpp|rs|sh|jinja|j2)|Makefile|Dockerfile|py\.typed"
 )
 _CONFIG = re.compile(r".*\.(ya?ml|toml|ini|cfg)|(requirements|constraints)[\w.-]*\.txt")
 # JSON is as often records or a key, so it must say that it is settings.
@@ -34,11 +34,13 @@ _CREDENTIALS = re.compile(
     r"|[._](netrc|pgpass|pypirc|npmrc|git-credentials|boto|s3cfg|my\.cnf)|kaggle\.json"
     r"|id_(rsa|dsa|ecdsa|ed25519)[^/]*|\.(ssh|aws|gnupg|kube|azure|kaggle|docker)/.*"
     r"|(secrets?|credentials?)(/.*)?\.(json|ya?ml|toml|ini|cfg)"
-    r"|(client_secret|service[_-]account)[^/]*\.json|(token|api[_-]?keys?)\.(json|txt)"
+    r"|(client_secret|service[_-]account)[^/]*\.json|"
+    r"(tokens?|api[_-]?keys?)\.(json|txt|ya?ml|toml|ini|cfg)"
     r")",
     re.IGNORECASE,
 )
 _PRIVATE_NAME = re.compile(r"(secret|credential|password)[^/]*$(?<!\.py)", re.IGNORECASE)
+_PRIVATE_MODULE = re.compile(r"(secret|credential|password|api_?key)s?\.py$", re.IGNORECASE)
 _PRIVATE_FOLDER = re.compile(r"(^|/)(secrets?|credentials?)/", re.IGNORECASE)
 
 
@@ -71,6 +73,8 @@ def is_named_like_a_secret(name: str, *, tracked: bool) -> bool:
 def secrets_in(name: str, text: str) -> frozenset[str]:
     """The secrets that are written out in a file."""
     found = [text[start:end] for start, end in shaped_like_secrets(text)]
+    if _PRIVATE_MODULE.search(name):  # there, any constant may be one
+        found += re.findall(r"(?m)^\w+ *= *['\"](\S+)['\"]$", text)
     needs_parsing = HINT.search(text.lower())
     for label, value in _labelled_values(PurePath(name).suffix, text) if needs_parsing else ():
         if label and is_secret_under(label, value):

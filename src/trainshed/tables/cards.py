@@ -7,8 +7,9 @@ import re
 import polars as pl
 
 _NUMBER = re.compile(
-    r"\A[0-9](?:[ -]?[0-9]){11,18}\Z"
-    r"|(?<![0-9])(?:[0-9]{12,19}|[0-9]{4}(?:[ .-][0-9]{4}){3}|[0-9]{4}[ .-][0-9]{6}[ .-][0-9]{4,5})"
+    r"\A[0-9](?:[ _-]?[0-9]){11,18}\Z"
+    r"|(?<![0-9])(?:[0-9]{12,19}|[0-9]{4}(?:[ ._-][0-9]{4}){3}"
+    r"|[0-9]{4}[ ._-][0-9]{6}[ ._-][0-9]{4,5})"
     r"(?![0-9])"
 )
 _COMMONEST = re.compile(r"[2-6][0-9]{14,15}")  # Visa, Mastercard, American Express and most others
@@ -33,6 +34,11 @@ def holds_cards(cells: pl.Series) -> bool:
     return any(map(_beyond_chance, (numbers, set(filter(_COMMONEST.fullmatch, numbers)))))
 
 
+def are_common_cards(cells: pl.Series) -> bool:
+    """Whether all have the length and first digit of the large schemes, as no product code has."""
+    return all(_COMMONEST.fullmatch(_bare(text)) for text in cells.drop_nulls())
+
+
 def mask(cells: pl.Series) -> pl.Series:
     """A digest for every long number, since one with a wrong digit is still nearly a card's."""
     texts = _with_long_numbers(cells)
@@ -55,11 +61,11 @@ def quoted(cell: object) -> str:
 
 
 def _with_long_numbers(cells: pl.Series) -> pl.Series:
-    return cells.filter(cells.str.contains(r"(?:[0-9][ .-]?){12}")).unique()
+    return cells.filter(cells.str.contains(r"(?:[0-9][ ._-]?){12}")).unique()
 
 
 def _bare(number: str) -> str:
-    return re.sub(r"[ .-]", "", number)
+    return re.sub(r"[ ._-]", "", number)
 
 
 def _beyond_chance(numbers: set[str]) -> bool:

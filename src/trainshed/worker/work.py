@@ -3,6 +3,7 @@
 import logging
 
 from trainshed.config.parts import Converting
+from trainshed.config.secrets import STAND_IN, references_in
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import DataReady, Emit
 from trainshed.runs.files import write_json
@@ -33,12 +34,22 @@ def work(run: RunDir, emit: Emit, stop: StopRequest) -> None:
         pool(run, parts)
         return
     _show(data)
+    _name_secrets(run)
     if parts.model:
         train(run, parts, prepared, emit, stop)
     elif isinstance(parts.source, Converting):
         convert(run, parts, prepared, data, emit, stop)
     else:
         write_json(run.result_file, bare_result(data))
+
+
+def _name_secrets(run: RunDir) -> None:
+    if names := [name for name in references_in(run.config().dump()) if name.startswith(STAND_IN)]:
+        logger.warning(
+            "Values that look like secrets are not stored. To resume this run or use its model, "
+            "give them again or set %s.",
+            ", ".join(names),
+        )
 
 
 def _show(data: Data) -> None:

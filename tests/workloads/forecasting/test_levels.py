@@ -99,8 +99,8 @@ def test_the_verdict_says_which_series_were_never_tested(tmp_path, real_data):
 
 
 def test_card_numbers_that_name_series_are_not_kept(tmp_path):
-    cards = [card for number in range(40) if passes_luhn(card := str(4 * 10**15 + number))]
-    frame = table(**{card: RNG.poisson(20, 200) for card in cards})
+    cards = [card for number in range(20) if passes_luhn(card := str(4 * 10**15 + number))]
+    frame = table(**{card: RNG.poisson(20, 300) for card in cards})
     run = finished(tmp_path, frame, "data=table")
     assert_reproduces(run, trainshed.load(run).predict(frame))
     stored = b"".join(path.read_bytes() for path in run.rglob("*") if path.is_file())

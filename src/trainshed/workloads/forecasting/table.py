@@ -28,7 +28,7 @@ from trainshed.market.source import content_keys
 from trainshed.market.table_times import as_time, has_dates
 from trainshed.market.timeline import timeline_of
 from trainshed.tables import read_table
-from trainshed.tables.cards import holds_cards, mask
+from trainshed.tables.cards import are_common_cards, holds_cards, mask
 from trainshed.tables.files import SUFFIX
 from trainshed.workloads.forecasting.table_inputs import add_static, changing, refuse_leaks
 from trainshed.workloads.forecasting.table_roles import (
@@ -153,7 +153,8 @@ class TableSource:
 def _without_cards(frame: pl.DataFrame, assembly: Assembly) -> pl.DataFrame:
     """Names of series and of categories are saved with the model, so card numbers must not be."""
     texts = (cells.unique() for cells in frame if cells.dtype == pl.String)
-    names = [cells.name for cells in texts if len(cells) >= _FEWEST_CARDS and holds_cards(cells)]
+    likely = (each for each in texts if len(each) >= _FEWEST_CARDS or are_common_cards(each))
+    names = [cells.name for cells in likely if holds_cards(cells)]
     if not names:
         return frame
     assembly.fit.learnt["cards"] = names
