@@ -87,7 +87,8 @@ class Decoder:
         head = b""
         for block in blocks:  # it may be long before the first accent
             head += block
-            plain = max(0, len(head) - len(head.lstrip(_PLAIN)) - 64)
+            rest = head.translate(None, _PLAIN) and head.lstrip(_PLAIN)  # the first is far quicker
+            plain = max(0, len(head) - len(rest) - 64)
             yield head[:plain].decode()
             if len(head := head[plain:]) > 2 * _SAMPLE_BYTES:
                 break
