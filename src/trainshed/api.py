@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.config.compose import Composer
-from trainshed.config.errors import RunError, UserError
 from trainshed.config.overrides import write
+from trainshed.errors import RunError, UserError
 from trainshed.launchers.launch import launch
 from trainshed.launchers.watching import Watcher
 from trainshed.sweeps.sweep import alone

@@ -19,17 +19,17 @@ import yaml
 
 from trainshed.api import Run, as_words
 from trainshed.config.compose import Composer
-from trainshed.config.errors import RunError, UserError
 from trainshed.config.extras import how_to_install
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import scrubber
 from trainshed.config.validation import validate
+from trainshed.errors import RunError, UserError
+from trainshed.files.atomic import write_atomically
 from trainshed.launchers.admission import folder_for, name_of
 from trainshed.launchers.console import Console
 from trainshed.launchers.launch import launch
 from trainshed.launchers.watching import Watcher
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import write_atomically
 from trainshed.runs.outputs import new_folder, outputs_folder, slug
 from trainshed.runs.paths import local_path
 from trainshed.sweeps.sweep import alone

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from tests.support.bar_files import VALUES, load, save, walk
 from trainshed.cli.inspect import inspect
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 
 PATH = walk(5, start=datetime(2024, 3, 4, tzinfo=UTC))
 

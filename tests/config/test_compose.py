@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 from trainshed.config import overrides
 from trainshed.config.catalog import CONF, GROUPS, choices, purpose
 from trainshed.config.compose import Composer
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.sweeps.sweep import make_sweep
 from trainshed.worker.checks import load_parts
 

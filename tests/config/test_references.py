@@ -8,18 +8,18 @@ import pytest
 from tests.support.projects import fill
 from trainshed.cli.main import run
 from trainshed.config.compose import Composer
-from trainshed.config.errors import UserError
 from trainshed.config.identity import differences, identity
 from trainshed.config.overrides import write
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import blanked, conceal, reveal, scrubber
+from trainshed.errors import UserError
 from trainshed.launchers.plan import launcher_for
 from trainshed.launchers.remote.site import variables
 from trainshed.runs.directory import RunDir
+from trainshed.runs.model_folder import Manifest, write_folder
 from trainshed.sweeps.agenda import plan_trial
 from trainshed.sweeps.record import Trial
 from trainshed.sweeps.sweep import make_sweep
-from trainshed.workloads.manifest import Manifest, write_folder
 
 OWN = "callbacks.n._target_=mine.Notify"
 VALUE = "planted words"

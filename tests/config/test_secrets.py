@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from trainshed.config.errors import UserError
 from trainshed.config.secrets import conceal, reveal, scrubber
+from trainshed.errors import UserError
 
 
 @pytest.fixture(autouse=True)

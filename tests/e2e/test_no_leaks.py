@@ -17,8 +17,8 @@ from tests.support.projects import committed, fill, names
 from tests.support.training import TINY, command, status
 from trainshed.cli.main import run
 from trainshed.config.compose import Composer
-from trainshed.config.errors import UserError
 from trainshed.config.overrides import write
+from trainshed.errors import UserError
 from trainshed.launchers.remote.job import Errand
 from trainshed.launchers.remote.snapshot import freeze
 

@@ -10,7 +10,7 @@ from torch import nn
 
 from tests.support.training import TOY, callback, checkpoint, status, toy
 from trainshed.cli.main import run
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.hardware.probe import Gpu
 
 MB = 10**6

@@ -14,8 +14,8 @@ from torch.distributed import HashStore
 from torch.distributed.elastic.rendezvous import RendezvousStateError
 from torch.distributed.elastic.rendezvous.dynamic_rendezvous import _NodeDesc, _RendezvousState
 
-from trainshed.config.errors import RunError
 from trainshed.engine.messages import decode, encode
+from trainshed.errors import RunError
 from trainshed.worker.rendezvous import JsonBackend, SharedState
 
 

@@ -12,10 +12,10 @@ from tests.support import captions, corpora
 from tests.support.transactions import random_transactions
 from trainshed.cli.main import run as command
 from trainshed.config.compose import Composer
-from trainshed.config.errors import UserError
 from trainshed.config.identity import differences, identity
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import load_part
+from trainshed.errors import UserError
 from trainshed.workloads.language.splits import SPLITS
 
 DAYS = [f"2024-{month:02}-{day:02}" for month in range(1, 13) for day in range(1, 29)]

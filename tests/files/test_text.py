@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.files.text import Decoder, decode, is_text
 
 NAMES = ["Nestlé", "£", "1\xa0234,50\xa0€", "SKÅNE", "AÇÚCAR", "„groß“", "«\xa0créé\xa0»", "€€€€"]

@@ -16,7 +16,7 @@ from tests.support.training import (
     weights,
 )
 from trainshed.engine import update
-from trainshed.engine.tally import Tally
+from trainshed.engine.step_stats import Tally
 from trainshed.engine.update import Loss
 from trainshed.workloads.language.muon import Muon
 

@@ -8,7 +8,7 @@ import yaml
 from tests.support.training import NO_MLFLOW, TOY, attempts, command
 from trainshed.cli.main import run
 from trainshed.config.catalog import choices
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.hardware.choice import choose
 from trainshed.hardware.nccl import main_interface
 from trainshed.hardware.probe import probe

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.training import TOY
 from trainshed.cli.main import run
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.hardware.network import Interface, is_public
 from trainshed.launchers.cluster import facts, launcher
 from trainshed.launchers.cluster.facts import Question, find_facts

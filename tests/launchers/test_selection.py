@@ -6,7 +6,7 @@ import yaml
 from tests.support.projects import committed, fill, git, names
 from trainshed.cli.main import run
 from trainshed.config.compose import Composer
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.launchers.remote import snapshot
 from trainshed.launchers.remote.job import Errand
 

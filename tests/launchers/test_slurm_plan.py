@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from trainshed.config.compose import Composer
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.launchers.launch import dry_run
 
 SINFO = """\

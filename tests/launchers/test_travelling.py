@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from trainshed.config.compose import Composer
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.launchers import checking
 from trainshed.worker.checks import check_request
 

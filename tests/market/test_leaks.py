@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.markets import planted
 from tests.support.panels import prepared
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.workloads.forecasting.table import TableSource
 
 BARS = planted(0, signal=0, days=600, symbols=3)

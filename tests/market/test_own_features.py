@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from tests.support.panels import assert_same_inputs, prepared, two_symbols
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.source import BarsSource
 from trainshed.worker.checks import describe
 

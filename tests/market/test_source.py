@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from tests.support.panels import assert_same_inputs, hours, prepared, random_bars, two_symbols
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.source import BarsSource
 
 

@@ -7,7 +7,7 @@ import pytest
 from pydantic import ValidationError
 
 from tests.support.panels import hours, prepared, random_bars, two_symbols
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.source import BarsSource
 from trainshed.market.splits import SPLITS, rows_needed
 

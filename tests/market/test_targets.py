@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from tests.support.panels import hours, prepared, random_bars, two_symbols
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 
 
 def test_the_default_target_is_the_log_return_from_the_origin(tmp_path):

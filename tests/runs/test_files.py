@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from trainshed.runs.files import append, end_line, write_atomically, write_json
+from trainshed.files.atomic import append, end_line, write_atomically, write_json
 from trainshed.runs.metrics import append_row, read_rows
 
 

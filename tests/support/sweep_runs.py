@@ -7,10 +7,10 @@ import polars as pl
 
 from tests.support.markets import weekdays
 from trainshed.config.compose import Composer
+from trainshed.files.atomic import write_json
 from trainshed.market.backtest.performance import sharpe
 from trainshed.report.evidence import Losses, Returns
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import write_json
 from trainshed.runs.provenance import Data, Provenance
 from trainshed.runs.status import Status
 from trainshed.sweeps.record import Record, Trial, write_record

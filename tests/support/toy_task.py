@@ -4,8 +4,8 @@ import torch
 from torch import nn
 
 from trainshed.config.parts import Settings
+from trainshed.contract.result import Result
 from trainshed.engine.fit import Fit
-from trainshed.engine.job import Result
 from trainshed.engine.task import Task
 from trainshed.engine.update import Loss
 

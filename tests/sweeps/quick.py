@@ -11,9 +11,9 @@ import sys
 import time
 from pathlib import Path
 
+from trainshed.files.atomic import write_json
 from trainshed.runs import events
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import write_json
 from trainshed.runs.lifeline import die_with_supervisor
 from trainshed.runs.metrics import append_row
 

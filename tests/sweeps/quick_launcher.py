@@ -4,7 +4,7 @@ import sys
 import threading
 from pathlib import Path
 
-from trainshed.config.errors import RunError
+from trainshed.errors import RunError
 from trainshed.hardware.probe import probe
 from trainshed.launchers.local import Local
 from trainshed.launchers.plan import Place

@@ -5,7 +5,7 @@ import pytest
 from tests.support.training import ROOT
 from trainshed.config.catalog import choices
 from trainshed.config.compose import Composer
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.sweeps.sweep import make_sweep
 from trainshed.worker.checks import load_parts
 

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from tests.support.bar_files import as_csv, load, same_bars, save, walk
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables import content_key, redact
 from trainshed.tables.files import find_files
 

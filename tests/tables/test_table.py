@@ -9,7 +9,7 @@ import xlsxwriter
 import zstandard
 
 from tests.support.bar_files import save
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables import limits, read_table
 
 TEXT = """Sales by shop

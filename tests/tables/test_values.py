@@ -3,7 +3,7 @@ from datetime import UTC, date, datetime
 import polars as pl
 import pytest
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables.conventions import Conventions, Undecided
 from trainshed.tables.numbers import learn_decimal, parse_numbers
 from trainshed.tables.times import parse_times, to_utc

@@ -15,7 +15,7 @@ from tests.support.needs import require
 from tests.support.panels import two_symbols
 from tests.support.trained import assert_reproduces, finished
 from trainshed.cli.main import run as command
-from trainshed.config.errors import RunError, UserError
+from trainshed.errors import RunError, UserError
 from trainshed.workloads.exporting import export_onnx
 
 

@@ -16,10 +16,10 @@ import trainshed
 from tests.support import trained
 from tests.support.panels import hours, random_bars
 from tests.support.trained import assert_reproduces, finished
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
+from trainshed.runs import model_folder
 from trainshed.runs.directory import RunDir
-from trainshed.workloads import manifest
-from trainshed.workloads.manifest import Manifest, write_folder
+from trainshed.runs.model_folder import Manifest, write_folder
 
 BARS = random_bars(hours(120))
 SECRET = 'open "sesame" 123'
@@ -129,7 +129,7 @@ def test_an_interrupted_save_leaves_the_earlier_model(run, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(manifest, "write_json", interrupt)
+        patch.setattr(model_folder, "write_json", interrupt)
         save(b"second")
     assert_reproduces(run, trainshed.load(run).predict(BARS))
     save(b"third")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from trainshed.config.errors import RunError
+from trainshed.errors import RunError
 from trainshed.launchers.console import Console
 from trainshed.launchers.remote.follower import Follower, LogReader
 from trainshed.launchers.remote.job import Interrupted, Unreachable

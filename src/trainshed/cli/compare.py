@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from trainshed.cli.targets import refuse_record
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import SWEEP_FILE, find_run
 from trainshed.runs.paths import refuse_url

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from trainshed.cli.table import print_table
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 
 
 def hardware(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from trainshed.cli.targets import refuse_inputs, refuse_record
-from trainshed.config.errors import UserError, suggest
+from trainshed.errors import UserError, suggest
 from trainshed.runs.paths import refuse_url
 
 if TYPE_CHECKING:

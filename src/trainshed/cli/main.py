@@ -6,10 +6,10 @@ import signal
 import sys
 from typing import NoReturn
 
-from trainshed.config.errors import RunError, UserError
 from trainshed.config.secrets import scrubber
+from trainshed.errors import RunError, UserError
+from trainshed.files.atomic import DISK_FULL, is_disk_full
 from trainshed.runs.collector import collect_seldom
-from trainshed.runs.files import DISK_FULL, is_disk_full
 
 
 def main(words: list[str] | None = None) -> NoReturn:

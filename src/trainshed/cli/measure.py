@@ -15,8 +15,8 @@ from pydantic import ValidationError
 from trainshed.cli.profile_file import ProfileFile
 from trainshed.config.catalog import choices
 from trainshed.config.compose import Composer
-from trainshed.config.errors import RunError, UserError
 from trainshed.config.schema import RunConfig
+from trainshed.errors import RunError, UserError
 from trainshed.hardware.choice import Choice, choose
 from trainshed.hardware.measured import Measurement, best, sizes_from
 from trainshed.hardware.probe import probe

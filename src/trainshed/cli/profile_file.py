@@ -5,11 +5,11 @@ from typing import Any
 
 import yaml
 
-from trainshed.config.errors import UserError
 from trainshed.config.schema import BatchSizes, Hardware
+from trainshed.errors import UserError
+from trainshed.files.atomic import write_atomically
 from trainshed.hardware.choice import Choice
 from trainshed.hardware.profiles import tier_of
-from trainshed.runs.files import write_atomically
 
 
 class ProfileFile:

@@ -11,7 +11,7 @@ import typer
 
 from trainshed.cli.farewell import say_farewell
 from trainshed.cli.table import print_table
-from trainshed.config.errors import RunError, UserError
+from trainshed.errors import RunError, UserError
 from trainshed.runs.directory import RunDir, program
 from trainshed.runs.outputs import find_run, known_runs, outputs_folder
 from trainshed.runs.status import Status, now

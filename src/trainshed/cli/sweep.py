@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from trainshed.config.errors import RunError
+from trainshed.errors import RunError
 from trainshed.launchers.listing import code_listing
 from trainshed.runs.directory import RunDir
 from trainshed.sweeps.checks import check_sweep

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import yaml
 
-from trainshed.config.errors import UserError
 from trainshed.config.paths import map_paths, matches
+from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import SWEEP_FILE
 
@@ -67,7 +67,7 @@ def _record_in(folder: Path) -> tuple[str, list[str]]:
         from trainshed.sweeps.record import LEADERBOARD, REPORT
 
         return "sweep", [LEADERBOARD, REPORT]
-    from trainshed.workloads.manifest import Manifest
+    from trainshed.runs.model_folder import Manifest
 
     with suppress(UserError):
         return "model", list(Manifest.read(folder).files.values())

@@ -10,9 +10,9 @@ from trainshed.cli.farewell import say_farewell
 from trainshed.cli.help import help_page
 from trainshed.config.catalog import CONF
 from trainshed.config.compose import Composer, resolve
-from trainshed.config.errors import UserError, suggest
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import conceal
+from trainshed.errors import UserError, suggest
 from trainshed.launchers.admission import folder_for
 from trainshed.launchers.checking import check
 from trainshed.launchers.launch import data_so_far, dry_run, launch

@@ -13,7 +13,7 @@ import typer
 
 from trainshed.cli.table import print_table
 from trainshed.cli.targets import refuse_inputs, refuse_record, refuse_training_data
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.files.spreadsheets import FORMULA, NUMBER, escape_formula
 from trainshed.runs.paths import refuse_url
 

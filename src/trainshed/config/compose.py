@@ -23,7 +23,6 @@ from omegaconf.errors import OmegaConfBaseException
 
 from trainshed.config import overrides
 from trainshed.config.catalog import CONF, GROUPS, choices, keys_of_class
-from trainshed.config.errors import UserError, suggest
 from trainshed.config.folding import folded
 from trainshed.config.identity import flatten
 from trainshed.config.paths import absolute, map_paths, own_modules
@@ -31,6 +30,7 @@ from trainshed.config.references import settled, traced
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import conceal, scrubber
 from trainshed.config.validation import refuse, validate
+from trainshed.errors import UserError, suggest
 
 YAML_FILES = ("*.yaml", "*/*.yaml", "*/*/*.yaml")
 _HYDRA_IN_USE = threading.Lock()

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 
 
 def require(extra: str, modules: Iterable[str], *, user: str) -> None:

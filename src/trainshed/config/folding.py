@@ -11,9 +11,9 @@ from typing import Any
 from hydra.core.override_parser.types import Override
 
 from trainshed.config import overrides
-from trainshed.config.errors import UserError
 from trainshed.config.identity import flatten
 from trainshed.config.validation import locate, refuse
+from trainshed.errors import UserError
 
 MOST_BYTES = 1 << 20
 

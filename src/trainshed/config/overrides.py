@@ -10,9 +10,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from trainshed.config.errors import UserError
 from trainshed.config.secrets import is_secret
 from trainshed.config.sensitive import STARS
+from trainshed.errors import UserError
 
 PATH_KEYS = ("data.path", "init_from", "run_dir")
 

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
-from trainshed.config.errors import UserError
 from trainshed.config.sensitive import (
     SHORTEST,
     STARS,
@@ -23,6 +22,7 @@ from trainshed.config.sensitive import (
     starred,
 )
 from trainshed.config.sensitive import URL_SECRET as URL_SECRET
+from trainshed.errors import UserError
 
 REFERENCE = re.compile(r"\$\{oc\.env:(\w+)\}")
 DECODED = re.compile(rf"\$\{{oc\.decode:{REFERENCE.pattern}\}}")  # a number, a list or a mapping

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from trainshed.config.errors import UserError, suggest
 from trainshed.config.frozen import frozen_folders
 from trainshed.config.paths import is_own_class
 from trainshed.config.schema import Part
 from trainshed.config.secrets import blanked, reveal, scrubber
+from trainshed.errors import UserError, suggest
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -20,7 +20,7 @@ from torch.optim import Optimizer
 
 from trainshed.engine.graphs import Replayed, uses_graphs
 from trainshed.engine.job import Job
-from trainshed.engine.tally import Tally, failed
+from trainshed.engine.step_stats import Tally, failed
 from trainshed.engine.update import queues_work
 
 Array = Any  # of `Burst.xp`: an ndarray or a Tensor

@@ -11,10 +11,10 @@ import torch
 import xxhash
 from torch import nn
 
-from trainshed.config.errors import RunError, UserError
 from trainshed.engine.state import State
+from trainshed.errors import RunError, UserError
+from trainshed.files.atomic import write_atomically
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import write_atomically
 
 logger = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from typing import Any, Generic, TypeVar
 from lightning.pytorch import Callback
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from trainshed.config.errors import UserError
 from trainshed.config.schema import RunConfig
+from trainshed.contract.result import Training
 from trainshed.engine import checkpoints, phases
 from trainshed.engine.allocation import build_within_memory
 from trainshed.engine.checkpointing import Checkpointing
 from trainshed.engine.compiling import accelerated
-from trainshed.engine.job import Job, Training
+from trainshed.engine.job import Job
 from trainshed.engine.position import EpochLoop
 from trainshed.engine.randomness import reseed
 from trainshed.engine.reporting import MetricsFile, Reporting
@@ -24,6 +24,7 @@ from trainshed.engine.state import State
 from trainshed.engine.task import Task
 from trainshed.engine.trainer import DEFAULTS, build_trainer, refusals_of
 from trainshed.engine.tuning import tune
+from trainshed.errors import UserError
 from trainshed.runs import lineage
 from trainshed.runs.lineage import Dates
 from trainshed.runs.pulse import fitting

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from trainshed.config.errors import RunError
+from trainshed.errors import RunError
 from trainshed.hardware.memory import WHAT_TO_SHRINK, is_out_of_memory
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainshed.config.errors import RunError
+from trainshed.errors import RunError
 
 LENGTH = struct.Struct("<Q")  # of the JSON, which the bytes of tensors follow
 DTYPES = {str(each): each for each in vars(torch).values() if isinstance(each, torch.dtype)}

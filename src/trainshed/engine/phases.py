@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from trainshed.config.errors import UserError
 from trainshed.engine.randomness import reseed
 from trainshed.engine.ranks import Cluster
 from trainshed.engine.task import Task
 from trainshed.engine.update import Updater
+from trainshed.errors import UserError
 from trainshed.report import phases
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from trainshed.config.schema import RunConfig
 from trainshed.engine.position import EpochLoop
 from trainshed.engine.state import State
-from trainshed.engine.tally import not_finite
+from trainshed.engine.step_stats import not_finite
 from trainshed.engine.task import Task
 
 logger = logging.getLogger(__name__)

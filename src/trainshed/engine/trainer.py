@@ -16,10 +16,10 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
 
-from trainshed.config.errors import UserError, suggest
 from trainshed.config.schema import Part, RunConfig
 from trainshed.config.validation import locate, refuse
 from trainshed.engine.ranks import Ranks
+from trainshed.errors import UserError, suggest
 
 # Trainer arguments whose job the engine does, and the keys that steer it.
 REPLACED = {

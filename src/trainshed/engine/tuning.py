@@ -19,8 +19,8 @@ from trainshed.engine.memory import catching_out_of_memory
 from trainshed.engine.randomness import derive, reseed
 from trainshed.engine.task import Task
 from trainshed.engine.update import Updater
+from trainshed.files.atomic import write_json
 from trainshed.runs.events import HardwareChanged
-from trainshed.runs.files import write_json
 from trainshed.runs.outputs import cache_folder
 
 logger = logging.getLogger(__name__)

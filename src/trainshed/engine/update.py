@@ -15,7 +15,7 @@ from trainshed.engine.job import Job
 from trainshed.engine.memory import catching_out_of_memory, halved
 from trainshed.engine.randomness import reseed
 from trainshed.engine.state import State
-from trainshed.engine.tally import STEPS_TO_TRUST_A_SCALE, Tally, failed
+from trainshed.engine.step_stats import STEPS_TO_TRUST_A_SCALE, Tally, failed
 from trainshed.runs.events import HardwareChanged
 
 logger = logging.getLogger(__name__)

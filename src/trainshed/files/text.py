@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 
 _SAMPLE_BYTES = 1 << 14
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from trainshed.config.errors import UserError
 from trainshed.config.schema import Hardware, Nccl, Precision, Tier
+from trainshed.errors import UserError
 from trainshed.hardware.nccl import nccl_environment
 from trainshed.hardware.network import LOOPBACK, listening_only_on
 from trainshed.hardware.probe import Gpu, Machine

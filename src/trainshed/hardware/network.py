@@ -6,7 +6,7 @@ from ipaddress import ip_address
 
 import psutil
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 
 LOOPBACK = "lo0" if psutil.MACOS else "lo"
 

@@ -4,10 +4,10 @@ import math
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.config.errors import UserError
 from trainshed.config.identity import differences, flatten, identity
 from trainshed.config.paths import local_paths, with_paths
 from trainshed.config.schema import RunConfig
+from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.runs.lock import Lock
 from trainshed.runs.outputs import find_run, new_folder, outputs_folder, present_place

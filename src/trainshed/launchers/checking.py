@@ -5,9 +5,9 @@ import subprocess
 from collections.abc import Sequence
 from typing import Literal
 
-from trainshed.config.errors import RunError, UserError
 from trainshed.config.paths import is_here, local_paths
 from trainshed.config.schema import RunConfig
+from trainshed.errors import RunError, UserError
 from trainshed.launchers.local import PYTHON
 from trainshed.launchers.plan import has_arrived, launcher_for
 from trainshed.launchers.remote.job import Sender

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from trainshed.config.errors import UserError
 from trainshed.config.schema import RunConfig
+from trainshed.errors import UserError
 from trainshed.launchers.console import Console
 from trainshed.launchers.plan import Plan
 from trainshed.launchers.supervisor import Supervisor

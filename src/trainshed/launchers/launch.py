@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from trainshed.config.errors import RunError, UserError
 from trainshed.config.schema import RunConfig
+from trainshed.errors import RunError, UserError
 from trainshed.launchers.admission import (
     admit,
     folder_for,

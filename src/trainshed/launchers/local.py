@@ -4,9 +4,9 @@ import glob
 import sys
 from pathlib import Path
 
-from trainshed.config.errors import UserError, suggest
 from trainshed.config.parts import Settings
 from trainshed.config.schema import RunConfig
+from trainshed.errors import UserError, suggest
 from trainshed.hardware.choice import Choice, choose
 from trainshed.hardware.probe import Machine, probe
 from trainshed.hardware.profiles import TIERS

@@ -9,11 +9,11 @@ from pathlib import Path
 from trainshed.config.identity import identity
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import scrubber
+from trainshed.files.atomic import append, end_line, write_atomically
 from trainshed.hardware.choice import Choice
 from trainshed.launchers.plan import has_arrived
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Ended
-from trainshed.runs.files import append, end_line, write_atomically
 from trainshed.runs.origin import write_origin
 from trainshed.runs.outputs import remember
 from trainshed.runs.provenance import new_attempt

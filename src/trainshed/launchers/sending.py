@@ -3,9 +3,10 @@
 import signal
 from contextlib import suppress
 
-from trainshed.config.errors import UserError
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import scrubber
+from trainshed.errors import UserError
+from trainshed.files.atomic import append
 from trainshed.launchers.console import Console
 from trainshed.launchers.plan import Plan, make_plan
 from trainshed.launchers.record import Undo, queue
@@ -13,7 +14,6 @@ from trainshed.launchers.remote.follower import Follower, LogReader, is_refused
 from trainshed.launchers.remote.job import Errand, Interrupted, Sender, Unreachable
 from trainshed.launchers.watching import Watcher
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import append
 from trainshed.runs.status import Parent
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pydantic import Field
 
-from trainshed.config.errors import UserError
 from trainshed.config.paths import is_here, local_paths
 from trainshed.config.schema import RunConfig
+from trainshed.errors import UserError
 from trainshed.hardware.probe import Machine
 from trainshed.launchers.local import Local, choose_for, worker_command
 from trainshed.launchers.plan import Place, Plan

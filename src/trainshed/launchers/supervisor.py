@@ -5,6 +5,7 @@ import signal
 import time
 from contextlib import suppress
 
+from trainshed.files.atomic import end_line
 from trainshed.hardware.memory import memory_kills
 from trainshed.hardware.usage import usage
 from trainshed.launchers.console import Console, describe
@@ -19,7 +20,6 @@ from trainshed.launchers.watching import Watcher
 from trainshed.runs import events
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Ended, Event
-from trainshed.runs.files import end_line
 from trainshed.runs.metrics import append_row
 from trainshed.runs.pulse import RESTART_SIGNAL, split_pulse
 from trainshed.runs.status import now

@@ -9,8 +9,8 @@ import xxhash
 from numpy.typing import NDArray
 from pydantic import Field, field_validator, model_validator
 
-from trainshed.config.errors import UserError, suggest
 from trainshed.config.parts import Settings
+from trainshed.errors import UserError, suggest
 from trainshed.market.calendar import Calendar
 from trainshed.market.fitting import Fit
 from trainshed.market.panel import Contents, Panel

@@ -16,8 +16,8 @@ import polars as pl
 import xxhash
 from pydantic import BaseModel, ConfigDict, Field
 
-from trainshed.config.errors import UserError
 from trainshed.config.secrets import blanked
+from trainshed.errors import UserError
 from trainshed.market.timeline import Floats, timeline_of
 
 _CHECKED_SERIES = 4

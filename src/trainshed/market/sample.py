@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 
 
 def sample_files() -> dict[str, Path]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.assembly import (
     Assembly,
     WindowOptions,

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from pydantic import BeforeValidator
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.timeline import Ints, Timeline, iso
 
 SPLITS = ("train", "val", "test")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.reading.vocabulary import TIME_WORDS, key
 from trainshed.market.reading.zones import localized, midnights
 from trainshed.tables.conventions import Conventions

@@ -12,8 +12,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
+from trainshed.files.atomic import write_atomically
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import write_atomically
 
 Outcome = Literal["better", "no_evidence", "worse", "too_short"]
 Role = Literal["model", "opponent", "other", "actual"]

@@ -16,12 +16,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
+from trainshed.files.atomic import write_atomically
 from trainshed.market.backtest.ledger import Ledger
 from trainshed.market.panel import Panel
 from trainshed.market.timeline import Floats
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import write_atomically
 from trainshed.runs.status import FORMAT
 
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
+from trainshed.files.atomic import write_atomically
 from trainshed.report.charts import png
 from trainshed.report.content import read_sections
 from trainshed.report.curves import learning_curves
 from trainshed.report.summary import comparison
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import write_atomically
 from trainshed.runs.provenance import Provenance
 from trainshed.runs.repository import Code
 

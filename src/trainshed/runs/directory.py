@@ -12,11 +12,11 @@ from typing import Any
 
 import yaml
 
-from trainshed.config.errors import UserError
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import validate
+from trainshed.errors import UserError
+from trainshed.files.atomic import write_atomically, write_json
 from trainshed.runs.away import Away
-from trainshed.runs.files import write_atomically, write_json
 from trainshed.runs.lock import Lock, is_held
 from trainshed.runs.provenance import Provenance
 from trainshed.runs.status import FORMAT, Status

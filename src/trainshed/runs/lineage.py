@@ -12,8 +12,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from trainshed.config.errors import UserError
 from trainshed.config.schema import RunConfig
+from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 
 Time = str | int

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.runs.files import append
+from trainshed.files.atomic import append
 
 SYSTEM = "system/"  # the step of these metrics is a time, so it never goes back
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from trainshed.files.atomic import write_json
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import write_json
 from trainshed.runs.outputs import outputs_folder
 from trainshed.runs.status import Parent, Status
 

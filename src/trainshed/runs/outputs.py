@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from trainshed.config.errors import UserError, suggest
+from trainshed.errors import UserError, suggest
 from trainshed.runs.directory import RunDir
 from trainshed.runs.paths import refuse_url
 from trainshed.runs.status import Status

@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from trainshed.config.errors import UserError
 from trainshed.config.secrets import expand
+from trainshed.errors import UserError
 
 # One slash is enough, because `Path` has already made s3:/bucket of s3://bucket.
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(?:::[A-Za-z0-9+.-]+)*:/")

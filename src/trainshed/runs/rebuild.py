@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.runs.lock import Lock
 from trainshed.runs.metrics import History, read_rows

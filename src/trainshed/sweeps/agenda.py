@@ -8,11 +8,11 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from trainshed.config.errors import UserError
 from trainshed.config.identity import flatten, identity
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import guard, references_in
-from trainshed.runs.files import write_json
+from trainshed.errors import UserError
+from trainshed.files.atomic import write_json
 from trainshed.runs.outputs import slug
 from trainshed.runs.status import FORMAT
 from trainshed.sweeps.space import Point, Space

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from trainshed.config.errors import RunError, UserError
 from trainshed.config.secrets import scrubber
+from trainshed.errors import RunError, UserError
+from trainshed.files.atomic import DISK_FULL, is_disk_full
 from trainshed.launchers.console import Console
 from trainshed.launchers.launch import launch
 from trainshed.launchers.watching import Watcher
-from trainshed.runs.files import DISK_FULL, is_disk_full
 from trainshed.runs.status import Parent
 from trainshed.sweeps.agenda import Planned
 from trainshed.sweeps.curves import Curve

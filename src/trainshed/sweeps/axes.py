@@ -10,9 +10,9 @@ from hydra.core.override_parser.types import Glob, IntervalSweep, Override, Rang
 from pydantic import BaseModel
 
 from trainshed.config import overrides
-from trainshed.config.errors import UserError
 from trainshed.config.paths import is_path_key
 from trainshed.config.secrets import blanked, scrubber
+from trainshed.errors import UserError
 
 MOST_TRIALS = 1000
 OF_THE_SWEEP = ("run_dir", "run_name", "detach", "dry_run", "parallel", "search", "launcher")

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from trainshed.config.errors import UserError
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import refuse
+from trainshed.errors import UserError
 from trainshed.launchers.admission import admit, why_nothing_is_left
 from trainshed.launchers.checking import check
 from trainshed.launchers.launch import data_so_far, dry_run

@@ -1,6 +1,6 @@
 """The end of a sweep: its review, and the last of it for MLflow."""
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.launchers.watching import Watcher
 from trainshed.runs.directory import RunDir
 from trainshed.sweeps.sweep import Sweep

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
+from trainshed.files.atomic import write_json
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import write_json
 from trainshed.runs.outputs import SWEEP_FILE, known_runs, outputs_folder
 from trainshed.runs.status import FORMAT
 

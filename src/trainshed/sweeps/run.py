@@ -3,7 +3,7 @@
 import signal
 from contextlib import AbstractContextManager, nullcontext
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.launchers.admission import try_to_lock
 from trainshed.launchers.watching import Watcher
 from trainshed.runs.directory import RunDir

@@ -21,7 +21,7 @@ from optuna.distributions import (
 )
 from optuna.trial import FrozenTrial, TrialState
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.sweeps.agenda import Planned, plan_trial
 from trainshed.sweeps.axes import Axis
 from trainshed.sweeps.curves import Curve

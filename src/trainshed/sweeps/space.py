@@ -15,10 +15,10 @@ from omegaconf import OmegaConf
 from pydantic import BaseModel
 
 from trainshed.config.compose import Composer
-from trainshed.config.errors import UserError
 from trainshed.config.identity import flatten
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import refuse
+from trainshed.errors import UserError
 from trainshed.launchers.admission import admit, folder_for
 from trainshed.sweeps.axes import MOST_TRIALS, Axis, key_of, split
 

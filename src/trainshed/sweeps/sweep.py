@@ -8,10 +8,10 @@ from pathlib import Path
 from trainshed.config import overrides
 from trainshed.config.catalog import CONF
 from trainshed.config.compose import Composer
-from trainshed.config.errors import UserError
 from trainshed.config.identity import differences, flatten, identity, is_same
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import refuse
+from trainshed.errors import UserError
 from trainshed.launchers.admission import folder_for, with_present_places
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import SWEEP_FILE, new_folder

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 
 _MEANINGS = {
     "decimal": {"point": "a decimal point", "comma": "a decimal comma"},

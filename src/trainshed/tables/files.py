@@ -13,8 +13,8 @@ from typing import Any
 
 import xxhash
 
-from trainshed.config.errors import UserError, suggest
 from trainshed.config.extras import how_to_install
+from trainshed.errors import UserError, suggest
 from trainshed.tables.limits import MB, check_size
 
 _TABLE = r"\.(csv|tsv|txt|dat|prn|parquet|parq|pq|dbn|xlsx|xlsm|xls|ods|zip)"

@@ -13,7 +13,7 @@ from pathlib import Path
 import xxhash
 from filelock import FileLock
 
-from trainshed.runs.files import put_in_place
+from trainshed.files.atomic import put_in_place
 from trainshed.tables.files import File, digest_of, find_files, redact
 
 logger = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables import limits
 from trainshed.tables.files import SUFFIX
 from trainshed.tables.header import column_names, find_header

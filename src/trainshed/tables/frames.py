@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables.header import column_names
 from trainshed.tables.limits import check_columns
 from trainshed.tables.sheet import Sheet, sheet_of

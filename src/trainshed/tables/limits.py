@@ -1,6 +1,6 @@
 """How large an input may be, and the error for one that holds no table at all."""
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 
 MB = 1 << 20
 LINE_BYTES = MB

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables.limits import LINE_BYTES, MB
 
 # Fixed-width exports pad a name with NULs. Longer runs are the holes that a crash leaves.

@@ -16,7 +16,7 @@ from typing import IO, Any, Self
 
 import zstandard
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.files.text import is_text
 from trainshed.tables.files import File, is_table_name
 from trainshed.tables.limits import MB, check_expansion, check_size

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.files.text import Decoder
 from trainshed.tables.parts import Part
 

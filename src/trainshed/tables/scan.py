@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables.conventions import Conventions, Undecided
 from trainshed.tables.numbers import learn_decimal
 from trainshed.tables.progress import Progress

@@ -7,7 +7,7 @@ from functools import partial
 
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables.cards import quoted
 from trainshed.tables.conventions import Conventions
 from trainshed.tables.files import find_files, redact

@@ -12,7 +12,7 @@ from operator import itemgetter
 
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.files.text import Decoder
 from trainshed.tables.header import Header, find_header, is_value
 from trainshed.tables.limits import NoTable, check_columns

@@ -12,7 +12,7 @@ from zoneinfo import available_timezones
 
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables.conventions import Conventions, Undecided
 from trainshed.tables.dates import DAY, SECOND, YEARS, Readings, read_clock, read_date
 

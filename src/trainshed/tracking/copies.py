@@ -12,9 +12,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
+from trainshed.files.atomic import write_json
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import write_json
 from trainshed.runs.origin import places_of, read_origin, write_origin
 from trainshed.runs.outputs import SWEEP_FILE, readable_runs
 from trainshed.runs.status import Parent, Status

@@ -11,8 +11,8 @@ from typing import Self
 
 from pydantic import BaseModel
 
+from trainshed.files.atomic import write_atomically
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import write_atomically
 from trainshed.runs.status import Status
 from trainshed.tracking.store import is_default_store, key_of, store_key
 

@@ -12,11 +12,11 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
+from trainshed.runs.model_folder import MANIFEST, Manifest
 from trainshed.runs.status import Status
 from trainshed.tracking.cursor import Cursor
-from trainshed.workloads.manifest import MANIFEST, Manifest
 
 NAME = "model"
 DIGEST_TAG, PROBLEM_TAG = "trainshed.digest", "trainshed.model_not_logged"

@@ -4,7 +4,7 @@ from typing import Any
 
 from mlflow.exceptions import MlflowException
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.workloads.loading import TrainedModel, load
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from trainshed.config.errors import RunError, UserError
+from trainshed.errors import RunError, UserError
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import known_runs, readable_runs, remember
 from trainshed.tracking.client import connect, reason

@@ -11,7 +11,7 @@ import webbrowser
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 
-from trainshed.config.errors import RunError, UserError
+from trainshed.errors import RunError, UserError
 from trainshed.tracking.store import environment, shown_store, sqlite_file, store_uri
 
 HOST = "127.0.0.1"

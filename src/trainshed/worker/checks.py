@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from trainshed.config.errors import UserError
 from trainshed.config.identity import differences
-from trainshed.config.parts import Converting, Prepared, Source, Travelling
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import reveal
 from trainshed.config.validation import load_part, refuse, search_also, validate
+from trainshed.contract.source import Converting, Prepared, Source, Travelling
+from trainshed.errors import UserError
 from trainshed.runs.outputs import cache_folder
 from trainshed.runs.provenance import Data
 from trainshed.worker.devices import keeping_to

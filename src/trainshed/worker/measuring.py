@@ -22,7 +22,6 @@ import psutil
 import torch
 from lightning.pytorch import Callback
 
-from trainshed.config.errors import RunError, UserError
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import locate, validate
 from trainshed.engine.fit import Fit
@@ -30,6 +29,7 @@ from trainshed.engine.job import Job
 from trainshed.engine.joining import joined
 from trainshed.engine.memory import catching_out_of_memory
 from trainshed.engine.ranks import cuda_works
+from trainshed.errors import RunError, UserError
 from trainshed.hardware.choice import Choice
 from trainshed.hardware.measured import GAIN, ROOM, Measurement
 from trainshed.hardware.memory import WHAT_TO_SHRINK

@@ -7,10 +7,10 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from trainshed.config.errors import RunError, UserError
+from trainshed.errors import RunError, UserError
+from trainshed.files.atomic import DISK_FULL, is_disk_full
 from trainshed.hardware.memory import WHAT_TO_SHRINK, is_out_of_memory
 from trainshed.runs.events import Emit, Ended, Said
-from trainshed.runs.files import DISK_FULL, is_disk_full
 from trainshed.runs.nodes import REGROUP, this_node
 from trainshed.runs.pulse import heartbeat
 from trainshed.runs.stopping import Stopped

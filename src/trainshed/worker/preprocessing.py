@@ -5,15 +5,15 @@ import textwrap
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from trainshed.config.parts import Converting, Prepared
+from trainshed.contract.source import Converting, Prepared
+from trainshed.files.atomic import write_json
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Emit
-from trainshed.runs.files import write_json
 from trainshed.runs.provenance import Data
 from trainshed.runs.status import FORMAT
 from trainshed.runs.stopping import StopRequest
 from trainshed.worker.checks import Parts
-from trainshed.worker.training import working
+from trainshed.worker.job import working
 
 if TYPE_CHECKING:
     from trainshed.engine.conversion import Conversion

@@ -2,11 +2,11 @@
 
 import logging
 
-from trainshed.config.parts import Converting
 from trainshed.config.secrets import STAND_IN, references_in
+from trainshed.contract.source import Converting
+from trainshed.files.atomic import write_json
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import DataReady, Emit
-from trainshed.runs.files import write_json
 from trainshed.runs.outputs import cache_folder
 from trainshed.runs.provenance import Data
 from trainshed.runs.pulse import beat

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from trainshed.config import extras
-from trainshed.config.errors import RunError
-from trainshed.runs.files import write_atomically
+from trainshed.errors import RunError
+from trainshed.files.atomic import write_atomically
 from trainshed.runs.paths import refuse_url
 
 OPSET = 18

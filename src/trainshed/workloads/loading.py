@@ -10,14 +10,14 @@ from typing import Any, ClassVar, TypeVar
 import polars as pl
 import yaml
 
-from trainshed.config.errors import UserError
 from trainshed.config.parts import Settings
 from trainshed.config.validation import locate, search_also, validate
+from trainshed.errors import UserError
 from trainshed.files.text import EncodingName
 from trainshed.runs.directory import RunDir
+from trainshed.runs.model_folder import MANIFEST, Manifest, Option
 from trainshed.runs.outputs import find_run
 from trainshed.runs.paths import local_path
-from trainshed.workloads.manifest import MANIFEST, Manifest, Option
 
 Base = TypeVar("Base")
 PathLike = str | os.PathLike[str]

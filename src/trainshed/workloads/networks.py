@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.workloads.loading import Folder
 
 logger = logging.getLogger(__name__)

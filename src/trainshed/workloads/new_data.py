@@ -11,10 +11,10 @@ from typing import Any, Protocol, Self, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.config.errors import UserError, suggest
+from trainshed.errors import UserError, suggest
 from trainshed.market.panel import Panel
+from trainshed.runs.model_folder import Column
 from trainshed.workloads.loading import Folder
-from trainshed.workloads.manifest import Column
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import yaml
 
 from tests.support.training import TOY
 from trainshed.cli.main import run
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.hardware.probe import Gpu, Machine
 from trainshed.launchers.cluster import launcher, on_node
 from trainshed.launchers.cluster.facts import Facts, require_match

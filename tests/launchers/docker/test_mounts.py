@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.needs import require
 from tests.support.projects import fill
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.launchers.docker.cover import FEW_MOUNTS
 from trainshed.launchers.docker.mounts import MOST_LINKS, mounts_for
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tests.support.markets import planted
-from trainshed.config.errors import UserError
 from trainshed.config.validation import validate
+from trainshed.errors import UserError
 from trainshed.market.backtest.costs import fees, rate_for, shared_terms
 from trainshed.market.backtest.tape import tape_of
 from trainshed.market.source import BarsSource

@@ -14,7 +14,7 @@ from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
 from tests.support.bar_files import VALUES, load, save, walk
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 
 HEADERS = [
     ["Date", "Time", "Open", "High", "Low", "Close", "Volume"],

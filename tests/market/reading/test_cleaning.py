@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from tests.support.bar_files import VALUES, as_csv, load, same_bars, save, walk
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 
 BARS = walk()
 ROW = pl.int_range(pl.len())

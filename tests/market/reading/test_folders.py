@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from tests.support.bar_files import as_csv, load, same_bars, save, walk
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables import parts, progress
 
 BARS = walk()

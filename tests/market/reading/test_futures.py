@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 from tests.support.bar_files import ALWAYS, VALUES, as_dbn, load, same_bars, save, walk
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.reading import ReadOptions, bars_from_frame
 from trainshed.market.reading.contracts import is_combination, parse_contract
 

@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 from tests.support.bar_files import VALUES, as_csv, load, same_bars, save, walk
-from trainshed.config.errors import UserError
 from trainshed.config.overrides import single
+from trainshed.errors import UserError
 from trainshed.market.reading import ReadOptions, bars_from_frame, read_bars
 from trainshed.market.reading.options import advice
 

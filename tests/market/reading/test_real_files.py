@@ -8,7 +8,7 @@ from datetime import UTC, date, datetime
 import polars as pl
 import pytest
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.reading import ReadOptions, bars_from_frame, load_bars
 from trainshed.market.reading.load import load_stated
 from trainshed.market.reading.summary import summarize

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from tests.support.bar_files import as_csv, load, save, walk
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.reading import ReadOptions, bars_from_frame
 
 NEW_YORK = "America/New_York"

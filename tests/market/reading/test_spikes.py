@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 from tests.support import markets
 from tests.support.markets import planted
 from tests.support.panels import PRICES, hours, prepared, random_bars
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.reading import ReadOptions, bars_from_frame, load_bars
 from trainshed.market.source import BarsSource
 

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from tests.support.bar_files import VALUES, load, same_bars, save, walk
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.reading import ReadOptions, bars_from_frame
 
 DAYS, OTHER = walk(), walk(start=datetime(2020, 5, 1), seed=1)

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from tests.support.captions import photo, prepared, write_backbone, write_set
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.workloads.captioning.backbones import open_backbone
 
 PHOTOS = [photo(0), photo(1, (3, 3)), photo(2, (8, 1))]  # a side of 3 could pass for the channels

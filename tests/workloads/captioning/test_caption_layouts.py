@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.captions import names_in, prepared, write_photos, write_set, write_table
 from tests.support.remote_files import served
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.workloads.captioning.caption_files import Columns
 from trainshed.workloads.captioning.layouts import read_layout
 

@@ -16,7 +16,7 @@ from tests.support.needs import require
 from tests.support.remote_files import served
 from tests.support.training import HERE, result
 from trainshed.cli.main import run
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tracking.store import store_uri
 from trainshed.workloads.captioning import backbones
 from trainshed.workloads.captioning.backbones import DEFAULT, open_backbone

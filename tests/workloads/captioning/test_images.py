@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from tests.support.captions import encoded, names_in, photo, prepared, write_set, write_table
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.workloads.captioning import extraction, images
 from trainshed.workloads.captioning.backbones import Hog
 from trainshed.workloads.captioning.copies import groups_of

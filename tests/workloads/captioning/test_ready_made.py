@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import save_file
 
 from tests.support.captions import prepared, write_table
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 
 ARRAYS = {f"{n}.jpg": np.arange(n, n + 24, dtype=np.float32).reshape(4, 6) for n in range(1, 7)}
 

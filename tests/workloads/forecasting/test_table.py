@@ -9,7 +9,7 @@ import yaml
 from pydantic import ValidationError
 
 from tests.support.panels import assert_same_inputs, prepared
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.table_times import as_time, find_time
 from trainshed.workloads.forecasting.table import TableSource
 

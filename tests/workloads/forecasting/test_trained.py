@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 import trainshed
 from tests.support.panels import hours, random_bars, two_symbols
 from tests.support.trained import KEYS, assert_reproduces, finished
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 
 BARS = two_symbols(160)
 AAA, BBB = BARS.partition_by("symbol")

@@ -13,7 +13,7 @@ import pytest
 import trainshed
 from tests.support.transactions import QUICK, prepared, random_transactions, train
 from trainshed.cli.main import run as command
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.workloads.fraud import source
 
 FRAME = random_transactions()

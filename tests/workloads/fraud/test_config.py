@@ -5,8 +5,8 @@ import json
 import pytest
 
 from trainshed.config.compose import Composer
-from trainshed.config.errors import UserError
 from trainshed.config.identity import identity
+from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.worker.checks import load_parts
 

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 from tests.support.transactions import prepared, random_transactions
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.timeline import DAY
 from trainshed.workloads.fraud.reading import party_key
 from trainshed.workloads.fraud.source import TransactionSource

@@ -9,7 +9,7 @@ import pytest
 import trainshed
 from tests.support.transactions import QUICK, random_transactions, train
 from trainshed.cli.main import run
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("composed_once")
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from tests.support.corpora import passages_of, prepared, sentences, write_jsonl
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.workloads.language import sample, sharding
 from trainshed.workloads.language.corpus import CorpusSource
 from trainshed.workloads.language.splits import SPLITS

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 import zstandard
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables.files import File
 from trainshed.workloads.language import decoding
 from trainshed.workloads.language.documents import read_files

@@ -16,12 +16,12 @@ import trainshed
 from tests.support.corpora import prepared, sentences, write_jsonl
 from tests.support.training import HERE, result, weights
 from trainshed.cli.main import run as command
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
+from trainshed.runs.model_folder import Manifest
 from trainshed.workloads.language import verdict
 from trainshed.workloads.language.scoring import Excerpt, Scores
 from trainshed.workloads.language.task import pace_at
-from trainshed.workloads.manifest import Manifest
 
 TINY = [
     *("model=lm", *HERE, "model.width=32", "model.layers=1", "model.heads=2", "lr=0.02"),

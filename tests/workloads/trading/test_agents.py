@@ -20,7 +20,7 @@ from tests.support.training import (
     weights,
 )
 from trainshed.config.compose import Composer
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.worker.checks import load_parts
 
 AGENTS = pytest.mark.parametrize("model", ["dqn", "ppo"])

@@ -7,7 +7,7 @@ from gymnasium.wrappers import TransformReward
 
 from tests.support.markets import HAND_POSITIONS, by_hand, planted
 from tests.support.panels import PRICES, prepared
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.backtest.ledger import FLAT, Ledger
 from trainshed.workloads.trading.environment import Environment, Transition
 from trainshed.workloads.trading.gym import TradingEnv

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tests.support.videos import array, preprocess, rows
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.workloads.video.decoding import decode
 from trainshed.workloads.video.encoders import Encoders
 from trainshed.workloads.video.source import VideoSource

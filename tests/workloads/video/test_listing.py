@@ -7,7 +7,7 @@ import unicodedata
 import polars as pl
 import pytest
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.workloads.video.clips import find_clips
 from trainshed.workloads.video.listing import read_listing
 from trainshed.workloads.video.source import VideoSource

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 from pydantic import BaseModel
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.hardware.network import Interface, interfaces, require_private, source_address
 from trainshed.hardware.probe import probe
 

@@ -8,10 +8,10 @@ from typing import Any
 import yaml
 from pydantic import Field, field_validator
 
-from trainshed.config.errors import UserError
 from trainshed.config.parts import Settings
 from trainshed.config.schema import Count, RunConfig
 from trainshed.config.validation import validate
+from trainshed.errors import UserError
 from trainshed.hardware.network import is_public, public_refusal
 from trainshed.launchers.remote.site import HostSettings
 

@@ -4,8 +4,8 @@ import threading
 from contextlib import suppress
 from dataclasses import replace
 
-from trainshed.config.errors import RunError, UserError
 from trainshed.config.schema import RunConfig
+from trainshed.errors import RunError, UserError
 from trainshed.launchers.cluster.posts import Post, on_each
 from trainshed.launchers.remote.job import Interrupted, Job, Unreachable
 from trainshed.launchers.remote.replica import Replica

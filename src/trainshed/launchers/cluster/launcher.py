@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import Field
 
-from trainshed.config.errors import RunError, UserError
 from trainshed.config.schema import RunConfig
+from trainshed.errors import RunError, UserError
 from trainshed.hardware.choice import Choice
 from trainshed.hardware.network import listening_only_on, without_interfaces
 from trainshed.hardware.probe import Machine

@@ -14,9 +14,10 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from trainshed.config.errors import UserError
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import validate
+from trainshed.errors import UserError
+from trainshed.files.atomic import write_atomically
 from trainshed.hardware.network import listening_only_on
 from trainshed.hardware.probe import probe
 from trainshed.launchers.cluster.facts import Question, find_facts, require_way
@@ -24,7 +25,6 @@ from trainshed.launchers.local import PYTHON, choose_for
 from trainshed.launchers.plan import Plan
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Ended, split_line
-from trainshed.runs.files import write_atomically
 from trainshed.runs.lock import Lock
 from trainshed.runs.nodes import this_node
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainshed.config.errors import RunError, UserError
 from trainshed.config.paths import is_here, local_paths, map_paths
 from trainshed.config.schema import DataPart, RunConfig
+from trainshed.errors import RunError, UserError
 from trainshed.hardware.choice import Choice
 from trainshed.launchers.cluster.on_node import checksums
 from trainshed.launchers.cluster.posts import Post

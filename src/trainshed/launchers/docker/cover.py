@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trainshed.config.errors import UserError
 from trainshed.config.sensitive_files import is_data
+from trainshed.errors import UserError
 from trainshed.runs.outputs import outputs_folder
 
 FEW_MOUNTS = 256

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainshed.config.catalog import CONF
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.runs.provenance import PACKAGES
 
 ANSWER_SECONDS = 20

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from pydantic import Field
 
-from trainshed.config.errors import UserError
 from trainshed.config.parts import Settings
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import REFERENCE, scrubber
+from trainshed.errors import UserError
 from trainshed.hardware.choice import Choice
 from trainshed.hardware.probe import probe
 from trainshed.launchers.docker.engine import Engine, find_engine, image_id, rehearse

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainshed.config.errors import UserError
 from trainshed.config.paths import matches, root_of
 from trainshed.config.sensitive_files import is_data
+from trainshed.errors import UserError
 from trainshed.launchers.docker.cover import Wanted
 
 # A mount on one of these would hide the image's own programs.

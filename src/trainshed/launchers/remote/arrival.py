@@ -6,9 +6,9 @@ import sys
 import time
 from pathlib import Path
 
-from trainshed.config.errors import UserError
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import validate
+from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 
 

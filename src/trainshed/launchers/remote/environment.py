@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Sequence
 from importlib import metadata
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.launchers.remote.host import Host, shell_path
 from trainshed.launchers.remote.job import Errand
 from trainshed.launchers.remote.snapshot import CHECKOUT

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from trainshed.config.errors import RunError
 from trainshed.config.secrets import scrubber
+from trainshed.errors import RunError
 from trainshed.launchers.console import Console
 from trainshed.launchers.remote.job import Interrupted, Unreachable, job_of
 from trainshed.launchers.watching import Watcher

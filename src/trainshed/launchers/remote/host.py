@@ -19,7 +19,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.config.errors import RunError, UserError
+from trainshed.errors import RunError, UserError
 from trainshed.launchers.remote.job import Interrupted, Unreachable
 
 SSH_FAILED = 255

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trainshed.config.errors import UserError
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import locate
+from trainshed.errors import UserError
 from trainshed.launchers.plan import Plan
 from trainshed.runs.away import Away
 from trainshed.runs.directory import RunDir

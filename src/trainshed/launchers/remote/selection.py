@@ -10,7 +10,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from trainshed.config.errors import UserError
 from trainshed.config.paths import is_own_class, local_paths, matches, own_targets
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import secret_values
@@ -21,6 +20,7 @@ from trainshed.config.sensitive_files import (
     is_source_or_config,
     secrets_in,
 )
+from trainshed.errors import UserError
 from trainshed.runs.outputs import outputs_folder
 from trainshed.runs.repository import git_names, holds_runs
 

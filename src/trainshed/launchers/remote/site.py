@@ -9,11 +9,11 @@ from typing import Self
 
 from pydantic import Field, field_validator
 
-from trainshed.config.errors import RunError, UserError
 from trainshed.config.parts import Settings
 from trainshed.config.paths import absolute
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import REFERENCE, REFERRED_TO, references_in
+from trainshed.errors import RunError, UserError
 from trainshed.launchers.remote.environment import build_python, find_python
 from trainshed.launchers.remote.host import Done, Host, require_host_name
 from trainshed.launchers.remote.job import Errand

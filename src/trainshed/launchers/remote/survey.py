@@ -4,7 +4,7 @@ import csv
 import shlex
 from dataclasses import dataclass
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.hardware.probe import Gpu, Machine
 from trainshed.launchers.remote.host import Host, shell_path
 

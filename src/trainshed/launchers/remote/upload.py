@@ -12,10 +12,10 @@ from pathlib import Path
 
 import xxhash
 
-from trainshed.config.errors import UserError
 from trainshed.config.paths import is_here, local_paths, matches, root_of, with_paths
 from trainshed.config.schema import RunConfig
 from trainshed.config.sensitive_files import is_data
+from trainshed.errors import UserError
 from trainshed.launchers.remote.host import Host
 from trainshed.launchers.remote.job import Errand
 from trainshed.launchers.remote.snapshot import files_below

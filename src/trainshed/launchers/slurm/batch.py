@@ -8,7 +8,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
+from trainshed.files.atomic import append
 from trainshed.launchers.launch import supervisor_for
 from trainshed.launchers.plan import ARRIVED, make_plan
 from trainshed.launchers.record import enter
@@ -16,7 +17,6 @@ from trainshed.launchers.slurm.commands import call
 from trainshed.launchers.watching import Watcher
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Ended
-from trainshed.runs.files import append
 from trainshed.runs.stopping import handling
 
 MOST_IDLE_GOES = 3

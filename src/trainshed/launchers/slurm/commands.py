@@ -4,7 +4,7 @@ import os
 import subprocess
 from typing import NamedTuple
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.launchers.remote.job import Unreachable
 
 SECONDS = 60

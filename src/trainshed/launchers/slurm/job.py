@@ -6,11 +6,11 @@ import time
 from pathlib import Path
 
 from trainshed.config.secrets import scrubber
+from trainshed.files.atomic import append, end_line
 from trainshed.launchers.remote.job import Job
 from trainshed.launchers.slurm.commands import ENDED, Entry, call, find
 from trainshed.runs.away import Away
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import append, end_line
 from trainshed.runs.status import Status
 
 # The controller is shared by everyone, so it is asked only when the files are silent.

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from pydantic import Field, field_validator
 
-from trainshed.config.errors import UserError
 from trainshed.config.parts import Settings
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import REFERENCE
+from trainshed.errors import UserError
 from trainshed.hardware.network import without_interfaces
 from trainshed.hardware.probe import Machine, probe
 from trainshed.launchers.local import PYTHON, Local, choose_for, require_data

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import NoReturn
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.hardware.network import (
     Interface,
     interfaces,

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from trainshed.config.errors import UserError, suggest
 from trainshed.config.schema import Hardware
+from trainshed.errors import UserError, suggest
 from trainshed.launchers.slurm.commands import call
 
 CORES_A_DEVICE = 4

@@ -11,10 +11,10 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import polars as pl
 
+from trainshed.files.atomic import write_atomically
 from trainshed.market.backtest.tape import Tape
 from trainshed.market.timeline import Floats, Ints, Mask
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import write_atomically
 
 POSITIONS = (-1, 0, 1)  # short, flat and long; an action is an index into these
 FLAT = POSITIONS.index(0)

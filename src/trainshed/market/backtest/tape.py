@@ -16,11 +16,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from trainshed.files.atomic import write_atomically
 from trainshed.market.backtest.costs import fees, in_words, rate_for, shared_terms
 from trainshed.market.jumps import are_jumps
 from trainshed.market.panel import Panel, Prices
 from trainshed.market.timeline import DAY, Floats, Ints, Mask, stamps
-from trainshed.runs.files import write_atomically
 
 MOMENTUM_BARS = 20
 _YEAR = 365.25

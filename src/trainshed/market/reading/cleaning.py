@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.reading.bars import PRICES, SAME_SYMBOL, Ledger, counted, first_of, some
 
 _OPEN, _HIGH, _LOW, _CLOSE = map(pl.col, PRICES)

@@ -7,7 +7,7 @@ from datetime import date
 
 import polars as pl
 
-from trainshed.config.errors import UserError, suggest
+from trainshed.errors import UserError, suggest
 from trainshed.market.reading.bars import Ledger, counted, some, with_sorted_symbols
 from trainshed.market.reading.sessions import describe_interval, intervals
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.reading.bars import PRICES
 from trainshed.market.reading.vocabulary import key
 from trainshed.tables.limits import NoTable

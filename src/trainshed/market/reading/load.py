@@ -7,8 +7,8 @@ from typing import Any
 
 import polars as pl
 
-from trainshed.config.errors import UserError
 from trainshed.config.validation import validate
+from trainshed.errors import UserError
 from trainshed.market.reading import cleaning, contracts, sessions, spikes
 from trainshed.market.reading.bars import (
     COLUMNS,

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
-from trainshed.config.errors import suggest
 from trainshed.config.parts import Settings
+from trainshed.errors import suggest
 from trainshed.files.text import EncodingName
 
 ROLES = (

@@ -5,7 +5,7 @@ from functools import cache
 
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.reading.bars import first_of
 from trainshed.market.reading.sessions import describe_interval
 from trainshed.tables.dates import DAY

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.reading.bars import PRICES
 from trainshed.tables.conventions import Conventions
 from trainshed.tables.limits import NoTable

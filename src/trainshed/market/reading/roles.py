@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from trainshed.config.errors import UserError, suggest
+from trainshed.errors import UserError, suggest
 from trainshed.market.reading.bars import PRICES, some
 from trainshed.market.reading.options import advice
 from trainshed.market.reading.positions import roles_by_position

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from trainshed.config.errors import UserError, suggest
+from trainshed.errors import UserError, suggest
 from trainshed.market.reading import databento
 from trainshed.market.reading.bars import ADJUSTED, PRICES, Ledger, counted
 from trainshed.market.reading.roles import Roles

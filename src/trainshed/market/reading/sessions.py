@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.reading.bars import COLUMNS, SAME_SYMBOL, Ledger
 from trainshed.market.reading.options import Hours, ReadOptions, parse_hours, parse_interval
 from trainshed.market.reading.unfinished import PARTS, REACH, unfinished

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.reading import databento
 from trainshed.market.reading.bars import Layout, Ledger, counted, with_sorted_symbols
 from trainshed.market.reading.blocks import blocks

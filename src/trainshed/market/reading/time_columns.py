@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.reading.bars import some
 from trainshed.market.reading.vocabulary import NAMES, TIME_WORDS, TIMES, key, words
 from trainshed.tables.limits import NoTable

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.reading.bars import Ledger, counted, first_of
 from trainshed.tables.dates import DAY
 from trainshed.tables.times import to_utc

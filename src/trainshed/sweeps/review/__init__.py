@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from trainshed.files.atomic import write_atomically
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import write_atomically
 from trainshed.sweeps.record import LEADERBOARD, REPORT, read_record
 from trainshed.sweeps.review.leaderboard import as_csv
 from trainshed.sweeps.review.standings import Review, review_of

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.backtest.performance import sharpe
 from trainshed.sweeps.review.entrants import Entrant
 from trainshed.sweeps.review.series import shared_losses

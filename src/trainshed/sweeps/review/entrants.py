@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from trainshed.config.errors import UserError
 from trainshed.config.identity import flatten, is_circumstance
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import conceal
+from trainshed.errors import UserError
 from trainshed.report.evidence import Losses, Returns
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import SWEEP_FILE

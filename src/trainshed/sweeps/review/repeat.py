@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from trainshed.config.compose import Composer
-from trainshed.config.errors import UserError
 from trainshed.config.identity import flatten
 from trainshed.config.paths import is_path_key
+from trainshed.errors import UserError
 from trainshed.runs.directory import program
 from trainshed.sweeps.review.boards import Group
 from trainshed.sweeps.review.entrants import Entrant

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.reading.bars import counted
 from trainshed.sweeps.review.boards import Board, By, boards_of
 from trainshed.sweeps.review.entrants import Entrant, gather

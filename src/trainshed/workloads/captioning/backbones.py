@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from trainshed.config.errors import UserError
 from trainshed.engine.ranks import CPU, cuda_works
+from trainshed.errors import UserError
 from trainshed.workloads.captioning import hub
 
 HOG, DEFAULT = "hog", "facebook/dinov2-small"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables import prose
 from trainshed.tables.files import find_files
 from trainshed.tables.formats import open_sheets

@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from trainshed.config.errors import UserError
-from trainshed.runs.files import is_disk_full
+from trainshed.errors import UserError
+from trainshed.files.atomic import is_disk_full
 from trainshed.tables.files import redact
 
 logger = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from trainshed.config.errors import UserError
 from trainshed.config.paths import root_of
+from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.tables.files import find_files
 from trainshed.tables.folders import ONLY_WHAT_IS_NAMED, files_under

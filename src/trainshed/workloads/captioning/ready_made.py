@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables.folders import Downloads, files_under
 from trainshed.workloads.captioning.backbones import Features
 from trainshed.workloads.captioning.caption_files import text_of

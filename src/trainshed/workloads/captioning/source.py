@@ -16,8 +16,8 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from trainshed.config import extras
-from trainshed.config.errors import UserError
 from trainshed.config.parts import Settings
+from trainshed.errors import UserError
 from trainshed.files.text import EncodingName
 from trainshed.tables.folders import Downloads
 from trainshed.workloads.captioning import backbones, splits

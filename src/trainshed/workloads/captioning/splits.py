@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.workloads.captioning.collection import SPLITS, Entry, Split, counted, some
 
 FRACTIONS = (0.8, 0.1, 0.1)

@@ -17,8 +17,8 @@ import xxhash
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
-from trainshed.config.errors import UserError
-from trainshed.runs.files import write_json
+from trainshed.errors import UserError
+from trainshed.files.atomic import write_json
 from trainshed.workloads.captioning.images import LOOK_SIDE
 
 logger = logging.getLogger(__name__)

@@ -14,9 +14,10 @@ import polars as pl
 import torch
 from pydantic import BaseModel
 
-from trainshed.config.errors import UserError
 from trainshed.config.validation import validate
 from trainshed.engine.job import Job
+from trainshed.errors import UserError
+from trainshed.runs.model_folder import Column, write_folder
 from trainshed.runs.outputs import cache_folder
 from trainshed.tables.files import redact
 from trainshed.tables.folders import Downloads, files_under
@@ -32,7 +33,6 @@ from trainshed.workloads.captioning.ready_made import ReadyMade
 from trainshed.workloads.captioning.source import require_extra
 from trainshed.workloads.captioning.words import Vocabulary, sentence_of
 from trainshed.workloads.loading import Folder, TrainedModel
-from trainshed.workloads.manifest import Column, write_folder
 from trainshed.workloads.networks import WEIGHTS, code_digest, restored, weights_of
 
 logger = logging.getLogger(__name__)

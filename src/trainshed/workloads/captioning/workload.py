@@ -8,11 +8,13 @@ import statistics
 import numpy as np
 import polars as pl
 
+from trainshed.contract.result import Result
+from trainshed.contract.workload import Stage
 from trainshed.engine.fit import Fit
-from trainshed.engine.job import Job, Result, Stage
+from trainshed.engine.job import Job
 from trainshed.engine.refit import Refit
+from trainshed.files.atomic import write_atomically
 from trainshed.report.content import write_sections
-from trainshed.runs.files import write_atomically
 from trainshed.workloads.captioning import baselines
 from trainshed.workloads.captioning.bleu import ORDERS, Matches
 from trainshed.workloads.captioning.dataset import Dataset, Ints, Words

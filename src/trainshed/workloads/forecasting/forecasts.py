@@ -10,10 +10,10 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from trainshed.files.atomic import write_atomically
 from trainshed.market.panel import Panel
 from trainshed.market.timeline import Floats, Ints, Mask
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import write_atomically
 
 QUANTILES = (0.1, 0.5, 0.9)
 MEDIAN = len(QUANTILES) // 2

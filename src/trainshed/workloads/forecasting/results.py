@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from trainshed.engine.job import Result, Training
+from trainshed.contract.result import Result, Training
 from trainshed.report.content import Section, Span, Spans, Table, write_sections
 from trainshed.report.evidence import inherit
 from trainshed.report.numbers import figure

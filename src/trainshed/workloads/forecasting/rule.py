@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from trainshed.engine.job import Result
+from trainshed.contract.result import Result
 from trainshed.market.backtest.ledger import FLAT, POSITIONS, Ledger
 from trainshed.market.backtest.performance import sharpe_of
 from trainshed.market.backtest.tape import Tape

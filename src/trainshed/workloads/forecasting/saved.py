@@ -5,10 +5,10 @@ from typing import Any
 from trainshed.engine.job import Job
 from trainshed.market.panel import Panel
 from trainshed.runs.lineage import loaded
+from trainshed.runs.model_folder import Column, write_folder
 from trainshed.workloads.forecasting.forecasts import QUANTILES
 from trainshed.workloads.forecasting.network import Forecaster, Sizes
 from trainshed.workloads.forecasting.trained import Details, TrainedForecaster, closes_of
-from trainshed.workloads.manifest import Column, write_folder
 from trainshed.workloads.networks import WEIGHTS, code_digest, weights_of
 from trainshed.workloads.new_data import bar_columns, intervals
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from pydantic import ValidationError, ValidationInfo, field_validator
 
-from trainshed.config.errors import UserError, suggest
+from trainshed.errors import UserError, suggest
 from trainshed.files.text import EncodingName
 from trainshed.market.assembly import (
     Assembly,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.assembly import Assembly
 from trainshed.market.leaks import Column, Outcomes, Vouched
 from trainshed.market.own_features import numbers

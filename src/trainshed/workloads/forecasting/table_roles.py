@@ -5,8 +5,8 @@ from typing import Any, Self
 import polars as pl
 from pydantic import Field, field_validator, model_validator
 
-from trainshed.config.errors import UserError, suggest
 from trainshed.config.parts import Settings
+from trainshed.errors import UserError, suggest
 from trainshed.market.table_times import find_time, row_numbers
 
 FILE = "file"  # the column that the reader adds for each row's file

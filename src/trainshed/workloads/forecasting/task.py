@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainshed.config.errors import RunError
 from trainshed.engine.feeding import Feed, send
 from trainshed.engine.job import Job
 from trainshed.engine.task import Split, Task
 from trainshed.engine.update import Loss, Updater
+from trainshed.errors import RunError
 from trainshed.market.panel import Panel
 from trainshed.market.timeline import Floats, Ints
 from trainshed.workloads.forecasting.averaging import Average

@@ -15,11 +15,11 @@ from pydantic import BaseModel
 from trainshed.config.validation import validate
 from trainshed.market.panel import Panel
 from trainshed.runs.lineage import Lineage
+from trainshed.runs.model_folder import MANIFEST
 from trainshed.workloads.exporting import export_onnx
 from trainshed.workloads.forecasting.forecasts import origins_of
 from trainshed.workloads.forecasting.network import Forecaster, Inputs, Sizes
 from trainshed.workloads.loading import Folder, PathLike, TrainedModel
-from trainshed.workloads.manifest import MANIFEST
 from trainshed.workloads.networks import WEIGHTS, restored
 from trainshed.workloads.new_data import Reader
 

@@ -5,8 +5,10 @@ import logging
 import numpy as np
 
 from trainshed.config.parts import Settings
+from trainshed.contract.result import Result
+from trainshed.contract.workload import Stage
 from trainshed.engine.fit import Fit
-from trainshed.engine.job import Job, Result, Stage
+from trainshed.engine.job import Job
 from trainshed.engine.refit import Refit
 from trainshed.market.backtest.tape import tape_of
 from trainshed.market.dates import dates_of

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 import polars as pl
 from pydantic import BeforeValidator
 
-from trainshed.config.errors import UserError, suggest
 from trainshed.config.parts import Settings
 from trainshed.config.validation import refuse
+from trainshed.errors import UserError, suggest
 from trainshed.files.text import EncodingName
 from trainshed.market.table_times import find_time
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any
 
-from trainshed.config.errors import UserError, suggest
 from trainshed.config.validation import refuse
+from trainshed.errors import UserError, suggest
 from trainshed.workloads.fraud.model import Gnn, Xgb
 
 logger = logging.getLogger(__name__)

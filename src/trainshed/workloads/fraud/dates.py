@@ -5,7 +5,7 @@ from functools import partial
 
 from pydantic import TypeAdapter
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.dates import later_split
 from trainshed.market.splits import Split
 from trainshed.market.timeline import iso, zone_of

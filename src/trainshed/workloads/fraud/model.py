@@ -5,9 +5,9 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from trainshed.config import extras
-from trainshed.config.errors import UserError
 from trainshed.config.parts import Settings
 from trainshed.config.schema import Count, CountOrAuto, RunConfig
+from trainshed.errors import UserError
 
 MOST_NEIGHBOURS = 20_000  # that one transaction's sample may hold
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.table_times import as_time, has_dates
 from trainshed.tables import read_table
 from trainshed.tables.cards import quoted

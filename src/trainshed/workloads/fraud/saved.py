@@ -8,11 +8,11 @@ import polars as pl
 
 from trainshed.runs.directory import RunDir
 from trainshed.runs.lineage import loaded
+from trainshed.runs.model_folder import Column, write_folder
 from trainshed.workloads.fraud.ledger import reach
 from trainshed.workloads.fraud.scoring import REASONS, Scorer
 from trainshed.workloads.fraud.source import Transactions
 from trainshed.workloads.fraud.trained import HISTORY_FILE, TREES_FILE, Details, TrainedFraudModel
-from trainshed.workloads.manifest import Column, write_folder
 from trainshed.workloads.networks import WEIGHTS, weights_of
 
 _TYPES = {"time": "time", "amount": "number", "features": "number"}

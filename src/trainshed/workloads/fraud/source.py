@@ -12,8 +12,8 @@ import polars as pl
 import xxhash
 from pydantic import BeforeValidator, Field
 
-from trainshed.config.errors import UserError
 from trainshed.config.schema import Count
+from trainshed.errors import UserError
 from trainshed.market.cache import cached
 from trainshed.market.panel import Contents
 from trainshed.market.splits import Split

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.splits import Split, cut
 from trainshed.market.timeline import DAY, Ints, Timeline, iso
 from trainshed.workloads.fraud.ledger import Ledger

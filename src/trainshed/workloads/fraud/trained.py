@@ -8,10 +8,11 @@ from typing import Any
 import polars as pl
 from pydantic import BaseModel
 
-from trainshed.config.errors import UserError
 from trainshed.config.validation import validate
+from trainshed.errors import UserError
 from trainshed.market.timeline import DAY, zone_of
 from trainshed.runs.lineage import Lineage
+from trainshed.runs.model_folder import MANIFEST
 from trainshed.tables.cards import hide_cards
 from trainshed.workloads.fraud.cards import mask_columns, mask_users
 from trainshed.workloads.fraud.columns import Columns, require
@@ -27,7 +28,6 @@ from trainshed.workloads.fraud.reading import (
     transactions,
 )
 from trainshed.workloads.loading import Folder, TrainedModel
-from trainshed.workloads.manifest import MANIFEST
 from trainshed.workloads.networks import restored
 
 logger = logging.getLogger(__name__)

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import xgboost
 
-from trainshed.config.errors import UserError
 from trainshed.engine.job import Job
 from trainshed.engine.randomness import derive
+from trainshed.errors import UserError
+from trainshed.files.atomic import write_atomically
 from trainshed.market.timeline import Floats
-from trainshed.runs.files import write_atomically
 from trainshed.runs.stopping import Stopped
 from trainshed.workloads.fraud.model import Xgb
 

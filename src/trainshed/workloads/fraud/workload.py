@@ -7,11 +7,13 @@ import numpy as np
 import polars as pl
 import xxhash
 
+from trainshed.contract.result import Result
+from trainshed.contract.workload import Stage
 from trainshed.engine.fit import Fit
-from trainshed.engine.job import Job, Result, Stage
+from trainshed.engine.job import Job
+from trainshed.files.atomic import write_atomically
 from trainshed.market.timeline import Floats
 from trainshed.report.content import write_sections
-from trainshed.runs.files import write_atomically
 from trainshed.workloads.fraud.boosting import Boosting
 from trainshed.workloads.fraud.dates import dates_of
 from trainshed.workloads.fraud.graph import Graph

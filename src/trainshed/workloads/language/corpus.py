@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from trainshed.config.errors import UserError, suggest
 from trainshed.config.parts import Settings
+from trainshed.errors import UserError, suggest
 from trainshed.files.text import EncodingName
 from trainshed.tables.files import find_files
 from trainshed.workloads.language import sample, store

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.files.text import Decoder
 from trainshed.tables.limits import MB
 from trainshed.tables.parts import Part

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables.files import File
 from trainshed.tables.parts import HEAD_BYTES, Part, damaged
 from trainshed.workloads.language import records

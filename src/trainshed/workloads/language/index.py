@@ -11,8 +11,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
-from trainshed.config.errors import UserError
-from trainshed.runs.files import write_atomically
+from trainshed.errors import UserError
+from trainshed.files.atomic import write_atomically
 from trainshed.workloads.language.splits import Shares, Split
 from trainshed.workloads.language.tokens import Merge, checked
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from importlib.util import decode_source
 from pathlib import Path
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables.files import File
 from trainshed.workloads.language.documents import Chunk
 

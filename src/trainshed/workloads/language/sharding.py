@@ -11,7 +11,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables.files import File
 from trainshed.tables.limits import MB
 from trainshed.tables.progress import EVERY_SECONDS

@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables.files import File, digest_of, redact
 from trainshed.workloads.language.index import INDEX, Index
 from trainshed.workloads.language.sharding import RawSource, Recipe, build

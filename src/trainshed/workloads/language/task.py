@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from trainshed.config.errors import UserError
 from trainshed.engine.feeding import send
 from trainshed.engine.job import Job
 from trainshed.engine.task import Split, Task
 from trainshed.engine.update import Loss
+from trainshed.errors import UserError
 from trainshed.workloads.language.corpus import Corpus
 from trainshed.workloads.language.muon import Muon
 from trainshed.workloads.language.transformer import Transformer

@@ -9,16 +9,16 @@ from typing import Any
 import polars as pl
 from pydantic import BaseModel, Field
 
-from trainshed.config.errors import UserError
 from trainshed.config.validation import validate
 from trainshed.engine.job import Job
+from trainshed.errors import UserError
+from trainshed.runs.model_folder import MANIFEST, Column, write_folder
 from trainshed.tables.files import find_files, redact
 from trainshed.workloads.language import vocabulary
 from trainshed.workloads.language.documents import is_wanted, read_files
 from trainshed.workloads.language.generation import Sampling, Writer
 from trainshed.workloads.language.transformer import Transformer
 from trainshed.workloads.loading import Folder, TrainedModel
-from trainshed.workloads.manifest import MANIFEST, Column, write_folder
 from trainshed.workloads.networks import WEIGHTS, code_digest, restored, weights_of
 
 PROMPT, CONTINUATION = "prompt", "continuation"

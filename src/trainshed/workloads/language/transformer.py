@@ -14,9 +14,9 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from trainshed.config.errors import UserError
 from trainshed.config.parts import Settings
 from trainshed.config.schema import RunConfig
+from trainshed.errors import UserError
 
 _SLOWEST_TURN = 1_000  # about the positions that the slowest rotation takes for a radian
 _SHARPNESS = 12  # times the cosine of query and key; the usual scale is too soft to pick one token

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
+from trainshed.runs.model_folder import MANIFEST, Manifest
 from trainshed.workloads.language.index import INDEX, Index, Merges
 from trainshed.workloads.language.tokens import Tokenizer
-from trainshed.workloads.manifest import MANIFEST, Manifest
 
 TOKENIZER = "tokenizer.json"  # in a model folder, whose format covers it
 

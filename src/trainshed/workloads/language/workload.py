@@ -2,8 +2,10 @@
 
 import logging
 
+from trainshed.contract.result import Result
+from trainshed.contract.workload import Stage
 from trainshed.engine.fit import Fit
-from trainshed.engine.job import Job, Result, Stage
+from trainshed.engine.job import Job
 from trainshed.report.content import write_sections
 from trainshed.workloads.language import verdict
 from trainshed.workloads.language.corpus import Corpus

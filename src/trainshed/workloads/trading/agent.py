@@ -7,10 +7,10 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from trainshed.config.errors import RunError
 from trainshed.config.parts import Settings
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import refuse
+from trainshed.errors import RunError
 from trainshed.market.backtest.ledger import POSITIONS
 from trainshed.market.timeline import Ints
 from trainshed.workloads.trading.observations import Observer, not_a_return

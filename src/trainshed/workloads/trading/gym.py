@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from trainshed.config.errors import UserError
 from trainshed.config.validation import validate
+from trainshed.errors import UserError
 from trainshed.market.backtest.ledger import FLAT, POSITIONS
 from trainshed.market.panel import Panel
 from trainshed.market.source import BarsSource

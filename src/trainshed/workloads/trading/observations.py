@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.market.backtest.ledger import POSITIONS
 from trainshed.market.panel import Panel
 

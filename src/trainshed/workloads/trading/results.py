@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from trainshed.engine.job import Result, Training
+from trainshed.contract.result import Result, Training
 from trainshed.market.backtest.ledger import Ledger
 from trainshed.report.backtest.notes import notes
 from trainshed.report.backtest.sections import LEGEND, sections

@@ -16,9 +16,9 @@ from trainshed.market.backtest.ledger import POSITIONS, filled, follow
 from trainshed.market.panel import Panel
 from trainshed.market.timeline import Ints
 from trainshed.runs.lineage import Lineage, loaded
+from trainshed.runs.model_folder import MANIFEST, Column, write_folder
 from trainshed.workloads.exporting import export_onnx
 from trainshed.workloads.loading import Folder, PathLike, TrainedModel
-from trainshed.workloads.manifest import MANIFEST, Column, write_folder
 from trainshed.workloads.networks import WEIGHTS, code_digest, restored, weights_of
 from trainshed.workloads.new_data import Reader, bar_columns, intervals
 from trainshed.workloads.trading.agent import Agent, choices

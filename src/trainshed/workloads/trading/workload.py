@@ -2,8 +2,10 @@
 
 import logging
 
+from trainshed.contract.result import Result
+from trainshed.contract.workload import Stage
 from trainshed.engine.fit import Fit
-from trainshed.engine.job import Job, Result, Stage
+from trainshed.engine.job import Job
 from trainshed.market.backtest.performance import sharpe_of
 from trainshed.market.dates import dates_of
 from trainshed.market.panel import Panel

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import xxhash
 
-from trainshed.config.errors import RunError
+from trainshed.errors import RunError
 from trainshed.workloads.video.listing import Entry, Listing
 
 SAMPLED_BYTES = 16 * 1024

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from torch import Tensor
 
-from trainshed.config.errors import RunError, UserError
 from trainshed.config.schema import Precision
+from trainshed.errors import RunError, UserError
 from trainshed.workloads.video.pipeline import LIBRARIES, Pipeline
 
 MOST_TOKENS = 512  # as in Wan's pipelines

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables import prose
 from trainshed.tables.files import find_files
 from trainshed.tables.formats import open_sheets

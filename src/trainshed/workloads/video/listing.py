@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trainshed.config.errors import UserError
 from trainshed.config.paths import root_of
+from trainshed.errors import UserError
 from trainshed.tables.folders import ONLY_WHAT_IS_NAMED, files_under
 from trainshed.tables.limits import MB, check_size
 from trainshed.tables.parts import Part

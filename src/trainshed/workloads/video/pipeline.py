@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainshed.config.errors import UserError
 from trainshed.config.validation import refuse
-from trainshed.runs.files import is_disk_full
+from trainshed.errors import UserError
+from trainshed.files.atomic import is_disk_full
 from trainshed.tables.files import digest_of, find_files, redact
 from trainshed.workloads.video.settings import VideoSettings
 

@@ -6,12 +6,12 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from trainshed.config.errors import UserError
 from trainshed.engine.conversion import Converted
+from trainshed.errors import UserError
+from trainshed.files.atomic import write_atomically
 from trainshed.files.spreadsheets import escape_formula
 from trainshed.report.content import Card, Section, Table, write_sections
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import write_atomically
 from trainshed.workloads.video.settings import VideoSettings
 from trainshed.workloads.video.shards import Stretch
 from trainshed.workloads.video.source import Collection

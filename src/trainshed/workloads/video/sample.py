@@ -8,7 +8,7 @@ import av
 from filelock import FileLock
 from PIL import Image, ImageDraw
 
-from trainshed.runs.files import write_atomically
+from trainshed.files.atomic import write_atomically
 from trainshed.workloads.video.listing import LIST_NAME, Entry, Listing
 from trainshed.workloads.video.settings import VideoSettings
 

@@ -19,9 +19,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
+from trainshed.files.atomic import put_in_place
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import put_in_place
 from trainshed.workloads.video.clips import Skip
 from trainshed.workloads.video.rows import Row
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import xxhash
 
 from trainshed.config import extras
-from trainshed.config.errors import UserError
+from trainshed.errors import UserError
 from trainshed.tables.files import find_files
 from trainshed.tables.folders import ONLY_WHAT_IS_NAMED, Downloads, is_url
 from trainshed.workloads.video.clips import Clip, find_clips, glance, locate

@@ -8,8 +8,8 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
-from trainshed.config.errors import RunError
 from trainshed.engine.state import State
+from trainshed.errors import RunError
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, TypeAdapter, ValidationError
 
-from trainshed.config.errors import UserError, suggest
 from trainshed.config.secrets import (
     REFERENCE,
     UNMISTAKABLE,
@@ -20,8 +19,9 @@ from trainshed.config.secrets import (
     references_in,
 )
 from trainshed.config.validation import refuse, validate
+from trainshed.errors import UserError, suggest
+from trainshed.files.atomic import write_atomically, write_json
 from trainshed.runs.directory import RunDir
-from trainshed.runs.files import write_atomically, write_json
 
 FORMAT = 1
 MANIFEST = "model.json"

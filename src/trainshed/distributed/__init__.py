@@ -1,0 +1,1 @@
+"""Training on unequal nodes: rounds, averaging and the elastic agent."""

@@ -1,0 +1,1 @@
+"""The estimates, tests and verdicts that all workloads share."""

@@ -1,0 +1,1 @@
+"""`supervise()`: claim a run, start its worker, watch it and stop it."""
