@@ -74,7 +74,7 @@ def test_only_a_finished_run_has_a_model(run, change, message):
         (lambda m: m["details"].pop("sizes"), "sizes"),
         (lambda m: m["files"].update({"weights.pt": "../config.yaml"}), "files"),
         (lambda m: m.update(loader="trainshed.workloads.newer.Model"), "Upgrade"),
-        (lambda m: m.update(loader="trainshed.market.panel.Panel"), "no TrainedModel"),
+        (lambda m: m.update(loader="trainshed.market.panel.Panel"), "no SavedModel"),
         (lambda m: m["details"].update(network="trainshed.market.panel.Panel"), "no Forecaster"),
         (lambda m: m["details"].update(source="trainshed.market.panel.Panel"), "no Restorable"),
         (lambda m: m["details"]["settings"].update(width=16), "no longer fit"),

@@ -41,7 +41,7 @@ class Manifest(BaseModel):
 
     format: int = FORMAT
     written_by: str
-    loader: str  # a subclass of `TrainedModel`
+    loader: str  # a subclass of `SavedModel`
     files: dict[str, FileName]  # each stored name holds the digest of its content
     inputs: list[Column]  # what `predict` takes
     outputs: list[Column]  # and what it gives

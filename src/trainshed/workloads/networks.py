@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from trainshed.errors import UserError
-from trainshed.workloads.loading import Folder
+from trainshed.contract.saved_model import Folder
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +32,11 @@ def code_digest(network: type) -> str | None:
         with suppress(OSError, TypeError):  # defined in no file
             return hashlib.sha256(Path(inspect.getfile(network)).read_bytes()).hexdigest()[:16]
     return None
+
+
+def load_network(folder: Folder, kind: type[Network], *arguments: Any) -> Network:
+    """`kind(*arguments)` with the folder's weights, in eval mode."""
+    return restored(folder, kind, code_digest(kind), *arguments)
 
 
 def restored(folder: Folder, kind: type[Network], code: str | None, *arguments: Any) -> Network:

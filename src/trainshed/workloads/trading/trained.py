@@ -7,19 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 import torch
-from pydantic import BaseModel
 from torch import Tensor, nn
 
-from trainshed.config.validation import validate
+from trainshed.contract.saved_model import Folder, PathLike, SavedClass, SavedModel
 from trainshed.engine.job import Job
 from trainshed.market.backtest.ledger import POSITIONS, filled, follow
 from trainshed.market.panel import Panel
 from trainshed.market.timeline import Ints
 from trainshed.runs.lineage import Lineage, loaded
-from trainshed.runs.model_folder import MANIFEST, Column, write_folder
+from trainshed.runs.model_folder import Column, write_folder
 from trainshed.workloads.exporting import export_onnx
-from trainshed.workloads.loading import Folder, PathLike, TrainedModel
-from trainshed.workloads.networks import WEIGHTS, code_digest, restored, weights_of
+from trainshed.workloads.networks import WEIGHTS, load_network, weights_of
 from trainshed.workloads.new_data import Reader, bar_columns, intervals
 from trainshed.workloads.trading.agent import Agent, choices
 from trainshed.workloads.trading.observations import Observer
@@ -27,12 +25,9 @@ from trainshed.workloads.trading.observations import Observer
 _IF_HELD = ("if_short", "if_flat", "if_long")
 
 
-class Details(BaseModel):
+class StoredAgent(SavedClass):
     """An agent's part of model.json."""
 
-    network: str
-    code: str | None  # a digest of the file that defines a user's agent
-    settings: dict[str, Any]
     observation: list[str]
     source: str
     intervals: list[int | None]
@@ -40,17 +35,15 @@ class Details(BaseModel):
     seen: Lineage = [None]
 
 
-class TrainedAgent(TrainedModel):
+class TrainedAgent(SavedModel):
     reads_text = True
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
-        where = f"{folder.path / MANIFEST}: details"
-        self._details = details = validate(Details, folder.manifest.revealed(), where)
-        self._reader = Reader.of(folder, details.source, details.preprocessing, details.intervals)
-        kind = folder.subclass(details.network, Agent)
-        config = validate(kind.Config, details.settings, "model")
-        self.network = restored(folder, kind, details.code, config, len(details.observation))
+        stored = folder.details(StoredAgent)
+        self._reader = Reader.of(folder, stored.source, stored.preprocessing, stored.intervals)
+        kind, config = stored.located(folder, Agent)
+        self.network = load_network(folder, kind, config, len(stored.observation))
 
     def positions(
         self,
@@ -119,13 +112,8 @@ class _Scores(nn.Module):
 def save_agent(
     job: Job, agent: Agent, panel: Panel, observation: list[str], seen: list[Any]
 ) -> None:
-    model = job.config.model
-    assert model
-    details = Details(
-        network=model.class_path,
-        code=code_digest(type(agent)),
-        # With the defaults written out, a release that changes one leaves this model as it is.
-        settings=agent.config.model_dump(mode="json", by_alias=True) | model.settings,
+    stored = StoredAgent(
+        **SavedClass.fields_of(job.config, type(agent)),
         observation=observation,
         source=job.config.data.class_path,
         intervals=intervals(panel),
@@ -143,5 +131,5 @@ def save_agent(
             *(Column(name=name, type="integer") for name in ("position", *_IF_HELD)),
         ],
         options={"newest": False, "symbol": ""},
-        details=details.model_dump(mode="json"),
+        details=stored.model_dump(mode="json"),
     )
