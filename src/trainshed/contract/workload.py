@@ -78,7 +78,6 @@ class Workload(Protocol):
         """Score the model, and write its files and its report's sections. Only the head does."""
 
 
-@runtime_checkable
 class Pooling(Protocol):
     """A workload that supports `data.folds`."""
 

@@ -4,13 +4,14 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 from trainshed.config.identity import differences
+from trainshed.config.parts import Settings
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import reveal
 from trainshed.config.validation import load_part, refuse, search_also, validate
 from trainshed.contract.source import Converting, Prepared, Source, Travelling
+from trainshed.contract.workload import Checking, Model
 from trainshed.errors import UserError
 from trainshed.runs.outputs import cache_folder
 from trainshed.runs.provenance import Data
@@ -21,7 +22,7 @@ from trainshed.worker.devices import keeping_to
 class Parts:
     config: RunConfig  # with its secrets
     source: Source
-    model: tuple[Any, Any] | None  # the class and its typed config
+    model: tuple[type[Model], Settings] | None  # the class and its typed config
 
 
 def load_parts(stored: RunConfig) -> Parts:
@@ -34,7 +35,7 @@ def load_parts(stored: RunConfig) -> Parts:
         source_class, data_config = load_part(config.data, "data")
     with _collected(problems):
         model = load_part(config.model, "model") if config.model else None
-        if model and hasattr(model[0], "check"):
+        if model and isinstance(model[0], Checking):
             model[0].check(config)
     if config.trainer or config.callbacks:
         from trainshed.engine.ranks import CPU

@@ -1,21 +1,28 @@
-"""One attempt at a run: prepare the data, then train on it if there is a model."""
+"""One attempt at a run: prepare the data, run the stages, and write the result."""
 
 import logging
+from dataclasses import asdict
+from typing import Any
 
 from trainshed.config.secrets import STAND_IN, references_in
+from trainshed.config.validation import locate
+from trainshed.contract.result import Result
 from trainshed.contract.source import Converting
+from trainshed.contract.workload import Pooling, Workload
 from trainshed.files.atomic import write_json
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import DataReady, Emit
+from trainshed.runs.metrics import append_row
+from trainshed.runs.model_folder import copy_folder
 from trainshed.runs.outputs import cache_folder
 from trainshed.runs.provenance import Data
 from trainshed.runs.pulse import beat
+from trainshed.runs.status import FORMAT
 from trainshed.runs.stopping import StopRequest
-from trainshed.worker.checks import describe, load_parts
+from trainshed.worker.checks import Parts, describe, load_parts
 from trainshed.worker.devices import keeping_to
+from trainshed.worker.job import working
 from trainshed.worker.outcome import is_head
-from trainshed.worker.preprocessing import bare_result, convert
-from trainshed.worker.training import pool, train
 
 logger = logging.getLogger(__name__)
 
@@ -23,27 +30,47 @@ logger = logging.getLogger(__name__)
 def work(run: RunDir, emit: Emit, stop: StopRequest) -> None:
     beat("preparing")
     parts = load_parts(run.config())
-    if not (parts.model or isinstance(parts.source, Converting) or is_head()):
+    source = parts.source
+    if not (parts.model or isinstance(source, Converting) or is_head()):
         return  # filling a cache is no work that ranks share
     with keeping_to(parts.config.hardware):
-        prepared = parts.source.prepare(cache_folder())
-    data = describe(parts.source, prepared, run.provenance().data)
+        prepared = source.prepare(cache_folder())
+    data = describe(source, prepared, run.provenance().data)
     if is_head():
         emit(DataReady(data))
     if parts.config.folds:
-        pool(run, parts)
+        _pool(run, parts)
         return
-    _show(data)
-    _name_secrets(run)
+    _show(run, data)
+
+    without_model = {"format": FORMAT, "model": None, "data": data.summary}
     if parts.model:
-        train(run, parts, prepared, emit, stop)
-    elif isinstance(parts.source, Converting):
-        convert(run, parts, prepared, data, emit, stop)
+        with working(run, parts, prepared, emit, stop) as job:
+            workload: Workload = _workload_class(parts)(*parts.model, prepared, job)
+            for stage in workload.stages():
+                stage.run(job)
+        if job.ranks.is_head:
+            records = job.ranks.cluster.records if job.ranks.cluster else []
+            _conclude(run, parts, workload.evaluate(), records[0] if records else None)
+    elif isinstance(source, Converting):
+        conversion = source.conversion(prepared)
+        with working(run, parts, prepared, emit, stop) as job:
+            conversion.run(job)
+        if job.ranks.is_head:
+            result = asdict(conversion.conclude(job))
+            _write(run, without_model | {k: result[k] for k in ("verdict", "metrics", "details")})
     else:
-        write_json(run.result_file, bare_result(data))
+        write_json(run.result_file, without_model)
 
 
-def _name_secrets(run: RunDir) -> None:
+def _show(run: RunDir, data: Data) -> None:
+    facts = (
+        f"{name.replace('_', ' ')} {f'{value:,}' if isinstance(value, int) else value}"
+        for name, value in data.summary.items()
+    )
+    logger.info("Data: %s.", ", ".join(facts))
+    for warning in data.warnings:
+        logger.warning("%s", warning)
     if names := [name for name in references_in(run.config().dump()) if name.startswith(STAND_IN)]:
         logger.warning(
             "Values that look like secrets are not stored. To resume this run or use its model, "
@@ -52,11 +79,47 @@ def _name_secrets(run: RunDir) -> None:
         )
 
 
-def _show(data: Data) -> None:
-    facts = (
-        f"{name.replace('_', ' ')} {f'{value:,}' if isinstance(value, int) else value}"
-        for name, value in data.summary.items()
-    )
-    logger.info("Data: %s.", ", ".join(facts))
-    for warning in data.warnings:
-        logger.warning("%s", warning)
+def _workload_class(parts: Parts) -> Any:
+    assert parts.model
+    return locate(parts.model[0].workload, "the model's workload")
+
+
+def _pool(run: RunDir, parts: Parts) -> None:
+    """The folds have been trained as runs of their own; the last one's model is the run's."""
+    folds = [run.fold(index) for index in range(parts.config.folds)]
+    logger.info("\nPooling the test blocks of %d folds.", len(folds))
+    copy_folder(folds[-1].model, run.model)
+    workload: Pooling = _workload_class(parts)
+    _conclude(run, parts, workload.pool(folds, run))
+
+
+def _conclude(
+    run: RunDir, parts: Parts, result: Result, cluster: dict[str, Any] | None = None
+) -> None:
+    from trainshed.report.phases import add_to_report
+
+    assert parts.config.model
+    stored = {"format": FORMAT, "model": parts.config.model.name} | asdict(result)
+    if cluster:
+        stored["cluster"] = cluster
+        add_to_report(run, cluster)
+    figures = {} if result.objective is None else {"objective": result.objective}
+    figures |= result.metrics
+    for name, metrics in result.baselines.items():
+        figures |= {f"baseline/{name}/{k.removeprefix('test/')}": v for k, v in metrics.items()}
+    training = result.training
+    append_row(run.metrics, run.status().attempt, training.steps if training else 0, figures)
+    if training and training.skipped:
+        logger.warning(
+            "%d updates were skipped because their loss was not finite.", training.skipped
+        )
+    _write(run, stored)
+
+
+def _write(run: RunDir, stored: dict[str, Any]) -> None:
+    from trainshed.report.page import write_report
+    from trainshed.report.summary import summary_table
+
+    write_report(run, stored)
+    write_json(run.result_file, stored)  # last: it is what makes the run finished
+    logger.info("\n%s", summary_table(stored))

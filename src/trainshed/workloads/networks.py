@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from trainshed.errors import UserError
 from trainshed.contract.saved_model import Folder
+from trainshed.errors import UserError
 
 logger = logging.getLogger(__name__)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from trainshed.contract.saved_model import Folder, PathLike, SavedClass, SavedModel
@@ -32,7 +33,7 @@ class StoredAgent(SavedClass):
     source: str
     intervals: list[int | None]
     preprocessing: dict[str, Any]
-    seen: Lineage = [None]
+    seen: Lineage = Field([None])  # not known, in a folder that lacks it
 
 
 class TrainedAgent(SavedModel):
