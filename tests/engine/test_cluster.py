@@ -8,9 +8,9 @@ import torch
 from tests.support.ranks import Peer, train_on
 from tests.support.toy import ToyData
 from tests.support.training import TINY, callback, checkpoint, result, toy, weights
+from trainshed.distributed.joining import backend_for
 from trainshed.engine.batches import Batches
-from trainshed.engine.joining import backend_for
-from trainshed.engine.ranks import Cluster, Member, Ranks
+from trainshed.engine.ranks import Cluster, Member, TorchRanks
 from trainshed.engine.state import State
 from trainshed.runs.nodes import Sync, this_node
 
@@ -228,7 +228,9 @@ def test_one_cpu_node_selects_gloo():
 def test_shares_cover_any_batch_exactly(shares):
     cluster = Cluster([], Sync(), "gloo", shares)
     for size in range(40):
-        parts = [Ranks(rank, 3, cluster=cluster).share(torch.arange(size)) for rank in range(3)]
+        parts = [
+            TorchRanks(rank, 3, cluster=cluster).share(torch.arange(size)) for rank in range(3)
+        ]
         assert torch.cat(parts).tolist() == list(range(size))
         for part, share in zip(parts, shares, strict=True):
             assert abs(len(part) - size * share / sum(shares)) <= 1

@@ -60,10 +60,10 @@ def test_a_run_that_is_resumed_on_too_small_a_machine_is_kept(tmp_path, capsys, 
 
 def build(function, *gpus):
     from trainshed.engine.allocation import build_within_memory
-    from trainshed.engine.ranks import Ranks
+    from trainshed.engine.ranks import TorchRanks
 
     job = SimpleNamespace(
-        ranks=Ranks(), config=SimpleNamespace(seed=0), hardware=SimpleNamespace(gpus=gpus)
+        ranks=TorchRanks(), config=SimpleNamespace(seed=0), hardware=SimpleNamespace(gpus=gpus)
     )
     return build_within_memory(lambda _: function(), job)
 

@@ -14,9 +14,9 @@ from torch.distributed import HashStore
 from torch.distributed.elastic.rendezvous import RendezvousStateError
 from torch.distributed.elastic.rendezvous.dynamic_rendezvous import _NodeDesc, _RendezvousState
 
+from trainshed.distributed.rendezvous import JsonBackend, SharedState
 from trainshed.engine.messages import decode, encode
 from trainshed.errors import RunError
-from trainshed.worker.rendezvous import JsonBackend, SharedState
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from trainshed.engine.job import Job
+from trainshed.contract.workload import Job
 from trainshed.engine.randomness import reseed
 from trainshed.errors import UserError
 from trainshed.hardware.memory import WHAT_TO_SHRINK, is_out_of_memory, memory_limit

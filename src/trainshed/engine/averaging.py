@@ -7,7 +7,7 @@ mean change is the gradient of an outer Nesterov step, as in DiLoCo (arXiv:2311.
 import torch
 from torch import Tensor, nn
 
-from trainshed.engine.ranks import Ranks
+from trainshed.engine.ranks import TorchRanks
 from trainshed.runs.nodes import Sync
 
 
@@ -15,7 +15,7 @@ class Averaging:
     """Made while all nodes have the same weights. `momentum` is updated in place."""
 
     def __init__(
-        self, module: nn.Module, ranks: Ranks, sync: Sync, momentum: dict[str, Tensor]
+        self, module: nn.Module, ranks: TorchRanks, sync: Sync, momentum: dict[str, Tensor]
     ) -> None:
         self.ranks, self.sync, self.momentum = ranks, sync, momentum
         self._trained = {name: p for name, p in module.named_parameters() if p.requires_grad}

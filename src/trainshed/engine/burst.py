@@ -18,8 +18,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from trainshed.contract.workload import Job
 from trainshed.engine.graphs import Replayed, uses_graphs
-from trainshed.engine.job import Job
 from trainshed.engine.step_stats import Tally, failed
 from trainshed.engine.update import queues_work
 
@@ -36,7 +36,7 @@ class Burst:
         self, job: Job, parameters: list[nn.Parameter], differentiate: Callable[..., Array]
     ) -> None:
         self.job, self._differentiate = job, differentiate
-        self.xp: Any = torch if queues_work(job.device) else np
+        self.xp: Any = torch if queues_work(torch.device(job.device)) else np
         # The optimiser's two groups, with and without decay, are each one stretch.
         self._parameters: list[Tensor] = sorted(parameters, key=lambda each: each.ndim <= 1)
         sizes = [each.numel() for each in self._parameters]

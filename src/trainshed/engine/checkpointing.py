@@ -9,8 +9,8 @@ import lightning
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
+from trainshed.contract.workload import Job
 from trainshed.engine import checkpoints
-from trainshed.engine.job import Job
 from trainshed.engine.position import dump_checkpoint
 from trainshed.engine.state import State
 from trainshed.runs.events import Checkpointed

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 from torch.backends import cudnn
 
+from trainshed.contract.workload import Job
 from trainshed.engine.graphs import graphed, uses_graphs
-from trainshed.engine.job import Job
 from trainshed.engine.task import Task
 
 logger = logging.getLogger(__name__)

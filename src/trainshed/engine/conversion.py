@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from trainshed.engine.job import Job
+from trainshed.contract.workload import Job
 from trainshed.runs.events import Checkpointed, Progress
 from trainshed.runs.stopping import STOP_SIGNALS, Stopped, handling
 

@@ -10,11 +10,11 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 
 from trainshed.config.schema import RunConfig
 from trainshed.contract.result import Training
+from trainshed.contract.workload import Job
 from trainshed.engine import checkpoints, phases
 from trainshed.engine.allocation import build_within_memory
 from trainshed.engine.checkpointing import Checkpointing
 from trainshed.engine.compiling import accelerated
-from trainshed.engine.job import Job
 from trainshed.engine.position import EpochLoop
 from trainshed.engine.randomness import reseed
 from trainshed.engine.reporting import MetricsFile, Reporting
@@ -130,7 +130,7 @@ def _fit(
     job, state = task.job, task.state
     trainer = build_trainer(
         job.config,
-        job.device,
+        job.ranks.device,
         job.ranks,
         _AlreadyRead(checkpoint),
         logger=MetricsFile(task),

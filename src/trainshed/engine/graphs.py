@@ -9,13 +9,17 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
 
-from trainshed.engine.job import Job
+from trainshed.contract.workload import Job
 
 WARM_UP_CALLS = 3  # libraries set themselves up in the first calls, which a capture forbids
 
 
 def uses_graphs(job: Job) -> bool:
-    return job.config.hardware.compile and job.device.type == "cuda" and job.ranks.size == 1
+    return (
+        job.config.hardware.compile
+        and torch.device(job.device).type == "cuda"
+        and job.ranks.size == 1
+    )
 
 
 class Replayed:

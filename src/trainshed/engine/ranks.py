@@ -67,13 +67,13 @@ class Waits:
 
 
 @dataclass(frozen=True)
-class Ranks:
+class TorchRanks:
     rank: int = 0  # the head is always 0; see joining.py
     size: int = 1
     device: torch.device = CPU
     cluster: Cluster | None = None
     group: dist.ProcessGroup | None = None  # None: all the processes
-    island: "Ranks | None" = None  # under local SGD, the ranks of this node
+    island: "TorchRanks | None" = None  # under local SGD, the ranks of this node
     waits: Waits = field(default_factory=Waits)
 
     @property

@@ -9,8 +9,8 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
+from trainshed.contract.workload import Job
 from trainshed.engine.fit import Fit, SomeTask
-from trainshed.engine.job import Job
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Checkpointed, Event, Progress
 from trainshed.runs.lineage import Dates

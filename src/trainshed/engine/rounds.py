@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
+from trainshed.distributed.traffic import bytes_sent
 from trainshed.engine.averaging import Averaging
 from trainshed.engine.checkpointing import Checkpointing
 from trainshed.engine.ranks import Cluster
 from trainshed.engine.task import Task
-from trainshed.engine.traffic import bytes_sent
 from trainshed.runs.stopping import Stopped
 
 

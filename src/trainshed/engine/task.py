@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from trainshed.contract.workload import Job
 from trainshed.engine.batches import Batches
-from trainshed.engine.job import Job
 from trainshed.engine.randomness import reseed
 from trainshed.engine.state import State
 from trainshed.engine.update import Loss, Updater

@@ -18,7 +18,7 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from trainshed.config.schema import Part, RunConfig
 from trainshed.config.validation import locate, refuse
-from trainshed.engine.ranks import Ranks
+from trainshed.engine.ranks import TorchRanks
 from trainshed.errors import UserError, suggest
 
 # Trainer arguments whose job the engine does, and the keys that steer it.
@@ -64,7 +64,7 @@ NOISE = (
 class SummedGradients(DDPStrategy):
     """Lightning's view of the ranks, without the wrapper: update.py sums the gradients."""
 
-    def __init__(self, ranks: Ranks) -> None:
+    def __init__(self, ranks: TorchRanks) -> None:
         super().__init__()
         self._ranks = ranks
 
@@ -88,7 +88,7 @@ class UnequalNodes(TorchElasticEnvironment):
 def build_trainer(
     config: RunConfig,
     device: torch.device,
-    ranks: Ranks | None = None,
+    ranks: TorchRanks | None = None,
     checkpoint_io: CheckpointIO | None = None,
     **more: Any,
 ) -> Trainer:

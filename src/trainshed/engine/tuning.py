@@ -36,7 +36,7 @@ LEAST_GAIN, MOST_ERROR = 1.25, 0.02
 def tune(task: Task) -> None:
     """Change the task's hardware where `auto` leaves the choice open, and record the change."""
     job = task.job
-    if job.device.type != "cpu" or not task.uniform:
+    if torch.device(job.device).type != "cpu" or not task.uniform:
         return
     hardware, sample = job.hardware, _bytes_a_sample(task)
     size, precision = hardware.micro_batch_size, hardware.precision

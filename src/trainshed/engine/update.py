@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from trainshed.engine.job import Job
+from trainshed.contract.workload import Job
 from trainshed.engine.memory import catching_out_of_memory, halved
 from trainshed.engine.randomness import reseed
 from trainshed.engine.state import State
@@ -59,7 +59,7 @@ class Updater:
         Ranks must agree on memory at each step, and an overflow at a new loss scale is redone.
         """
         proven = not self._scales or self.state.steps_at_scale >= STEPS_TO_TRUST_A_SCALE
-        return queues_work(self.job.device) and self.job.ranks.size == 1 and proven
+        return queues_work(torch.device(self.job.device)) and self.job.ranks.size == 1 and proven
 
     def update(
         self, loss_of: Callable[[Tensor], Loss], indices: Tensor, optimizer: Optimizer
@@ -168,7 +168,7 @@ class Updater:
 
     def _autocast(self) -> AbstractContextManager[object]:
         dtype = AUTOCAST.get(self.job.hardware.precision)
-        return torch.autocast(self.job.device.type, dtype, dtype is not None)
+        return torch.autocast(torch.device(self.job.device).type, dtype, dtype is not None)
 
     def _restore(self, statistics: list[Tensor]) -> None:
         for buffer, saved in zip(self._statistics, statistics, strict=True):

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trainshed.contract.workload import Job
 from trainshed.engine.feeding import Feed, send
-from trainshed.engine.job import Job
 from trainshed.engine.task import Split, Task
 from trainshed.engine.update import Loss, Updater
 from trainshed.errors import RunError
@@ -37,7 +37,7 @@ class ForecastTask(Task):
         self.average = Average(network)
         self.rows = {"train": panel.rows(learn_from), "val": panel.rows("val")}
         self._feeds = {
-            split: Feed(panel.windows, rows, job.device) for split, rows in self.rows.items()
+            split: Feed(panel.windows, rows, job.ranks.device) for split, rows in self.rows.items()
         }
         self.register_buffer("levels", torch.tensor(QUANTILES), persistent=False)
 

@@ -13,7 +13,7 @@ class Observer:
     calendar, and the position held (one-hot). The features sum up the rest of the past.
     """
 
-    def __init__(self, panel: Panel, device: torch.device) -> None:
+    def __init__(self, panel: Panel, device: torch.device | str) -> None:
         self.device = device
         self._bars = torch.from_numpy(panel.bar_inputs()).to(device)
         lags = panel.context - 1

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
+from trainshed.contract.workload import Job
 from trainshed.engine.batches import Batches
 from trainshed.engine.burst import Array, Burst
-from trainshed.engine.job import Job
 from trainshed.engine.randomness import derive
 from trainshed.engine.state import State
 from trainshed.engine.task import Split, Task

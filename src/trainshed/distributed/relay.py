@@ -6,7 +6,8 @@ from contextlib import suppress
 from torch.distributed import Store  # type: ignore[attr-defined]
 
 from trainshed.runs.pulse import EVERY_RANK, Pulse
-from trainshed.worker.sampler import PULSES
+
+PULSES = "TRAINSHED_PULSES"
 
 PIPE_BYTES = 1 << 20  # more than a pipe holds, so that a read ends with a whole line
 
