@@ -154,4 +154,4 @@ def test_an_unfit_pipeline_is_refused(tmp_path, saved, change, more, message):
     settings = VideoSource.Config(model_path=str(folder), **more)
     with pytest.raises(UserError, match=re.escape(message)):
         pipeline = VideoSource(settings).prepare(tmp_path, write=False).pipeline
-        Encoders(pipeline, torch.device("cpu"), "32-true")
+        Encoders(pipeline, "cpu", "32-true")

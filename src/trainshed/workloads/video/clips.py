@@ -1,18 +1,23 @@
-"""Match the entries of a list with files, and say why one is left out."""
+"""The prepared data: each entry of the list with its file, or the reason to skip it."""
 
 import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import xxhash
 
 from trainshed.errors import RunError
-from trainshed.workloads.video.listing import Entry, Listing
+from trainshed.tables.folders import ONLY_WHAT_IS_NAMED
+from trainshed.workloads.video.listing import ClipList, ListedClip
+from trainshed.workloads.video.pipeline import Pipeline, find_pipeline
+from trainshed.workloads.video.settings import VideoSettings
 
 SAMPLED_BYTES = 16 * 1024
 Reason = Literal[
@@ -33,22 +38,79 @@ class Clip(NamedTuple):
     skip: Skip | None = None
 
 
-def find_clips(listing: Listing) -> list[Clip]:
+@dataclass(frozen=True)
+class ClipSet:
+    """Its properties are lazy, so that a dry run reads no clip and downloads nothing."""
+
+    settings: VideoSettings
+    read: Callable[[], ClipList]
+    may_download: bool
+
+    @cached_property
+    def listing(self) -> ClipList:
+        return self.read()
+
+    @property
+    def is_sample(self) -> bool:
+        return self.settings.path is None
+
+    @cached_property
+    def clips(self) -> list[Clip]:
+        return find_clips(self.listing)
+
+    @cached_property
+    def pipeline(self) -> Pipeline | None:
+        if self.settings.model_path is None:
+            return None
+        return find_pipeline(self.settings, download=self.may_download)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = xxhash.xxh3_128(ascii(self.pipeline and self.pipeline.digests()).encode())
+        if self.is_sample:  # its files differ with the versions of the libraries that draw it
+            digest.update(self.listing.root.name.encode())
+            return digest.hexdigest()
+        for clip in self.clips:
+            content = clip.skip.reason if clip.skip else _sampled_digest(clip.path)
+            digest.update(ascii((clip.name, clip.caption, content)).encode())
+        return digest.hexdigest()
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        facts: dict[str, Any] = {"clips": len(self.listing.entries)}
+        if self.is_sample:
+            facts["source"] = "synthetic sample"
+        else:
+            facts["files_found"] = len({clip.path for clip in self.clips} - {""})
+        return facts | ({"encoders": self.pipeline.name} if self.pipeline else {})
+
+    @property
+    def warnings(self) -> list[str]:
+        root = os.path.normpath(self.listing.root.absolute())
+        paths = (Path(clip.path).absolute() for clip in self.clips if not clip.skip)
+        outside = sum(not path.is_relative_to(root) for path in paths)
+        warning = f"{outside:,} of the clips lie outside {root}. {ONLY_WHAT_IS_NAMED}"
+        return [*self.listing.warnings, warning] if outside else self.listing.warnings
+
+
+def find_clips(listing: ClipList) -> list[Clip]:
     """One clip for each entry, in the list's order."""
     clips, ids, numbers = [], set[str](), dict[str, int]()
     for number, entry in enumerate(listing.entries, 1):
-        name, path = _storable(entry.name), locate(listing.root, entry.name)
-        skip = _objection(entry, path, listing, numbers.get(path))
+        name, path = _valid_utf8(entry.name), find_file(listing.root, entry.name)
+        skip = _reason_to_skip(entry, path, listing, numbers.get(path))
         choices = (posixpath.splitext(name)[0], name, f"{name}#{number}")
         identifier = next((each for each in choices if each not in ids), choices[-1])
         if not skip:
             numbers[path] = number
             ids.add(identifier)
-        clips.append(Clip(identifier, name, _storable(entry.caption), path, skip))
+        clips.append(Clip(identifier, name, _valid_utf8(entry.caption), path, skip))
     return clips
 
 
-def _objection(entry: Entry, path: str, listing: Listing, earlier: int | None) -> Skip | None:
+def _reason_to_skip(
+    entry: ListedClip, path: str, listing: ClipList, earlier: int | None
+) -> Skip | None:
     if not path:
         return Skip("missing", "there is no such file" if entry.name else "the entry has no path")
     if earlier:
@@ -58,12 +120,12 @@ def _objection(entry: Entry, path: str, listing: Listing, earlier: int | None) -
     return None
 
 
-def _storable(text: str) -> str:
+def _valid_utf8(text: str) -> str:
     """Parquet holds UTF-8; a file's name or a JSON string may be anything."""
     return text.encode(errors="backslashreplace").decode()
 
 
-def locate(root: Path, name: str) -> str:
+def find_file(root: Path, name: str) -> str:
     """The file that a list means by a name; empty if there is none."""
     places = (os.path.normpath(root / each) for each in _spellings(name))
     return next(filter(os.path.isfile, places), "")
@@ -92,7 +154,7 @@ def require_disk(clip: Clip) -> None:
     raise RunError(f"{folder} is gone or empty. Bring its clips back, and resume the run.")
 
 
-def glance(path: str) -> str:
+def _sampled_digest(path: str) -> str:
     """A digest of a clip's size, start, middle and end. Reading terabytes would take hours."""
     try:
         with Path(path).open("rb", buffering=0) as file:

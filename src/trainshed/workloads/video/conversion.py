@@ -1,115 +1,168 @@
-"""The job: the head hands out clips, each rank processes one, and the head writes them in order.
+"""From clips to shards. The head hands each rank a clip, and writes their rows in order.
 
 So the ranks need no shared disk, and their number leaves no trace in the shards.
 """
 
+import base64
+import io
 import logging
 import time
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
+from PIL import Image
 
-from trainshed.engine.conversion import Converted, Tally, tallying
-from trainshed.engine.job import Job
-from trainshed.workloads.video.clips import Clip, Skip, require_disk
-from trainshed.workloads.video.decoding import decode, screen
+from trainshed.contract.result import Result
+from trainshed.contract.workload import Job
+from trainshed.runs.stopping import STOP_SIGNALS, handling
+from trainshed.workloads.progress import stop_if_asked
+from trainshed.workloads.video.clips import Clip, ClipSet, Skip, require_disk
+from trainshed.workloads.video.decoding import Decoded, decode, screen
 from trainshed.workloads.video.encoders import Encoders
-from trainshed.workloads.video.ledger import Ledger
 from trainshed.workloads.video.results import conclude
-from trainshed.workloads.video.rows import Row, make_row
-from trainshed.workloads.video.shards import discard_leftovers
-from trainshed.workloads.video.source import Collection
+from trainshed.workloads.video.settings import VideoSettings
+from trainshed.workloads.video.shards import ShardRow, ShardWriter, discard_leftovers
 
 logger = logging.getLogger(__name__)
 
 SCREENING_SECONDS = 1  # a long row of unusable files must not hold up a stop
-Round = dict[int, Skip | None]  # entries of the list; those with None go to the ranks
+PREVIEW_SIZE = (240, 160)
 
 
-class Sharding:
-    _ledger: Ledger  # the head's
+class ClipConversion:
+    _writer: ShardWriter  # only the head has one
 
-    def __init__(self, collection: Collection) -> None:
-        self._collection, self._settings = collection, collection.settings
+    def __init__(self, clip_set: ClipSet) -> None:
+        self._clip_set, self._settings = clip_set, clip_set.settings
         self._encoders: Encoders | None = None
 
     def run(self, job: Job) -> None:
-        if pipeline := self._collection.pipeline:
+        if pipeline := self._clip_set.pipeline:
             hardware = job.hardware
             for note in hardware.notes:
                 logger.warning("%s", note)
             logger.info("Loading the encoders on %s, %s.", hardware.actual, hardware.precision)
             self._encoders = Encoders(pipeline, job.device, hardware.precision)
-        with tallying(job, len(self._collection.clips)) as tally:
-            (self._lead if job.ranks.is_head else self._work)(job, tally)
+        with handling(STOP_SIGNALS, job.stop.at_next_step):
+            if job.ranks.is_head:
+                self._run_head(job)
+            else:
+                self._run_other_rank(job)
 
-    def conclude(self, job: Job) -> Converted:
+    def conclude(self, job: Job) -> Result:
         discard_leftovers(job.run)
-        return conclude(job.run, self._collection, self._ledger.finished)
+        return conclude(job.run, self._clip_set, self._writer.finished)
 
-    def _lead(self, job: Job, tally: Tally) -> None:
-        fingerprint, entries = self._collection.fingerprint, len(self._collection.clips)
-        self._ledger = Ledger(job, tally, self._settings, fingerprint, entries)
-        if self._ledger.done:
-            logger.info("Resuming: %s.", self._count())
+    def _run_head(self, job: Job) -> None:
+        self._writer = ShardWriter(job, self._clip_set)
+        if self._writer.done:
+            logger.info("Resuming: %s.", self._writer.summary)
         try:
-            self._work(job, tally)
+            while skips := self._screen_next(job.ranks.size):
+                usable = job.ranks.from_head([index for index in skips if not skips[index]])
+                mine = self._process(usable, job)
+                outcomes = iter([mine, *map(_unpack, job.ranks.to_head(_pack(None))[1:])])
+                for skip in skips.values():
+                    outcome = skip or next(outcomes)
+                    assert outcome
+                    self._writer.add(outcome)
+                stop_if_asked(job, self._save)
+            job.ranks.from_head(None)  # the other ranks are done
         finally:
-            self._ledger.abandon()
+            self._writer.abandon()
 
-    def _work(self, job: Job, tally: Tally) -> None:
-        ranks = job.ranks
-        while sent := ranks.from_head(self._next_round(ranks.size) if ranks.is_head else {}):
-            self._play({index: Skip(*skip) if skip else None for index, skip in sent.items()}, job)
-            tally.stop_if_asked(self._save)
+    def _run_other_rank(self, job: Job) -> None:
+        while (usable := job.ranks.from_head(list[int]())) is not None:
+            job.ranks.to_head(_pack(self._process(usable, job)))
+            stop_if_asked(job, self._save)
 
-    def _next_round(self, ranks: int) -> Round:
-        """A clip for each rank, with the entries between them that need no decoding."""
-        entries: Round = {}
+    def _screen_next(self, ranks: int) -> dict[int, Skip | None]:
+        """The next entries, each with any reason to skip it, up to a usable one for each rank."""
+        skips: dict[int, Skip | None] = {}
         deadline = time.monotonic() + SCREENING_SECONDS
-        for index in self._ledger.upcoming:
-            clip = self._collection.clips[index]
-            entries[index] = clip.skip or self._screen(clip)
-            ranks -= entries[index] is None
+        for index in self._writer.upcoming:
+            clip = self._clip_set.clips[index]
+            skips[index] = clip.skip or screen(clip.path, self._settings)
+            if not skips[index]:
+                ranks -= 1
+            elif not clip.skip:
+                require_disk(clip)
             if not ranks or time.monotonic() > deadline:
                 break
-        return entries
+        return skips
 
-    def _screen(self, clip: Clip) -> Skip | None:
-        if skip := screen(clip.path, self._settings):
-            require_disk(clip)
-        return skip
-
-    def _play(self, entries: Round, job: Job) -> None:
-        shared = [self._collection.clips[index] for index, skip in entries.items() if not skip]
-        rank = job.ranks.rank
-        mine = self._process(shared[rank], job.hardware.threads) if rank < len(shared) else None
-        theirs = job.ranks.to_head({} if job.ranks.is_head else _pack(mine))[1:]
-        outcomes = iter([mine, *map(_unpack, theirs)])
-        for skip in entries.values() if job.ranks.is_head else ():
-            outcome = skip or next(outcomes)
-            assert outcome
-            self._ledger.enter(outcome)
-
-    def _process(self, clip: Clip, threads: int) -> Row | Skip:
-        decoded = decode(clip.path, self._settings, threads)
+    def _process(self, usable: list[int], job: Job) -> ShardRow | Skip | None:
+        """This rank's clip among the usable entries; None if there are fewer than ranks."""
+        if job.ranks.rank >= len(usable):
+            return None
+        clip = self._clip_set.clips[usable[job.ranks.rank]]
+        decoded = decode(clip.path, self._settings, job.hardware.threads)
         if isinstance(decoded, Skip):
             require_disk(clip)
             return decoded
         return make_row(clip, decoded, self._settings, self._encoders)
 
     def _save(self) -> None:
-        self._ledger.save()
-        logger.info("Saved: %s.", self._count())
-
-    def _count(self) -> str:
-        done, rows, total = self._ledger.done, self._ledger.rows, len(self._collection.clips)
-        return f"{rows:,} written and {done - rows:,} skipped of {total:,} clips"
+        self._writer.save()
+        logger.info("Saved: %s.", self._writer.summary)
 
 
-def _pack(outcome: Row | Skip | None) -> dict[str, Any]:
+def make_row(
+    clip: Clip, decoded: Decoded, settings: VideoSettings, encoders: Encoders | None
+) -> ShardRow:
+    """The columns are named as in FastVideo's preprocessing."""
+    frames, notes = decoded.frames, list(decoded.notes)
+    arrays: dict[str, NDArray[Any]] = {"video": frames}
+    if encoders:
+        embedding, cut = encoders.text(clip.caption)
+        arrays = {"vae_latent": encoders.video(frames), "text_embedding": embedding}
+        if cut:
+            notes.append("caption cut")
+    if settings.workload_type == "i2v":
+        if encoders:
+            arrays["first_frame_latent"] = encoders.first_frame(frames)
+        arrays["pil_image"] = frames[0]
+    columns = {
+        "id": [clip.id],
+        "file_name": [clip.name],
+        "caption": [clip.caption],
+        "media_type": ["video"],
+        "width": [settings.max_width],
+        "height": [settings.max_height],
+        "num_frames": [settings.num_frames],
+        "duration_sec": [float(settings.seconds)],
+        "fps": [float(settings.train_fps)],
+    }
+    return ShardRow(pa.table(columns | dict(_array_columns(arrays))), notes, _preview(frames))
+
+
+def _array_columns(arrays: dict[str, NDArray[Any]]) -> Iterator[tuple[str, Any]]:
+    for name, array in arrays.items():
+        content = pa.py_buffer(np.ascontiguousarray(array))  # not a copy: a clip is 92 MB
+        offsets = pa.py_buffer(np.array([0, content.size], np.int32))
+        yield f"{name}_bytes", pa.Array.from_buffers(pa.binary(), 1, [None, offsets, content])
+        yield f"{name}_shape", [list(array.shape)]
+        yield f"{name}_dtype", [str(array.dtype)]
+
+
+def _preview(frames: NDArray[np.uint8]) -> str:
+    """Four frames from the first to the last, two by two."""
+    tiles = []
+    for index in np.linspace(0, len(frames) - 1, 4).round().astype(int):
+        image = Image.fromarray(frames[index])
+        image.thumbnail(PREVIEW_SIZE)
+        tiles.append(np.pad(np.asarray(image), ((0, 3), (0, 3), (0, 0)), constant_values=255))
+    sheet = np.vstack([np.hstack(tiles[:2]), np.hstack(tiles[2:])])[:-3, :-3]
+    Image.fromarray(sheet).save(content := io.BytesIO(), "JPEG", quality=85)
+    return base64.b64encode(content.getvalue()).decode()
+
+
+def _pack(outcome: ShardRow | Skip | None) -> dict[str, Any]:
     """Ranks send only plain values, so a row's table travels in Arrow's own format."""
-    if not isinstance(outcome, Row):
+    if not isinstance(outcome, ShardRow):
         return {"skip": outcome}
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, outcome.table.schema) as writer:
@@ -117,7 +170,7 @@ def _pack(outcome: Row | Skip | None) -> dict[str, Any]:
     return outcome._asdict() | {"table": sink.getvalue().to_pybytes()}
 
 
-def _unpack(sent: dict[str, Any]) -> Row | Skip | None:
+def _unpack(sent: dict[str, Any]) -> ShardRow | Skip | None:
     if "skip" in sent:
         return Skip(*sent["skip"]) if sent["skip"] else None
-    return Row(pa.ipc.open_stream(sent["table"]).read_all(), sent["notes"], sent["preview"])
+    return ShardRow(pa.ipc.open_stream(sent["table"]).read_all(), sent["notes"], sent["preview"])

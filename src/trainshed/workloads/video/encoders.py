@@ -21,17 +21,21 @@ Floats = NDArray[np.float32]
 class Encoders:
     """Results are float32 in any precision, since NumPy has no bfloat16."""
 
-    def __init__(self, pipeline: Pipeline, device: torch.device, precision: Precision) -> None:
-        self._pipeline, self._device, self._dtype = pipeline, device, DTYPES[precision]
+    def __init__(self, pipeline: Pipeline, device: str, precision: Precision) -> None:
+        self._pipeline, self._device, self._dtype = (
+            pipeline,
+            torch.device(device),
+            DTYPES[precision],
+        )
         self._tokenizer = self._load("tokenizer")
-        self._vae = self._network("vae")
-        # Its weights are 16-bit too: Wan's text encoder would take 23 GB in float32.
-        self._text = self._network("text_encoder", dtype=self._dtype)
+        self._vae = self._load_network("vae")
+        # Autocast would keep its weights in float32, in which Wan's take 23 GB.
+        self._text = self._load_network("text_encoder", dtype=self._dtype)
 
     @torch.inference_mode()
     def video(self, frames: NDArray[np.uint8]) -> Floats:
         """The posterior's mode, not normalised: [channels, time, height, width]."""
-        return self._stored(self._latent(self._pixels(frames)))
+        return self._to_numpy(self._latent(self._pixels(frames)))
 
     @torch.inference_mode()
     def first_frame(self, frames: NDArray[np.uint8]) -> Floats:
@@ -42,7 +46,7 @@ class Encoders:
             torch.tensor(self._pipeline.vae[key], device=self._device).view(-1, 1, 1, 1)
             for key in ("latents_mean", "latents_std")
         )
-        return self._stored((self._latent(pixels) - mean) / deviation)
+        return self._to_numpy((self._latent(pixels) - mean) / deviation)
 
     @torch.inference_mode()
     def text(self, caption: str) -> tuple[Floats, bool]:
@@ -54,7 +58,7 @@ class Encoders:
         whole = self._tokenizer(caption, verbose=False).input_ids
         ids = self._tokenizer(caption, truncation=True, max_length=MOST_TOKENS).input_ids
         states = self._text(torch.tensor([ids], device=self._device)).last_hidden_state
-        return self._stored(states[0]), len(whole) > len(ids)
+        return self._to_numpy(states[0]), len(whole) > len(ids)
 
     def _pixels(self, frames: NDArray[np.uint8]) -> Tensor:
         pixels = torch.from_numpy(frames).to(self._device).permute(3, 0, 1, 2).contiguous()
@@ -65,7 +69,7 @@ class Encoders:
         with torch.autocast(self._device.type, self._dtype if mixed else None, enabled=mixed):
             return self._vae.encode(pixels[None]).latent_dist.mode()[0].float()
 
-    def _stored(self, values: Tensor) -> Floats:
+    def _to_numpy(self, values: Tensor) -> Floats:
         if not values.isfinite().all():
             raise RunError(
                 "The encoders gave values that are not finite. If the weights are sound, resume "
@@ -73,13 +77,13 @@ class Encoders:
             )
         return values.float().cpu().numpy()
 
-    def _network(self, part: str, **options: Any) -> Any:
+    def _load_network(self, part: str, **options: Any) -> Any:
         network, facts = self._load(part, use_safetensors=True, output_loading_info=True, **options)
         if missing := sorted(facts["missing_keys"]):  # the libraries leave them random
             raise UserError(
                 f"data.model_path: the weights of its {part} lack {missing[0]}. Fetch them again."
             )
-        if part == "vae" and not _has_time(network):
+        if part == "vae" and not any(isinstance(m, torch.nn.Conv3d) for m in network.modules()):
             raise UserError("data.model_path has a VAE for images. Name a video pipeline.")
         return network.to(self._device).eval()
 
@@ -99,7 +103,3 @@ class Encoders:
         except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
             reason = str(error).strip().partition("\n")[0]
             raise UserError(f"data.model_path: its {part} cannot be loaded: {reason}") from None
-
-
-def _has_time(vae: torch.nn.Module) -> bool:
-    return any(isinstance(module, torch.nn.Conv3d) for module in vae.modules())

@@ -35,7 +35,7 @@ class Pipeline:
 
 
 def is_hub_id(model_path: str) -> bool:
-    """Composing a config makes the path of an existing folder absolute."""
+    """A folder wins over an id that is spelt the same."""
     from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
     try:
@@ -51,7 +51,7 @@ def find_pipeline(settings: VideoSettings, *, download: bool) -> Pipeline:
     folder = Path(settings.model_path)
     if is_hub_id(settings.model_path):
         folder = _from_hub(settings.model_path, download)
-    index = _read(folder, INDEX, given)
+    index = _read_json(folder, INDEX, given)
     classes = {part: _class_of(index, part, given) for part in LIBRARIES}
     if classes["text_encoder"] not in TEXT_ENCODERS or any(index.get("text_encoder_2") or ()):
         raise UserError(
@@ -67,8 +67,8 @@ def find_pipeline(settings: VideoSettings, *, download: bool) -> Pipeline:
     if not any(any(folder.glob(f"tokenizer/{name}")) for name in ("tokenizer.json", "*.model")):
         # transformers would load it all the same, and read every word as unknown.
         raise UserError(f"{given} has no vocabulary in tokenizer/. Fetch the pipeline again.")
-    vae = _read(folder, "vae/config.json", given)
-    refuse(_misfits(vae, settings))
+    vae = _read_json(folder, "vae/config.json", given)
+    refuse(_size_problems(vae, settings))
     return Pipeline(folder, str(index.get("_class_name", "")), classes, vae)
 
 
@@ -92,7 +92,7 @@ def _from_hub(repository: str, download: bool) -> Path:
     return Path(str(found))
 
 
-def _read(folder: Path, name: str, given: str) -> dict[str, Any]:
+def _read_json(folder: Path, name: str, given: str) -> dict[str, Any]:
     try:
         values = json.loads((folder / name).read_bytes())
     except (OSError, ValueError):
@@ -115,7 +115,7 @@ def _class_of(index: dict[str, Any], part: str, given: str) -> str:
     )
 
 
-def _misfits(vae: dict[str, Any], settings: VideoSettings) -> list[str]:
+def _size_problems(vae: dict[str, Any], settings: VideoSettings) -> list[str]:
     """A VAE drops the frames and pixels that its strides leave over, without a word."""
     in_time, in_space = _strides(vae)
     problems = []

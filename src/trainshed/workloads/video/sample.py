@@ -9,7 +9,7 @@ from filelock import FileLock
 from PIL import Image, ImageDraw
 
 from trainshed.files.atomic import write_atomically
-from trainshed.workloads.video.listing import LIST_NAME, Entry, Listing
+from trainshed.workloads.video.listing import LIST_NAME, ClipList, ListedClip
 from trainshed.workloads.video.settings import VideoSettings
 
 WARNING = "This is a synthetic sample of moving shapes. Give your own clips with data.path=FOLDER."
@@ -22,11 +22,11 @@ SCENES = {  # colour, corners (0: a disc), direction, and share of the length th
 }
 
 
-def sample_listing(settings: VideoSettings, cache: Path, *, write: bool) -> Listing:
+def sample_listing(settings: VideoSettings, cache: Path, *, write: bool) -> ClipList:
     """The clips are made as long as the settings ask, at twice their frame rate."""
     root = cache / f"video-sample-1-{settings.num_frames}-{settings.train_fps}"
     entries = [
-        Entry(f"{name}.mov", f"Synthetic: a {colour} shape moves to the {direction}.")
+        ListedClip(f"{name}.mov", f"Synthetic: a {colour} shape moves to the {direction}.")
         for name, (colour, _, direction, _) in SCENES.items()
     ]
     if write:
@@ -37,7 +37,7 @@ def sample_listing(settings: VideoSettings, cache: Path, *, write: bool) -> List
                     write_atomically(file, _clip(name, settings))
             listed = [{"path": entry.name, "cap": entry.caption} for entry in entries]
             write_atomically(root / LIST_NAME, json.dumps(listed, indent=2))
-    return Listing(root, root / LIST_NAME, entries, [WARNING])
+    return ClipList(root, root / LIST_NAME, entries, [WARNING])
 
 
 def _clip(name: str, settings: VideoSettings) -> bytes:
