@@ -4,13 +4,16 @@ Tokens 0 to 255 are the bytes, 256 opens a document, and each merge adds one. So
 encoded, and each token stands for a known number of bytes.
 """
 
-import heapq
+import json
+import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, repeat
 
 import numpy as np
+import tokenizers
 from numpy.typing import NDArray
 
 BOUNDARY = 256
@@ -28,7 +31,8 @@ _WORD = re.compile(
     rb"|\s{1,32}(?!\S)"  # the last space goes with the next word
     rb"|(?s:.)"
 )
-_NO_MERGE = 1 << 16  # later than every token
+_CHARACTERS = "latin-1"  # the library works on text, so each byte stands as one character
+_PARALLELISM = "TOKENIZERS_PARALLELISM"
 _WORDS_TO_LEARN_FROM = 30_000
 _WORDS_TO_REMEMBER = 200_000
 
@@ -44,7 +48,7 @@ class Tokenizer:
         for left, right in merges:
             self.pieces.append(self.pieces[left] + self.pieces[right])
         self.lengths = np.array([len(piece) for piece in self.pieces])
-        self._encoded = _EncodedWords(merges)
+        self._encoded = _WordCache(self.pieces, merges)
 
     def __len__(self) -> int:
         return len(self.pieces)
@@ -58,77 +62,63 @@ class Tokenizer:
         return b"".join(self.pieces[token] for token in tokens)
 
 
-class _EncodedWords(dict[bytes, bytes]):
-    """Most words have been seen before, which is what makes plain Python quick enough."""
+class _WordCache(dict[bytes, bytes]):
+    """The tokens of each word, as they are stored in a shard.
 
-    def __init__(self, merges: Sequence[Merge]) -> None:
-        self._merged = {pair: token for token, pair in enumerate(merges, BYTES_ONLY)}
+    The library's own splitting and cache give the same tokens, in two to three times the time.
+    """
+
+    def __init__(self, pieces: list[bytes], merges: Sequence[Merge]) -> None:
+        names = [piece.decode(_CHARACTERS) for piece in pieces]
+        numbers = {name: token for token, name in enumerate(names) if token != BOUNDARY}
+        pairs = [(names[left], names[right]) for left, right in merges]
+        self._model = tokenizers.models.BPE(numbers, pairs, cache_capacity=0)
 
     def __missing__(self, word: bytes) -> bytes:
         if len(self) >= _WORDS_TO_REMEMBER:
             self.clear()
-        tokens, merged = list(word), self._merged.get
-        ranks = [merged(pair, _NO_MERGE) for pair in pairwise(tokens)]
-        while ranks and (earliest := min(ranks)) != _NO_MERGE:
-            at = ranks.index(earliest)
-            tokens[at : at + 2] = [earliest]
-            del ranks[at]
-            if at:
-                ranks[at - 1] = merged((tokens[at - 1], earliest), _NO_MERGE)
-            if at < len(ranks):
-                ranks[at] = merged((earliest, tokens[at + 1]), _NO_MERGE)
+        tokens = [token.id for token in self._model.tokenize(word.decode(_CHARACTERS))]
         encoded = self[word] = np.array(tokens, TOKEN).tobytes()
         return encoded
 
 
 def learn(texts: Iterable[bytes], size: int) -> Tokenizer:
-    """Merge the most frequent pair until there are `size` tokens, or no pair occurs twice."""
-    counted: Counter[bytes] = Counter()
-    for text in texts if size > BYTES_ONLY else ():
-        counted.update(words(text))
-    pairs, merges = _Pairs(counted.most_common(_WORDS_TO_LEARN_FROM)), list[Merge]()
-    while BYTES_ONLY + len(merges) < size and (pair := pairs.most_frequent()):
-        pairs.merge(pair, chr(BYTES_ONLY + len(merges)))
-        merges.append((ord(pair[0]), ord(pair[1])))
-    return Tokenizer(merges)
+    """Merge the most frequent pair until there are `size` tokens, or no pair occurs twice.
+
+    A checkpoint holds only a digest of the merges. So a run whose cache is gone resumes only if the
+    same text still gives the same merges: among equals, the pair of the lowest tokens comes first.
+    """
+    if size == BYTES_ONLY:
+        return Tokenizer([])
+    counts = Counter(word for text in texts for word in words(text))
+    common = counts.most_common(_WORDS_TO_LEARN_FROM)
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=size - 1,  # without the boundary
+        min_frequency=2,
+        initial_alphabet=list(bytes(range(256)).decode(_CHARACTERS)),
+        show_progress=False,
+    )
+    learner = tokenizers.Tokenizer(tokenizers.models.BPE())
+    with _one_thread():
+        repeated = (repeat(word.decode(_CHARACTERS), count) for word, count in common)
+        learner.train_from_iterator(chain.from_iterable(repeated), trainer)
+    model = json.loads(learner.to_str())["model"]
+    numbers = {name: n if n < BOUNDARY else n + 1 for name, n in model["vocab"].items()}
+    return Tokenizer([(numbers[left], numbers[right]) for left, right in model["merges"]])
 
 
-class _Pairs:
-    """Counts of adjacent tokens. A token is a character here, so a merge is `str.replace`."""
-
-    def __init__(self, counted: list[tuple[bytes, int]]) -> None:
-        self.words = [word.decode("latin-1") for word, _ in counted]
-        self.times = [count for _, count in counted]
-        self.counts: dict[str, int] = defaultdict(int)
-        self.found_in: dict[str, set[int]] = defaultdict(set)
-        for index in range(len(counted)):
-            self._count(index, 1)
-        self.heap = sorted((-count, pair) for pair, count in self.counts.items())
-
-    def most_frequent(self) -> str | None:
-        while self.heap:
-            negative, pair = heapq.heappop(self.heap)
-            if (count := self.counts[pair]) == -negative:
-                return pair if count > 1 else None
-            heapq.heappush(self.heap, (-count, pair))  # it has fallen since it was queued
-        return None
-
-    def merge(self, pair: str, token: str) -> None:
-        new: set[str] = set()
-        for index in self.found_in.pop(pair):
-            if pair in self.words[index]:
-                self._count(index, -1)
-                self.words[index] = self.words[index].replace(pair, token)
-                new.update(each for each in self._count(index, 1) if token in each)
-        for each in new:
-            heapq.heappush(self.heap, (-self.counts[each], each))
-
-    def _count(self, index: int, sign: int) -> list[str]:
-        pairs = [left + right for left, right in pairwise(self.words[index])]
-        for pair in pairs:
-            self.counts[pair] += sign * self.times[index]
-            self.found_in[pair].add(index)
-        return pairs
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """The library would start a thread for each core, and then warn at every fork."""
+    before = os.environ.get(_PARALLELISM)
+    os.environ[_PARALLELISM] = "false"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[_PARALLELISM]
+        else:
+            os.environ[_PARALLELISM] = before
 
 
 def checked(merges: list[Merge]) -> list[Merge]:
