@@ -15,6 +15,7 @@ import torch
 from pydantic import BaseModel
 
 from trainshed.config.validation import validate
+from trainshed.contract.saved_model import SavedModel
 from trainshed.engine.job import Job
 from trainshed.errors import UserError
 from trainshed.runs.model_folder import Column, write_folder
@@ -32,7 +33,7 @@ from trainshed.workloads.captioning.layouts import existing
 from trainshed.workloads.captioning.ready_made import ReadyMade
 from trainshed.workloads.captioning.source import require_extra
 from trainshed.workloads.captioning.words import Vocabulary, sentence_of
-from trainshed.workloads.loading import Folder, TrainedModel
+from trainshed.workloads.loading import Folder
 from trainshed.workloads.networks import WEIGHTS, code_digest, restored, weights_of
 
 logger = logging.getLogger(__name__)
@@ -89,7 +90,7 @@ def save_model(
     )
 
 
-class TrainedCaptioner(TrainedModel):
+class TrainedCaptioner(SavedModel):
     reads_text = True  # the names beside ready-made features
 
     def __init__(self, folder: Folder) -> None:

@@ -10,6 +10,7 @@ import polars as pl
 from pydantic import BaseModel, Field
 
 from trainshed.config.validation import validate
+from trainshed.contract.saved_model import SavedModel
 from trainshed.engine.job import Job
 from trainshed.errors import UserError
 from trainshed.runs.model_folder import MANIFEST, Column, write_folder
@@ -18,7 +19,7 @@ from trainshed.workloads.language import vocabulary
 from trainshed.workloads.language.documents import is_wanted, read_files
 from trainshed.workloads.language.generation import Sampling, Writer
 from trainshed.workloads.language.transformer import Transformer
-from trainshed.workloads.loading import Folder, TrainedModel
+from trainshed.workloads.loading import Folder
 from trainshed.workloads.networks import WEIGHTS, code_digest, restored, weights_of
 
 PROMPT, CONTINUATION = "prompt", "continuation"
@@ -35,7 +36,7 @@ class Details(BaseModel):
     context: int = Field(ge=2)
 
 
-class TrainedLanguageModel(TrainedModel):
+class TrainedLanguageModel(SavedModel):
     reads_text = True
 
     def __init__(self, folder: Folder) -> None:

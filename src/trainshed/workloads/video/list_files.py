@@ -1,50 +1,58 @@
-"""The paths and captions in a JSON file or a table. Cells stay text: 007 is a caption."""
+"""The paths and captions in a list of clips: JSON, delimited text, Parquet or Excel."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from trainshed.errors import UserError
 from trainshed.tables import prose
+from trainshed.tables.caption_lists import (
+    MAX_LIST_BYTES,
+    ListReader,
+    ListRow,
+    is_parquet_or_workbook,
+    json_values,
+    texts_in,
+)
 from trainshed.tables.files import find_files
-from trainshed.tables.formats import open_sheets
-from trainshed.tables.limits import MB, check_size
-from trainshed.tables.parts import open_parts
+from trainshed.tables.limits import check_size
+from trainshed.tables.parts import Part, open_parts
 
-LIST_BYTES = 1024 * MB
 VIDEO = re.compile(r"\.(mp4|m4v|mov|mkv|webm|avi|mpe?g|m2?ts|ts|flv|wmv|ogv|3gp|gif|mxf)$", re.I)
-# In order of preference, and without their spaces and marks.
-_PATH_KEYS = ("path", "videopath", "filepath", "filename", "file", "video", "clip", "clippath")
-_CAPTION_KEYS = ("cap", "caption", "captions", "text", "prompt", "description")
-
-Pairs = Iterator[tuple[Any, Any]]
 
 
-def read_pairs(file: Path, encoding: str | None) -> Pairs:
-    check_size(file.stat().st_size, str(file), LIST_BYTES)
+def _no_columns(header: Sequence[str], label: str) -> UserError:
+    return UserError(
+        f"{label} needs a `path` and a `cap` (or `caption`) for each clip, but it has "
+        f"{', '.join(repr(name[:40]) for name in header[:8] if name) or 'no named fields'}. "
+        "Rename them, or name another list with data.list_path."
+    )
+
+
+_READER = ListReader(
+    VIDEO,
+    ("path", "videopath", "filepath", "filename", "file", "video", "clip", "clippath"),
+    ("cap", "caption", "captions", "text", "prompt", "description"),
+    _no_columns,
+)
+
+
+def read_pairs(file: Path, encoding: str | None) -> Iterator[tuple[Any, list[str]]]:
+    """The cell with each clip's path, and its captions."""
+    check_size(file.stat().st_size, str(file), MAX_LIST_BYTES)
     for part in open_parts(find_files(str(file))[0], encoding):
-        if prose.is_binary_table(part):
-            sheet = open_sheets(part)[0]
-            names = sheet.sample.columns
-            columns = [names[place] for place in _require_roles(names, file)]
-            for chunk in sheet.chunks(columns):
-                yield from filter(any, chunk.select(columns).iter_rows())
-        else:
-            read = _from_json if re.search(r"\.jsonl?(\.\w+)?$", file.name, re.I) else _from_text
-            yield from read(prose.as_text(part), file)
+        yield from ((row.name, row.captions) for row in _read_part(part, file))
 
 
-def _from_json(text: str, file: Path) -> Pairs:
-    try:
-        records = _records(prose.json_values(text))
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{file} is not valid JSON: {error}. Mend it there.") from None
-    objects = [record if isinstance(record, dict) else {} for record in records]
-    keys = list({key: 0 for record in objects for key in record})
-    if records:
-        path, caption = (keys[place] for place in _require_roles(keys, file))
-        yield from ((record.get(path), record.get(caption)) for record in objects)
+def _read_part(part: Part, file: Path) -> Iterable[ListRow]:
+    if is_parquet_or_workbook(part):
+        return _READER.read_sheets(part)[0]
+    text, label = prose.as_text(part), str(file)
+    if re.search(r"\.jsonl?(\.\w+)?$", file.name, re.I):
+        records = _records(json_values(text, label))
+        return _READER.read_records(records, label) if records else []
+    return _READER.read_delimited(text, label) or _without_header(text.lstrip().split("\n"), label)
 
 
 def _records(values: list[Any]) -> list[Any]:
@@ -57,51 +65,18 @@ def _records(values: list[Any]) -> list[Any]:
                 {"path": path} | (each if isinstance(each, dict) else {"cap": each})
                 for path, each in tree.items()
             ]
-        case [dict(tree)] if not _roles(list(tree)):
+        case [dict(tree)] if not _READER.find_columns(list(tree)):
             arrays = [each for each in tree.values() if isinstance(each, list)]
             return arrays[0] if len(arrays) == 1 else values
     return values
 
 
-def _from_text(text: str, file: Path) -> Pairs:
-    def caption_in(header: Sequence[str]) -> int | None:
-        return roles[1] if (roles := _roles(header)) else None
-
-    if not (table := prose.with_header(text, str(file), VIDEO, caption_in)):
-        return _without_header(text.lstrip().split("\n"), file)
-    path, caption = _require_roles(table[0], file)
-    return ((row[path], row[caption]) for row in table[1])
-
-
-def _without_header(lines: list[str], file: Path) -> Pairs:
+def _without_header(lines: list[str], label: str) -> list[ListRow]:
     """A path, and the rest of the line is its caption."""
     for separator in prose.SEPARATORS:
-        if (table := prose.Delimited(lines, separator, str(file), VIDEO)).starts_with_file(0):
-            pairs = [(path, caption) for path, caption in table.rows(0, ["path", "cap"], 1)]
+        if (table := prose.Delimited(lines, separator, label, VIDEO)).starts_with_file(0):
+            pairs = list(table.rows(0, ["path", "cap"], 1))
             if all(re.search(r"\t|^[\d.]+[,;|]|[,;|][\d.]+$", caption) for _, caption in pairs):
-                raise UserError(f"{file} has more than two columns. Add a header that names them.")
-            return iter(pairs)
-    raise _no_roles(re.split(f"[{prose.SEPARATORS}]", lines[0].strip()), file)
-
-
-def _roles(names: Sequence[str]) -> tuple[int, int] | None:
-    plain = list(map(prose.plain_name, names))
-    path, caption = (
-        next((plain.index(key) for key in keys if key in plain), None)
-        for keys in (_PATH_KEYS, _CAPTION_KEYS)
-    )
-    return None if path is None or caption is None else (path, caption)
-
-
-def _require_roles(names: Sequence[str], file: Path) -> tuple[int, int]:
-    if not (roles := _roles(names)):
-        raise _no_roles(names, file)
-    return roles
-
-
-def _no_roles(names: Sequence[str], file: Path) -> UserError:
-    return UserError(
-        f"{file} needs a `path` and a `cap` (or `caption`) for each clip, but it has "
-        f"{', '.join(repr(name[:40]) for name in names[:8] if name) or 'no named fields'}. "
-        "Rename them, or name another list with data.list_path."
-    )
+                raise UserError(f"{label} has more than two columns. Add a header that names them.")
+            return [ListRow(path, texts_in(caption)) for path, caption in pairs]
+    raise _no_columns(re.split(f"[{prose.SEPARATORS}]", lines[0].strip()), label)
