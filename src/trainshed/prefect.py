@@ -30,8 +30,7 @@ from trainshed.launchers.console import Console
 from trainshed.launchers.launch import launch
 from trainshed.launchers.watching import Watcher
 from trainshed.runs.directory import RunDir
-from trainshed.runs.outputs import new_folder, outputs_folder, slug
-from trainshed.runs.paths import local_path
+from trainshed.runs.paths import local_path, new_folder, outputs_folder, slug
 from trainshed.sweeps.sweep import alone
 
 # Prefect reports its import unless told not to. A variable that the user has set keeps its value.

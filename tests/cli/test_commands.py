@@ -11,7 +11,7 @@ from tests.support.training import ROOT, TINY, result, toy
 from trainshed.cli.main import run
 from trainshed.config.catalog import GROUPS, choices
 from trainshed.runs.outputs import known_runs
-from trainshed.sweeps.record import read_record, write_record
+from trainshed.runs.sweep_record import read_record, write_record
 
 HEAVY = {"torch", "lightning", "mlflow", "polars", "matplotlib"}
 SPY = """

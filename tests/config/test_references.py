@@ -17,8 +17,8 @@ from trainshed.launchers.plan import launcher_for
 from trainshed.launchers.remote.site import variables
 from trainshed.runs.directory import RunDir
 from trainshed.runs.model_folder import Manifest, write_folder
+from trainshed.runs.sweep_record import TrialRecord
 from trainshed.sweeps.agenda import plan_trial
-from trainshed.sweeps.record import Trial
 from trainshed.sweeps.sweep import make_sweep
 
 OWN = "callbacks.n._target_=mine.Notify"
@@ -243,7 +243,7 @@ def test_a_sweep_that_stored_the_value_keeps_its_trials(tmp_path):
         plan_trial(as_released(trial.config, account=VALUE), trial.point, ["seed"])
         for trial in sweep.agenda.trials
     ]
-    sweep.record.trials = [Trial(folder=t.folder, name=t.name) for t in sweep.agenda.trials]
+    sweep.record.trials = [TrialRecord(folder=t.folder, name=t.name) for t in sweep.agenda.trials]
     sweep.save()
     again = make_sweep(Composer(), words).agenda
     assert [trial.folder for trial in again.trials] == [t.folder for t in sweep.agenda.trials]

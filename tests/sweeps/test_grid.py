@@ -9,7 +9,7 @@ from tests.support.training import HERE, NO_MLFLOW, ROOT, TOY, attempts, callbac
 from tests.sweeps.quick import QUICK
 from tests.sweeps.reading import family, record, states, trials
 from trainshed.cli.main import run
-from trainshed.runs.lock import Lock
+from trainshed.runs.status import Lock
 
 pytestmark = pytest.mark.usefixtures("checked_here", "undrawn")
 

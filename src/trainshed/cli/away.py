@@ -9,7 +9,7 @@ from trainshed.launchers.remote.follower import Follower, LogReader
 from trainshed.launchers.remote.job import Interrupted, Unreachable
 from trainshed.launchers.watching import Watcher
 from trainshed.runs.directory import RunDir
-from trainshed.runs.lock import Lock
+from trainshed.runs.status import Lock
 
 
 @contextmanager
@@ -17,13 +17,13 @@ def _follower(
     run: RunDir, reader: LogReader | None, *, stopping: bool
 ) -> Iterator[Follower | None]:
     """None if the run is not away, or if another command follows it already."""
-    lock = Lock.acquire(run.lock_file, wait=0.3) if run.away_file.exists() else None
+    lock = Lock.acquire(run.lock_file, wait=0.3) if run.remote_file.exists() else None
     if lock is None:
         yield None
         return
     watcher = Watcher()
     with lock, watcher.catching_signals():
-        if not run.away_file.exists():  # it came home while we waited
+        if not run.remote_file.exists():  # it came home while we waited
             yield None
             return
         follower = Follower(

@@ -3,13 +3,14 @@
 import sys
 from contextlib import suppress
 
-from trainshed.runs.directory import RunDir, program
+from trainshed.runs.directory import RunDir
+from trainshed.runs.paths import program
 
 
 def say_farewell(run: RunDir) -> None:
-    status = run.notice_loss()
+    status = run.current_status()
     resume = f"Continue with: {run.command('resume')}"
-    if (away := run.away()) or status.active:
+    if (away := run.remote()) or status.active:
         verb = "Training" if status.model else "Preprocessing"
         lines = [
             f"{verb} {f'on {away.host}' if away else 'in the background'}: {run.shown}",

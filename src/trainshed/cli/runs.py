@@ -12,8 +12,9 @@ import typer
 from trainshed.cli.farewell import say_farewell
 from trainshed.cli.table import print_table
 from trainshed.errors import RunError, UserError
-from trainshed.runs.directory import RunDir, program
-from trainshed.runs.outputs import find_run, known_runs, outputs_folder
+from trainshed.runs.directory import RunDir
+from trainshed.runs.outputs import find_run, known_runs
+from trainshed.runs.paths import outputs_folder, program
 from trainshed.runs.status import Status, now
 
 Run = Annotated[str, typer.Argument(help="A run's folder or name.", show_default=False)]
@@ -24,7 +25,7 @@ def runs() -> None:
     statuses = {}
     for run in known_runs():
         try:
-            statuses[run] = run.notice_loss()
+            statuses[run] = run.current_status()
         except UserError as error:
             print(f"Warning: {error}", file=sys.stderr)
     if not statuses:
@@ -33,7 +34,7 @@ def runs() -> None:
     in_order = sorted(statuses.items(), key=lambda item: item[1].created)
     header = ["run", "name", "model", "state", "step", "objective", "last seen"]
     print_table(header, [_row(run, status) for run, status in in_order])
-    if any(run.away_file.exists() and not run.is_live() for run in statuses):
+    if any(run.remote_file.exists() and not run.is_live() for run in statuses):
         print(f"Runs elsewhere are shown as last seen. To catch up: {program()} pull")
     sys.stdout.flush()
     _tell_mlflow_of_losses(statuses)
@@ -48,7 +49,7 @@ def _row(run: RunDir, status: Status) -> list[object]:
         run.shown,
         "" if status.name == run.path.name else status.name,
         status.model or "",
-        f"{status.state} on {away.host}" if (away := run.away()) else status.state,
+        f"{status.state} on {away.host}" if (away := run.remote()) else status.state,
         f"{status.step:,}{total}" if status.step or total else "",
         "" if objective is None else f"{objective:.5g}",
         _ago((now() - status.heartbeat).total_seconds()),
@@ -96,7 +97,7 @@ def logs(
         except RunError as error:
             print(f"Warning: this is the log as last seen. {error}", file=sys.stderr)
         return
-    while found.is_live() or found.away_file.exists():
+    while found.is_live() or found.remote_file.exists():
         away.follow(found, reader)
         reader.show()
         time.sleep(0.2)
@@ -114,7 +115,7 @@ def pull(
     from trainshed.cli.away import catch_up
 
     chosen = [run for word in runs or () for run in _runs_of(word)]
-    chosen = chosen if runs else [run for run in known_runs() if run.away_file.exists()]
+    chosen = chosen if runs else [run for run in known_runs() if run.remote_file.exists()]
     if not chosen:
         print("No run is away.")
     problems = []
@@ -135,7 +136,7 @@ def _runs_of(word: str) -> list[RunDir]:
 
 
 def _sweep(word: str) -> Path | None:
-    from trainshed.sweeps.record import find_sweep
+    from trainshed.runs.outputs import find_sweep
 
     return find_sweep(word)
 
@@ -148,14 +149,14 @@ def stop(run: Run) -> None:
         stop_sweep(sweep)
         return
     found = find_run(run)
-    if found.away_file.exists():
+    if found.remote_file.exists():
         _stop_away(found)
         return
     from trainshed.launchers.admission import refuse_fold_that_is_away
 
     refuse_fold_that_is_away(found)
     if not found.is_live():
-        print(f"{found.shown} is not running; it is {found.notice_loss().state}.")
+        print(f"{found.shown} is not running; it is {found.current_status().state}.")
         return
     from trainshed.tracking.mirror import FINISH_SECONDS, START_SECONDS
 
@@ -176,8 +177,8 @@ def _stop_away(run: RunDir) -> None:
     """Through the command that follows it, or as its follower. Bringing it home may take long."""
     from trainshed.cli.away import follow
 
-    while run.away_file.exists() or run.is_live():
-        if run.away_file.exists() and run.is_live():
+    while run.remote_file.exists() or run.is_live():
+        if run.remote_file.exists() and run.is_live():
             run.stop_request.touch()
         follow(run, stopping=True)
         time.sleep(0.2)

@@ -9,9 +9,9 @@ import yaml
 from trainshed.errors import RunError
 from trainshed.launchers.listing import code_listing
 from trainshed.runs.directory import RunDir
+from trainshed.runs.sweep_record import read_record
 from trainshed.sweeps.checks import check_sweep
 from trainshed.sweeps.conclusion import SECONDS_FOR_A_TRIAL
-from trainshed.sweeps.record import read_record
 from trainshed.sweeps.run import claim, mirror_for, refuse_if_running, run_sweep
 from trainshed.sweeps.sweep import Sweep, reopen
 from trainshed.tracking.mirror import START_SECONDS
@@ -57,7 +57,7 @@ def stop_sweep(folder: Path) -> None:
         _ask_and_wait(home)
     record = read_record(folder)
     runs = [run for trial in record.trials if (run := RunDir(folder / trial.folder)).exists()]
-    for run in (left := [run for run in runs if run.is_live() or run.away()]):
+    for run in (left := [run for run in runs if run.is_live() or run.remote()]):
         stop(str(run.path))
     if was_running or left:
         print(f"Stopped: {home.shown}\nContinue with: {home.command('resume')}")

@@ -11,7 +11,7 @@ import yaml
 from trainshed.config.paths import map_paths, matches
 from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
-from trainshed.runs.outputs import SWEEP_FILE
+from trainshed.runs.sweep_record import SWEEP_FILE
 
 
 def refuse_record(out: Path) -> None:
@@ -64,7 +64,7 @@ def _record_in(folder: Path) -> tuple[str, list[str]]:
     if run.exists() or (run.config_file.is_file() and run.provenance_file.is_file()):
         return "run", run.own_names()
     if (folder / SWEEP_FILE).is_file():
-        from trainshed.sweeps.record import LEADERBOARD, REPORT
+        from trainshed.runs.sweep_record import LEADERBOARD, REPORT
 
         return "sweep", [LEADERBOARD, REPORT]
     from trainshed.runs.model_folder import Manifest

@@ -22,24 +22,17 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from trainshed.config import overrides
+from trainshed.config.aliases import expand_aliases
 from trainshed.config.catalog import CONF, GROUPS, choices, keys_of_class
-from trainshed.config.folding import folded
-from trainshed.config.identity import flatten
 from trainshed.config.paths import absolute, map_paths, own_modules
-from trainshed.config.references import settled, traced
+from trainshed.config.references import keep_references, trace_environment
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import conceal, scrubber
 from trainshed.config.validation import refuse, validate
-from trainshed.errors import UserError, suggest
+from trainshed.errors import UserError
 
 YAML_FILES = ("*.yaml", "*/*.yaml", "*/*/*.yaml")
 _HYDRA_IN_USE = threading.Lock()
-_CALLED_HERE = {  # what other tools call our keys
-    "learning_rate": "lr",
-    **dict.fromkeys(("max_epochs", "num_epochs"), "epochs"),
-    **dict.fromkeys(("device", "accelerator"), "hardware"),
-    "gpus": "devices",
-}
 
 
 @dataclass(frozen=True)
@@ -69,8 +62,8 @@ class Composer:
         files = (file for each in self.folders for name in YAML_FILES for file in each.glob(name))
         texts = tuple((file, file.read_bytes()) for file in files if file.is_file())
         tree = _of_groups(self, tuple(chosen), texts)
-        _check_keys(values, _plain(tree))
-        values = folded(values, _plain(tree))
+        refuse(overrides.unknown_keys(values, _plain(tree)))
+        values = expand_aliases(values, _plain(tree))
         if not with_hydra and (updated := _updated(tree, values)) is not None:
             return updated
         return self._hydra([*chosen, *map(_as_word, values)], with_hydra)
@@ -83,22 +76,14 @@ class Composer:
             if (key := group.key_or_group) not in tree:
                 raise UserError(f"{group.input_line} cannot be applied to a run that exists.")
             tree[key] = resolve(self._hydra([str(group.input_line)]))[key]
-        _check_keys(values, self._with_newer_keys(tree))
+        refuse(overrides.unknown_keys(values, _with_newer_keys(tree)))
         with _readable_errors():
-            for override in folded(values, tree):
+            for override in expand_aliases(values, tree):
                 _apply(override, tree)
-        tree = settled(tree)
+        tree = keep_references(tree)
         # A run is resumed from anywhere, and a folder that is listed gets sent as its code.
         here = any(Path(name).is_dir() or Path(f"{name}.py").exists() for name in own_modules(tree))
         return self._finish(tree, Path.cwd() if here else None)
-
-    def _with_newer_keys(self, stored: dict[str, Any]) -> dict[str, Any]:
-        """A run that was stored before a key was added to its YAML can still be given that key."""
-        tree = dict(stored)
-        for group in ("model", "data", "launcher"):
-            if part := stored[group]:
-                tree[group] = keys_of_class(group, str(part.get("_target_"))) | part
-        return tree
 
     def _sort(self, words: Sequence[str]) -> tuple[list[Override], list[Override]]:
         """Parse the words into choices of groups and values of keys."""
@@ -118,10 +103,11 @@ class Composer:
                 plain = key in GROUPS and override.is_add()
                 groups.append(overrides.parse(word[1:]) if plain else override)
             else:
-                hint = _nearest_choice(key, str(value), options)
+                hint = overrides.nearest_choice(key, str(value), options)
                 problems.append(f"{word}: there is no such {key}. {hint}")
         if problems:
-            refuse([*problems, *_unknown_keys(values, _plain(self._hydra([])), top_only=True)])
+            unknown = overrides.unknown_keys(values, _plain(self._hydra([])), top_only=True)
+            refuse([*problems, *unknown])
         return groups, values
 
     def _hydra(self, words: list[str], with_hydra: bool = False) -> DictConfig:
@@ -143,6 +129,15 @@ class Composer:
         if own_modules(tree):
             folders += [str(folder) for folder in (cwd, *self.extra) if folder]
         return config.model_copy(update={"python_path": list(dict.fromkeys(folders))})
+
+
+def _with_newer_keys(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run that was stored before a key was added to its YAML can still be given that key."""
+    tree = dict(stored)
+    for group in ("model", "data", "launcher"):
+        if part := stored[group]:
+            tree[group] = keys_of_class(group, str(part.get("_target_"))) | part
+    return tree
 
 
 @lru_cache(maxsize=32)
@@ -193,7 +188,7 @@ def _plain(tree: DictConfig) -> dict[str, Any]:
 
 def resolve(tree: DictConfig) -> dict[str, Any]:
     with _readable_errors():
-        return settled(traced(tree))
+        return keep_references(trace_environment(tree))
 
 
 def _as_word(override: Override) -> str:
@@ -214,53 +209,5 @@ def _apply(override: Override, tree: dict[str, Any]) -> None:
     if isinstance(node, dict) and override.is_delete():
         node.pop(last, None)
     else:
-        value = traced(OmegaConf.create({"value": override.value()}))["value"]
+        value = trace_environment(OmegaConf.create({"value": override.value()}))["value"]
         node[int(last) if isinstance(node, list) else last] = value
-
-
-def _check_keys(values: list[Override], tree: dict[str, Any]) -> None:
-    refuse(_unknown_keys(values, tree))
-
-
-def _unknown_keys(
-    values: list[Override], tree: dict[str, Any], *, top_only: bool = False
-) -> Iterator[str]:
-    for override in values:
-        key = override.key_or_group
-        if key.split(".")[0] == "hydra":
-            yield f"{key} has no effect here. run_dir names the folder of a run or a sweep."
-        elif top_only and key.split(".")[0] in GROUPS:
-            continue  # which keys a group has depends on a choice that is in doubt
-        elif not (override.is_add() or override.is_force_add() or _has_place(key, tree)):
-            yield f"{key} is not a key. {_nearest_key(key, tree)}"
-
-
-def _has_place(key: str, tree: Any) -> bool:
-    """Whether the key exists, or lies under a mapping that users fill."""
-    if key.split(".")[0] in ("trainer", "callbacks"):
-        return True
-    for depth, word in enumerate(key.split(".")):
-        if depth and tree in ({}, None):
-            return True
-        if isinstance(tree, list) and word.isdigit() and int(word) < len(tree):
-            tree = tree[int(word)]
-        elif isinstance(tree, dict) and word in tree:
-            tree = tree[word]
-        else:
-            return False
-    return True
-
-
-def _nearest_choice(group: str, value: str, options: list[str]) -> str:
-    if group == "hardware" and value.lower().startswith(("gpu", "cuda")):  # "cpu" looks nearest
-        return "hardware=auto, the default, takes a GPU if there is one."
-    return (group == "data" and overrides.as_data_path(value)) or suggest(value, options, 20)
-
-
-def _nearest_key(key: str, tree: dict[str, Any]) -> str:
-    keys = [*flatten(tree), *tree, *GROUPS]
-    last = key.rsplit(".", 1)[-1]
-    last = _CALLED_HERE.get(last, last)
-    if elsewhere := [name for name in keys if name.rsplit(".", 1)[-1] == last]:
-        return f"Did you mean {' or '.join(dict.fromkeys(elsewhere))}?"
-    return suggest(key, keys, likeness=0.6) or "--help lists the keys."

@@ -8,7 +8,7 @@ from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import REFERENCE, STAND_IN, blanked, expand
 
 # Where and for how long a run trains, and who watches it, may change between its attempts.
-CIRCUMSTANCES = (
+RESUMABLE_KEYS = (
     "hardware",
     "launcher",
     "micro_batch_size",
@@ -51,17 +51,17 @@ def flatten(tree: Mapping[str, Any], under: str = "") -> dict[str, Any]:
     return flat
 
 
-def is_circumstance(key: str) -> bool:
+def is_resumable_key(key: str) -> bool:
     name = key.rpartition(".")[2]
     if key.startswith("data.") and (is_path_key(name) or name == "encoding"):
         return True  # the content is compared instead
-    return any(f"{key}.".startswith(f"{name}.") for name in CIRCUMSTANCES)
+    return any(f"{key}.".startswith(f"{name}.") for name in RESUMABLE_KEYS)
 
 
 def identity(config: RunConfig) -> dict[str, Any]:
     aliases = [f"model.{alias}" for alias in config.model.aliases] if config.model else []
     flat = flatten(config.dump())
-    return {key: flat[key] for key in flat if not is_circumstance(key) and key not in aliases}
+    return {key: flat[key] for key in flat if not is_resumable_key(key) and key not in aliases}
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
@@ -94,3 +94,6 @@ def is_same(one: Any, other: Any) -> bool:
 
 def _expanded(value: Any) -> Any:
     return expand(value) if isinstance(value, str) else value
+
+
+is_circumstance = is_resumable_key  # MOVED

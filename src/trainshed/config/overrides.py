@@ -1,8 +1,8 @@
-"""Hydra's override grammar: parse it and write it."""
+"""Hydra's override grammar: parse it, write it, and say what an unknown key should have been."""
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,19 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
+from trainshed.config.catalog import GROUPS
+from trainshed.config.identity import flatten
+from trainshed.config.secret_patterns import STARS
 from trainshed.config.secrets import is_secret
-from trainshed.config.sensitive import STARS
-from trainshed.errors import UserError
+from trainshed.errors import UserError, suggest
 
 PATH_KEYS = ("data.path", "init_from", "run_dir")
+_SYNONYMS = {  # what other tools call our keys
+    "learning_rate": "lr",
+    **dict.fromkeys(("max_epochs", "num_epochs"), "epochs"),
+    **dict.fromkeys(("device", "accelerator"), "hardware"),
+    "gpus": "devices",
+}
 
 
 def write(value: Any) -> str:
@@ -28,6 +36,10 @@ def write(value: Any) -> str:
     if isinstance(value, list | tuple):
         return "[" + ",".join(map(write, value)) + "]"
     return QuotedString(str(value).replace("${", r"\${"), Quote.double).with_quotes()
+
+
+def key_of(word: str) -> str:
+    return word.partition("=")[0].lstrip("+~")
 
 
 def parse(word: str) -> Override:
@@ -66,7 +78,7 @@ def _exists(text: str) -> bool:
 def _shown(word: str) -> str:
     """A word that does not parse has no end that the scrubber could find."""
     key, _, text = word.partition("=")
-    return f"{key}={STARS}" if is_secret(tuple(key.lstrip("+~").split(".")), text) else word
+    return f"{key}={STARS}" if is_secret(tuple(key_of(word).split(".")), text) else word
 
 
 def _quoting(word: str) -> str:
@@ -82,3 +94,47 @@ def single(word: str) -> Override:
         word = _shown(word)
         raise UserError(f"{word} names several values. Add -m to sweep them. {_quoting(word)}")
     return override
+
+
+def unknown_keys(
+    values: list[Override], tree: dict[str, Any], *, top_only: bool = False
+) -> Iterator[str]:
+    for override in values:
+        key = override.key_or_group
+        if key.split(".")[0] == "hydra":
+            yield f"{key} has no effect here. run_dir names the folder of a run or a sweep."
+        elif top_only and key.split(".")[0] in GROUPS:
+            continue  # which keys a group has depends on a choice that is in doubt
+        elif not (override.is_add() or override.is_force_add() or _has_place(key, tree)):
+            yield f"{key} is not a key. {_nearest_key(key, tree)}"
+
+
+def _has_place(key: str, tree: Any) -> bool:
+    """Whether the key exists, or lies under a mapping that users fill."""
+    if key.split(".")[0] in ("trainer", "callbacks"):
+        return True
+    for depth, word in enumerate(key.split(".")):
+        if depth and tree in ({}, None):
+            return True
+        if isinstance(tree, list) and word.isdigit() and int(word) < len(tree):
+            tree = tree[int(word)]
+        elif isinstance(tree, dict) and word in tree:
+            tree = tree[word]
+        else:
+            return False
+    return True
+
+
+def _nearest_key(key: str, tree: dict[str, Any]) -> str:
+    keys = [*flatten(tree), *tree, *GROUPS]
+    last = key.rsplit(".", 1)[-1]
+    last = _SYNONYMS.get(last, last)
+    if elsewhere := [name for name in keys if name.rsplit(".", 1)[-1] == last]:
+        return f"Did you mean {' or '.join(dict.fromkeys(elsewhere))}?"
+    return suggest(key, keys, likeness=0.6) or "--help lists the keys."
+
+
+def nearest_choice(group: str, value: str, options: list[str]) -> str:
+    if group == "hardware" and value.lower().startswith(("gpu", "cuda")):  # "cpu" looks nearest
+        return "hardware=auto, the default, takes a GPU if there is one."
+    return (group == "data" and as_data_path(value)) or suggest(value, options, 20)

@@ -1,15 +1,21 @@
-"""The user's files that a config names: the keys under `data` called `path` or `*_path`.
+"""The user's files and code that a config names.
 
-They are made absolute, sent to other machines and mounted into containers. They are no part of a
-run's identity, so the data's fingerprint must cover what they hold.
+The files are the keys under `data` called `path` or `*_path`. They are made absolute, sent to other
+machines and mounted into containers. They are no part of a run's identity, so the data's
+fingerprint must cover what they hold. The code is each `_target_` that is not ours.
 """
 
 import glob
+import json
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from trainshed.config.schema import DataPart, RunConfig
+
+FROZEN_FILE = "snapshot.json"
+_ROOT = Path(__file__).resolve().parents[3]
 
 
 def is_path_key(key: str) -> bool:
@@ -33,16 +39,20 @@ def absolute(key: str, text: str) -> str:
     return str(path) if key == "path" or path.exists() or glob.has_magic(text) else text
 
 
-def local_paths(config: RunConfig) -> list[str]:
-    """The files, folders and globs, without the URLs and hub ids."""
+def paths_in(data: Any) -> list[str]:
     found: list[str] = []
 
     def note(_: str, text: str) -> str:
         found.append(text)
         return text
 
-    map_paths(config.data.settings, note)
-    return [text for text in dict.fromkeys(found) if text.startswith("/")]
+    map_paths(data, note)
+    return list(dict.fromkeys(found))
+
+
+def local_paths(config: RunConfig) -> list[str]:
+    """The files, folders and globs, without the URLs and hub ids."""
+    return [text for text in paths_in(config.data.settings) if text.startswith("/")]
 
 
 def with_paths(config: RunConfig, moved: dict[str, str]) -> RunConfig:
@@ -86,3 +96,15 @@ def own_targets(node: Any) -> list[str]:
 def own_modules(tree: dict[str, Any]) -> list[str]:
     """Their top-level modules or packages."""
     return list(dict.fromkeys(target.partition(".")[0] for target in own_targets(tree)))
+
+
+@cache
+def frozen() -> dict[str, Any]:
+    """If this package is a copy that a launcher froze, what it records of the original tree."""
+    file = _ROOT / FROZEN_FILE
+    return json.loads(file.read_bytes()) if file.is_file() else {}
+
+
+def frozen_folders() -> list[str]:
+    """The copies of the folders in `python_path`."""
+    return [str(_ROOT / folder) for folder in frozen().get("python_path", ())]

@@ -63,7 +63,7 @@ def _mark(name: str, *default: Any) -> str | None:
 OmegaConf.register_new_resolver("trainshed.mark", _mark, replace=True)
 
 
-def traced(tree: DictConfig) -> dict[str, Any]:
+def trace_environment(tree: DictConfig) -> dict[str, Any]:
     """The resolved values, with `FromEnvironment` around those that read a variable."""
     values = cast(dict[str, Any], OmegaConf.to_container(tree, resolve=True, throw_on_missing=True))
     if "oc.env" not in str(written := OmegaConf.to_container(tree)):
@@ -73,7 +73,7 @@ def traced(tree: DictConfig) -> dict[str, Any]:
         is_text = isinstance(text, str)
         return re.sub(r"(?<!\\)\$\{\s*oc\.env\s*:", "${trainshed.mark:", text) if is_text else text
 
-    marked = OmegaConf.create(map_values(written, redirect), flags={"allow_objects": True})
+    marked = OmegaConf.create(map_values(written, redirect))
     OmegaConf.copy_cache(tree, marked)  # so that ${now:...} is the same moment
     return {key: _trace(value, marked, key) for key, value in values.items()}
 
@@ -97,13 +97,17 @@ def _trace(value: Any, parent: Any, key: Any) -> Any:
     return FromEnvironment(value, tuple(names), next(faithful, None))
 
 
-def settled(node: Any, path: Keys = (), *, own: bool = False) -> Any:
+def keep_references(node: Any, path: Keys = (), *, own: bool = False) -> Any:
     """The traced tree as plain values, each either a reference or what it came to."""
     if isinstance(node, dict):
         own = own or path == ("callbacks",) or is_own_class(_value(node.get("_target_")))
-        return {key: settled(item, (*path, str(key)), own=own) for key, item in node.items()}
+        return {
+            key: keep_references(item, (*path, str(key)), own=own) for key, item in node.items()
+        }
     if isinstance(node, list):
-        return [settled(item, (*path, str(index)), own=own) for index, item in enumerate(node)]
+        return [
+            keep_references(item, (*path, str(index)), own=own) for index, item in enumerate(node)
+        ]
     if not isinstance(node, FromEnvironment):
         return node
     if not _stays_a_reference(node, path, own):

@@ -1,7 +1,7 @@
 """Keep secrets out of logs, run directories and MLflow.
 
 In a config a secret is replaced by a reference to an environment variable, which the worker reads.
-In other text it is replaced by stars. sensitive.py says what counts as one.
+In other text it is replaced by stars. secret_patterns.py says what counts as one.
 """
 
 import itertools
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
-from trainshed.config.sensitive import (
+from trainshed.config.secret_patterns import (
     SHORTEST,
     STARS,
     is_secret_under,
@@ -21,7 +21,8 @@ from trainshed.config.sensitive import (
     shaped_like_secrets,
     starred,
 )
-from trainshed.config.sensitive import URL_SECRET as URL_SECRET
+from trainshed.config.secret_patterns import Keys as Keys
+from trainshed.config.secret_patterns import map_values as map_values
 from trainshed.errors import UserError
 
 REFERENCE = re.compile(r"\$\{oc\.env:(\w+)\}")
@@ -31,16 +32,13 @@ STAND_IN = "TRAINSHED_SECRET_"  # how the variable begins that takes the place o
 REFERRED_TO = "TRAINSHED_REFERENCES"
 UNMISTAKABLE = 12
 _PARTS = ("model", "data", "callbacks", "launcher")  # where a reference may stand within a text
-_PAIRED = re.compile(r"--[\w-]+|Cookie|Authorization|X-[\w-]+")  # [--password, x], [Cookie, x]
-
-Keys = tuple[str, ...]
 
 
 def references_in(tree: Any) -> list[str]:
     return list(dict.fromkeys(REFERENCE.findall(json.dumps(tree, default=str))))
 
 
-def guard(names: Iterable[str]) -> None:
+def treat_as_secret(names: Iterable[str]) -> None:
     """From now on these variables' values are blanked out, whatever their names."""
     if names := list(names):
         os.environ[REFERRED_TO] = " ".join(sorted({*_guarded(), *names}))
@@ -117,7 +115,7 @@ def conceal(tree: dict[str, Any]) -> dict[str, Any]:
         return decoded(name) if stays_a_number else reference(name)
 
     tree = map_values(tree, hide)
-    guard(references_in(tree))
+    treat_as_secret(references_in(tree))
     return tree
 
 
@@ -197,7 +195,7 @@ def reveal(tree: dict[str, Any]) -> dict[str, Any]:
                 )
         return expand(value)
 
-    guard(references_in(tree))
+    treat_as_secret(references_in(tree))
     return map_values(tree, show)
 
 
@@ -214,16 +212,4 @@ def expand(text: str) -> Any:
     return REFERENCE.sub(lambda found: os.environ.get(found[1], found[0]), text)
 
 
-def map_values(
-    node: Any, change: Callable[[Keys, Keys, str | int], Any], path: Keys = (), flag: Keys = ()
-) -> Any:
-    """A copy with `change(path, label, value)` for each text and whole number.
-
-    The label is the path, and in a list also the flag or header that comes before the value.
-    """
-    if isinstance(node, dict):
-        return {key: map_values(value, change, (*path, str(key))) for key, value in node.items()}
-    if isinstance(node, list):
-        flags = [(str(x).lstrip("-"),) if _PAIRED.fullmatch(str(x)) else () for x in ("", *node)]
-        return [map_values(x, change, (*path, str(i)), flags[i]) for i, x in enumerate(node)]
-    return change(path, (*path, *flag), node) if type(node) in (str, int) else node
+guard = treat_as_secret  # MOVED

@@ -4,14 +4,14 @@ import difflib
 import importlib
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from trainshed.config.frozen import frozen_folders
-from trainshed.config.paths import is_own_class
+from trainshed.config.paths import frozen_folders, is_own_class
 from trainshed.config.schema import Part
 from trainshed.config.secrets import blanked, reveal, scrubber
 from trainshed.errors import UserError, suggest
@@ -23,6 +23,15 @@ def refuse(problems: Iterable[str]) -> None:
     """Raise one error that holds every problem, if there is any."""
     if lines := list(dict.fromkeys(problems)):
         raise UserError("\n".join(lines))
+
+
+@contextmanager
+def collect_problems(problems: list[str]) -> Iterator[None]:
+    """Note a `UserError` for `refuse`, and go on."""
+    try:
+        yield
+    except UserError as error:
+        problems += str(error).splitlines()
 
 
 def validate(config_class: type[Model], values: Mapping[str, Any], under: str = "") -> Model:
@@ -60,13 +69,17 @@ def _keys_at(config_class: Any, path: tuple[int | str, ...]) -> list[str]:
     return list(getattr(config_class, "model_fields", ()))
 
 
-def search_also(folders: Iterable[str]) -> None:
+def extend_import_path(folders: Iterable[str]) -> None:
     """Make users' modules importable. They come last, so that they hide no installed package."""
     sys.path.extend(folder for folder in (*frozen_folders(), *folders) if folder not in sys.path)
 
 
 def locate(dotted: str, key: str) -> Any:
-    """Import the class or function that `key` names."""
+    """Import the class or function that `key` names.
+
+    Hydra's `get_object` would load Hydra into every worker, log its own error, and turn a mistake
+    in the user's module into an ImportError.
+    """
     module_name, _, name = dotted.rpartition(".")
     if not module_name or dotted.startswith("."):
         raise UserError(f"{key}={dotted} must have the form module.Class.")
@@ -94,3 +107,6 @@ def load_part(part: Part, key: str) -> tuple[Any, Any]:
         )
     settings = reveal({key: part.settings})[key] if is_own_class(part.class_path) else part.settings
     return part_class, validate(part_class.Config, settings, under=key)
+
+
+search_also = extend_import_path  # MOVED

@@ -3,8 +3,6 @@
 import json
 import os
 import shlex
-import shutil
-import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,9 +15,9 @@ from trainshed.config.validation import validate
 from trainshed.errors import UserError
 from trainshed.files.atomic import write_atomically, write_json
 from trainshed.runs.away import Away
-from trainshed.runs.lock import Lock, is_held
+from trainshed.runs.paths import short_path
 from trainshed.runs.provenance import Provenance
-from trainshed.runs.status import FORMAT, Status
+from trainshed.runs.status import FORMAT, Lock, Status, is_held
 
 LOST = "Its supervisor ended without a word: it was killed, or the machine went down."
 
@@ -65,7 +63,7 @@ class RunDir:
     reserve = File(".reserve")  # room for the last status when the disk is full
     mirror_state = File(".mlflow")
     origin_file = File(".origin")
-    away_file = File(".away")
+    remote_file = File(".away")  # exists until all of a remote run has been pulled
     job = File(".job")  # what a scheduler's job reads and writes
 
     def own_files(self) -> list[Path]:
@@ -79,7 +77,7 @@ class RunDir:
     def fold(self, index: int) -> "RunDir":
         return RunDir(self.folds / str(index))
 
-    def whole(self) -> "RunDir | None":
+    def parent_run(self) -> "RunDir | None":
         """The run that this one is a fold of."""
         above = RunDir(self.path.parent.parent)
         return above if self.path.parent == above.folds and above.exists() else None
@@ -107,18 +105,18 @@ class RunDir:
         return any(any(self.path.glob(pattern)) for pattern in patterns)
 
     def is_live(self) -> bool:
-        """Whether a supervisor, or the follower of a run that is away, is at work here."""
+        """Whether a supervisor, or the follower of a remote run, holds the lock."""
         return is_held(self.lock_file)
 
-    def away(self) -> Away | None:
-        """Where the run may still be training. A fold is wherever its run is."""
+    def remote(self) -> Away | None:
+        """The host or Slurm job where it may still be training. A fold is where its run is."""
         with suppress(FileNotFoundError, NotADirectoryError):
-            return Away.model_validate_json(self.away_file.read_bytes())
+            return Away.model_validate_json(self.remote_file.read_bytes())
         is_fold = self.path.parent.name == self.folds.name
-        return RunDir(self.path.parents[1]).away() if is_fold else None
+        return RunDir(self.path.parents[1]).remote() if is_fold else None
 
-    def write_away(self, away: Away) -> None:
-        write_json(self.away_file, away.model_dump(mode="json"))
+    def write_remote(self, remote: Away) -> None:
+        write_json(self.remote_file, remote.model_dump(mode="json"))
 
     def command(self, verb: str) -> str:
         """A `trainshed` command for this run, ready to paste."""
@@ -126,7 +124,7 @@ class RunDir:
 
     @property
     def shown(self) -> str:
-        return _short(self.path)
+        return short_path(self.path)
 
     def config(self) -> RunConfig:
         return validate(RunConfig, self._read(self.config_file))
@@ -144,7 +142,7 @@ class RunDir:
             is_readable = os.access(self.status_file, os.R_OK) or not self.status_file.exists()
             if not (is_readable and self._can_rebuild_status()):
                 raise
-            from trainshed.runs.rebuild import rebuild_status  # which imports this module
+            from trainshed.runs.recovery import rebuild_status  # which imports this module
 
             return rebuild_status(self)
         if values.get("format", FORMAT) > FORMAT:
@@ -154,10 +152,10 @@ class RunDir:
     def write_status(self, status: Status) -> None:
         write_json(self.status_file, status.model_dump(mode="json"))
 
-    def notice_loss(self) -> Status:
+    def current_status(self) -> Status:
         """The status, set to `lost` if it claims a supervisor that is gone."""
         status = self.status()
-        if not status.active or self.is_live() or self.away():
+        if not status.active or self.is_live() or self.remote():
             return status
         with suppress(OSError):  # on a read-only or full disk, the caller still learns the truth
             if not (lock := Lock.acquire(self.lock_file)):
@@ -165,8 +163,8 @@ class RunDir:
             with lock:
                 if not (status := self.status()).active:
                     return status
-                self.write_status(lost(status))
-        return lost(status)
+                self.write_status(as_lost(status))
+        return as_lost(status)
 
     def provenance(self) -> Provenance:
         if not self.provenance_file.exists():
@@ -184,6 +182,15 @@ class RunDir:
     def result(self) -> dict[str, Any] | None:
         return self._read(self.result_file) if self.result_file.exists() else None
 
+    def objective(self) -> float | None:
+        """None also for a finished run that is not ranked."""
+        return (self.result() or {}).get("objective")
+
+    notice_loss = current_status  # MOVED
+    away = remote  # MOVED
+    write_away = write_remote  # MOVED
+    away_file = property(lambda self: self.remote_file)  # MOVED
+
     def _read(self, path: Path) -> dict[str, Any]:
         try:
             text = path.read_text(encoding="utf-8")
@@ -199,20 +206,11 @@ class RunDir:
         return values
 
 
-def program() -> str:
-    """How to call trainshed from this shell: scripts/train leaves .venv off the PATH."""
-    script = Path(sys.executable).with_name("trainshed")
-    if shutil.which("trainshed") or not script.exists():
-        return "trainshed"
-    return shlex.quote(_short(script))
-
-
-def _short(path: Path) -> str:
-    with suppress(ValueError):
-        if not (short := str(path.relative_to(Path.cwd()))).startswith("-"):
-            return short
-    return str(path)
-
-
-def lost(status: Status) -> Status:
+def as_lost(status: Status) -> Status:
     return status.model_copy(update={"state": "lost", "error": LOST})
+
+
+from trainshed.runs.paths import program  # noqa  # MOVED
+
+
+lost = as_lost  # MOVED

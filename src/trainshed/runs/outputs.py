@@ -1,45 +1,20 @@
-"""The outputs folder: where new runs go, and how known runs are found."""
+"""How the runs and sweeps that belong to an outputs folder are found."""
 
 import hashlib
-import json
 import os
-import re
-import secrets
-from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 
 from trainshed.errors import UserError, suggest
 from trainshed.runs.directory import RunDir
-from trainshed.runs.paths import refuse_url
+from trainshed.runs.paths import refuse_url, short_path
 from trainshed.runs.status import Status
-
-SWEEP_FILE = "sweep.json"
-
-
-def outputs_folder() -> Path:
-    refuse_url(given := os.environ.get("TRAINSHED_OUTPUTS") or "outputs", "TRAINSHED_OUTPUTS")
-    return Path(given).expanduser().absolute()
+from trainshed.runs.sweep_record import record_or_none
 
 
-def cache_folder() -> Path:
-    return outputs_folder() / "cache"
-
-
-def slug(text: str, most: int = 60) -> str:
-    """A file name that needs no quoting in a shell or in an override."""
-    return re.sub(r"[^A-Za-z0-9_.]+", "-", text)[:most].strip("-.") or "run"
-
-
-def new_folder(kind: str, name: str) -> Path:
-    stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
-    return outputs_folder() / kind / f"{stamp}-{slug(name)}-{secrets.token_hex(2)}"
-
-
-def remember(run: RunDir) -> None:
+def index_run(run: RunDir) -> None:
     """Let `trainshed runs` find a run that lies where it would not look."""
-    if (path := (run.whole() or run).path) not in _usual_places():
+    if (path := (run.parent_run() or run).path) not in _usual_places():
         name = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
         _write_pointer(outputs_folder() / "elsewhere" / name, path, outputs_folder())
 
@@ -78,13 +53,13 @@ def _usual_places() -> set[Path]:
 def known_runs() -> list[RunDir]:
     elsewhere = map(_pointed_at, outputs_folder().glob("elsewhere/*"))
     # A fold is found through its run: its own pointer may lead into another outputs folder.
-    paths = {run.path for run in elsewhere if run.path.is_absolute() and not run.whole()}
+    paths = {run.path for run in elsewhere if run.path.is_absolute() and not run.parent_run()}
     paths |= _usual_places()
     folds = {fold for path in paths for fold in RunDir(path).folds.glob("*")}
     return [run for run in map(RunDir, sorted(paths | folds)) if run.exists()]
 
 
-def present_place(stored: str) -> str:
+def relocated_path(stored: str) -> str:
     """A stored path into a run, such as `init_from`, after the outputs folder has moved."""
     if not (path := Path(stored)).is_absolute() or path.exists():
         return stored
@@ -104,33 +79,75 @@ def readable_runs() -> dict[RunDir, Status]:
     return found
 
 
+def runs_in(folder: Path) -> list[RunDir]:
+    """The trials in a sweep's folder, or the folds in a run's `folds`."""
+    return [run for run in map(RunDir, sorted(folder.glob("*/"))) if run.exists()]
+
+
 def find_run(word: str) -> RunDir:
     """A run by its path, its folder's name or its own name."""
-    if (run := RunDir(Path(os.path.normpath(Path(word).expanduser().absolute())))).exists():
+    if (run := RunDir(_as_path(word))).exists():
         return run
-    runs = readable_runs()
-    matches = [run for run, status in runs.items() if word in (run.path.name, status.name)]
+    names = {run.path: status.name for run, status in readable_runs().items()}
+    if folder := _only_match(word, names, "runs"):
+        return RunDir(folder)
+    refuse_url(word, "RUN")
+    _refuse_sweep(word)
+    hint = suggest(Path(word).name, [*names.values(), *(path.name for path in names)], most=0)
+    raise UserError(f"There is no run at {word}. {hint or '`trainshed runs` lists the runs.'}")
+
+
+def find_sweep(word: str) -> Path | None:
+    """A sweep's folder by its path, its folder's name or its own name."""
+    if ((path := _as_path(word)) / SWEEP_FILE).is_file():
+        return path
+    return None if RunDir(path).exists() else _only_match(word, _sweep_names(), "sweeps")
+
+
+def find_runs(word: str) -> list[RunDir]:
+    """A sweep's trials, or one run."""
+    return runs_in(sweep) if (sweep := find_sweep(word)) else [find_run(word)]
+
+
+def _as_path(word: str) -> Path:
+    return Path(os.path.normpath(Path(word).expanduser().absolute()))
+
+
+def _only_match(word: str, names: dict[Path, str], kind: str) -> Path | None:
+    matches = [folder for folder, name in names.items() if word in (folder.name, name)]
     if len(matches) > 1:
-        listed = "\n".join(f"  {run.shown}" for run in matches)
-        raise UserError(f"{len(matches)} runs are called {word}. Name one by its folder:\n{listed}")
-    if not matches:
-        refuse_url(word, "RUN")
-        _refuse_sweep(word, run.path, runs)
-        names = [name for run, status in runs.items() for name in (run.path.name, status.name)]
-        hint = suggest(Path(word).name, names, most=0)
-        raise UserError(f"There is no run at {word}. {hint or '`trainshed runs` lists the runs.'}")
-    return matches[0]
+        listed = "\n".join(f"  {short_path(folder)}" for folder in matches)
+        raise UserError(
+            f"{len(matches)} {kind} are called {word}. Name one by its folder:\n{listed}"
+        )
+    return matches[0] if matches else None
 
 
-def _refuse_sweep(word: str, path: Path, runs: Iterable[RunDir]) -> None:
+def _sweep_names() -> dict[Path, str]:
+    """Of the sweeps in the outputs folder, and of those that hold a known run."""
+    folders = {*outputs_folder().glob("sweeps/*"), *(run.path.parent for run in known_runs())}
+    return {folder: record.name for folder in sorted(folders) if (record := record_or_none(folder))}
+
+
+def _refuse_sweep(word: str) -> None:
     """Of several sweeps with that name, the newest is meant."""
-    for folder in (path, *sorted({run.path.parent for run in runs}, reverse=True)):
-        try:
-            sweep = json.loads((folder / SWEEP_FILE).read_bytes())
-        except (OSError, ValueError):
-            continue
-        if folder == path or word in (folder.name, sweep.get("name")):
+    named = [folder for folder, name in _sweep_names().items() if word in (folder.name, name)]
+    for folder in (_as_path(word), *reversed(named)):
+        if record := record_or_none(folder):
             hint = "`trainshed runs` lists them."
-            if winner := sweep.get("winner"):
-                hint = f"its winner is {RunDir(folder / winner).shown}"
+            if record.winner:
+                hint = f"its winner is {short_path(folder / record.winner)}"
             raise UserError(f"{word} is a sweep. Name one of its trials; {hint}")
+
+
+from trainshed.runs.paths import outputs_folder  # noqa  # MOVED
+from trainshed.runs.paths import cache_folder  # noqa  # MOVED
+from trainshed.runs.paths import slug  # noqa  # MOVED
+from trainshed.runs.paths import new_folder  # noqa  # MOVED
+from trainshed.runs.sweep_record import SWEEP_FILE  # noqa  # MOVED
+
+
+remember = index_run  # MOVED
+
+
+present_place = relocated_path  # MOVED

@@ -1,8 +1,16 @@
-"""The content of status.json."""
+"""The content of status.json, and the lock that shows whether a run is live.
 
+The kernel frees the lock however its holder ends, so it is right when the status is not.
+"""
+
+import fcntl
+import os
+import time
 import uuid
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Literal
+from pathlib import Path
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
@@ -44,3 +52,44 @@ class Status(BaseModel):
     @property
     def active(self) -> bool:
         return self.state in ("queued", "running")
+
+
+@dataclass
+class Lock:
+    """A file descriptor, so that a detached supervisor can inherit the lock without a gap."""
+
+    descriptor: int
+
+    @classmethod
+    def acquire(cls, path: Path, wait: float = 0) -> Self | None:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        deadline = time.monotonic() + wait
+        while not _try(descriptor, fcntl.LOCK_EX):
+            if time.monotonic() >= deadline:
+                os.close(descriptor)
+                return None
+            time.sleep(0.05)
+        return cls(descriptor)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self.descriptor)
+
+
+def is_held(path: Path) -> bool:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    with Lock(descriptor):
+        return not _try(descriptor, fcntl.LOCK_SH)
+
+
+def _try(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

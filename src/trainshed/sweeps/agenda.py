@@ -10,10 +10,10 @@ from pydantic import BaseModel, ValidationError
 
 from trainshed.config.identity import flatten, identity
 from trainshed.config.schema import RunConfig
-from trainshed.config.secrets import guard, references_in
+from trainshed.config.secrets import references_in, treat_as_secret
 from trainshed.errors import UserError
 from trainshed.files.atomic import write_json
-from trainshed.runs.outputs import slug
+from trainshed.runs.paths import slug
 from trainshed.runs.status import FORMAT
 from trainshed.sweeps.space import Point, Space
 
@@ -91,7 +91,7 @@ def read_agenda(folder: Path) -> Agenda | None:
         ) from None
     if agenda.format > FORMAT:
         raise UserError(f"{file} has format {agenda.format}. Upgrade trainshed.")
-    guard(references_in(agenda.model_dump(mode="json")))
+    treat_as_secret(references_in(agenda.model_dump(mode="json")))
     return agenda
 
 

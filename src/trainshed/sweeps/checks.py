@@ -87,7 +87,7 @@ def _settle_batch_sizes(sweep: Sweep, trials: list[Planned], slot: Slot) -> Iter
 
 def _has_work_left(sweep: Sweep, trial: Planned) -> bool:
     run = sweep.run_of(trial)
-    if run.away():  # to be brought home, or told that it is pruned
+    if run.remote():  # to be brought home, or told that it is pruned
         return True
     if (entry := sweep.entry(trial)) and entry.pruned:
         if not run.result_file.exists():

@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 from trainshed.launchers.local import PYTHON
-from trainshed.runs.lock import Lock
+from trainshed.runs.status import Lock
+from trainshed.runs.sweep_record import read_record
 from trainshed.sweeps.agenda import read_agenda
 from trainshed.sweeps.checks import find_work
-from trainshed.sweeps.record import read_record
 from trainshed.sweeps.run import mirror_for, run_sweep
 from trainshed.sweeps.sweep import Sweep
 

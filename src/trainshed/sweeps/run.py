@@ -7,11 +7,10 @@ from trainshed.errors import UserError
 from trainshed.launchers.admission import try_to_lock
 from trainshed.launchers.watching import Watcher
 from trainshed.runs.directory import RunDir
-from trainshed.runs.lock import Lock
-from trainshed.runs.outputs import SWEEP_FILE
+from trainshed.runs.status import Lock
+from trainshed.runs.sweep_record import SWEEP_FILE, read_record
 from trainshed.sweeps.checks import Work
 from trainshed.sweeps.conclusion import mirror_the_rest, review
-from trainshed.sweeps.record import read_record
 from trainshed.sweeps.schedule import Outcome, Scheduler
 from trainshed.sweeps.sweep import Sweep
 from trainshed.tracking.copies import separate_sweep

@@ -43,7 +43,7 @@ class Scheduler:
         self.sweep, self.watcher, self.search = sweep, watcher, search
         self.display = Display(live=not slots[0].in_process)
         # Those that may still be running elsewhere first, so that they keep their places.
-        self._waiting = sorted(waiting, key=lambda trial: not sweep.run_of(trial).away())
+        self._waiting = sorted(waiting, key=lambda trial: not sweep.run_of(trial).remote())
         self._slots, self._running = slots, list[Attempt]()
         self._ended: queue.SimpleQueue[Attempt] = queue.SimpleQueue()
         self._benched: dict[str, str] = {}  # a host that refused, and the trial that it refused
@@ -133,7 +133,7 @@ class Scheduler:
         """A host that is down would otherwise fail the whole queue, trial after trial."""
         host, folder = attempt.slot.host, attempt.trial.folder
         # One that is away may still be training, so no other host can take it.
-        if not attempt.refusal or self.watcher.wants_stop or attempt.run.away():
+        if not attempt.refusal or self.watcher.wants_stop or attempt.run.remote():
             return False
         if folder in self._tried_twice:  # so the fault is the trial's
             self._benched = {name: by for name, by in self._benched.items() if by != folder}
@@ -148,7 +148,7 @@ class Scheduler:
 
 
 def _slot_for(run: RunDir, free: list[Slot]) -> Slot:
-    if not (away := run.away()):
+    if not (away := run.remote()):
         return free[0]
     share = run.config().hardware.share
     return max(free, key=lambda slot: (slot.host == away.host, slot.share == share))
@@ -158,7 +158,7 @@ def _outcome(attempt: Attempt) -> Outcome:
     trial, run = attempt.trial, attempt.run
     if attempt.refusal:
         return Outcome(trial, "failed", attempt.refusal)
-    if away := run.away():
+    if away := run.remote():
         return Outcome(trial, "left", f"running on {away.host}")
     if not run.exists():
         return Outcome(trial, "stopped", "before it began")

@@ -22,10 +22,10 @@ from optuna.distributions import (
 from optuna.trial import FrozenTrial, TrialState
 
 from trainshed.errors import UserError
+from trainshed.runs.sweep_record import STUDY
 from trainshed.sweeps.agenda import Planned, plan_trial
 from trainshed.sweeps.axes import Axis
 from trainshed.sweeps.curves import Curve
-from trainshed.sweeps.record import STUDY
 from trainshed.sweeps.space import Base, Point
 from trainshed.sweeps.sweep import Sweep
 

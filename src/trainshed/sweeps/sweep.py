@@ -14,7 +14,17 @@ from trainshed.config.validation import refuse
 from trainshed.errors import UserError
 from trainshed.launchers.admission import folder_for, with_present_places
 from trainshed.runs.directory import RunDir
-from trainshed.runs.outputs import SWEEP_FILE, new_folder
+from trainshed.runs.paths import new_folder
+from trainshed.runs.sweep_record import (
+    LEADERBOARD,
+    REPORT,
+    STUDY,
+    SWEEP_FILE,
+    SweepRecord,
+    TrialRecord,
+    read_record,
+    write_record,
+)
 from trainshed.sweeps.agenda import (
     AGENDA_FILE,
     Agenda,
@@ -24,24 +34,15 @@ from trainshed.sweeps.agenda import (
     write_agenda,
 )
 from trainshed.sweeps.axes import MOST_TRIALS, key_of
-from trainshed.sweeps.record import (
-    LEADERBOARD,
-    REPORT,
-    STUDY,
-    Record,
-    Trial,
-    read_record,
-    write_record,
-)
 from trainshed.sweeps.space import Base, Point, Space, make_space
 
 
 @dataclass
 class Sweep:
     folder: Path
-    record: Record
+    record: SweepRecord
     agenda: Agenda
-    found: Record | None  # the record as this command found it
+    found: SweepRecord | None  # the record as this command found it
 
     @property
     def settings(self) -> RunConfig:
@@ -55,7 +56,7 @@ class Sweep:
     def run_of(self, trial: Planned) -> RunDir:
         return RunDir(self.folder / trial.folder)
 
-    def entry(self, trial: Planned) -> Trial | None:
+    def entry(self, trial: Planned) -> TrialRecord | None:
         return next((each for each in self.record.trials if each.folder == trial.folder), None)
 
     def is_pruned(self, trial: Planned) -> bool:
@@ -86,7 +87,7 @@ class Sweep:
             self.agenda.trials.append(trial)
             write_agenda(self.folder, self.agenda)
         if not self.entry(trial):
-            self.record.trials.append(Trial(folder=trial.folder, name=trial.name))
+            self.record.trials.append(TrialRecord(folder=trial.folder, name=trial.name))
             self._describe([trial])
             self.save_record()
 
@@ -111,7 +112,7 @@ def make_sweep(composer: Composer, words: Sequence[str]) -> Sweep:
     name = first.run_name or _name(space)
     folder = folder_for(first).path if first.run_dir else new_folder("sweeps", name)
     found = _found_in(folder)
-    record = found.model_copy(deep=True) if found else Record(id=uuid.uuid4().hex, name=name)
+    record = found.model_copy(deep=True) if found else SweepRecord(id=uuid.uuid4().hex, name=name)
     record.name = first.run_name or record.name
     record.keys = list(dict.fromkeys([*record.keys, *space.keys]))
     agenda = Agenda(config_dirs=[str(path) for path in composer.folders if path != CONF])
@@ -160,7 +161,7 @@ def alone(config: RunConfig) -> RunConfig:
     return config.with_share(None)
 
 
-def _found_in(folder: Path) -> Record | None:
+def _found_in(folder: Path) -> SweepRecord | None:
     if RunDir(folder).exists():
         raise UserError(f"With -m, run_dir names a sweep's folder, but {folder} is one run's.")
     if (folder / SWEEP_FILE).exists():
@@ -197,7 +198,7 @@ def _planned(points: Iterable[tuple[Base, Point]], keys: list[str]) -> list[Plan
     return trials
 
 
-def _started(folder: Path, record: Record) -> list[Planned]:
+def _started(folder: Path, record: SweepRecord) -> list[Planned]:
     agenda, started = read_agenda(folder), {entry.folder for entry in record.trials}
     return [t for t in agenda.trials + agenda.earlier if t.folder in started] if agenda else []
 

@@ -15,9 +15,10 @@ from urllib.request import url2pathname
 from trainshed.errors import UserError
 from trainshed.files.atomic import write_json
 from trainshed.runs.directory import RunDir
-from trainshed.runs.origin import places_of, read_origin, write_origin
-from trainshed.runs.outputs import SWEEP_FILE, readable_runs
+from trainshed.runs.outputs import readable_runs
+from trainshed.runs.recovery import places_of, read_origin, write_origin
 from trainshed.runs.status import Parent, Status
+from trainshed.runs.sweep_record import SWEEP_FILE
 from trainshed.tracking.cursor import Cursor, enrol
 
 Known = dict[RunDir, Status]
@@ -30,7 +31,7 @@ def original_of(run: RunDir, known: Known | None = None) -> RunDir | None:
     identifier = run.status().id
     if (uri := Cursor.load(run).folder) and (sender := _run_at(uri, identifier)):
         return None if sender.path.samefile(run.path) else sender
-    if any(any(_is_where_it_trained(each)) for each in (run, run.whole()) if each):
+    if any(any(_is_where_it_trained(each)) for each in (run, run.parent_run()) if each):
         return None
     known = readable_runs() if known is None else known
     twins = [other for other, status in known.items() if status.id == identifier]
@@ -94,7 +95,7 @@ def separate_sweep(folder: Path) -> str | None:
 
 def _copied_as_a_whole(run: RunDir) -> Path:
     """The outermost folder around a copy that is a copy too."""
-    if (whole := run.whole()) and original_of(whole):
+    if (whole := run.parent_run()) and original_of(whole):
         run = whole
     return run.path.parent if _is_copy_of_a_sweep(run.path.parent) else run.path
 

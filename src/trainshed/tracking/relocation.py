@@ -7,7 +7,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from trainshed.runs.outputs import known_runs, note_former_place, outputs_folder
+from trainshed.runs.outputs import known_runs, note_former_place
+from trainshed.runs.paths import outputs_folder
 from trainshed.tracking import database
 from trainshed.tracking.cursor import carry_over
 from trainshed.tracking.store import ARTIFACTS, one_at_a_time, sqlite_file

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from trainshed.config.secrets import URL_SECRET
-from trainshed.runs.outputs import outputs_folder
+from trainshed.config.secret_patterns import URL_SECRET
+from trainshed.runs.paths import outputs_folder
 
 SQLITE = "sqlite:///"
 ARTIFACTS = "mlartifacts"  # the folder beside a SQLite store

@@ -11,8 +11,8 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Run
 
 from trainshed.runs.directory import RunDir
-from trainshed.runs.outputs import SWEEP_FILE
 from trainshed.runs.status import Status
+from trainshed.runs.sweep_record import SWEEP_FILE
 from trainshed.tracking import facts
 from trainshed.tracking.earlier import PRUNED, sweep_wrote
 from trainshed.tracking.tags import send_tags

@@ -9,8 +9,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Param, Run
 
 from trainshed.runs.directory import RunDir
-from trainshed.runs.lock import Lock
-from trainshed.runs.status import Status
+from trainshed.runs.status import Lock, Status
 from trainshed.tracking import facts
 from trainshed.tracking.artifacts import send_artifacts
 from trainshed.tracking.client import ID_TAG, run_or_none
@@ -31,7 +30,7 @@ def sync(
     run.mirror_state.mkdir(exist_ok=True)
     with FileLock(run.mirror_state / "lock"):
         # The status first: once it says that the run has ended, every other file is whole.
-        status, cursor, run_id = run.notice_loss(), Cursor.load(run), None
+        status, cursor, run_id = run.current_status(), Cursor.load(run), None
         if not is_copy:
             mirrored, cursor = find_or_create(client, run, status, resend=resend)
             cursor.folder = folder_of(run)
@@ -121,7 +120,7 @@ def _send_parent_state(client: MlflowClient, parent: Run) -> None:
 
 def _note_run_id(run: RunDir, run_id: str) -> None:
     """For a run that ended before the store answered. A live run's supervisor does this itself."""
-    if run.away():  # its follower, or its job, owns status.json
+    if run.remote():  # its follower, or its job, owns status.json
         return
     with suppress(OSError):
         if run.status().mlflow_run_id != run_id and (lock := Lock.acquire(run.lock_file)):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from trainshed.errors import RunError, UserError
 from trainshed.runs.directory import RunDir
-from trainshed.runs.outputs import known_runs, readable_runs, remember
+from trainshed.runs.outputs import index_run, known_runs, readable_runs
 from trainshed.tracking.client import connect, reason
 from trainshed.tracking.cursor import Cursor
 from trainshed.tracking.store import shown_store
@@ -28,7 +28,7 @@ def sync_all(chosen: list[RunDir], *, resend: bool = False) -> Iterator[str]:
         try:
             if chosen or run.config().mlflow.enabled:
                 if sync(client, run, resend=resend, known=known):
-                    remember(run)
+                    index_run(run)
                     done += 1
                 elif Cursor.load(run).deleted:
                     deleted += 1

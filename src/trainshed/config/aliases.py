@@ -18,7 +18,7 @@ from trainshed.errors import UserError
 MOST_BYTES = 1 << 20
 
 
-def folded(values: list[Override], tree: Mapping[str, Any]) -> list[Override]:
+def expand_aliases(values: list[Override], tree: Mapping[str, Any]) -> list[Override]:
     """The overrides for `tree`, rewritten so as to leave no file to read and no alias to follow."""
     model = tree.get("model")
     if not isinstance(model, dict):

@@ -1,23 +1,60 @@
-"""A lost or damaged status.json, worked out from the run's other files."""
+"""What is known of a run without its status.json.
+
+.origin says which run a folder holds and where it last trained, which also tells a run from its
+copies. The rest of a lost or damaged status is worked out from the run's other files.
+"""
 
 import hashlib
 import json
+import os
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from trainshed.errors import UserError
+from trainshed.files.atomic import write_json
 from trainshed.runs.directory import RunDir
-from trainshed.runs.lock import Lock
 from trainshed.runs.metrics import History, read_rows
-from trainshed.runs.origin import read_origin
-from trainshed.runs.outputs import SWEEP_FILE
-from trainshed.runs.status import Parent, Status
+from trainshed.runs.paths import outputs_folder
+from trainshed.runs.status import Lock, Parent, Status
+from trainshed.runs.sweep_record import read_record
 
 # The lines with which a supervisor opens and closes an attempt in train.log.
 _OPENING = "--- attempt "
 _CLOSING = re.compile(r"^(Stopped|Failed) at step (\d+)(?:\.$|: (.*))", re.MULTILINE)
+
+
+class Origin(BaseModel):
+    id: str
+    name: str
+    created: datetime
+    parent: Parent | None
+    places: tuple[str, str]
+
+
+def read_origin(run: RunDir) -> Origin | None:
+    with suppress(OSError, ValueError):
+        return Origin.model_validate_json(run.origin_file.read_bytes())
+    return None
+
+
+def write_origin(run: RunDir, status: Status) -> None:
+    origin = Origin(**status.model_dump(), places=places_of(run))
+    write_json(run.origin_file, origin.model_dump(mode="json"))
+
+
+def places_of(run: RunDir) -> tuple[str, str]:
+    """Digests of its path, and of its path from the outputs folder, which may move as a whole."""
+    path = run.path.resolve()
+    return _digest(path), _digest(os.path.relpath(path, outputs_folder().resolve()))
+
+
+def _digest(path: Path | str) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
 
 
 def rebuild_status(run: RunDir) -> Status:
@@ -59,9 +96,8 @@ def _id(run: RunDir, created: str) -> str:
 
 def _parent(run: RunDir) -> Parent | None:
     with suppress(OSError, ValueError):
-        if whole := run.whole():
-            return Parent.model_validate(whole.status().model_dump())
-        return Parent.model_validate_json(run.path.with_name(SWEEP_FILE).read_bytes())
+        parent = whole.status() if (whole := run.parent_run()) else read_record(run.path.parent)
+        return Parent(id=parent.id, name=parent.name)
     return None
 
 
@@ -79,20 +115,21 @@ def _progress(run: RunDir) -> dict[str, Any]:
     epochs = curves.get("epoch", {})
     epoch_end = max(epochs, default=0)  # a checkpoint follows each epoch
     facts: dict[str, Any] = {
-        "state": "running",  # `notice_loss` finds out whether it is
+        "state": "running",  # `current_status` finds out whether it is
         "step": max(curves.get("train/loss", ()), default=epoch_end),
         "epoch": int(epochs[epoch_end].value) if epochs else 0,
         "checkpoint_step": epoch_end if run.has_saved_work() else None,
     }
-    if run.away():
+    if run.remote():
         return facts
     log = run.log.read_text(errors="replace") if run.log.exists() else ""
     if run.result_file.exists():
         with suppress(UserError):
-            training = (run.result() or {}).get("training", {})
+            training = (run.result() or {}).get("training") or {}
             facts["step"] = training.get("steps", facts["step"])
         step = facts["step"]
-        facts |= {"state": "finished", "exit_code": 0, "total_steps": step, "checkpoint_step": step}
+        facts |= {"state": "finished", "exit_code": 0, "total_steps": step or None}
+        facts["checkpoint_step"] = step or None
     elif closing := _CLOSING.search(log.rpartition(_OPENING)[2]):
         facts |= {"state": closing[1].lower(), "step": int(closing[2]), "error": closing[3]}
         if closing[1] == "Stopped" and run.has_saved_work():

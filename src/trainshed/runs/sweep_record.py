@@ -1,0 +1,66 @@
+"""The content of sweep.json, and the names of a sweep's other files."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from trainshed.errors import UserError
+from trainshed.files.atomic import write_json
+from trainshed.runs.status import FORMAT
+
+SWEEP_FILE = "sweep.json"
+LEADERBOARD, REPORT, STUDY = "leaderboard.csv", "report.html", "study.db"
+
+
+class TrialRecord(BaseModel):
+    folder: str  # a run directory inside the sweep's; a trial that was refused has none yet
+    name: str
+    values: dict[str, Any] = {}  # of the swept keys
+    pruned: bool = False
+
+
+class SweepRecord(BaseModel):
+    format: int = FORMAT
+    id: str
+    name: str
+    # "running" without a holder of the folder's lock means that the sweep was killed.
+    state: Literal["running", "finished", "failed", "stopped"] = "finished"
+    keys: list[str] = []  # what was swept
+    trials: list[
+        TrialRecord
+    ] = []  # every trial ever started here: the verdict accounts for them all
+    batch_sizes: dict[str, int] = {}  # what `auto` came to for each model, on the first machine
+    winner: str | None = None  # a trial's folder
+    verdict: str | None = None
+
+    def trial(self, folder: str | None) -> TrialRecord | None:
+        return next((trial for trial in self.trials if trial.folder == folder), None)
+
+
+def read_record(folder: Path) -> SweepRecord:
+    file = folder / SWEEP_FILE
+    try:
+        record = SweepRecord.model_validate_json(file.read_bytes())
+    except (OSError, ValidationError):
+        raise UserError(f"{file} cannot be read. Restore it, or name another run_dir.") from None
+    if record.format > FORMAT:
+        raise UserError(f"{file} has format {record.format}. Upgrade trainshed.")
+    return record
+
+
+def write_record(folder: Path, record: SweepRecord) -> None:
+    write_json(folder / SWEEP_FILE, record.model_dump(mode="json"))
+
+
+def record_or_none(folder: Path) -> SweepRecord | None:
+    with suppress(UserError):
+        return read_record(folder)
+    return None
+
+
+Record = SweepRecord  # MOVED
+
+
+Trial = TrialRecord  # MOVED
