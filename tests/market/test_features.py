@@ -12,7 +12,7 @@ from tests.support.panels import (
     random_bars,
     two_symbols,
 )
-from trainshed.market.timeline import MEMORY, Timeline
+from trainshed.tables.timeline import MEMORY, Timeline
 
 DATES = ["2021-05-03", "2021-06-01"]
 TARGETS = ["return", "volatility", "volume", "close"]

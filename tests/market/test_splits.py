@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from tests.support.panels import hours, prepared, random_bars, two_symbols
 from trainshed.errors import UserError
 from trainshed.market.source import BarsSource
-from trainshed.market.splits import SPLITS, rows_needed
+from trainshed.tables.splits import SPLITS, rows_needed
 
 
 def label_times(panel, split):

@@ -10,7 +10,9 @@ import zstandard
 
 from tests.support.bar_files import save
 from trainshed.errors import UserError
-from trainshed.tables import limits, read_table
+from trainshed.files import limits
+from trainshed.tables.sheet import MOST_COLUMNS
+from trainshed.tables.table import read_table
 
 TEXT = """Sales by shop
 
@@ -98,7 +100,7 @@ def test_the_files_of_a_folder_must_share_their_columns(tmp_path):
         (gzip.compress(b"a,b\n1,2\n" * 99)[:-12], "cut short"),
         (zstandard.compress(b"a,b\n1,2\n" * 99)[:-3], "cut short"),
         (b"a,b\n" + b"1" * (limits.LINE_BYTES + 1), "longer than 1 MB"),
-        (b"1," * limits.COLUMNS + b"1\n", "limit is 10,000"),
+        (b"1," * MOST_COLUMNS + b"1\n", "limit is 10,000"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -4,7 +4,7 @@ import zipfile
 from datetime import datetime
 from pathlib import Path
 
-from trainshed.tables import read_table
+from trainshed.tables.table import read_table
 
 ROWS = [(datetime(2024, 1, 2, 9, 30), 1234.125), (datetime(2024, 1, 3, 9, 31), 1236.5)]
 ODS = "application/vnd.oasis.opendocument.spreadsheet"

@@ -11,14 +11,16 @@ from pydantic import Field, field_validator, model_validator
 
 from trainshed.config.parts import Settings
 from trainshed.errors import UserError, suggest
+from trainshed.files.cache import Contents
 from trainshed.market.calendar import Calendar
 from trainshed.market.fitting import Fit
-from trainshed.market.panel import Contents, Panel
+from trainshed.market.panel import Panel
 from trainshed.market.placeholders import placeholders
 from trainshed.market.reading.bars import counted
-from trainshed.market.splits import SPLITS, Boundaries, Cuts, Split, cut, rows_needed
 from trainshed.market.targets import Ratios, is_size
-from trainshed.market.timeline import Floats, Mask, Timeline, iso, timeline_of, zone_of
+from trainshed.tables.arrays import Floats, Mask
+from trainshed.tables.splits import SPLITS, Boundaries, Cuts, Split, find_cuts, rows_needed
+from trainshed.tables.timeline import Timeline, iso, timeline_of, zone_of
 
 
 class WindowOptions(Settings):
@@ -69,7 +71,7 @@ class Assembly:
     @classmethod
     def for_training(cls, frame: pl.DataFrame, options: WindowOptions) -> Self:
         timeline = timeline_of(frame)
-        cuts = cut(timeline, options.split, options.folds, options.fold)
+        cuts = find_cuts(timeline.time, timeline.zone, options.split, options.folds, options.fold)
         train = timeline.time < cuts.boundaries.val
         if train.sum() < 2:
             raise UserError(_too_short(timeline, options, "train"))

@@ -7,7 +7,8 @@ import numpy as np
 
 from trainshed.market.fitting import Fit
 from trainshed.market.schedule import Cycle, best_clock, coming, open_slots, pauses, profile
-from trainshed.market.timeline import DAY, Floats, Ints, Mask, Timeline
+from trainshed.tables.arrays import Floats, Ints, Mask
+from trainshed.tables.timeline import DAY, Timeline
 
 # Up to this many series each get their own schedule; more share one.
 _MOST_SCHEDULES = 16

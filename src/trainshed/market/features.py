@@ -7,7 +7,8 @@ import polars as pl
 
 from trainshed.market.calendar import Calendar
 from trainshed.market.fitting import Fit
-from trainshed.market.timeline import MEMORY, Floats, Mask, Timeline
+from trainshed.tables.arrays import Floats, Mask
+from trainshed.tables.timeline import MEMORY, Timeline
 
 # Half-lives, in bars.
 FAST, MEDIUM, SLOW = 3, 16, 128

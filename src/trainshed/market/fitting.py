@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from trainshed.market.timeline import Floats, Mask, Timeline
+from trainshed.tables.arrays import Floats, Mask
+from trainshed.tables.timeline import Timeline
 
 # In standard deviations: one wild input should not decide a forecast or a gradient.
 CLIP = 8.0

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from trainshed.market.timeline import Floats
+from trainshed.tables.arrays import Floats
 
 _BELIEF = 0.5
 _BELIEF_IN_SIZE = 0.8  # volatility can be forecast, up to a point

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import polars as pl
 
-from trainshed.market.timeline import Floats, Ints, Mask
+from trainshed.tables.arrays import Floats, Ints, Mask
 
 JUMP = 1.45  # just under the commonest split, three for two
 SMALL_JUMP = 1.1  # which stands out only in a quiet market

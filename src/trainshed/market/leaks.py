@@ -12,7 +12,8 @@ import polars as pl
 
 from trainshed.errors import UserError
 from trainshed.market.foresight import Future, Question
-from trainshed.market.timeline import Floats, Timeline
+from trainshed.tables.arrays import Floats
+from trainshed.tables.timeline import Timeline
 
 _MOST_ROWS, _LEAST_SHARE = 200_000, 1000  # of the training split, in all and for one series
 _RETURN = re.compile(r"return|pct.?change|(^|[^a-z]|log|fwd|next)rets?([^a-z]|$)", re.IGNORECASE)

@@ -6,7 +6,7 @@ Files do not state limits, so a lock is told from the bar itself and those befor
 import polars as pl
 
 from trainshed.market.reading.bars import SAME_SYMBOL
-from trainshed.market.timeline import Mask
+from trainshed.tables.arrays import Mask
 
 _LEAST_LIMIT = 0.019  # the narrowest daily bands are 2%, less a rounding to the tick
 _SAME_MOVE = 0.02  # two moves to one limit differ by that rounding

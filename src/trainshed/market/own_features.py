@@ -18,7 +18,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from trainshed.config.secrets import blanked
 from trainshed.errors import UserError
-from trainshed.market.timeline import Floats, timeline_of
+from trainshed.tables.arrays import Floats
+from trainshed.tables.timeline import timeline_of
 
 _CHECKED_SERIES = 4
 _CUTS = 12

@@ -1,6 +1,5 @@
 """Prepared series, and the windows that are gathered from them on demand."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,10 +8,12 @@ import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from trainshed.files.cache import Contents
 from trainshed.market.calendar import slots_ahead
-from trainshed.market.splits import SPLITS, Boundaries, Cuts, origins
 from trainshed.market.targets import Levels, Ratios, Returns, Runs, Target
-from trainshed.market.timeline import Floats, Ints, Mask, Timeline, iso, stamps
+from trainshed.tables.arrays import Floats, Ints, Mask
+from trainshed.tables.splits import SPLITS, Boundaries, Cuts, origins
+from trainshed.tables.timeline import Timeline, iso, stamps
 
 
 class Windows(NamedTuple):
@@ -35,14 +36,6 @@ class Prices(NamedTuple):
     contract: Ints  # changes at a roll; 0 where the bars name no contract
     can_buy: Mask  # at the open
     can_sell: Mask
-
-
-@dataclass(frozen=True)
-class Contents:
-    """All that the cache holds. It does not depend on the context or the horizon."""
-
-    arrays: dict[str, NDArray[Any]]
-    facts: dict[str, Any]  # fit for JSON
 
 
 class Panel:
@@ -229,3 +222,6 @@ class Panel:
     def __getstate__(self) -> dict[str, Any]:
         """A copy of the views would hold every window."""
         return {k: v for k, v in vars(self).items() if k not in ("_runs", "_target")}
+
+
+from trainshed.files.cache import Contents  # noqa  # MOVED

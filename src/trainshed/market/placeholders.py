@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from trainshed.market.timeline import Floats, Mask, Timeline
+from trainshed.tables.arrays import Floats, Mask
+from trainshed.tables.timeline import Timeline
 
 _NINES = [10.0**digits - step for digits in range(2, 10) for step in (1, 0.1, 0.01, 0.001)]
 _LIMITS = [2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1]  # of whole numbers' types

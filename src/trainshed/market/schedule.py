@@ -11,7 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from trainshed.market.timeline import DAY, HOUR, MINUTE, Floats, Ints, Mask, stamps
+from trainshed.tables.arrays import Floats, Ints, Mask
+from trainshed.tables.timeline import DAY, HOUR, MINUTE, stamps
 
 _WIDTHS = [minutes * MINUTE for minutes in range(1, 721) if 1440 % minutes == 0]
 _MONDAY = -3 * DAY  # the last one before 1970

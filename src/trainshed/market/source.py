@@ -11,6 +11,8 @@ import numpy as np
 import polars as pl
 
 from trainshed.errors import UserError
+from trainshed.files.cache import Contents, cached
+from trainshed.files.find import content_key
 from trainshed.market.assembly import (
     Assembly,
     WindowOptions,
@@ -19,18 +21,18 @@ from trainshed.market.assembly import (
     training_panel,
 )
 from trainshed.market.backtest.costs import Costs
-from trainshed.market.cache import cached
 from trainshed.market.features import BarFeatures
 from trainshed.market.leaks import Column, Outcomes
 from trainshed.market.locks import fillable
 from trainshed.market.own_features import Function, OwnFeatures, numbers
-from trainshed.market.panel import Contents, Panel
+from trainshed.market.panel import Panel
 from trainshed.market.reading import Bars, ReadOptions, bars_from_frame, load_bars
 from trainshed.market.reading.doubts import COPIED
 from trainshed.market.sample import sample_files, sample_frame
-from trainshed.market.timeline import MEMORY, Floats, Ints
-from trainshed.tables import content_key
+from trainshed.tables.arrays import Floats, Ints
+from trainshed.tables.timeline import MEMORY
 
+CODE = ("market/**/*.py",)  # that prepares a panel, for the cache's key
 _ALWAYS_THERE = ("open", "high", "low", "close", "volume", "raw_close")
 
 
@@ -52,12 +54,16 @@ class BarsSource:
         key = ["bars", content_keys(config.path), config.cached_by()]
         if self._functions:
             # What a function imports or reads cannot be known, so it is run at every start.
-            bars = _unpacked(cached(cache, key, lambda: _packed(self._read_own()), write=write))
+            bars = _unpacked(
+                cached(cache, key, lambda: _packed(self._read_own()), write=write, code=CODE)
+            )
             own = OwnFeatures(config.features, bars.frame)
             build = partial(self._build, bars, own)
-            contents = cached(cache, [key, own.digest(), own.names()], build, write=write)
+            contents = cached(
+                cache, [key, own.digest(), own.names()], build, write=write, code=CODE
+            )
         else:
-            contents = cached(cache, key, self._build, write=write)
+            contents = cached(cache, key, self._build, write=write, code=CODE)
         versions = {function.target: function.version() for function in self._functions}
         imports = {function.target: function.imports() for function in self._functions}
         contents.facts["learnt"] |= {"functions": versions, "imports": imports}

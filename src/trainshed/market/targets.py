@@ -6,7 +6,8 @@ from typing import Protocol
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from trainshed.market.timeline import Floats, Ints, Mask, Timeline
+from trainshed.tables.arrays import Floats, Ints, Mask
+from trainshed.tables.timeline import Timeline
 
 
 class Target(Protocol):

@@ -1,121 +1,13 @@
-"""Series laid end to end, and the causal arithmetic along them."""
+from trainshed.tables.arrays import Floats  # noqa  # MOVED
+from trainshed.tables.arrays import Ints  # noqa  # MOVED
+from trainshed.tables.arrays import Mask  # noqa  # MOVED
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from functools import cached_property
-from typing import Any
-from zoneinfo import ZoneInfo
-
-import numpy as np
-import polars as pl
-from numpy.typing import NDArray
-
-Floats = NDArray[np.floating[Any]]
-Ints = NDArray[np.integer[Any]]
-Mask = NDArray[np.bool_]
-
-MINUTE = 60 * 10**9
-HOUR = 60 * MINUTE
-DAY = 24 * HOUR
-
-# No built-in feature looks further back, so this much history reproduces any forecast.
-MEMORY = 500
-
-
-@dataclass(frozen=True)
-class Timeline:
-    """Which series and time each row belongs to. Rows are sorted by series, then by time."""
-
-    symbols: list[str]
-    symbol: Ints  # index into `symbols`
-    time: Ints  # nanoseconds since 1970; UTC if there is a zone, otherwise as stated
-    zone: str | None
-
-    @cached_property
-    def edges(self) -> Ints:
-        """Series `i` has the rows from `edges[i]` up to `edges[i + 1]`."""
-        codes = np.arange(len(self.symbols) + 1, dtype=self.symbol.dtype)
-        return np.searchsorted(self.symbol, codes)
-
-    def spans(self) -> Iterator[tuple[int, slice]]:
-        """The code and the rows of each series that has any."""
-        edges = self.edges.tolist()
-        for code in range(len(self.symbols)):
-            if edges[code] < edges[code + 1]:
-                yield code, slice(edges[code], edges[code + 1])
-
-    def previous(self, values: NDArray[Any], first: NDArray[Any] | None = None) -> NDArray[Any]:
-        """Each row's predecessor. The first row of a series takes `first`, or else itself."""
-        shifted = np.roll(values, 1)
-        starts = self.edges[:-1][np.diff(self.edges) > 0]
-        shifted[starts] = (values if first is None else first)[starts]
-        return shifted
-
-    def trailing(self, values: Floats, half_life: float) -> Floats:
-        """The exponentially weighted mean of each row and the rows just before it."""
-        means = np.empty(len(values))
-        for _, rows in self.spans():
-            means[rows] = _trailing(values[rows], 0.5 ** (1 / half_life))
-        return means
-
-    def lately(self, values: Floats, label: Ints, wanted: Ints) -> tuple[Floats, Ints]:
-        """For each row, the sum and count of the recent rows that have the label it wants."""
-        size, rows = len(values), np.arange(len(values))
-        order = np.argsort(label, kind="stable")
-        keys, base = label[order].astype(np.int64) * size + order, wanted.astype(np.int64) * size
-        oldest = np.maximum(rows - MEMORY + 1, self.edges[self.symbol])
-        start, stop = np.searchsorted(keys, base + oldest), np.searchsorted(keys, base + rows + 1)
-        # Sums of integers are exact, so not even a rounding error comes from a later row.
-        sums = np.concatenate([[0], np.cumsum(np.rint(values[order] * 2**40).astype(np.int64))])
-        return (sums[stop] - sums[start]) / 2**40, stop - start
-
-    def ever(self, condition: Mask) -> Mask:
-        """Whether it has held at each row or at an earlier one of its series."""
-        latest = np.maximum.accumulate(np.where(condition, np.arange(len(condition)), -1))
-        return latest >= self.edges[self.symbol]
-
-    def carried(self, values: Floats) -> Floats:
-        """Gaps filled with the last value of the series. Those before its first value stay NaN."""
-        present = np.isfinite(values)
-        if present.all():
-            return values
-        source = np.where(present, np.arange(len(values)), self.edges[self.symbol])
-        return np.where(present, values, np.nan)[np.maximum.accumulate(source)]
-
-
-def _trailing(values: Floats, decay: float) -> Floats:
-    padded = pl.Series(np.concatenate([[0.0], values]))
-    means = padded.ewm_mean(alpha=1 - decay, adjust=False).to_numpy(writable=True)[1:]
-    means[MEMORY:] -= decay**MEMORY * means[:-MEMORY]
-    head = means[:MEMORY]
-    head /= 1 - decay ** np.arange(1, len(head) + 1)
-    means[MEMORY:] /= 1 - decay**MEMORY
-    return means
-
-
-def timeline_of(frame: pl.DataFrame, symbols: list[str] | None = None) -> Timeline:
-    """The timeline of a frame that is sorted by `symbol` and `time`."""
-    runs = frame["symbol"].rle().struct.unnest()
-    found = runs["value"].cast(pl.String).to_list()
-    symbols = symbols or found
-    code = {name: index for index, name in enumerate(symbols)}
-    codes = np.array([code[name] for name in found], np.int32).repeat(runs["len"].to_numpy())
-    time = frame["time"].dt.cast_time_unit("ns")
-    return Timeline(symbols, codes, time.to_physical().to_numpy(), zone_of(time))
-
-
-def zone_of(time: pl.Series) -> str | None:
-    assert isinstance(time.dtype, pl.Datetime)
-    return time.dtype.time_zone
-
-
-def stamps(time: Ints, zone: str | None) -> pl.Series:
-    """Nanoseconds as datetimes in the data's zone."""
-    naive = pl.Series("time", time, pl.Int64).cast(pl.Datetime("ns"))
-    return naive.dt.replace_time_zone("UTC").dt.convert_time_zone(zone) if zone else naive
-
-
-def iso(time: int, zone: str | None) -> str:
-    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=time // 1000)
-    return (moment.astimezone(ZoneInfo(zone)) if zone else moment.replace(tzinfo=None)).isoformat()
+from trainshed.tables.timeline import DAY  # noqa  # MOVED
+from trainshed.tables.timeline import HOUR  # noqa  # MOVED
+from trainshed.tables.timeline import MINUTE  # noqa  # MOVED
+from trainshed.tables.timeline import MEMORY  # noqa  # MOVED
+from trainshed.tables.timeline import Timeline  # noqa  # MOVED
+from trainshed.tables.timeline import iso  # noqa  # MOVED
+from trainshed.tables.timeline import stamps  # noqa  # MOVED
+from trainshed.tables.timeline import zone_of  # noqa  # MOVED
+from trainshed.tables.timeline import timeline_of  # noqa  # MOVED

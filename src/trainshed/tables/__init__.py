@@ -1,6 +1,5 @@
-"""Reading the files that people really have."""
+"""Reading the tables that people really have, and their times."""
 
-from trainshed.tables.files import content_key, redact
-from trainshed.tables.table import read_table
+from trainshed.files.find import content_key  # noqa  # MOVED
 
-__all__ = ["content_key", "read_table", "redact"]
+from trainshed.tables.table import read_table  # noqa  # MOVED

@@ -6,8 +6,8 @@ from datetime import date
 from functools import lru_cache
 from typing import NamedTuple
 
-SECOND = 10**9
-DAY = 86_400 * SECOND
+from trainshed.tables.timeline import SECOND
+
 YEARS = range(1800, 2200)
 
 # How the months start in English, German, French, Spanish, Italian, Portuguese and Dutch.

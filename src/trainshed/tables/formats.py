@@ -14,12 +14,11 @@ from urllib.parse import unquote
 import polars as pl
 
 from trainshed.errors import UserError
-from trainshed.tables import limits
-from trainshed.tables.files import SUFFIX
+from trainshed.files import limits
+from trainshed.files.find import SUFFIX
+from trainshed.files.parts import Part, damaged
 from trainshed.tables.header import column_names, find_header
-from trainshed.tables.limits import NoTable
-from trainshed.tables.parts import Part, damaged
-from trainshed.tables.sheet import LINE, SAMPLE_ROWS, Sheet, sheet_of
+from trainshed.tables.sheet import LINE, SAMPLE_ROWS, NoTable, Sheet, check_columns, sheet_of
 from trainshed.tables.text import open_text
 
 _PARQUET_ROWS = 1 << 19
@@ -51,7 +50,7 @@ def _open_parquet(part: Part) -> Sheet:
     with _decoding(part.label), part.seekable() as stream:
         file = ParquetFile(stream)
         facts, stored = file.metadata, file.schema_arrow.names
-        limits.check_columns(facts.num_columns, part.label)
+        check_columns(facts.num_columns, part.label)
         limits.check_size(8 * facts.num_rows * facts.num_columns, part.label)
         _refuse_periods(file.schema_arrow, part.label)
         header = _levels(stored)
@@ -125,7 +124,7 @@ def _open_workbook(part: Part) -> list[Sheet]:
 
 def _tab(part: Part, name: str, grid: pl.DataFrame) -> Sheet | None:
     label = f"{part.label}, sheet {name}"
-    limits.check_columns(grid.width, label)
+    check_columns(grid.width, label)
     rows = [[(cell or "").strip() for cell in row] for row in grid.head(SAMPLE_ROWS).iter_rows()]
     if not any(map(any, rows)):
         return None

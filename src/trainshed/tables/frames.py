@@ -1,36 +1,57 @@
 """A polars or pandas frame in memory, as a sheet."""
 
-from typing import Any
+import sys
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import polars as pl
 
 from trainshed.errors import UserError
 from trainshed.tables.header import column_names
-from trainshed.tables.limits import check_columns
-from trainshed.tables.sheet import Sheet, sheet_of
+from trainshed.tables.sheet import Sheet, check_columns, sheet_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _LABEL = "The frame"
 
 
-def sheet_of_frame(frame: Any) -> Sheet:
-    if isinstance(frame, pl.LazyFrame):
-        frame = frame.collect()
-    elif hasattr(frame, "to_frame") and hasattr(frame, "index"):  # a pandas Series
-        frame = frame.to_frame()
-    if isinstance(frame, pl.DataFrame):
+def is_pandas(data: object) -> "TypeGuard[pd.DataFrame | pd.Series[Any]]":
+    """Without importing pandas: whoever has made such an object has imported it."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(data, pandas.DataFrame | pandas.Series)
+
+
+def is_frame(data: object) -> bool:
+    """Whether it is a polars or pandas table, as opposed to one column or a path."""
+    return isinstance(data, pl.DataFrame | pl.LazyFrame) or (is_pandas(data) and data.ndim == 2)
+
+
+def to_polars(data: object) -> pl.DataFrame:
+    """A pandas index becomes columns, unless it only numbers the rows."""
+    return _with_header(data)[0]
+
+
+def sheet_of_frame(data: object) -> Sheet:
+    frame, header = _with_header(data)
+    return sheet_of(frame, "series", _LABEL, header, {"format": "frame"}, first_line=0)
+
+
+def _with_header(data: object) -> tuple[pl.DataFrame, list[list[str]]]:
+    if isinstance(data, pl.DataFrame | pl.LazyFrame):
+        frame = data.lazy().collect()
         header, columns = [frame.columns], frame.get_columns()
-    elif hasattr(frame, "reset_index") and hasattr(frame, "columns"):
-        header, columns = _from_pandas(frame)
+    elif is_pandas(data):
+        header, columns = _from_pandas(data)
     else:
-        raise UserError(f"Expected a polars or pandas DataFrame, not {type(frame).__name__}.")
+        raise UserError(f"Expected a polars or pandas DataFrame, not {type(data).__name__}.")
     if not columns:
         raise UserError(f"{_LABEL} has no columns.")
     check_columns(len(columns), _LABEL)
-    typed = pl.DataFrame(dict(zip(column_names(header), columns, strict=True)))
-    return sheet_of(typed, "series", _LABEL, header, {"format": "frame"}, first_line=0)
+    return pl.DataFrame(dict(zip(column_names(header), columns, strict=True))), header
 
 
 def _from_pandas(frame: Any) -> tuple[list[list[str]], list[pl.Series]]:
+    frame = frame.to_frame() if frame.ndim == 1 else frame
     levels = range(frame.columns.nlevels)
     header = [[str(name) for name in frame.columns.get_level_values(i)] for i in levels]
     columns = [_series(frame.iloc[:, i]) for i in range(frame.shape[1])]

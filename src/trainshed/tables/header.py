@@ -1,8 +1,10 @@
-"""Tell title rows, header rows and data apart, from the first rows of a table."""
+"""Tell title rows, header rows and data apart, and compare the names of columns."""
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 from trainshed.tables.numbers import MISSING
@@ -15,6 +17,7 @@ _VALUE = re.compile(
     r"|\d{1,2}\.?[ \-/]?(?:de )?[^\W\d]{3,10}\.?[ \-/]?(?:de )?\d{2,4}.*"
 )
 _TICKER = re.compile(r"\d+\.[A-Z]{1,3}")  # 7203.T
+_FILLERS = {"price", "px", "kurs", "koers", "cours", "precio", "preco", "prezzo", "de", "di", "of"}
 
 
 @dataclass(frozen=True)
@@ -152,3 +155,23 @@ def _aligned(levels: list[list[str]], body: list[list[str]], width: int) -> list
         levels, named = [["", *level] for level in levels], width
     named = max(min(named, width), *map(_length, levels))
     return [(level + [""] * named)[:named] for level in levels]
+
+
+@lru_cache(maxsize=4096)
+def words(name: str) -> tuple[str, ...]:
+    """`<TICKVOL>`, `4. close` and `adjClose` as lower-case words without accents."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"^\d+[a-z]?\. ", "", name))
+    letters = (c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
+    return tuple(re.findall(r"[^\W_]+", "".join(letters).casefold().replace("%", " pct ")))
+
+
+@lru_cache(maxsize=4096)
+def key(name: str) -> str:
+    """The name without what adds nothing: `Close Price` is `close`."""
+    parts = [word for word in words(name) if word not in _FILLERS]
+    return "".join(parts or words(name))
+
+
+def name_tiers(*tiers: str) -> list[frozenset[str]]:
+    """The keys of the names in each text."""
+    return [frozenset(map(key, tier.split())) for tier in tiers]

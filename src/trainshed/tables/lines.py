@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from trainshed.errors import UserError
-from trainshed.tables.limits import LINE_BYTES, MB
+from trainshed.files.limits import LINE_BYTES, MB
 
 # Fixed-width exports pad a name with NULs. Longer runs are the holes that a crash leaves.
 _PADDING = re.compile(rb'(?<!\0)\0{1,255}(?=[,;|\t "\n])')

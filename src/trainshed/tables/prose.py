@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from trainshed.errors import UserError
+from trainshed.files.parts import Part
 from trainshed.files.text import Decoder
-from trainshed.tables.parts import Part
 
 SEPARATORS = "\t,;|"
 _TITLE_LINES = 30

@@ -5,8 +5,20 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from trainshed.errors import UserError
+
 LINE = "__line__"
 SAMPLE_ROWS = 200
+MOST_COLUMNS = 10_000
+
+
+class NoTable(UserError):
+    """A file that is something else. Beside real data, it is skipped with a warning."""
+
+
+def check_columns(count: int, label: str) -> None:
+    if count > MOST_COLUMNS:
+        raise UserError(f"{label} has {count:,} columns; the limit is {MOST_COLUMNS:,}.")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Any table as a typed frame."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,16 +9,16 @@ from functools import partial
 import polars as pl
 
 from trainshed.errors import UserError
+from trainshed.files.find import find_files, redact
+from trainshed.files.parts import open_parts
 from trainshed.tables.cards import quoted
 from trainshed.tables.conventions import Conventions
-from trainshed.tables.files import find_files, redact
 from trainshed.tables.formats import open_sheets
-from trainshed.tables.limits import NoTable
+from trainshed.tables.frames import to_polars
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
-from trainshed.tables.parts import open_parts
 from trainshed.tables.progress import Progress
 from trainshed.tables.scan import Scan
-from trainshed.tables.sheet import LINE, Sheet
+from trainshed.tables.sheet import LINE, NoTable, Sheet
 from trainshed.tables.times import parse_times, time_kind, to_utc
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ Warn = Callable[[str], None]
 
 
 def read_table(
-    path: str,
+    data: object,
     *,
     dayfirst: bool | None = None,
     decimal: str | None = None,
@@ -34,11 +35,14 @@ def read_table(
     file_column: str | None = None,
     warn: Warn = log.warning,
 ) -> pl.DataFrame:
-    """Read a file, folder, glob or URL whose tables share their columns.
+    """Read a file, folder, glob or URL whose tables share their columns, or take a frame as it is.
 
     A column of text becomes whole numbers, floats, booleans or times if all its values are such;
     times with an offset are in UTC. `file_column` names a further column for each row's file.
     """
+    if not isinstance(data, str | os.PathLike):
+        return to_polars(data)
+    path = os.fspath(data)
     scans = _scan(path, Conventions.of(dayfirst, decimal), encoding, warn)
     shared = Conventions.shared(scan.conventions for scan in scans)
     for scan in scans:

@@ -1,6 +1,5 @@
 """Delimited text: CSV, TSV and their relatives."""
 
-import csv
 import io
 import re
 from collections import Counter
@@ -13,12 +12,12 @@ from operator import itemgetter
 import polars as pl
 
 from trainshed.errors import UserError
+from trainshed.files.parts import HEAD_BYTES, Part
 from trainshed.files.text import Decoder
+from trainshed.tables.delimited import split_rows
 from trainshed.tables.header import Header, find_header, is_value
-from trainshed.tables.limits import NoTable, check_columns
 from trainshed.tables.lines import whole_lines
-from trainshed.tables.parts import HEAD_BYTES, Part
-from trainshed.tables.sheet import LINE, SAMPLE_ROWS, Sheet
+from trainshed.tables.sheet import LINE, SAMPLE_ROWS, NoTable, Sheet, check_columns
 
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "spaces"}
 _OVERFLOW = ["__overflow_1__", "__overflow_2__"]
@@ -93,9 +92,8 @@ def _separator(lines: list[str], label: str) -> str:
             return False, 0
         # Commas and spaces also stand inside values, so the other marks go first.
         regular = count >= 0.6 * len(rows[len(rows) // 2 :])
-        return regular, {",": 1, " ": 0.5}.get(separator, 2) + sum(map(is_value, cells)) / len(
-            cells
-        ) / 4
+        values = sum(map(is_value, cells)) / len(cells)
+        return regular, {",": 1, " ": 0.5}.get(separator, 2) + values / 4
 
     present = [mark for mark in _SEPARATORS if any(mark in line for line in some)]
     if present in ([], [","]):
@@ -107,10 +105,9 @@ def _separator(lines: list[str], label: str) -> str:
 def _split(line: str, separator: str, label: str) -> list[str]:
     if '"' not in line:
         return [cell.strip() for cell in line.split(None if separator == " " else separator)]
-    try:
-        cells = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
-    except csv.Error as error:
-        raise UserError(f"{label} is not valid CSV: {error}.") from None
+    _, _, cells, fault = next(split_rows([line.strip(" ")], separator, strict=False))
+    if fault:
+        raise UserError(f"{label} is not valid CSV: {fault}.")
     return [cell.strip() for cell in cells]
 
 
@@ -159,7 +156,7 @@ class _Reader:
     def _parse(self, block: bytes, line: int) -> pl.DataFrame:
         names, separator = [*self.header.names, *_OVERFLOW], self.separator
         if separator == " " and b'"' not in block:
-            block, separator = re.sub(rb"(?m)^ ", b"", re.sub(rb"[ \t]+", b" ", block)), " "
+            block = re.sub(rb"(?m)^ ", b"", re.sub(rb"[ \t]+", b" ", block))
         elif self.padded or separator == " ":
             return self._parse_slowly(block, names, line)
         try:
@@ -178,22 +175,19 @@ class _Reader:
         frame.columns = names
         return frame.with_row_index(LINE, line)
 
-    def _parse_slowly(self, block: bytes, names: list[str], line: int) -> pl.DataFrame:
-        text = io.StringIO(block.decode())
-        reader = csv.reader(
-            text, delimiter=self.separator, skipinitialspace=True, strict=not self.padded
-        )
-        rows, starts = [], [line]
-        try:
-            for row in reader:
-                rows.append(row)
-                starts.append(line + reader.line_num)
-        except csv.Error as error:
-            raise UserError(
-                f"{self.part.label}, line {starts[-1]}: a quote is misplaced or never closed "
-                f"({error}). Mend that line."
-            ) from None
-        return _frame(rows, names).with_columns(pl.Series(LINE, starts[:-1], pl.UInt32))
+    def _parse_slowly(self, block: bytes, names: list[str], first: int) -> pl.DataFrame:
+        lines, rows, starts = io.StringIO(block.decode()), [], []
+        for line, _, cells, fault in split_rows(
+            lines, self.separator, first=first, strict=not self.padded
+        ):
+            if fault:
+                raise UserError(
+                    f"{self.part.label}, line {line}: a quote is misplaced or never closed "
+                    f"({fault}). Mend that line."
+                )
+            rows.append(cells)
+            starts.append(line)
+        return _frame(rows, names).with_columns(pl.Series(LINE, starts, pl.UInt32))
 
     def _checked(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Refuse a row with more fields than columns: its values may have shifted."""

@@ -14,7 +14,8 @@ import polars as pl
 
 from trainshed.errors import UserError
 from trainshed.tables.conventions import Conventions, Undecided
-from trainshed.tables.dates import DAY, SECOND, YEARS, Readings, read_clock, read_date
+from trainshed.tables.dates import YEARS, Readings, read_clock, read_date
+from trainshed.tables.timeline import DAY, SECOND
 
 Kind = Literal["epoch", "stamp", "date", "serial", "clock"]
 NAIVE = pl.Datetime("ns")

@@ -10,7 +10,8 @@ import pytest
 
 from tests.support.bar_files import as_csv, load, same_bars, save, walk
 from trainshed.errors import UserError
-from trainshed.tables import parts, progress
+from trainshed.files import parts
+from trainshed.tables import progress
 
 BARS = walk()
 EARLY, LATE, OTHER = BARS.head(20), BARS.tail(20), walk(seed=1)

@@ -12,7 +12,7 @@ from trainshed.errors import UserError
 from trainshed.market.reading import ReadOptions, bars_from_frame, load_bars
 from trainshed.market.reading.load import load_stated
 from trainshed.market.reading.summary import summarize
-from trainshed.tables import read_table
+from trainshed.tables.table import read_table
 
 DAILY_FUTURES = "bars/glbx-mdp3-20100606-20250924.ohlcv-1d.dbn.zst"
 

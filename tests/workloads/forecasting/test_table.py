@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from tests.support.panels import assert_same_inputs, prepared
 from trainshed.errors import UserError
-from trainshed.market.table_times import as_time, find_time
+from trainshed.tables.time_columns import as_time, find_time
 from trainshed.workloads.forecasting.table import TableSource
 
 CONF = Path(__file__).parents[3] / "conf"

@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import polars as pl
 
-from trainshed.market.reading.vocabulary import TIME_WORDS, key
-from trainshed.tables.files import SUFFIX
-from trainshed.tables.header import column_names
+from trainshed.files.find import SUFFIX
+from trainshed.tables.header import column_names, key
 from trainshed.tables.sheet import Sheet
+from trainshed.tables.time_columns import TIME_WORDS
 
 
 def blocks(sheet: Sheet) -> list[Sheet]:

@@ -8,11 +8,10 @@ import numpy as np
 import polars as pl
 
 from trainshed.errors import UserError
+from trainshed.files.parts import Part, damaged
 from trainshed.market.reading.bars import PRICES
-from trainshed.market.reading.vocabulary import key
-from trainshed.tables.limits import NoTable
-from trainshed.tables.parts import Part, damaged
-from trainshed.tables.sheet import LINE, SAMPLE_ROWS, Sheet
+from trainshed.tables.header import key
+from trainshed.tables.sheet import LINE, SAMPLE_ROWS, NoTable, Sheet
 
 _BAR_TYPES = [0x11, 0x20, 0x21, 0x22, 0x23, 0x24]
 # The same in DBN versions 1 to 3. Viewing it with NumPy makes no Python object for each record.

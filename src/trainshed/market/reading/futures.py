@@ -20,7 +20,7 @@ from trainshed.market.reading.bars import (
 )
 from trainshed.market.reading.contracts import Contract
 from trainshed.market.reading.sessions import futures_sessions
-from trainshed.tables.dates import DAY
+from trainshed.tables.timeline import DAY
 
 Ints = NDArray[np.int64]
 # A session with less than this share of the one before it (a holiday, a stub) decides no roll.

@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 
 import polars as pl
 
-from trainshed.tables.files import SUFFIX
+from trainshed.files.find import SUFFIX
 
 _MONTH = r"(?:0?[1-9]|1[0-2]|Q[1-4]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _YEAR = r"(?:19|20)\d\d"

@@ -8,7 +8,7 @@ import polars as pl
 from trainshed.errors import UserError
 from trainshed.market.reading.bars import first_of
 from trainshed.market.reading.sessions import describe_interval
-from trainshed.tables.dates import DAY
+from trainshed.tables.timeline import DAY
 
 _LEAST_TIMES = 10  # fewer do not show a file's interval
 _WITHIN = 3  # following bars that a longer one must hold

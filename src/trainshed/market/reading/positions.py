@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from trainshed.errors import UserError
 from trainshed.market.reading.bars import PRICES
 from trainshed.tables.conventions import Conventions
-from trainshed.tables.limits import NoTable
 from trainshed.tables.numbers import parse_numbers
-from trainshed.tables.sheet import Sheet
+from trainshed.tables.sheet import NoTable, Sheet
 from trainshed.tables.times import parse_times, time_kind
 
 Floats = NDArray[np.float64]

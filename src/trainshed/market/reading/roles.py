@@ -12,10 +12,9 @@ from trainshed.market.reading.bars import PRICES, some
 from trainshed.market.reading.options import advice
 from trainshed.market.reading.positions import roles_by_position
 from trainshed.market.reading.time_columns import find_time_columns
-from trainshed.market.reading.vocabulary import NAMES, OTHER, key, words
-from trainshed.tables.header import is_value
-from trainshed.tables.limits import NoTable
-from trainshed.tables.sheet import Sheet
+from trainshed.market.reading.vocabulary import NAMES, OTHER
+from trainshed.tables.header import is_value, key, words
+from trainshed.tables.sheet import NoTable, Sheet
 from trainshed.tables.time_parts import half_part
 
 _VALUES = (*PRICES, "adj_close", "volume")

@@ -11,9 +11,9 @@ from trainshed.errors import UserError, suggest
 from trainshed.market.reading import databento
 from trainshed.market.reading.bars import ADJUSTED, PRICES, Ledger, counted
 from trainshed.market.reading.roles import Roles
-from trainshed.market.reading.vocabulary import key, words
 from trainshed.tables.conventions import Conventions
 from trainshed.tables.dates import read_clock
+from trainshed.tables.header import key, words
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
 from trainshed.tables.sheet import LINE, Sheet
 from trainshed.tables.time_parts import parse_parts

@@ -8,8 +8,8 @@ from trainshed.errors import UserError
 from trainshed.market.reading.bars import COLUMNS, SAME_SYMBOL, Ledger
 from trainshed.market.reading.options import Hours, ReadOptions, parse_hours, parse_interval
 from trainshed.market.reading.unfinished import PARTS, REACH, unfinished
-from trainshed.market.reading.zones import midnights
-from trainshed.tables.dates import DAY, SECOND
+from trainshed.tables.time_columns import midnights
+from trainshed.tables.timeline import DAY, SECOND
 
 _TIME = pl.col("time")
 _HOUR = 3600 * SECOND

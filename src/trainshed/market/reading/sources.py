@@ -8,6 +8,8 @@ from typing import Any
 import polars as pl
 
 from trainshed.errors import UserError
+from trainshed.files.find import SUFFIX, find_files, redact
+from trainshed.files.parts import Part, open_parts
 from trainshed.market.reading import databento
 from trainshed.market.reading.bars import Layout, Ledger, counted, with_sorted_symbols
 from trainshed.market.reading.blocks import blocks
@@ -17,14 +19,11 @@ from trainshed.market.reading.overlaps import refuse_mixed_intervals
 from trainshed.market.reading.roles import find_roles
 from trainshed.market.reading.rows import Converter
 from trainshed.tables.conventions import Conventions
-from trainshed.tables.files import SUFFIX, find_files, redact
 from trainshed.tables.formats import open_sheets
 from trainshed.tables.frames import sheet_of_frame
-from trainshed.tables.limits import NoTable
-from trainshed.tables.parts import Part, open_parts
 from trainshed.tables.progress import Progress
 from trainshed.tables.scan import Scan
-from trainshed.tables.sheet import Sheet
+from trainshed.tables.sheet import NoTable, Sheet
 
 _OPTIONAL = {"contract": pl.Categorical(), "volume": pl.Float64()}
 

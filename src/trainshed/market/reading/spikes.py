@@ -19,7 +19,7 @@ import polars as pl
 
 from trainshed.market.jumps import JUMP, SMALL_JUMP
 from trainshed.market.reading.bars import PRICES, SAME_SYMBOL, Ledger, counted, first_of
-from trainshed.market.timeline import Floats, Ints, Mask
+from trainshed.tables.arrays import Floats, Ints, Mask
 
 _LEAST_WICK = 1.9  # a flash crash can truly take a low 40% under the open and the close
 _TIMES_THE_USUAL = 8  # true ranges, which is about 15 standard deviations

@@ -8,7 +8,7 @@ import polars as pl
 
 from trainshed.market.reading.bars import SAME_SYMBOL, Bars
 from trainshed.market.reading.sessions import describe_interval, intervals, is_daily
-from trainshed.tables.dates import DAY, SECOND
+from trainshed.tables.timeline import DAY, SECOND
 
 
 def summarize(bars: Bars) -> dict[str, Any]:

@@ -7,9 +7,10 @@ import polars as pl
 
 from trainshed.errors import UserError
 from trainshed.market.reading.bars import some
-from trainshed.market.reading.vocabulary import NAMES, TIME_WORDS, TIMES, key, words
-from trainshed.tables.limits import NoTable
-from trainshed.tables.sheet import Sheet
+from trainshed.market.reading.vocabulary import NAMES
+from trainshed.tables.header import key, words
+from trainshed.tables.sheet import NoTable, Sheet
+from trainshed.tables.time_columns import TIME_WORDS, TIMES
 from trainshed.tables.time_parts import clock_parts, date_parts, half_part
 from trainshed.tables.times import time_kind
 

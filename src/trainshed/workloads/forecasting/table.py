@@ -10,6 +10,8 @@ import polars as pl
 from pydantic import ValidationError, ValidationInfo, field_validator
 
 from trainshed.errors import UserError, suggest
+from trainshed.files.cache import Contents, cached
+from trainshed.files.find import SUFFIX
 from trainshed.files.text import EncodingName
 from trainshed.market.assembly import (
     Assembly,
@@ -18,18 +20,16 @@ from trainshed.market.assembly import (
     live_panel,
     training_panel,
 )
-from trainshed.market.cache import cached
 from trainshed.market.calendar import Calendar
 from trainshed.market.own_features import numbers
-from trainshed.market.panel import Contents, Panel
+from trainshed.market.panel import Panel
 from trainshed.market.reading import ReadOptions
 from trainshed.market.sample import sample_frame
-from trainshed.market.source import content_keys
-from trainshed.market.table_times import as_time, has_dates
-from trainshed.market.timeline import timeline_of
-from trainshed.tables import read_table
+from trainshed.market.source import CODE, content_keys
 from trainshed.tables.cards import are_common_cards, holds_cards, mask
-from trainshed.tables.files import SUFFIX
+from trainshed.tables.table import read_table
+from trainshed.tables.time_columns import as_time, has_dates
+from trainshed.tables.timeline import timeline_of
 from trainshed.workloads.forecasting.table_inputs import add_static, changing, refuse_leaks
 from trainshed.workloads.forecasting.table_roles import (
     FILE,
@@ -40,6 +40,7 @@ from trainshed.workloads.forecasting.table_roles import (
     settle,
 )
 
+_CODE = (*CODE, "workloads/forecasting/table*.py")
 _FEWEST_CARDS = 4  # of fewer product codes, most may have a card's check digit by chance
 
 
@@ -66,7 +67,7 @@ class TableSource:
     def prepare(self, cache: Path, *, write: bool = True) -> Panel:
         config = self.config
         key = ["table", content_keys(config.path), config.cached_by()]
-        return training_panel(cached(cache, key, self._build, write=write), config)
+        return training_panel(cached(cache, key, self._build, write=write, code=_CODE), config)
 
     @classmethod
     def restore(cls, preprocessing: dict[str, Any], data: Any) -> Panel:

@@ -10,7 +10,7 @@ from trainshed.market.assembly import Assembly
 from trainshed.market.leaks import Column, Outcomes, Vouched
 from trainshed.market.own_features import numbers
 from trainshed.market.targets import is_size
-from trainshed.market.timeline import Floats, Mask
+from trainshed.tables.arrays import Floats, Mask
 
 # A text column that changes over time becomes one input for each of its values.
 _MOST_LEVELS = 32

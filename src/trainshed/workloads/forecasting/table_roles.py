@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from trainshed.config.parts import Settings
 from trainshed.errors import UserError, suggest
-from trainshed.market.table_times import find_time, row_numbers
+from trainshed.tables.time_columns import find_time, row_numbers
 
 FILE = "file"  # the column that the reader adds for each row's file
 _SERIES_NAMES = ("series", "series_id", "unique_id", "item_id", "symbol", "ticker")

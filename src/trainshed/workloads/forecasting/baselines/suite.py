@@ -1,16 +1,15 @@
 """All the baselines that suit a panel, on the model's own rows, computed once for each panel."""
 
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from trainshed.files.cache import Contents, cached
 from trainshed.market.backtest.tape import decision_rows
-from trainshed.market.cache import cached
-from trainshed.market.panel import Contents, Panel
-from trainshed.market.timeline import Floats, Ints
+from trainshed.market.panel import Panel
+from trainshed.tables.arrays import Floats, Ints
 from trainshed.workloads.forecasting.baselines import garch, levels, returns, ridge, trees
 from trainshed.workloads.forecasting.baselines.spread import Baseline, chunks, sample
 from trainshed.workloads.forecasting.forecasts import QUANTILES
@@ -19,6 +18,7 @@ from trainshed.workloads.forecasting.scores import pinball
 # Limits on windows times horizon, which keep the baselines a small share of a large run.
 _MOST_TO_FIT, _MOST_TO_VALIDATE = 3_000_000, 2_000_000
 _MOST_VALIDATION_WINDOWS = 100_000
+_CODE = ("market/**/*.py", "workloads/forecasting/**/*.py")  # for the cache's key
 
 
 class Baselines(NamedTuple):
@@ -29,8 +29,7 @@ class Baselines(NamedTuple):
 
 def baselines(panel: Panel, cache: Path) -> Baselines:
     key = ["baselines", panel.fingerprint, panel.preprocessing["config"], QUANTILES]
-    key.append(_code_version())
-    contents = cached(cache, key, lambda: _computed(panel), write=True)
+    contents = cached(cache, key, lambda: _computed(panel), write=True, code=_CODE)
     losses, arrays = contents.facts["validation"], contents.arrays
     return Baselines(losses, {name: arrays[name] for name in losses}, arrays["best_losses"])
 
@@ -87,8 +86,3 @@ def _precision(panel: Panel) -> type[np.float32 | np.float64]:
     """Single precision halves the files, but would blur small changes of a large level."""
     moves, size = np.abs(np.diff(panel.values)), np.abs(panel.values)
     return np.float32 if size.max() < 1e30 and np.median(moves) > 1e-4 * size.mean() else np.float64
-
-
-def _code_version() -> str:
-    files = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -4,14 +4,15 @@ import re
 
 import pytest
 
-from trainshed.tables.prose import texts_in, with_header
+from trainshed.tables.delimited import caption_table, find_named_header, split_rows
+from trainshed.tables.prose import texts_in
 
 
 def captions(body):
     def second(header):
         return 1 if header == ["file", "cap"] else None
 
-    _, rows = with_header(f"file,cap\n{body}", "list", re.compile(r"\.mp4$"), second)
+    _, rows = caption_table(f"file,cap\n{body}", "list", re.compile(r"\.mp4$"), second)
     return [caption.strip() for _, caption in rows]
 
 
@@ -37,3 +38,20 @@ def test_a_row_is_never_swallowed_or_cut(body, expected):
 )
 def test_a_cell_may_hold_a_list(cell, expected):
     assert texts_in(cell) == expected
+
+
+def test_rows_keep_their_line_numbers_across_line_breaks_and_stray_quotes():
+    lines = ['a,"one\n', 'two"\n', 'b,"open\n', "c,3\n"]
+    found = [(line, cells, bool(fault)) for line, _, cells, fault in split_rows(lines, ",")]
+    assert found == [
+        (1, ["a", "one\ntwo"], False),
+        (3, ["b", '"open'], True),
+        (4, ["c", "3"], False),
+    ]
+
+
+def test_a_header_is_found_below_titles_without_reading_on():
+    lines = iter(["An export, of texts\n", "id; text\n", "1; a\n", "2; b\n"])
+    header = find_named_header(lines, lambda names: "text" in names, titles=3)
+    assert header[:4] == (["id", "text"], ";", True, 2)
+    assert next(lines) == "2; b\n"

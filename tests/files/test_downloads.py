@@ -6,7 +6,8 @@ import fsspec
 import pytest
 
 from tests.support.remote_files import served
-from trainshed.tables.folders import Downloads, files_under
+from trainshed.files.downloads import Downloads
+from trainshed.files.walk import walk
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ def local(downloads, path):
 
 def test_a_copy_is_completed_and_follows_a_change(tmp_path, url):
     downloads = Downloads(tmp_path / "cache", write=True)
-    first, second = files_under(folder := local(downloads, url))
+    first, second = walk(folder := local(downloads, url))
     assert (first.read_text(), second) == ("a.jpg", folder / "deep/b.jpg")
     kept = first.stat().st_ino
     second.unlink()

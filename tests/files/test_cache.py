@@ -9,8 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from trainshed.market.cache import cached
-from trainshed.market.panel import Contents
+from trainshed.files.cache import Contents, cached, code_version, locked_entry
 
 
 class Builder:
@@ -83,7 +82,7 @@ def test_parallel_trials_build_once(tmp_path):
 
 KILLED_WHILE_WRITING = """
 import os, signal, sys, pathlib, numpy
-from trainshed.market import cache
+from trainshed.files import cache
 cache._checksum = lambda array: os.kill(os.getpid(), signal.SIGKILL)
 contents = cache.Contents({"a": numpy.zeros(9)}, {})
 cache.cached(pathlib.Path(sys.argv[1]), "a", lambda: contents, write=True)
@@ -124,3 +123,35 @@ def test_entries_that_nothing_starts_from_go_when_another_is_built(tmp_path):
     assert build.calls == 3
     assert len(list(tmp_path.glob("panel-*/"))) == 2
     assert_whole(forgotten)
+
+
+HOLDER = """
+import pathlib, sys
+from trainshed.files.cache import locked_entry
+with locked_entry(pathlib.Path(sys.argv[1]), evict="clips-*"):
+    pass
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+def test_eviction_spares_what_a_process_holds_and_other_kinds(tmp_path):
+    def make_another(name):
+        for entry in tmp_path.glob("*/"):
+            os.utime(entry, (0, 0))
+        with locked_entry(tmp_path / name, evict="clips-*"):
+            return {entry.name for entry in tmp_path.glob("*/")}
+
+    with locked_entry(tmp_path / "corpus-1", evict=None):
+        (tmp_path / "clips-old").mkdir()
+    command = [sys.executable, "-c", HOLDER, tmp_path / "clips-busy"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        assert make_another("clips-1") == {"corpus-1", "clips-busy", "clips-1"}
+    assert make_another("clips-2") == {"corpus-1", "clips-1", "clips-2"}
+
+
+def test_a_pattern_for_the_code_cannot_match_nothing(tmp_path):
+    assert code_version("files/*.py") != code_version("files/*.py", "tables/*.py")
+    with pytest.raises(LookupError, match="moved"):
+        cached(tmp_path, "a", Builder(), write=False, code=["moved/*.py"])

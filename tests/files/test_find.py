@@ -7,8 +7,7 @@ import pytest
 
 from tests.support.bar_files import as_csv, load, same_bars, save, walk
 from trainshed.errors import UserError
-from trainshed.tables import content_key, redact
-from trainshed.tables.files import find_files
+from trainshed.files.find import content_key, find_files, redact
 
 
 def names(path):
