@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.support.transactions import QUICK, prepared, random_transactions, train
-from trainshed.workloads.fraud.dates import dates_of
+from trainshed.workloads.fraud.splits import dates_of
 
 FRAME = random_transactions()
 
@@ -25,7 +25,9 @@ def test_a_parent_that_saw_the_test_days_is_refused_with_a_split_that_works(tmp_
 
 @pytest.mark.parametrize(("until", "works"), [("2024-04-01", True), ("2024-05-27", False)])
 def test_the_split_leaves_room_for_the_delay_of_the_labels(until, works, tmp_path):
-    text = dates_of(prepared(FRAME, tmp_path)).later_split(until, "2024-04-03" if works else until)
+    data = prepared(FRAME, tmp_path)
+    dates = dates_of(data.ledger, data.splits, data.summary)
+    text = dates.later_split(until, "2024-04-03" if works else until)
     assert (text is not None) == works
     if works:
         data = prepared(FRAME, tmp_path, split=[x.strip('"') for x in text[1:-1].split(",")])

@@ -9,11 +9,10 @@ import torch
 
 from tests.support.transactions import prepared, random_transactions
 from trainshed.market.timeline import DAY
-from trainshed.workloads.fraud.graph import Graph
-from trainshed.workloads.fraud.history import history
+from trainshed.workloads.fraud.features import history
 from trainshed.workloads.fraud.model import Gnn
-from trainshed.workloads.fraud.network import Embedder, embed
-from trainshed.workloads.fraud.splits import thinned
+from trainshed.workloads.fraud.network import Embedder, Graph, embed
+from trainshed.workloads.fraud.splits import downsample
 
 ROWS = np.array([0, 3, 40, 41, 200, 333, 500, 598, 599])
 
@@ -137,7 +136,7 @@ def test_thinning_keeps_every_fraud_and_the_total_weight(tmp_path):
     frame = random_transactions().with_columns(fraud=pl.int_range(pl.len()) % 100 == 0)
     data = prepared(frame, tmp_path)
     train, fraud = data.splits.train, data.ledger.fraud
-    rows, weights = thinned(train, data.ledger, least=10, seed=0)
+    rows, weights = downsample(train, data.ledger, least=10, seed=0)
     assert weights[fraud[rows]].tolist() == [1] * fraud[train].sum()
     assert len(set(rows)) == 21 * fraud[train].sum() and set(rows) < set(train)
     assert weights.sum() == pytest.approx(len(train))

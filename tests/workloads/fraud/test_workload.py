@@ -10,8 +10,8 @@ import pytest
 from tests.support.training import assert_same_run, result
 from tests.support.transactions import QUICK, random_transactions, train
 from trainshed.workloads.fraud.sample import sample_frame
-from trainshed.workloads.fraud.task import GraphTask
 from trainshed.workloads.fraud.trees import Trees
+from trainshed.workloads.fraud.workload import GraphTask
 
 pytestmark = pytest.mark.usefixtures("composed_once")
 
@@ -72,7 +72,7 @@ def test_later_transactions_and_recent_labels_change_no_earlier_score(tmp_path):
 
 def test_the_trees_resume_exactly_without_the_network(tmp_path, monkeypatch, capsys):
     words = [*QUICK, *DECLARED, "model.xgb.num_parallel_tree=2"]
-    monkeypatch.setattr("trainshed.workloads.fraud.trees.ROUNDS_A_SAVE", 4)
+    monkeypatch.setattr("trainshed.workloads.fraud.trees.ROUNDS_PER_SAVE", 4)
     assert train(FRAME, tmp_path / "whole", *words) == 0
     rounds, plain = [], Trees._round
 

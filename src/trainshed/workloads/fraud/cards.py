@@ -13,20 +13,20 @@ _AS_A_NUMBER = (1e11, 1e19)  # 12 to 19 digits
 
 
 def users_are_cards(frame: pl.DataFrame) -> bool:
-    """Whether most users are such. One long number in ten has a valid check digit by chance."""
+    """Most users must have a valid check digit, since one number in ten has it by chance."""
     users = frame.select(_BARE.drop_nulls().unique(maintain_order=True).head(_LOOKED_AT))["user"]
     numbers = users.str.extract(r"\b([0-9]{12,19})\b").drop_nulls()
     return 2 * sum(map(passes_luhn, numbers)) > len(users)
 
 
 def mask_users(frame: pl.DataFrame) -> pl.DataFrame:
-    """The rows are then no longer in the order of `reading.in_order`."""
+    """The rows are then no longer in the order of `reading.sort_transactions`."""
     users = frame.select(_BARE.drop_nulls().unique())["user"]
     return frame.with_columns(_BARE.replace({user: digest(user) for user in users}))
 
 
 def columns_to_mask(frame: pl.DataFrame) -> list[str]:
-    """Numbers go by their size alone, since a float has no check digit past its 16th."""
+    """A numeric column is judged by size alone, since a float may have lost the check digit."""
     texts = [cells.name for cells in frame if cells.dtype == pl.String and holds_cards(cells)]
     numbers = frame.select(pl.selectors.starts_with(NUMBER))
     return texts + [cells.name for cells in numbers if cells.abs().is_between(*_AS_A_NUMBER).any()]
@@ -35,7 +35,8 @@ def columns_to_mask(frame: pl.DataFrame) -> list[str]:
 def mask_columns(frame: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
     """Text gets digests. A number keeps the seven digits or so that the model sees of it."""
     return frame.with_columns(
-        _rounded(name) if name.startswith(NUMBER) else mask(frame[name]) for name in names
+        _round_long_numbers(name) if name.startswith(NUMBER) else mask(frame[name])
+        for name in names
     )
 
 
@@ -53,7 +54,7 @@ def card_warnings(names: Iterable[str]) -> list[str]:
     ]
 
 
-def _rounded(name: str) -> pl.Expr:
+def _round_long_numbers(name: str) -> pl.Expr:
     number = pl.col(name)
     is_long = number.abs().is_between(*_AS_A_NUMBER)
     return pl.when(is_long).then(number.cast(pl.Float32).cast(pl.Float64)).otherwise(number)

@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from trainshed.market.timeline import DAY, Floats, Ints, Mask
+from trainshed.market.timeline import DAY, Floats, Ints, Mask, iso, zone_of
 from trainshed.workloads.fraud.reading import party_key
 
 MEMORY = 30 * DAY  # how far a look back reaches, beyond the delay of the labels
 
 
-class Index:
+class OwnerIndex:
     """Numbered items, listed by owner and then by number."""
 
     def __init__(self, owners: Ints, items: Ints, limit: int) -> None:
@@ -23,12 +23,12 @@ class Index:
         self._keys = self.owners * self._limit + self.items
 
     def place(self, owners: Ints, items: Ints) -> Ints:
-        """Where in the list each owner's items from that number on begin."""
+        """For each pair, the position of the owner's first item with at least that number."""
         return np.searchsorted(self._keys, owners * self._limit + items)
 
 
 @dataclass(frozen=True)
-class Ledger:
+class TransactionLedger:
     """Rows are in order of time, so "before a time" means "below a row number"."""
 
     time: Ints  # nanoseconds
@@ -36,7 +36,8 @@ class Ledger:
     amount: Floats
     labelled: Mask
     fraud: Mask
-    delay: int  # nanoseconds
+    delay: int  # until a label is known, in nanoseconds
+    zone: str | None
 
     @classmethod
     def of(cls, frame: pl.DataFrame, delay: int) -> Self:
@@ -48,10 +49,14 @@ class Ledger:
             labelled=frame["label"].is_not_null().to_numpy(),
             fraud=frame["label"].fill_null(0).to_numpy() == 1,
             delay=delay,
+            zone=zone_of(frame["time"]),
         )
 
     def __len__(self) -> int:
         return len(self.time)
+
+    def date(self, time: int) -> str:
+        return iso(int(time), self.zone)[:10]
 
     def older_than(self, span: int) -> Ints:
         """For each row, how many rows are more than `span` older."""
@@ -69,11 +74,12 @@ class Ledger:
 
     @cached_property
     def forgotten(self) -> Ints:
+        """For each row, how many rows are too old for it to see."""
         return self.older_than(self.delay + MEMORY)
 
 
-def reach(delay: int) -> int:
-    """A score depends on nothing older: a neighbour's own history reaches back once more."""
+def history_needed(delay: int) -> int:
+    """How far back a score depends on anything: to its oldest neighbour's oldest history."""
     return 2 * (delay + MEMORY)
 
 

@@ -9,6 +9,8 @@ from trainshed.config.parts import Settings
 from trainshed.config.schema import Count, CountOrAuto, RunConfig
 from trainshed.errors import UserError
 
+OURS, HISTORY, RAW = "gnn_xgboost", "xgb_history", "xgb_raw"  # the model and its baselines
+REASONS = 3  # the features that a prediction names
 MOST_NEIGHBOURS = 20_000  # that one transaction's sample may hold
 
 

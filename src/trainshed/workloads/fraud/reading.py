@@ -1,24 +1,28 @@
-"""From a user's table to transactions in order of time.
+"""From a user's table to transactions in order of time. Columns are named, or found by name.
 
 The frame has `row` (its place in the table), `time`, `user`, `merchant`, `amount`, `label` (1, 0
 or null), perhaps `id`, and the declared columns as `number:NAME` and `category:NAME`.
 """
 
 import os
-from collections.abc import Callable
-from typing import Any
+import re
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, Literal
 
 import polars as pl
+from pydantic import BeforeValidator
 
-from trainshed.errors import UserError
-from trainshed.market.table_times import as_time, has_dates
+from trainshed.config.parts import Settings
+from trainshed.config.validation import refuse
+from trainshed.errors import UserError, suggest
+from trainshed.files.text import EncodingName
+from trainshed.market.table_times import as_time, find_time, has_dates
 from trainshed.tables import read_table
 from trainshed.tables.cards import quoted
 from trainshed.tables.conventions import Conventions
 from trainshed.tables.frames import sheet_of_frame
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
 from trainshed.tables.sheet import LINE
-from trainshed.workloads.fraud.columns import Columns
 
 Warn = Callable[[str], None]
 
@@ -29,9 +33,107 @@ _LABELS = dict.fromkeys(("1", "yes", "y", "true", "t", "fraud", "fraudulent"), 1
 _LABELS |= dict.fromkeys(("0", "no", "n", "false", "f", "legit", "legitimate", "genuine"), 0)
 _LABELS |= dict.fromkeys(("not fraud", "no fraud", "non fraud", "normal"), 0)
 _LABELS |= {"wahr": 1, "falsch": 0, "ja": 1, "nein": 0, "vrai": 1, "faux": 0, "oui": 1, "non": 0}
+_ROLES = ("time", "user", "merchant", "amount", "features", "categories", "label", "id")
+# In order of preference, as `_plain` spells them.
+_USUAL_NAMES = {
+    "user": "cardid cardnumber ccnum customerid userid accountid clientid customer user card",
+    "merchant": "merchantid terminalid merchantname merchant terminal",
+    "amount": "amount txamount transactionamount transactionamt amt",
+    "label": "isfraud txfraud fraud fraudlabel isfraudulent label",
+    "id": "transactionid txid transnum",
+}
+_TABFORMER = ("user", "card", "merchantname", "usechip", "isfraud")
+_TABFORMER_CATEGORIES = ("usechip", "mcc", "merchantstate", "errors")
 
 
-def table_of(data: Any, columns: Columns, warn: Warn) -> pl.DataFrame:
+def _as_list(value: Any) -> Any:
+    return value if value is None or isinstance(value, list | tuple) else [value]
+
+
+Names = Annotated[tuple[str, ...] | None, BeforeValidator(_as_list)]
+
+
+class ColumnRoles(Settings):
+    time: Names = None
+    user: Names = None
+    merchant: Names = None
+    amount: str | None = None
+    label: str | None = None
+    id: str | None = None
+    features: Names = None
+    categories: Names = None
+    dayfirst: bool | None = None
+    decimal: Literal["point", "comma"] | None = None
+    encoding: EncodingName | None = None
+
+    def named(self, role: str) -> tuple[str, ...]:
+        return tuple(_as_list(getattr(self, role)) or ())
+
+    def inputs(self) -> dict[str, str]:
+        """Each column that is read, and its role."""
+        return {name: role for role in reversed(_ROLES) for name in self.named(role)}
+
+    def described(self) -> str:
+        return "; ".join(f"{r} {', '.join(self.named(r))}" for r in _ROLES if self.named(r))
+
+
+def find_columns(given: ColumnRoles, table: pl.DataFrame) -> ColumnRoles:
+    """The columns that the user named, and the others by their usual names."""
+    names = {_plain(name): name for name in reversed(table.columns)}
+    found: dict[str, Any] = {
+        role: next((names[word] for word in words.split() if word in names), None)
+        for role, words in _USUAL_NAMES.items()
+    }
+    if "user" in names and "card" in names:  # a card is numbered within its user
+        found["user"] = [names["user"], names["card"]]
+    if all(word in names for word in _TABFORMER):
+        found["categories"] = [
+            names[word]
+            for word in _TABFORMER_CATEGORIES
+            if word in names and names[word] not in given.inputs()
+        ]
+    found["time"] = given.time or find_time(table)
+    stated = given.model_dump(include=set(ColumnRoles.model_fields), exclude_none=True)
+    columns = ColumnRoles.model_validate(found | stated)
+    refuse([*_missing_roles(columns, table), *_conflicts(columns)])
+    require_columns(columns, table)
+    return columns
+
+
+def require_columns(columns: ColumnRoles, table: pl.DataFrame) -> None:
+    if missing := {k: role for k, role in columns.inputs().items() if k not in table.columns}:
+        raise UserError(
+            "\n".join(
+                f"data.{role}: there is no column {name}. {suggest(name, table.columns, 20)}"
+                for name, role in missing.items()
+            )
+        )
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def _missing_roles(columns: ColumnRoles, table: pl.DataFrame) -> Iterator[str]:
+    roles = ("time", "user", "merchant", "amount", "label")
+    if missing := [role for role in roles if not columns.named(role)]:
+        keys = " ".join(f"data.{role}=COLUMN" for role in missing)
+        shown = ", ".join(table.columns[:30]) + (", ..." if table.width > 30 else "")
+        yield f"No column is known as the {', '.join(missing)}. Add {keys}. The table has: {shown}."
+
+
+def _conflicts(columns: ColumnRoles) -> Iterator[str]:
+    if columns.label and (role := columns.inputs()[columns.label]) != "label":
+        yield f"{columns.label} is the label, so it cannot be in data.{role}."
+    declared = [*columns.named("features"), *columns.named("categories")]
+    for name in declared:
+        if declared.count(name) > 1:
+            yield f"{name} stands twice in data.features and data.categories. Name it once."
+        if _plain(name) == "txfraudscenario":
+            yield f"{name} gives the label away, so it cannot be a feature."
+
+
+def table_of(data: Any, columns: ColumnRoles, warn: Warn) -> pl.DataFrame:
     """A path, or a polars or pandas frame."""
     if isinstance(data, str | os.PathLike):
         options = columns.model_dump(include=set(READ_OPTIONS))
@@ -42,7 +144,7 @@ def table_of(data: Any, columns: Columns, warn: Warn) -> pl.DataFrame:
     )
 
 
-def transactions(table: pl.DataFrame, columns: Columns, warn: Warn) -> pl.DataFrame:
+def parse_transactions(table: pl.DataFrame, columns: ColumnRoles, warn: Warn) -> pl.DataFrame:
     assert columns.amount
     time = _times(table, columns, warn)
     dated = time.is_not_null()  # first, since a row of totals may hold anything
@@ -69,10 +171,10 @@ def transactions(table: pl.DataFrame, columns: Columns, warn: Warn) -> pl.DataFr
             f"Left out {size - len(frame):,} of {size:,} rows for want of a time or a usable "
             f"amount; the first is row {(first or 0) + 1} below the header."
         )
-    return in_order(frame)
+    return sort_transactions(frame)
 
 
-def in_order(frame: pl.DataFrame) -> pl.DataFrame:
+def sort_transactions(frame: pl.DataFrame) -> pl.DataFrame:
     """Ties are broken by content: neither the file's order nor a label may change a score."""
     rest = pl.selectors.starts_with(NUMBER, CATEGORY)
     keys = ("time", party_key("user"), party_key("merchant"), "amount", rest)
@@ -80,11 +182,11 @@ def in_order(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def party_key(role: str) -> pl.Expr:
-    """One file's 0042 is 42 in another, whose column was read as numbers."""
+    """A user or merchant without leading zeros, which are lost where a file reads as numbers."""
     return pl.col(role).str.replace_all(r"(^|/)0+(\d+)\b", "${1}${2}")
 
 
-def _times(table: pl.DataFrame, columns: Columns, warn: Warn) -> pl.Series:
+def _times(table: pl.DataFrame, columns: ColumnRoles, warn: Warn) -> pl.Series:
     names = columns.named("time")
     time = as_time(table, names, None, None, columns.dayfirst)
     assert time is not None
@@ -113,7 +215,7 @@ def _party(table: pl.DataFrame, names: tuple[str, ...], warn: Warn) -> pl.Series
     return pl.select(pl.concat_str(parts, separator="/")).to_series()
 
 
-def _numbers(cells: pl.Series, columns: Columns, key: str) -> pl.Series:
+def _numbers(cells: pl.Series, columns: ColumnRoles, key: str) -> pl.Series:
     conventions = Conventions.of(decimal=columns.decimal)
     learn_decimal([cells], conventions)
     numbers = parse_numbers(cells, conventions)

@@ -17,7 +17,7 @@ from trainshed.errors import UserError
 from trainshed.market.cache import cached
 from trainshed.market.panel import Contents
 from trainshed.market.splits import Split
-from trainshed.market.timeline import DAY, zone_of
+from trainshed.market.timeline import DAY
 from trainshed.tables import content_key
 from trainshed.tables.cards import hide_cards, mask
 from trainshed.workloads.fraud.cards import (
@@ -27,12 +27,18 @@ from trainshed.workloads.fraud.cards import (
     mask_users,
     users_are_cards,
 )
-from trainshed.workloads.fraud.columns import Columns, settle
-from trainshed.workloads.fraud.features import Encoding, Features, Levels, levels_of, shown
-from trainshed.workloads.fraud.ledger import Ledger
-from trainshed.workloads.fraud.reading import Warn, in_order, table_of, transactions
+from trainshed.workloads.fraud.features import Encoding, Features, Levels, display_name, levels_of
+from trainshed.workloads.fraud.ledger import TransactionLedger
+from trainshed.workloads.fraud.reading import (
+    ColumnRoles,
+    Warn,
+    find_columns,
+    parse_transactions,
+    sort_transactions,
+    table_of,
+)
 from trainshed.workloads.fraud.sample import sample_frame
-from trainshed.workloads.fraud.splits import Splits, check_labels, day, split_rows
+from trainshed.workloads.fraud.splits import Splits, check_labels, split_rows
 
 SYNTHETIC = (
     "This is the built-in synthetic sample: it shows the pipeline, and nothing of real fraud."
@@ -51,8 +57,8 @@ def _days(value: Any) -> Any:
 @dataclass(frozen=True)
 class Transactions:
     frame: pl.DataFrame
-    columns: Columns
-    ledger: Ledger
+    columns: ColumnRoles
+    ledger: TransactionLedger
     features: Features
     splits: Splits
     alerts_per_day: int
@@ -64,18 +70,18 @@ class Transactions:
 
     @property
     def summary(self) -> dict[str, Any]:
-        ledger, zone = self.ledger, zone_of(self.frame["time"])
+        ledger = self.ledger
         facts: dict[str, Any] = {"source": "synthetic sample"} if self.synthetic else {}
         facts |= {"transactions": len(ledger), "frauds": int(ledger.fraud.sum())}
         facts |= {
             f"{role}s": self.frame[role].drop_nulls().n_unique() for role in ("user", "merchant")
         }
-        facts |= {"from": day(ledger.time[0], zone), "to": day(ledger.time[-1], zone)}
+        facts |= {"from": ledger.date(ledger.time[0]), "to": ledger.date(ledger.time[-1])}
         return facts | {name: len(rows) for name, rows in self.splits._asdict().items()}
 
 
 class TransactionSource:
-    class Config(Columns):
+    class Config(ColumnRoles):
         path: str | None = None
         split: Split = (0.7, 0.15, 0.15)
         label_delay: Annotated[float, BeforeValidator(_days), Field(ge=0, le=3650)] = 7
@@ -93,8 +99,8 @@ class TransactionSource:
         frame = pl.read_parquet(arrays["frame"].tobytes())
         return Transactions(
             frame=frame,
-            columns=Columns.model_validate(facts["columns"]),
-            ledger=Ledger.of(frame, self.delay),
+            columns=ColumnRoles.model_validate(facts["columns"]),
+            ledger=TransactionLedger.of(frame, self.delay),
             features=Features(arrays["features"], Encoding.model_validate(facts["encoding"])),
             splits=Splits(*(arrays[name] for name in Splits._fields)),
             alerts_per_day=config.alerts_per_day,
@@ -109,17 +115,17 @@ class TransactionSource:
         config, warnings = self.config, [] if self.config.path else [SYNTHETIC]
         given, columns = self._read(warnings.append)
         if masked := users_are_cards(given):
-            given = in_order(mask_users(given))
+            given = sort_transactions(mask_users(given))
         others = columns_to_mask(given.drop("user") if masked else given)
-        frame = in_order(mask_columns(given, others)) if others else given
+        frame = sort_transactions(mask_columns(given, others)) if others else given
         warnings += card_warnings(["user", *others] if masked else others)
-        ledger = Ledger.of(frame, self.delay)
-        splits = split_rows(ledger, config.split, zone_of(frame["time"]))
-        check_labels(ledger, splits, warnings.append)
+        ledger = TransactionLedger.of(frame, self.delay)
+        splits = split_rows(ledger, config.split)
+        warnings += check_labels(ledger, splits)
         # Masking changes neither the fingerprint nor a level's code, which a resumed run relies on.
         levels = _masked_levels(levels_of(given, splits.train), others)
-        features = Features.learnt(frame, ledger, splits.train, levels)
-        warnings += _doubts(frame, ledger, features, splits)
+        features = Features.fit(frame, ledger, splits.train, levels)
+        warnings += _data_warnings(frame, ledger, features, splits)
         frame.write_parquet(stored := io.BytesIO())
         arrays = {"frame": np.frombuffer(stored.getvalue(), np.uint8), "features": features.values}
         facts = {
@@ -132,8 +138,8 @@ class TransactionSource:
         }
         return Contents(arrays | splits._asdict(), facts)
 
-    def _read(self, warn: Warn) -> tuple[pl.DataFrame, Columns]:
-        """Whatever is said of the table may quote a cell, and goes into the run's log."""
+    def _read(self, warn: Warn) -> tuple[pl.DataFrame, ColumnRoles]:
+        """Warnings and errors may quote a cell and go into the run's log, so cards are hidden."""
 
         def say(warning: str) -> None:
             warn(hide_cards(warning))
@@ -141,8 +147,8 @@ class TransactionSource:
         try:
             path = self.config.path
             table = table_of(path, self.config, say) if path else sample_frame()
-            columns = settle(self.config, table)
-            return transactions(table, columns, say), columns
+            columns = find_columns(self.config, table)
+            return parse_transactions(table, columns, say), columns
         except UserError as error:
             raise UserError(hide_cards(str(error))) from None
 
@@ -156,31 +162,33 @@ def _masked_levels(levels: Levels, names: list[str]) -> Levels:
     }
 
 
-def _doubts(frame: pl.DataFrame, ledger: Ledger, features: Features, splits: Splits) -> list[str]:
-    doubts = []
+def _data_warnings(
+    frame: pl.DataFrame, ledger: TransactionLedger, features: Features, splits: Splits
+) -> list[str]:
+    warnings = []
     if unknown := int((~ledger.labelled).sum()):
-        doubts.append(f"{unknown:,} transactions have no label. They serve only as history.")
+        warnings.append(f"{unknown:,} transactions have no label. They serve only as history.")
     for role in ("user", "merchant"):
         if nameless := frame[role].null_count():
-            doubts.append(f"{nameless:,} transactions name no {role}. Each counts as a new one.")
+            warnings.append(f"{nameless:,} transactions name no {role}. Each counts as a new one.")
     if ledger.settled[splits.train[-1]] < len(splits.train) / 4:
-        doubts.append(
+        warnings.append(
             "Training spans little more than data.label_delay, so most of it sees no earlier label."
         )
     fraud, encoding = ledger.fraud[splits.train], features.encoding
     for place, name in enumerate(encoding.names[: encoding.own]):
         values = np.nan_to_num(features.values[splits.train, place], nan=-np.inf)
-        if name != shown(name) and _tells_apart(
+        if name != display_name(name) and _separates(
             values[fraud], values[~fraud], name in encoding.levels
         ):
-            doubts.append(
-                f"{shown(name)} alone tells every training fraud from the rest. If it is filled in "
+            warnings.append(
+                f"{display_name(name)} alone tells every training fraud from the rest. If it is filled in "
                 "after the fact, it gives the label away: leave it out."
             )
-    return doubts
+    return warnings
 
 
-def _tells_apart(ours: np.ndarray, theirs: np.ndarray, is_category: bool) -> bool:
+def _separates(ours: np.ndarray, theirs: np.ndarray, is_category: bool) -> bool:
     if is_category:
         return not np.isin(ours, theirs).any()
     return bool(ours.min() > theirs.max() or ours.max() < theirs.min())

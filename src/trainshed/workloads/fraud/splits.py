@@ -1,14 +1,18 @@
 """Splits in time. Every label that trains or chooses is known before the test starts."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from trainshed.errors import UserError
+from trainshed.market.dates import later_split
 from trainshed.market.splits import Split, cut
 from trainshed.market.timeline import DAY, Ints, Timeline, iso
-from trainshed.workloads.fraud.ledger import Ledger
+from trainshed.runs.lineage import Dates, Seen, Time
+from trainshed.workloads.fraud.ledger import TransactionLedger
 
 LEAST_TO_TRAIN = 5  # frauds
 LEAST_TO_JUDGE = 30
@@ -23,9 +27,11 @@ class Splits(NamedTuple):
     test: Ints
 
 
-def split_rows(ledger: Ledger, split: Split, zone: str | None) -> Splits:
+def split_rows(ledger: TransactionLedger, split: Split) -> Splits:
     time = ledger.time
-    val, test, end = cut(Timeline([""], np.zeros(len(time), int), time, zone), split).boundaries
+    val, test, end = cut(
+        Timeline([""], np.zeros(len(time), int), time, ledger.zone), split
+    ).boundaries
     val_end, test_start, test_end = np.searchsorted(time, [test - ledger.delay, test, end])
     if isinstance(split[0], float):  # training and validation share what the gap leaves
         share = split[0] / (split[0] + float(split[1]))
@@ -34,15 +40,16 @@ def split_rows(ledger: Ledger, split: Split, zone: str | None) -> Splits:
     if not 0 < val_start < val_end:
         raise UserError(
             f"No transaction is left for {'validation' if val_start else 'training'}: the data "
-            f"runs from {day(time[0], zone)} to {day(time[-1], zone)}, the test starts on "
-            f"{day(test, zone)}, and the labels of the {ledger.delay / DAY:g} days before it are "
+            f"runs from {ledger.date(time[0])} to {ledger.date(time[-1])}, the test starts on "
+            f"{ledger.date(test)}, and the labels of the {ledger.delay / DAY:g} days before it are "
             "not known by then. Use more days, a shorter data.label_delay or another data.split."
         )
     spans = ((0, val_start), (val_start, val_end), (test_start, test_end))
     return Splits(*(a + np.flatnonzero(ledger.labelled[a:b]) for a, b in spans))
 
 
-def check_labels(ledger: Ledger, splits: Splits, warn: Callable[[str], None]) -> None:
+def check_labels(ledger: TransactionLedger, splits: Splits) -> list[str]:
+    """Refuses splits that cannot be trained on. Returns warnings."""
     if not ledger.labelled.any():
         raise UserError("No transaction has a label. Is data.label the right column?")
     frauds = [int(ledger.fraud[rows].sum()) for rows in splits]
@@ -62,10 +69,13 @@ def check_labels(ledger: Ledger, splits: Splits, warn: Callable[[str], None]) ->
             "means unknown: write 0 for a transaction that is no fraud."
         )
     if min(frauds) < LEAST_TO_JUDGE:
-        warn(f"Too few frauds to trust any score ({counts}); each needs {LEAST_TO_JUDGE}. {fix}")
+        return [f"Too few frauds to trust any score ({counts}); each needs {LEAST_TO_JUDGE}. {fix}"]
+    return []
 
 
-def thinned(rows: Ints, ledger: Ledger, least: int, seed: int) -> tuple[Ints, np.ndarray]:
+def downsample(
+    rows: Ints, ledger: TransactionLedger, least: int, seed: int
+) -> tuple[Ints, np.ndarray]:
     """Training rows with weights: every fraud, and a draw of the rest that weighs as all of them.
 
     The draw has 20 rows for each fraud, and no fewer than `least`.
@@ -78,5 +88,20 @@ def thinned(rows: Ints, ledger: Ledger, least: int, seed: int) -> tuple[Ints, np
     return kept, np.where(ledger.fraud[kept], 1, len(others) / size).astype(np.float32)
 
 
-def day(time: int, zone: str | None) -> str:
-    return iso(int(time), zone)[:10]
+def dates_of(ledger: TransactionLedger, splits: Splits, summary: dict[str, Any]) -> Dates:
+    """Validation counts as reaching the test's start, since only then are its labels known."""
+    val, test = (iso(int(ledger.time[rows[0]]), ledger.zone) for rows in (splits.val, splits.test))
+    learnt = Seen(trained_before=val, validated_before=test)
+    return Dates(learnt, summary=summary, later_split=partial(_later_split, ledger))
+
+
+def _later_split(ledger: TransactionLedger, val: Time, test: Time) -> str | None:
+    """A `data.split` after these dates that leaves validation frauds, despite the labels' delay."""
+    for least in (2**power for power in range(1, 40)):
+        if (text := later_split(ledger.time, ledger.zone, least, val, test)) is None:
+            break
+        parts = [part.strip('"') for part in text[1:-1].split(",")]
+        with suppress(UserError):
+            check_labels(ledger, split_rows(ledger, TypeAdapter(Split).validate_python(parts)))
+            return text
+    return None

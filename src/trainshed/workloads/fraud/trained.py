@@ -1,46 +1,57 @@
-"""A fraud model opened from its model folder. Folders name this class, so it must not move."""
+"""A fraud model's folder: saving and predicting. Folders name its class, so it must not move."""
 
+import io
 import logging
 import re
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 from pydantic import BaseModel
 
 from trainshed.config.validation import validate
+from trainshed.contract.saved_model import Folder, SavedModel
 from trainshed.errors import UserError
 from trainshed.market.timeline import DAY, zone_of
-from trainshed.runs.lineage import Lineage
-from trainshed.runs.model_folder import MANIFEST
+from trainshed.runs.directory import RunDir
+from trainshed.runs.lineage import Lineage, loaded
+from trainshed.runs.model_folder import Column, write_folder
 from trainshed.tables.cards import hide_cards
 from trainshed.workloads.fraud.cards import mask_columns, mask_users
-from trainshed.workloads.fraud.columns import Columns, require
 from trainshed.workloads.fraud.features import Encoding, Features
-from trainshed.workloads.fraud.graph import Graph
-from trainshed.workloads.fraud.ledger import Ledger, reach
-from trainshed.workloads.fraud.model import Gnn, require_extra
+from trainshed.workloads.fraud.ledger import TransactionLedger, history_needed
+from trainshed.workloads.fraud.model import REASONS, Gnn, require_extra
 from trainshed.workloads.fraud.reading import (
     READ_OPTIONS,
-    in_order,
+    ColumnRoles,
+    parse_transactions,
     party_key,
+    require_columns,
+    sort_transactions,
     table_of,
-    transactions,
 )
-from trainshed.workloads.loading import Folder, TrainedModel
-from trainshed.workloads.networks import restored
+from trainshed.workloads.fraud.source import Transactions
+from trainshed.workloads.networks import WEIGHTS, load_network, weights_of
+
+if TYPE_CHECKING:
+    import xgboost
+
+    from trainshed.workloads.fraud.network import Embedder
 
 logger = logging.getLogger(__name__)
 
 TREES_FILE, HISTORY_FILE = "trees.ubj", "history.parquet"
 _TIME = pl.col("time").to_physical()
+_INPUT_TYPES = {"time": "time", "amount": "number", "features": "number"}
 
 
-class Details(BaseModel):
+class StoredFraudModel(BaseModel):
     """A fraud model's part of model.json."""
 
     gnn: Gnn
-    columns: Columns
+    columns: ColumnRoles
     encoding: Encoding
     delay: int  # of the labels, in nanoseconds
     threshold: float
@@ -51,7 +62,7 @@ class Details(BaseModel):
     masked_columns: list[str] = []  # the others in which card numbers were masked
 
 
-class TrainedFraudModel(TrainedModel):
+class TrainedFraudModel(SavedModel):
     reads_text = True
 
     def __init__(self, folder: Folder) -> None:
@@ -60,32 +71,32 @@ class TrainedFraudModel(TrainedModel):
         from trainshed.workloads.fraud.network import Embedder
         from trainshed.workloads.fraud.trees import booster_from
 
-        where = f"{folder.path / MANIFEST}: details"
-        self._details = details = validate(Details, folder.manifest.revealed(), where)
+        self._details = details = folder.details(StoredFraudModel)
         self.threshold = details.threshold
-        self.network = restored(folder, Embedder, None, details.gnn)
+        self.network = load_network(folder, Embedder, details.gnn)
         self.booster = booster_from(folder.content(TREES_FILE))
         self.history = pl.read_parquet(folder.content(HISTORY_FILE))
         if details.synthetic:
             logger.warning("This model was trained on the built-in synthetic sample.")
 
     def _parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
-        from trainshed.workloads.fraud.scoring import Scorer, parts
+        from trainshed.workloads.fraud.network import Graph, embed
+        from trainshed.workloads.fraud.trees import Scorer, TreeInputs, in_parts
 
         details, new = self._details, self._read(data, options)
         given = new.select(pl.selectors.by_name("id", "user", "merchant", require_all=False))
-        known_as = mask_users(new) if details.masked else new
-        known_as = mask_columns(known_as, details.masked_columns)
-        frame = _with_history(known_as, self.history, reach(details.delay))
+        masked = mask_users(new) if details.masked else new
+        masked = mask_columns(masked, details.masked_columns)
+        frame = _with_history(masked, self.history, history_needed(details.delay))
         self._warn_of_gaps(new)
-        ledger = Ledger.of(frame, details.delay)
-        features = Features.of(frame, ledger, details.encoding)
+        ledger = TransactionLedger.of(frame, details.delay)
+        features = Features.encode(frame, ledger, details.encoding)
         graph = Graph(ledger, features, details.gnn.n_hops, details.gnn.fan_out)
-        scorer = Scorer(self.network, self.booster, graph, features)
+        scorer = Scorer(self.booster, TreeInputs(features, partial(embed, self.network, graph)))
         outputs = [column.name for column in self.folder.manifest.outputs]
-        as_given = frame["row"].arg_sort(nulls_last=True).to_numpy()[: len(new)].astype(int)
+        in_given_order = frame["row"].arg_sort(nulls_last=True).to_numpy()[: len(new)].astype(int)
         given, done = given[new["row"].arg_sort()], 0  # the caller gets its own names back
-        for rows in parts(as_given):
+        for rows in in_parts(in_given_order):
             part = frame[rows].with_columns(given.slice(done, len(rows)))
             done += len(rows)
             part = part.hstack(scorer.with_reasons(rows))
@@ -93,22 +104,22 @@ class TrainedFraudModel(TrainedModel):
             yield part.filter("flagged") if options["only_flagged"] else part
 
     def _read(self, data: Any, options: dict[str, Any]) -> pl.DataFrame:
-        """One day's file seldom shows whether the day or the month comes first."""
+        """Training's conventions apply, since one day's file seldom shows its own."""
         told = {key: options[key] for key in READ_OPTIONS if options.get(key)}
         try:
             return self._transactions(
-                data, validate(Columns, self._details.columns.model_dump() | told)
+                data, validate(ColumnRoles, self._details.columns.model_dump() | told)
             )
         except UserError as error:  # here they are options, not keys under `data`
             message = re.sub(r"data\.(?=dayfirst=|decimal=)", "", str(error))
             raise UserError(hide_cards(message)) from None
 
-    def _transactions(self, data: Any, trained: Columns) -> pl.DataFrame:
+    def _transactions(self, data: Any, trained: ColumnRoles) -> pl.DataFrame:
         table = table_of(data, trained, logger.warning)
         absent = [role for role in ("label", "id") if getattr(trained, role) not in table.columns]
         columns = trained.model_copy(update=dict.fromkeys(absent))
-        require(columns, table)
-        new = _on_the_clock_of(self.history, transactions(table, columns, logger.warning))
+        require_columns(columns, table)
+        new = _in_zone_of(self.history, parse_transactions(table, columns, logger.warning))
         return new.with_columns(id=pl.lit(None, pl.String)) if "id" in absent else new
 
     def _warn_of_gaps(self, new: pl.DataFrame) -> None:
@@ -142,7 +153,7 @@ def _span(frame: pl.DataFrame) -> tuple[int, int]:
     return frame.select(first=_TIME.min(), last=_TIME.max()).row(0)
 
 
-def _on_the_clock_of(history: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+def _in_zone_of(history: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
     ours, theirs = zone_of(history["time"]), zone_of(new["time"])
     if bool(ours) != bool(theirs):
         trained, now = ("had", "has none") if ours else ("had no", "has one")
@@ -161,7 +172,7 @@ def _with_history(new: pl.DataFrame, history: pl.DataFrame, span: int) -> pl.Dat
     both = new.join(old.select("key", kept="label"), "key", "left", maintain_order="left")
     merged = both.with_columns(label=pl.coalesce("label", "kept")).drop("kept")
     rest = old.join(new, "key", "anti", maintain_order="left")
-    return in_order(pl.concat([merged, rest], how="diagonal").drop("key"))
+    return sort_transactions(pl.concat([merged, rest], how="diagonal").drop("key"))
 
 
 def _keyed(frame: pl.DataFrame) -> pl.DataFrame:
@@ -171,3 +182,63 @@ def _keyed(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(
         key=pl.struct(same.alias("same"), nth=pl.int_range(pl.len()).over(same))
     )
+
+
+def save_model(
+    run: RunDir,
+    embedder: "Embedder",
+    booster: "xgboost.Booster",
+    data: Transactions,
+    threshold: float,
+    seen: list[Any],
+) -> None:
+    ledger, test_start = data.ledger, int(data.ledger.time[data.splits.test[0]])
+    # The folder keeps enough history to score the test split again, and all later days.
+    start = int(np.searchsorted(ledger.time, test_start - history_needed(ledger.delay)))
+    details = StoredFraudModel(
+        gnn=embedder.config,
+        columns=data.columns,
+        encoding=data.features.encoding,
+        delay=ledger.delay,
+        threshold=threshold,
+        dropped=(int(ledger.time[0]), test_start) if start else None,
+        synthetic=data.synthetic,
+        seen=loaded(seen),
+        masked=data.masked,
+        masked_columns=data.masked_columns,
+    )
+    files = {
+        WEIGHTS: weights_of(embedder),
+        TREES_FILE: bytes(booster.save_raw("ubj")),
+        HISTORY_FILE: as_parquet(data.frame[start:].drop("row", "id", strict=False)),
+    }
+    inputs = [
+        Column(name=name, type=_INPUT_TYPES.get(role, "text"), required=role not in ("label", "id"))
+        for name, role in reversed(data.columns.inputs().items())
+    ]
+    write_folder(
+        run,
+        TrainedFraudModel,
+        files,
+        inputs=inputs,
+        outputs=_outputs(with_id=data.columns.id is not None),
+        options={"only_flagged": False, "dayfirst": "", "decimal": ""},
+        details=details.model_dump(mode="json"),
+    )
+
+
+def as_parquet(frame: pl.DataFrame) -> bytes:
+    frame.write_parquet(content := io.BytesIO())
+    return content.getvalue()
+
+
+def _outputs(*, with_id: bool) -> list[Column]:
+    types = {"row": "integer"} | ({"id": "text"} if with_id else {})
+    types |= {"time": "time", "user": "text", "merchant": "text", "amount": "number"}
+    types |= {"score": "number", "flagged": "boolean"}
+    for number in range(1, REASONS + 1):
+        types |= {f"feature_{number}": "text", f"contribution_{number}": "number"}
+    optional = ("id", "user", "merchant")
+    return [
+        Column(name=name, type=kind, required=name not in optional) for name, kind in types.items()
+    ]

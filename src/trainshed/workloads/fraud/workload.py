@@ -1,36 +1,83 @@
 """The fraud workload: a graph network, trees on its embeddings, then the test split."""
 
 import logging
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
+import torch
+import torch.nn.functional as F
 import xxhash
+from torch import Tensor, nn
 
 from trainshed.contract.result import Result
 from trainshed.contract.workload import Stage
+from trainshed.engine.feeding import send
 from trainshed.engine.fit import Fit
 from trainshed.engine.job import Job
+from trainshed.engine.randomness import derive
+from trainshed.engine.task import Split, Task
+from trainshed.engine.update import Loss
 from trainshed.files.atomic import write_atomically
-from trainshed.market.timeline import Floats
+from trainshed.market.timeline import Floats, Ints
 from trainshed.report.content import write_sections
-from trainshed.workloads.fraud.boosting import Boosting
-from trainshed.workloads.fraud.dates import dates_of
-from trainshed.workloads.fraud.graph import Graph
-from trainshed.workloads.fraud.model import GnnXgboost
-from trainshed.workloads.fraud.network import Embedder
+from trainshed.workloads.fraud.model import HISTORY, OURS, RAW, GnnXgboost
+from trainshed.workloads.fraud.network import Embedder, Graph, embed
 from trainshed.workloads.fraud.reading import CATEGORY, NUMBER
-from trainshed.workloads.fraud.saved import as_parquet, save_model
 from trainshed.workloads.fraud.scores import best_threshold, pr_auc
-from trainshed.workloads.fraud.scoring import Scorer
 from trainshed.workloads.fraud.sections import sections
 from trainshed.workloads.fraud.source import SYNTHETIC, Transactions
-from trainshed.workloads.fraud.task import GraphTask
-from trainshed.workloads.fraud.verdict import HISTORY, OURS, RAW, Contest, Entry
+from trainshed.workloads.fraud.splits import dates_of, downsample
+from trainshed.workloads.fraud.trained import as_parquet, save_model
+from trainshed.workloads.fraud.trees import Boosting, Scorer, TrainedNetwork
+from trainshed.workloads.fraud.verdict import Contest, Entry
 
 logger = logging.getLogger(__name__)
 
+LEAST_PER_EPOCH = 60_000  # transactions that are no frauds
 _MOST_EXPLAINED = 5000
+
+
+class GraphTask(Task):
+    """The first stage: the network learns what a transaction's features leave unexplained."""
+
+    def __init__(self, job: Job, embedder: Embedder, graph: Graph, data: Transactions) -> None:
+        super().__init__(job)
+        self.embedder, self.graph, self.data = embedder, graph, data
+        width, hidden = len(data.features.encoding.numeric), embedder.config.hidden_channels
+        # Only for training: afterwards the trees do this part, and do it better.
+        self.tabular = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, 1))
+        rate = data.ledger.fraud[data.splits.train].mean()
+        self._prior = math.log(rate / (1 - rate))
+        self._drawn: dict[int, tuple[Ints, Floats]] = {}
+
+    def samples(self, split: Split) -> int:
+        return len(self._rows(split)[0])
+
+    def loss(self, split: Split, indices: Tensor) -> Loss:
+        rows, weights = (each[indices.numpy()] for each in self._rows(split))
+        features, fraud = self.data.features, self.data.ledger.fraud[rows]
+        scaled = features.encoding.scaled(features.values[rows], features.encoding.numeric)
+        own, labels, weight = (
+            send(np.asarray(each, np.float32), self.device) for each in (scaled, fraud, weights)
+        )
+        risk = self.embedder(self.graph.sample(rows, self.device, torch.float32))[:, 0]
+        logits = self._prior + risk.float() + self.tabular(own)[:, 0].float()
+        total = F.binary_cross_entropy_with_logits(logits, labels, weight, reduction="sum")
+        return Loss(total, float(weights.sum()))
+
+    def _rows(self, split: Split) -> tuple[Ints, Floats]:
+        """Validation is whole. Training draws its ordinary transactions anew for each epoch."""
+        splits, config = self.data.splits, self.job.config
+        if split == "val":
+            return splits.val, np.broadcast_to(np.float32(1), len(splits.val))
+        epoch = 0 if config.trainer.get("overfit_batches") else self.state.epoch
+        if epoch not in self._drawn:
+            seed = derive(config.seed, "draw", epoch)
+            self._drawn = {epoch: downsample(splits.train, self.data.ledger, LEAST_PER_EPOCH, seed)}
+        return self._drawn[epoch]
 
 
 class Fraud:
@@ -38,23 +85,29 @@ class Fraud:
         self.data, self.job = data, job
         if job.ranks.is_head and not data.synthetic:  # most were found by their names
             logger.info("Columns: %s.", data.columns.described())
-        self.graph = Graph(data.ledger, data.features, config.gnn.n_hops, config.gnn.fan_out)
-        self.fit = Fit(
-            lambda job: GraphTask(job, Embedder(config.gnn), self.graph, data), dates_of(data)
-        )
-        self.boosting = Boosting(config.xgb, data, self.fit)
+        graph = Graph(data.ledger, data.features, config.gnn.n_hops, config.gnn.fan_out)
+        dates = dates_of(data.ledger, data.splits, data.summary)
+        self.fit = Fit(lambda job: GraphTask(job, Embedder(config.gnn), graph, data), dates)
+        seed_for = partial(derive, job.config.seed)
+        self.boosting = Boosting(config.xgb, data, self._trained_network, seed_for)
 
     def stages(self) -> list[Stage]:
         return [self.fit, self.boosting]
+
+    def _trained_network(self) -> TrainedNetwork:
+        task = self.fit.task
+        weights = (each.cpu().numpy().tobytes() for each in task.embedder.state_dict().values())
+        embedding = partial(embed, task.embedder, task.graph)
+        return TrainedNetwork(embedding, b"".join(weights), task.state.step)
 
     def evaluate(self) -> Result:
         data, run, task = self.data, self.job.run, self.fit.task
         assert task.state.best_loss is not None
         logger.info("Scoring the test split, with the network of epoch %d.", task.state.best_epoch)
-        scorer = Scorer(task.embedder, self.boosting.boosters[OURS], self.graph, data.features)
-        contest = self._contest(scorer.scores(data.splits.test))
+        scorer = self.boosting.scorers[OURS]
+        contest = self._contest()
         ours = contest.entries[OURS]
-        save_model(run, scorer, data, ours.threshold, task.state.seen)
+        save_model(run, task.embedder, scorer.booster, data, ours.threshold, task.state.seen)
         self._write_scores(contest)
         write_sections(run, sections(contest, data, self._effects(scorer, ours.scores)))
         validation = {"val/loss": task.state.best_loss, "val/pr_auc": ours.val_pr_auc}
@@ -67,13 +120,12 @@ class Fraud:
             details=self._details(contest),
         )
 
-    def _contest(self, ours: Floats) -> Contest:
+    def _contest(self) -> Contest:
         data, boosting = self.data, self.boosting
         val, test = data.ledger.fraud[data.splits.val], data.splits.test
         entries = {}
-        for name, booster in boosting.boosters.items():
-            chosen_on = booster.predict(boosting.validation(name))
-            scores = ours if name == OURS else boosting.scores(name, test)
+        for name, scorer in boosting.scorers.items():
+            chosen_on, scores = boosting.val_scores[name], scorer.scores(test)
             entries[name] = Entry(scores, best_threshold(val, chosen_on), pr_auc(val, chosen_on))
         days = data.frame["time"].gather(test).dt.date().to_physical().to_numpy()
         fraud, nodes = data.ledger.fraud[test], data.ledger.nodes[test]
@@ -92,11 +144,15 @@ class Fraud:
 
     def _effects(self, scorer: Scorer, scores: Floats) -> dict[str, float]:
         highest = np.argsort(-scores, kind="stable")[: min(len(scores) // 100 + 1, _MOST_EXPLAINED)]
-        _, contributions = scorer.explained(self.data.splits.test[highest])
+        _, contributions = scorer.explain(self.data.splits.test[highest])
         return dict(zip(scorer.names, np.abs(contributions).mean(axis=0).tolist(), strict=True))
 
     def _details(self, contest: Contest) -> dict[str, Any]:
-        data, entries, boosters = self.data, contest.entries, self.boosting.boosters
+        data, entries, boosters = (
+            self.data,
+            contest.entries,
+            {n: s.booster for n, s in self.boosting.scorers.items()},
+        )
         rows = np.concatenate([data.splits.val, data.splits.test])
         scored_on = data.ledger.time[rows].tobytes() + data.ledger.fraud[rows].tobytes()
         return {
