@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.support.transactions import prepared, random_transactions
-from trainshed.market.timeline import DAY
+from trainshed.tables.timeline import DAY
 from trainshed.workloads.fraud.features import history
 from trainshed.workloads.fraud.model import Gnn
 from trainshed.workloads.fraud.network import Embedder, Graph, embed

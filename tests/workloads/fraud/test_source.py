@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.transactions import prepared, random_transactions
 from trainshed.errors import UserError
-from trainshed.market.timeline import DAY
+from trainshed.tables.timeline import DAY
 from trainshed.workloads.fraud.reading import party_key
 from trainshed.workloads.fraud.source import TransactionSource
 

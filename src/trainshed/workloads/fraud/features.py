@@ -12,7 +12,8 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel
 
-from trainshed.market.timeline import DAY, HOUR, Floats, Ints, Mask
+from trainshed.tables.arrays import Floats, Ints, Mask
+from trainshed.tables.timeline import DAY, HOUR
 from trainshed.workloads.fraud.ledger import OwnerIndex, TransactionLedger
 from trainshed.workloads.fraud.reading import CATEGORY, NUMBER
 

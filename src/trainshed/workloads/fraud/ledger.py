@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from trainshed.market.timeline import DAY, Floats, Ints, Mask, iso, zone_of
+from trainshed.tables.arrays import Floats, Ints, Mask
+from trainshed.tables.timeline import DAY, iso, zone_of
 from trainshed.workloads.fraud.reading import party_key
 
 MEMORY = 30 * DAY  # how far a look back reaches, beyond the delay of the labels

@@ -19,7 +19,8 @@ from torch import Tensor, nn
 
 from trainshed.engine.feeding import send
 from trainshed.layers.dropout import Dropout
-from trainshed.market.timeline import DAY, Floats, Ints
+from trainshed.tables.arrays import Floats, Ints
+from trainshed.tables.timeline import DAY
 from trainshed.workloads.fraud.features import Features
 from trainshed.workloads.fraud.ledger import OwnerIndex, TransactionLedger
 from trainshed.workloads.fraud.model import Gnn

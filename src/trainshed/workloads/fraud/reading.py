@@ -4,7 +4,6 @@ The frame has `row` (its place in the table), `time`, `user`, `merchant`, `amoun
 or null), perhaps `id`, and the declared columns as `number:NAME` and `category:NAME`.
 """
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal
@@ -16,13 +15,11 @@ from trainshed.config.parts import Settings
 from trainshed.config.validation import refuse
 from trainshed.errors import UserError, suggest
 from trainshed.files.text import EncodingName
-from trainshed.market.table_times import as_time, find_time, has_dates
-from trainshed.tables import read_table
 from trainshed.tables.cards import quoted
 from trainshed.tables.conventions import Conventions
-from trainshed.tables.frames import sheet_of_frame
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
-from trainshed.tables.sheet import LINE
+from trainshed.tables.table import read_table
+from trainshed.tables.time_columns import as_time, find_time, has_dates
 
 Warn = Callable[[str], None]
 
@@ -65,6 +62,10 @@ class ColumnRoles(Settings):
     dayfirst: bool | None = None
     decimal: Literal["point", "comma"] | None = None
     encoding: EncodingName | None = None
+
+    def read(self, data: object, warn: Warn) -> pl.DataFrame:
+        """A path, or a polars or pandas frame."""
+        return read_table(data, **self.model_dump(include=set(READ_OPTIONS)), warn=warn)
 
     def named(self, role: str) -> tuple[str, ...]:
         return tuple(_as_list(getattr(self, role)) or ())
@@ -131,17 +132,6 @@ def _conflicts(columns: ColumnRoles) -> Iterator[str]:
             yield f"{name} stands twice in data.features and data.categories. Name it once."
         if _plain(name) == "txfraudscenario":
             yield f"{name} gives the label away, so it cannot be a feature."
-
-
-def table_of(data: Any, columns: ColumnRoles, warn: Warn) -> pl.DataFrame:
-    """A path, or a polars or pandas frame."""
-    if isinstance(data, str | os.PathLike):
-        options = columns.model_dump(include=set(READ_OPTIONS))
-        return read_table(os.fspath(data), **options, warn=warn)
-    sheet = sheet_of_frame(data)
-    return pl.concat(
-        [sheet.sample.clear(), *(c.drop(LINE) for c in sheet.chunks(sheet.sample.columns))]
-    )
 
 
 def parse_transactions(table: pl.DataFrame, columns: ColumnRoles, warn: Warn) -> pl.DataFrame:

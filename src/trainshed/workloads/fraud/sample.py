@@ -11,7 +11,7 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
-from trainshed.market.timeline import Floats
+from trainshed.tables.arrays import Floats
 
 DAYS = 100
 USERS, MERCHANTS, GROUPS, GROUP_SIZE = 250, 500, 200, 8

@@ -1,6 +1,5 @@
 """`data=transactions`: from a file to features, in splits."""
 
-import hashlib
 import io
 import re
 from dataclasses import dataclass
@@ -14,12 +13,11 @@ from pydantic import BeforeValidator, Field
 
 from trainshed.config.schema import Count
 from trainshed.errors import UserError
-from trainshed.market.cache import cached
-from trainshed.market.panel import Contents
-from trainshed.market.splits import Split
-from trainshed.market.timeline import DAY
-from trainshed.tables import content_key
+from trainshed.files.cache import Contents, cached
+from trainshed.files.find import content_key
 from trainshed.tables.cards import hide_cards, mask
+from trainshed.tables.splits import Split
+from trainshed.tables.timeline import DAY
 from trainshed.workloads.fraud.cards import (
     card_warnings,
     columns_to_mask,
@@ -35,7 +33,6 @@ from trainshed.workloads.fraud.reading import (
     find_columns,
     parse_transactions,
     sort_transactions,
-    table_of,
 )
 from trainshed.workloads.fraud.sample import sample_frame
 from trainshed.workloads.fraud.splits import Splits, check_labels, split_rows
@@ -93,8 +90,8 @@ class TransactionSource:
     def prepare(self, cache: Path, *, write: bool = True) -> Transactions:
         config = self.config
         settings = config.model_dump(exclude={"path", "alerts_per_day"})
-        key = ["transactions", config.path and content_key(config.path), settings, _code_version()]
-        contents = cached(cache, key, self._build, write=write)
+        key = ["transactions", config.path and content_key(config.path), settings]
+        contents = cached(cache, key, self._build, write=write, code=["workloads/fraud/*.py"])
         arrays, facts = contents.arrays, contents.facts
         frame = pl.read_parquet(arrays["frame"].tobytes())
         return Transactions(
@@ -146,7 +143,7 @@ class TransactionSource:
 
         try:
             path = self.config.path
-            table = table_of(path, self.config, say) if path else sample_frame()
+            table = self.config.read(path, say) if path else sample_frame()
             columns = find_columns(self.config, table)
             return parse_transactions(table, columns, say), columns
         except UserError as error:
@@ -182,8 +179,8 @@ def _data_warnings(
             values[fraud], values[~fraud], name in encoding.levels
         ):
             warnings.append(
-                f"{display_name(name)} alone tells every training fraud from the rest. If it is filled in "
-                "after the fact, it gives the label away: leave it out."
+                f"{display_name(name)} alone tells every training fraud from the rest. If it is "
+                "filled in after the fact, it gives the label away: leave it out."
             )
     return warnings
 
@@ -203,8 +200,3 @@ def _fingerprint(frame: pl.DataFrame) -> str:
         else:
             digest.update(cells.to_physical().fill_null(-1).to_numpy().tobytes())
     return digest.hexdigest()
-
-
-def _code_version() -> str:
-    files = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from trainshed.errors import UserError
-from trainshed.market.dates import later_split
-from trainshed.market.splits import Split, cut
-from trainshed.market.timeline import DAY, Ints, Timeline, iso
 from trainshed.runs.lineage import Dates, Seen, Time
+from trainshed.tables.arrays import Ints
+from trainshed.tables.splits import Split, find_cuts, later_split
+from trainshed.tables.timeline import DAY, iso
 from trainshed.workloads.fraud.ledger import TransactionLedger
 
 LEAST_TO_TRAIN = 5  # frauds
@@ -29,9 +29,7 @@ class Splits(NamedTuple):
 
 def split_rows(ledger: TransactionLedger, split: Split) -> Splits:
     time = ledger.time
-    val, test, end = cut(
-        Timeline([""], np.zeros(len(time), int), time, ledger.zone), split
-    ).boundaries
+    val, test, end = find_cuts(time, ledger.zone, split).boundaries
     val_end, test_start, test_end = np.searchsorted(time, [test - ledger.delay, test, end])
     if isinstance(split[0], float):  # training and validation share what the gap leaves
         share = split[0] / (split[0] + float(split[1]))

@@ -14,11 +14,11 @@ from pydantic import BaseModel
 from trainshed.config.validation import validate
 from trainshed.contract.saved_model import Folder, SavedModel
 from trainshed.errors import UserError
-from trainshed.market.timeline import DAY, zone_of
 from trainshed.runs.directory import RunDir
 from trainshed.runs.lineage import Lineage, loaded
 from trainshed.runs.model_folder import Column, write_folder
 from trainshed.tables.cards import hide_cards
+from trainshed.tables.timeline import DAY, zone_of
 from trainshed.workloads.fraud.cards import mask_columns, mask_users
 from trainshed.workloads.fraud.features import Encoding, Features
 from trainshed.workloads.fraud.ledger import TransactionLedger, history_needed
@@ -30,7 +30,6 @@ from trainshed.workloads.fraud.reading import (
     party_key,
     require_columns,
     sort_transactions,
-    table_of,
 )
 from trainshed.workloads.fraud.source import Transactions
 from trainshed.workloads.networks import WEIGHTS, load_network, weights_of
@@ -115,7 +114,7 @@ class TrainedFraudModel(SavedModel):
             raise UserError(hide_cards(message)) from None
 
     def _transactions(self, data: Any, trained: ColumnRoles) -> pl.DataFrame:
-        table = table_of(data, trained, logger.warning)
+        table = trained.read(data, logger.warning)
         absent = [role for role in ("label", "id") if getattr(trained, role) not in table.columns]
         columns = trained.model_copy(update=dict.fromkeys(absent))
         require_columns(columns, table)

@@ -22,8 +22,8 @@ import xxhash
 from trainshed.contract.workload import Job
 from trainshed.errors import UserError
 from trainshed.files.atomic import write_atomically
-from trainshed.market.timeline import Floats, Ints, Mask
 from trainshed.runs.stopping import Stopped
+from trainshed.tables.arrays import Floats, Ints, Mask
 from trainshed.workloads.fraud.features import Features, display_name
 from trainshed.workloads.fraud.model import HISTORY, OURS, RAW, REASONS, Xgb
 from trainshed.workloads.fraud.source import Transactions

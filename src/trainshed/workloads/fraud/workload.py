@@ -21,8 +21,8 @@ from trainshed.engine.randomness import derive
 from trainshed.engine.task import Split, Task
 from trainshed.engine.update import Loss
 from trainshed.files.atomic import write_atomically
-from trainshed.market.timeline import Floats, Ints
 from trainshed.report.content import write_sections
+from trainshed.tables.arrays import Floats, Ints
 from trainshed.workloads.fraud.model import HISTORY, OURS, RAW, GnnXgboost
 from trainshed.workloads.fraud.network import Embedder, Graph, embed
 from trainshed.workloads.fraud.reading import CATEGORY, NUMBER

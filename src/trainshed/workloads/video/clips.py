@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 import xxhash
 
 from trainshed.errors import RunError
-from trainshed.tables.folders import ONLY_WHAT_IS_NAMED
+from trainshed.files.downloads import ONLY_WHAT_IS_NAMED
 from trainshed.workloads.video.listing import ClipList, ListedClip
 from trainshed.workloads.video.pipeline import Pipeline, find_pipeline
 from trainshed.workloads.video.settings import VideoSettings

@@ -7,8 +7,8 @@ from typing import Any
 
 from trainshed.config.validation import refuse
 from trainshed.errors import UserError
-from trainshed.files.atomic import is_disk_full
-from trainshed.tables.files import digest_of, find_files, redact
+from trainshed.files.find import digest_of, find_files, redact
+from trainshed.files.hub import download_model
 from trainshed.workloads.video.settings import VideoSettings
 
 INDEX = "model_index.json"
@@ -50,7 +50,9 @@ def find_pipeline(settings: VideoSettings, *, download: bool) -> Pipeline:
     given = f"data.model_path={redact(settings.model_path)}"
     folder = Path(settings.model_path)
     if is_hub_id(settings.model_path):
-        folder = _from_hub(settings.model_path, download)
+        # Only the parts that are used: the transformer is most of a pipeline's size.
+        used = [INDEX, *(f"{part}/{kind}" for part in LIBRARIES for kind in WANTED)]
+        folder = download_model(settings.model_path, used, "data.model_path", offline=not download)
     index = _read_json(folder, INDEX, given)
     classes = {part: _class_of(index, part, given) for part in LIBRARIES}
     if classes["text_encoder"] not in TEXT_ENCODERS or any(index.get("text_encoder_2") or ()):
@@ -70,26 +72,6 @@ def find_pipeline(settings: VideoSettings, *, download: bool) -> Pipeline:
     vae = _read_json(folder, "vae/config.json", given)
     refuse(_size_problems(vae, settings))
     return Pipeline(folder, str(index.get("_class_name", "")), classes, vae)
-
-
-def _from_hub(repository: str, download: bool) -> Path:
-    """Only the three parts that are used: the transformer is most of a pipeline's size."""
-    from huggingface_hub import snapshot_download
-
-    patterns = [INDEX, *(f"{part}/{kind}" for part in LIBRARIES for kind in WANTED)]
-    try:
-        found = snapshot_download(
-            repository, allow_patterns=patterns, local_files_only=not download
-        )
-    except Exception as error:  # the hub's errors, and those of its HTTP client
-        if is_disk_full(error):
-            raise
-        raise UserError(
-            f"data.model_path={repository} is no folder here, and cannot be fetched from the "
-            f"model hub ({type(error).__name__}). Check the name and the network; for a gated "
-            "model, run `hf auth login`."
-        ) from None
-    return Path(str(found))
 
 
 def _read_json(folder: Path, name: str, given: str) -> dict[str, Any]:

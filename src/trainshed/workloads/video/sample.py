@@ -5,10 +5,10 @@ import json
 from pathlib import Path
 
 import av
-from filelock import FileLock
 from PIL import Image, ImageDraw
 
 from trainshed.files.atomic import write_atomically
+from trainshed.files.cache import locked_entry
 from trainshed.workloads.video.listing import LIST_NAME, ClipList, ListedClip
 from trainshed.workloads.video.settings import VideoSettings
 
@@ -30,8 +30,7 @@ def sample_listing(settings: VideoSettings, cache: Path, *, write: bool) -> Clip
         for name, (colour, _, direction, _) in SCENES.items()
     ]
     if write:
-        root.mkdir(parents=True, exist_ok=True)
-        with FileLock(root / ".lock"):
+        with locked_entry(root, evict="video-sample-*"):
             for name in SCENES:
                 if not (file := root / f"{name}.mov").exists():
                     write_atomically(file, _clip(name, settings))

@@ -6,8 +6,8 @@ from pathlib import Path
 from trainshed.config import extras
 from trainshed.contract.source import Conversion
 from trainshed.errors import UserError
-from trainshed.tables.files import find_files
-from trainshed.tables.folders import ONLY_WHAT_IS_NAMED, Downloads, is_url
+from trainshed.files.downloads import ONLY_WHAT_IS_NAMED, Downloads
+from trainshed.files.find import find_files, is_url
 from trainshed.workloads.video.clips import ClipSet, find_file
 from trainshed.workloads.video.listing import ClipList, is_list, read_listing
 from trainshed.workloads.video.pipeline import find_pipeline, is_hub_id
