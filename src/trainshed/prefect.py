@@ -19,11 +19,10 @@ import yaml
 
 from trainshed.api import Run, as_words
 from trainshed.config.compose import Composer
-from trainshed.config.extras import how_to_install
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import scrubber
 from trainshed.config.validation import validate
-from trainshed.errors import RunError, UserError
+from trainshed.errors import RunError, UserError, how_to_install
 from trainshed.files.atomic import write_atomically
 from trainshed.launchers.admission import folder_for, name_of
 from trainshed.launchers.console import Console

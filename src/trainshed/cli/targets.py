@@ -2,14 +2,15 @@
 
 import filecmp
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 import yaml
 
-from trainshed.config.paths import map_paths, matches
+from trainshed.config.paths import map_paths
 from trainshed.errors import UserError
+from trainshed.files.walk import files_of
 from trainshed.runs.directory import RunDir
 from trainshed.runs.sweep_record import SWEEP_FILE
 
@@ -79,19 +80,12 @@ def _is_among(out: Path, path: str) -> bool:
         return False
     if "://" in (path := path.removeprefix("file://")):
         return _is_served(target, path)
-    return any(file.exists() and file.samefile(target) for file in _local_files(path))
-
-
-def _local_files(path: str) -> Iterator[Path]:
-    from trainshed.tables.folders import files_under
-
-    for match in matches(os.path.expanduser(path)):  # noqa: PTH111 - Path raises for an unknown ~user
-        yield from files_under(match) if match.is_dir() else [match]
+    return any(file.exists() and file.samefile(target) for file in files_of(path))
 
 
 def _is_served(target: Path, url: str) -> bool:
     """A URL does not show which file lies behind it, so the content is compared."""
-    from trainshed.tables.files import find_files
+    from trainshed.files.find import find_files
 
     # In zip://a.csv::file:///data/b.zip, the last link of the chain is what is fetched.
     if "::" in url.partition("://")[2].partition("?")[0] and "[" not in url:

@@ -20,7 +20,8 @@ from trainshed.runs.paths import refuse_url
 if TYPE_CHECKING:
     import polars as pl
 
-    from trainshed.workloads.loading import TrainedModel
+    from trainshed.contract.saved_model import SavedModel
+
 
 _ROWS_A_WRITE = 100_000
 _ROWS_SHOWN = 40
@@ -99,7 +100,7 @@ def _option(word: str) -> tuple[str, str]:
     return name, value
 
 
-def _load(run: str, python_path: list[Path] | None) -> "TrainedModel":
+def _load(run: str, python_path: list[Path] | None) -> "SavedModel":
     from trainshed.workloads.loading import load
 
     logging.basicConfig(format="Warning: %(message)s")
@@ -175,7 +176,7 @@ def _row_groups(group: "pl.DataFrame", rest: Iterator["pl.DataFrame"]) -> Iterat
     yield group
 
 
-def _show(model: "TrainedModel", parts: Iterator["pl.DataFrame"], most: int) -> None:
+def _show(model: "SavedModel", parts: Iterator["pl.DataFrame"], most: int) -> None:
     """Rows that would not be shown are not computed either."""
     frame = next(parts)
     while len(frame) <= most and (part := next(parts, None)) is not None:

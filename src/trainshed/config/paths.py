@@ -5,7 +5,6 @@ machines and mounted into containers. They are no part of a run's identity, so t
 fingerprint must cover what they hold. The code is each `_target_` that is not ours.
 """
 
-import glob
 import json
 from collections.abc import Callable
 from functools import cache
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.config.schema import DataPart, RunConfig
+from trainshed.files.walk import is_glob, matches
 
 FROZEN_FILE = "snapshot.json"
 _ROOT = Path(__file__).resolve().parents[3]
@@ -36,7 +36,7 @@ def absolute(key: str, text: str) -> str:
     if not text or "://" in text or text.startswith("${"):
         return text
     path = Path(text).expanduser().absolute()
-    return str(path) if key == "path" or path.exists() or glob.has_magic(text) else text
+    return str(path) if key == "path" or path.exists() or is_glob(text) else text
 
 
 def paths_in(data: Any) -> list[str]:
@@ -60,23 +60,8 @@ def with_paths(config: RunConfig, moved: dict[str, str]) -> RunConfig:
     return config.model_copy(update={"data": DataPart.model_validate(data)})
 
 
-def matches(text: str) -> list[Path]:
-    """What exists under that name, or else what matches it as a glob."""
-    if Path(text).exists():
-        return [Path(text)]
-    return list(map(Path, glob.glob(text, recursive=True)))  # noqa: PTH207 - it is absolute
-
-
 def is_here(text: str) -> bool:
     return bool(matches(text))
-
-
-def root_of(text: str) -> Path:
-    """The file or folder itself, or the deepest folder that holds all the matches of a glob."""
-    path = Path(text)
-    if path.exists():
-        return path
-    return next(each for each in (path, *path.parents) if not glob.has_magic(str(each)))
 
 
 def is_own_class(target: object) -> bool:
@@ -108,3 +93,6 @@ def frozen() -> dict[str, Any]:
 def frozen_folders() -> list[str]:
     """The copies of the folders in `python_path`."""
     return [str(_ROOT / folder) for folder in frozen().get("python_path", ())]
+
+
+from trainshed.files.walk import root_of  # noqa  # MOVED

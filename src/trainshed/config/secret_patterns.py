@@ -16,6 +16,8 @@ from typing import Any
 
 import yaml
 
+from trainshed.files.walk import is_hidden
+
 Keys = tuple[str, ...]  # the way to a value in a config
 
 STARS = "***"
@@ -211,10 +213,6 @@ def is_source_or_config(name: str) -> bool:
 
 def is_source(name: str) -> bool:
     return _SOURCE.fullmatch(name.rpartition("/")[2]) is not None
-
-
-def is_hidden(name: str) -> bool:
-    return "/." in f"/{name}"
 
 
 def is_data(name: str) -> bool:

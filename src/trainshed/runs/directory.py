@@ -14,10 +14,9 @@ from trainshed.config.schema import RunConfig
 from trainshed.config.validation import validate
 from trainshed.errors import UserError
 from trainshed.files.atomic import write_atomically, write_json
-from trainshed.runs.away import Away
 from trainshed.runs.paths import short_path
 from trainshed.runs.provenance import Provenance
-from trainshed.runs.status import FORMAT, Lock, Status, is_held
+from trainshed.runs.status import FORMAT, Lock, Remote, Status, is_held
 
 LOST = "Its supervisor ended without a word: it was killed, or the machine went down."
 
@@ -108,14 +107,14 @@ class RunDir:
         """Whether a supervisor, or the follower of a remote run, holds the lock."""
         return is_held(self.lock_file)
 
-    def remote(self) -> Away | None:
+    def remote(self) -> Remote | None:
         """The host or Slurm job where it may still be training. A fold is where its run is."""
         with suppress(FileNotFoundError, NotADirectoryError):
-            return Away.model_validate_json(self.remote_file.read_bytes())
+            return Remote.model_validate_json(self.remote_file.read_bytes())
         is_fold = self.path.parent.name == self.folds.name
         return RunDir(self.path.parents[1]).remote() if is_fold else None
 
-    def write_remote(self, remote: Away) -> None:
+    def write_remote(self, remote: Remote) -> None:
         write_json(self.remote_file, remote.model_dump(mode="json"))
 
     def command(self, verb: str) -> str:

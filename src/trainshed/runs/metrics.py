@@ -17,6 +17,7 @@ class Row(NamedTuple):
     step: int
     time: float
     metrics: dict[str, float]
+    unranked: bool = False  # a result without an objective; stored only where it is true
 
     @property
     def is_training(self) -> bool:
@@ -24,7 +25,7 @@ class Row(NamedTuple):
 
     @property
     def is_result(self) -> bool:
-        return "objective" in self.metrics
+        return "objective" in self.metrics or self.unranked
 
 
 class Point(NamedTuple):
@@ -67,14 +68,19 @@ def _drop_after(curve: dict[int, Point], step: int) -> None:
 
 
 def append_row(path: Path, attempt: int, step: int, values: Mapping[str, float | None]) -> None:
-    """Values that are not finite are left out: JSON has no spelling for them."""
+    """Values that are not finite are left out: JSON has no spelling for them.
+
+    The key `objective` marks the row of a run's result, also where its value is None.
+    """
     if finite := {
         key: float(value)
         for key, value in values.items()
         if value is not None and math.isfinite(value)
     }:
-        row = Row(attempt, step, round(time.time(), 3), finite)
-        append(path, json.dumps(row._asdict()) + "\n")
+        row = {"attempt": attempt, "step": step, "time": round(time.time(), 3), "metrics": finite}
+        if "objective" in values and "objective" not in finite:
+            row["unranked"] = True
+        append(path, json.dumps(row) + "\n")
 
 
 def read_rows(path: Path, offset: int = 0) -> Iterator[tuple[Row, int]]:

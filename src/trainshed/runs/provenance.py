@@ -23,7 +23,6 @@ from trainshed.config.paths import frozen, own_modules
 from trainshed.config.schema import RunConfig
 from trainshed.config.secret_patterns import (
     STARS,
-    is_hidden,
     is_named_like_a_secret,
     is_source_or_config,
     looks_random,
@@ -32,6 +31,7 @@ from trainshed.config.secret_patterns import (
     starred,
 )
 from trainshed.config.secrets import star_values
+from trainshed.files.walk import is_hidden
 from trainshed.runs.paths import outputs_folder
 from trainshed.runs.status import now
 

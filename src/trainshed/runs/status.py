@@ -10,7 +10,7 @@ import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
@@ -52,6 +52,15 @@ class Status(BaseModel):
     @property
     def active(self) -> bool:
         return self.state in ("queued", "running")
+
+
+class Remote(BaseModel, frozen=True):
+    """The content of .away: the host or Slurm job on which a run's supervisor works."""
+
+    launcher: str
+    host: str  # as the user knows it
+    job: str  # the class that reaches it, a `launchers.remote.job.Job`
+    address: dict[str, Any]  # what that class needs
 
 
 @dataclass

@@ -4,12 +4,13 @@ from typing import Any
 
 from mlflow.exceptions import MlflowException
 
+from trainshed.contract.saved_model import SavedModel
 from trainshed.errors import UserError
-from trainshed.workloads.loading import TrainedModel, load
+from trainshed.workloads.loading import load
 
 
 class Served:
-    def __init__(self, model: TrainedModel) -> None:
+    def __init__(self, model: SavedModel) -> None:
         self.model = model
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
