@@ -104,7 +104,7 @@ def test_a_hub_id_is_found_in_the_hubs_cache(tmp_path, saved, clips, monkeypatch
     content[len(content) // 3] ^= 1
     weights.write_bytes(content)
     assert fingerprint("someone/wan") != fingerprint(str(saved))
-    with pytest.raises(UserError, match="cannot be fetched"):
+    with pytest.raises(UserError, match="is not on this machine, and the hub could not be reached"):
         fingerprint("someone/other")
 
 

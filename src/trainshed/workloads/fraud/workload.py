@@ -13,10 +13,9 @@ import xxhash
 from torch import Tensor, nn
 
 from trainshed.contract.result import Result
-from trainshed.contract.workload import Stage
+from trainshed.contract.workload import Job, Stage
 from trainshed.engine.feeding import send
 from trainshed.engine.fit import Fit
-from trainshed.engine.job import Job
 from trainshed.engine.randomness import derive
 from trainshed.engine.task import Split, Task
 from trainshed.engine.update import Loss

@@ -4,18 +4,17 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import xxhash
 
 from trainshed.errors import RunError
-from trainshed.files.downloads import ONLY_WHAT_IS_NAMED
-from trainshed.workloads.video.listing import ClipList, ListedClip
+from trainshed.files.downloads import ONLY_WHAT_IS_NAMED, Downloads
+from trainshed.workloads.video.listing import ClipList, ListedClip, read_listing
 from trainshed.workloads.video.pipeline import Pipeline, find_pipeline
 from trainshed.workloads.video.settings import VideoSettings
 
@@ -38,17 +37,22 @@ class Clip(NamedTuple):
     skip: Skip | None = None
 
 
-@dataclass(frozen=True)
 class ClipSet:
     """Its properties are lazy, so that a dry run reads no clip and downloads nothing."""
 
-    settings: VideoSettings
-    read: Callable[[], ClipList]
-    may_download: bool
+    def __init__(self, settings: VideoSettings, cache: Path, *, write: bool) -> None:
+        self.settings, self._cache, self._write = settings, cache, write
+        self._downloads = Downloads(cache, write=write)
 
     @cached_property
     def listing(self) -> ClipList:
-        return self.read()
+        path, list_path = self.settings.path, self.settings.list_path
+        if path is None:
+            from trainshed.workloads.video.sample import sample_listing  # needs the extra
+
+            return sample_listing(self.settings, self._cache, write=self._write)
+        local = partial(self._downloads.local, keep=bool, kinds="video")  # any suffix may be listed
+        return read_listing(local(path), list_path and local(list_path), self.settings.encoding)
 
     @property
     def is_sample(self) -> bool:
@@ -62,7 +66,7 @@ class ClipSet:
     def pipeline(self) -> Pipeline | None:
         if self.settings.model_path is None:
             return None
-        return find_pipeline(self.settings, download=self.may_download)
+        return find_pipeline(self.settings, download=self._write)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -1,15 +1,14 @@
 """`data=video`. Preparing only reads the list; the clips are the work of conversion.py."""
 
-from functools import partial
 from pathlib import Path
 
 from trainshed.config import extras
 from trainshed.contract.source import Conversion
 from trainshed.errors import UserError
-from trainshed.files.downloads import ONLY_WHAT_IS_NAMED, Downloads
+from trainshed.files.downloads import ONLY_WHAT_IS_NAMED
 from trainshed.files.find import find_files, is_url
 from trainshed.workloads.video.clips import ClipSet, find_file
-from trainshed.workloads.video.listing import ClipList, is_list, read_listing
+from trainshed.workloads.video.listing import ClipList, is_list
 from trainshed.workloads.video.pipeline import find_pipeline, is_hub_id
 from trainshed.workloads.video.settings import VideoSettings
 
@@ -26,16 +25,10 @@ class VideoSource:
         extras.require("vision", ("av", "PIL", *encoders), user="data=video")
         if settings.model_path and not is_hub_id(settings.model_path):
             find_pipeline(settings, download=False)  # refuses an unfit one
-        if settings.path is None:
-            from trainshed.workloads.video.sample import sample_listing
-
-            sample = sample_listing(settings, cache, write=write)
-            return ClipSet(settings, lambda: sample, write)
-        downloads = Downloads(cache, write=write)
-        clip_set = ClipSet(settings, partial(self._read_listing, settings.path, downloads), write)
-        if is_url(settings.path) and not write:
+        clip_set = ClipSet(settings, cache, write=write)
+        if settings.path and is_url(settings.path) and not write:
             find_files(settings.path, bool, "video")  # a dry run only checks that there are files
-        else:
+        elif settings.path or write:  # a dry run does not make the sample's files
             _require_a_file(clip_set.listing)
         return clip_set
 
@@ -50,11 +43,6 @@ class VideoSource:
         from trainshed.workloads.video.conversion import ClipConversion
 
         return ClipConversion(prepared)
-
-    def _read_listing(self, path: str, downloads: Downloads) -> ClipList:
-        local = partial(downloads.local, keep=bool, kinds="video")  # a list may name any suffix
-        list_path = self.config.list_path
-        return read_listing(local(path), list_path and local(list_path), self.config.encoding)
 
 
 def _require_a_file(listing: ClipList) -> None:
