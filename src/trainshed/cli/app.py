@@ -32,7 +32,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    from trainshed.tracking.relocation import try_to_relocate_store
+    from trainshed.tracking.database import try_to_relocate_store
 
     try_to_relocate_store()  # any command mends a moved store, for MLflow's own tools too
 

@@ -63,8 +63,8 @@ def _ago(seconds: float) -> str:
 
 
 def _tell_mlflow_of_losses(statuses: dict[RunDir, Status]) -> None:
-    from trainshed.tracking.cursor import is_behind
     from trainshed.tracking.mirror import Mirror
+    from trainshed.tracking.store import is_behind
 
     for run, status in statuses.items():
         if status.state == "lost" and is_behind(run, status):
@@ -217,7 +217,7 @@ def sync(
 ) -> None:
     """Send MLflow whatever it lacks of the runs."""
     chosen = [run for word in runs or () for run in _runs_of(word)]
-    from trainshed.tracking.sync_all import sync_all
+    from trainshed.tracking.sync import sync_all
 
     for line in sync_all(chosen, resend=resend):
         print(line)

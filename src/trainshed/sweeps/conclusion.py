@@ -4,8 +4,8 @@ from trainshed.errors import UserError
 from trainshed.launchers.watching import Watcher
 from trainshed.runs.directory import RunDir
 from trainshed.sweeps.sweep import Sweep
-from trainshed.tracking.cursor import Cursor, ending
 from trainshed.tracking.mirror import END, MirrorProcess
+from trainshed.tracking.store import Cursor, ending
 
 SECONDS_FOR_A_TRIAL = 30  # that the store may take, before the sweep ends without it
 

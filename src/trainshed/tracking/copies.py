@@ -3,23 +3,19 @@
 A folder that was moved leaves no original behind, and so stays the run that it was.
 """
 
-import json
 import math
 import shutil
 import uuid
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from trainshed.errors import UserError
-from trainshed.files.atomic import write_json
 from trainshed.runs.directory import RunDir
-from trainshed.runs.outputs import readable_runs
+from trainshed.runs.outputs import readable_runs, runs_in
 from trainshed.runs.recovery import places_of, read_origin, write_origin
 from trainshed.runs.status import Parent, Status
-from trainshed.runs.sweep_record import SWEEP_FILE
-from trainshed.tracking.cursor import Cursor, enrol
+from trainshed.runs.sweep_record import SWEEP_FILE, read_record, record_or_none, write_record
+from trainshed.tracking.store import Cursor, mark_unsent, path_of
 
 Known = dict[RunDir, Status]
 
@@ -40,13 +36,14 @@ def original_of(run: RunDir, known: Known | None = None) -> RunDir | None:
 
 
 def _run_at(uri: str, identifier: str) -> RunDir | None:
-    run = RunDir(Path(url2pathname(urlsplit(uri).path)))
+    run = RunDir(path_of(uri))
     with suppress(UserError, OSError):
         return run if run.exists() and run.status().id == identifier else None
     return None
 
 
 def _is_where_it_trained(run: RunDir) -> list[bool]:
+    """By its absolute path, and by its path from the outputs folder."""
     places = origin.places if (origin := read_origin(run)) else (None, None)
     return [then == now for then, now in zip(places, places_of(run), strict=True)]
 
@@ -68,7 +65,8 @@ def files_changed_by_separating(run: RunDir) -> list[Path]:
     if not original_of(run):
         return []
     top = _copied_as_a_whole(run)
-    members = _with_folds(_trials(top) if (top / SWEEP_FILE).exists() else [RunDir(top)])
+    members = runs_in(top) if (top / SWEEP_FILE).exists() else [RunDir(top)]
+    members += [fold for member in members for fold in runs_in(member.folds)]
     files = [file for each in members for file in (each.status_file, each.origin_file)]
     return [top / SWEEP_FILE, *files, *(f for m in members for f in m.mirror_state.glob("*.json"))]
 
@@ -79,18 +77,18 @@ def separate(run: RunDir, parent: Parent | None = None) -> None:
         return
     top = run.path if parent else _copied_as_a_whole(run)
     if not separate_sweep(top):
-        _renew(RunDir(top), parent)
+        _give_new_id(RunDir(top), parent)
 
 
 def separate_sweep(folder: Path) -> str | None:
     """If the folder is a copy of a sweep, returns the id that it has from now on."""
     if not _is_copy_of_a_sweep(folder):
         return None
-    record = json.loads((folder / SWEEP_FILE).read_bytes()) | {"id": uuid.uuid4().hex}
-    for trial in _trials(folder):
-        _renew(trial, Parent.model_validate(record))
-    write_json(folder / SWEEP_FILE, record)
-    return str(record["id"])
+    record = read_record(folder).model_copy(update={"id": uuid.uuid4().hex})
+    for trial in runs_in(folder):
+        _give_new_id(trial, Parent(id=record.id, name=record.name))
+    write_record(folder, record)
+    return record.id
 
 
 def _copied_as_a_whole(run: RunDir) -> Path:
@@ -101,43 +99,24 @@ def _copied_as_a_whole(run: RunDir) -> Path:
 
 
 def _is_copy_of_a_sweep(folder: Path) -> bool:
-    if not (identifier := _sweep_id(folder)):
+    if not (record := record_or_none(folder)):
         return False
     known = readable_runs()
-    homes = {first.path.parent for run in _trials(folder) if (first := original_of(run, known))}
-    return any(_sweep_id(home) == identifier and not home.samefile(folder) for home in homes)
+    homes = {first.path.parent for run in runs_in(folder) if (first := original_of(run, known))}
+    others = (record_or_none(home) for home in homes if not home.samefile(folder))
+    return any(other and other.id == record.id for other in others)
 
 
-def _sweep_id(folder: Path) -> str | None:
-    with suppress(OSError, ValueError):
-        return Parent.model_validate_json((folder / SWEEP_FILE).read_bytes()).id
-    return None
-
-
-def _trials(folder: Path) -> list[RunDir]:
-    return [run for run in map(RunDir, sorted(folder.glob("*/"))) if run.exists()]
-
-
-def _with_folds(runs: list[RunDir]) -> list[RunDir]:
-    return [each for run in runs for each in (run, *_trials(run.folds))]
-
-
-def _renew(run: RunDir, parent: Parent | None) -> None:
+def _give_new_id(run: RunDir, parent: Parent | None) -> None:
     """The folds first, so that a kill leaves a run that is still seen as a copy."""
-    config = run.config()
-    status = run.status().model_copy(
-        update={
-            "id": uuid.uuid4().hex,
-            "name": config.run_name or run.path.name,
-            "parent": parent,
-            "mlflow_run_id": None,
-        }
-    )
-    for fold in _trials(run.folds):
-        _renew(fold, Parent(id=status.id, name=status.name))
+    config, status = run.config(), run.status()
+    status.id, status.name = uuid.uuid4().hex, config.run_name or run.path.name
+    status.parent, status.mlflow_run_id = parent, None
+    for fold in runs_in(run.folds):
+        _give_new_id(fold, Parent(id=status.id, name=status.name))
     if run.mirror_state.exists():
         shutil.rmtree(run.mirror_state)
     run.write_status(status)
     write_origin(run, status)
     if config.mlflow.enabled:
-        enrol(run)
+        mark_unsent(run)

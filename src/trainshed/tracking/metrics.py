@@ -3,27 +3,26 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from mlflow import MlflowClient
 from mlflow.entities import Metric
 
 from trainshed.runs.directory import RunDir
 from trainshed.runs.metrics import SYSTEM, History, Point, Row, read_rows
-from trainshed.tracking import database
-from trainshed.tracking.cursor import Cursor
-from trainshed.tracking.facts import valid_key
+from trainshed.tracking.client import MirroredRun
+from trainshed.tracking.database import delete_points
 from trainshed.tracking.store import sqlite_file
+from trainshed.tracking.tags import valid_key
 
 METRICS_A_CALL = 1000
 
 
-def send_metrics(client: MlflowClient, run: RunDir, cursor: Cursor) -> None:
+def send_metrics(mirrored: MirroredRun) -> None:
     """`cursor.attempt` is None when it is not known what the store holds."""
-    if cursor.attempt is not None:
-        rows = _read(run, cursor.offset)
-        if not _go_back(cursor.steps, (row for row, _ in rows)):
-            _append(client, run, cursor, rows)
+    if (cursor := mirrored.cursor).attempt is not None:
+        rows = _read(mirrored.run, cursor.offset)
+        if not _rewrite_history(cursor.steps, (row for row, _ in rows)):
+            _append(mirrored, rows)
             return
-    _reconcile(client, run, cursor)
+    _reconcile(mirrored)
 
 
 def _read(run: RunDir, offset: int) -> list[tuple[Row, int]]:
@@ -33,11 +32,14 @@ def _read(run: RunDir, offset: int) -> list[tuple[Row, int]]:
     ]
 
 
-def _go_back(steps: dict[str, int], rows: Iterable[Row]) -> bool:
-    """Whether these rows may replace or drop an earlier value; see `History`."""
+def _rewrite_history(steps: dict[str, int], rows: Iterable[Row]) -> bool:
+    """Whether these rows may replace or drop an earlier value; see `History`.
+
+    A repeated result is known by its objective, so one that has none is taken to be repeated.
+    """
     steps = {key: step for key, step in steps.items() if not key.startswith(SYSTEM)}
     for row in rows:
-        if _is_progress(row) and row.step < max(steps.values(), default=0):
+        if row.unranked or (_is_progress(row) and row.step < max(steps.values(), default=0)):
             return True
         keys = [key for key in row.metrics if not key.startswith(SYSTEM)]
         if any(row.step <= steps.get(k, -1) for k in (["objective"] if row.is_result else keys)):
@@ -46,9 +48,8 @@ def _go_back(steps: dict[str, int], rows: Iterable[Row]) -> bool:
     return False
 
 
-def _append(client: MlflowClient, run: RunDir, cursor: Cursor, rows: list[tuple[Row, int]]) -> None:
-    assert cursor.run_id
-    batch: list[Metric] = []
+def _append(mirrored: MirroredRun, rows: list[tuple[Row, int]]) -> None:
+    cursor, batch = mirrored.cursor, []
     for count, (row, offset) in enumerate(rows, 1):
         cursor.offset, cursor.attempt = offset, row.attempt
         for key, value in row.metrics.items():
@@ -56,40 +57,37 @@ def _append(client: MlflowClient, run: RunDir, cursor: Cursor, rows: list[tuple[
                 cursor.steps[key] = row.step
                 batch.append(Metric(key, value, _stamp(row.time), row.step))
         if batch and (len(batch) >= METRICS_A_CALL or count == len(rows)):
-            client.log_batch(cursor.run_id, metrics=batch)
+            mirrored.client.log_batch(mirrored.id, metrics=batch)
             batch = []
-            cursor.save(run)
+            cursor.save(mirrored.run)
 
 
-def _reconcile(client: MlflowClient, run: RunDir, cursor: Cursor) -> None:
+def _reconcile(mirrored: MirroredRun) -> None:
     """Compare all that the store has with the file. Values that others logged are left alone."""
-    assert cursor.run_id
-    rows = _read(run, 0)
+    client, cursor, rows = mirrored.client, mirrored.cursor, _read(mirrored.run, 0)
     ours = defaultdict(set)
     for row, _ in rows:
         for key, value in row.metrics.items():
             ours[key].add((row.step, value))
-    in_store, file = client.get_run(cursor.run_id).data.metrics, sqlite_file()
+    in_store, file = client.get_run(mirrored.id).data.metrics, sqlite_file()
     has_ended = next((row.is_result for row, _ in reversed(rows) if _is_progress(row)), False)
     missing: list[Metric] = []
     for key, kept in History(row for row, _ in rows).curves.items():
-        history = client.get_metric_history(cursor.run_id, key) if key in in_store else []
+        history = client.get_metric_history(mirrored.id, key) if key in in_store else []
         sent = sorted(history, key=lambda metric: (metric.step, metric.timestamp))
         last = {metric.step: metric for metric in sent}
         lost = [m for m in sent if (m.step, m.value) in ours[key] and not _is_kept(m, kept, last)]
         if lost and file:
-            with database.transaction(file) as store:
-                points = [(m.step, m.timestamp, m.value) for m in lost]
-                database.delete_points(store, cursor.run_id, key, points)
+            delete_points(file, mirrored.id, key, [(m.step, m.timestamp, m.value) for m in lost])
         elif lost and kept and has_ended and lost[-1].step > max(kept):
             # A server deletes nothing, and shows a run by the value at its highest step.
             kept = kept | {lost[-1].step: kept[max(kept)]}
         missing += _missing(key, kept, last)
         cursor.steps[key] = max([*kept, *(m.step for m in lost if not file)], default=-1)
     for start in range(0, len(missing), METRICS_A_CALL):
-        client.log_batch(cursor.run_id, metrics=missing[start : start + METRICS_A_CALL])
+        client.log_batch(mirrored.id, metrics=missing[start : start + METRICS_A_CALL])
     cursor.attempt, cursor.offset = (rows[-1][0].attempt, rows[-1][1]) if rows else (0, 0)
-    cursor.save(run)
+    cursor.save(mirrored.run)
 
 
 def _is_progress(row: Row) -> bool:

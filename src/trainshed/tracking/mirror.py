@@ -1,28 +1,35 @@
-"""The handle on a process that copies runs into MLflow.
+"""The process that copies runs into MLflow as they train: first its handle, then its loop.
 
 In a process of its own, a store that hangs can neither slow training nor delay the exit, and a
-program that uses MLflow itself keeps its settings.
+program that uses MLflow itself keeps its settings. Only that process imports MLflow.
 """
 
 import json
 import os
+import queue
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import ClassVar
 
+from trainshed.runs.collector import collect_seldom
 from trainshed.runs.directory import RunDir
-from trainshed.tracking.cursor import Cursor, enrol
-from trainshed.tracking.store import environment, shown_store
+from trainshed.runs.lifeline import die_with_supervisor
+from trainshed.runs.outputs import readable_runs
+from trainshed.runs.status import Status
+from trainshed.tracking.store import Cursor, is_behind, mark_unsent, mlflow_environment, shown_store
 
 # What the process is told about a run, and the words that it answers with; one a line.
 FOLLOW, END = "follow", "end"
 READY, SENT, SYNCED, TROUBLE = "ready", "sent", "synced", "trouble "
 START_SECONDS = 120  # to import MLflow and create a store, on a machine that may be very busy
 FINISH_SECONDS = 10
+SECONDS_BETWEEN_SYNCS = 3  # for each run that is followed: a sweep's trials need the cores
+LONGEST_WAIT = 15
 
 
 class MirrorProcess:
@@ -30,8 +37,8 @@ class MirrorProcess:
 
     def __init__(self) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "trainshed.tracking"],
-            env=os.environ | environment(),
+            [sys.executable, "-P", "-m", "trainshed.tracking.mirror"],
+            env=os.environ | mlflow_environment(),
             stdin=subprocess.PIPE,  # closing it asks for the last syncs
             bufsize=0,
             stdout=subprocess.PIPE,
@@ -47,7 +54,7 @@ class MirrorProcess:
         self._news: list[str] = []
 
     def tell(self, verb: str, run: RunDir) -> None:
-        enrol(run)
+        mark_unsent(run)
         with self._lock, suppress(BrokenPipeError):  # `finish` reports a process that has died
             self._input.write(json.dumps([verb, str(run.path)]).encode() + b"\n")
 
@@ -102,7 +109,7 @@ class Mirror:
 
     def __init__(self, run: RunDir) -> None:
         self.run = run
-        self._process, self._is_guest = self.shared, self.shared is not None
+        self._process, self._is_shared = self.shared, self.shared is not None
         self._following = False
         self._last_news: list[str] = []
 
@@ -128,12 +135,12 @@ class Mirror:
         """Returns whether the store has the whole run. The owner of a shared process waits."""
         self._following = False
         (process := self.warm_up()).tell(END, self.run)
-        synced = self._is_guest or process.finish(give_up)
+        synced = self._is_shared or process.finish(give_up)
         self.close()
         return synced
 
     def close(self) -> None:
-        if self._process and not self._is_guest:
+        if self._process and not self._is_shared:
             self._process.close()
             self._last_news, self._process = self.news(), None
         elif self._following:
@@ -149,3 +156,84 @@ def shared_process() -> Iterator[MirrorProcess]:
     finally:
         Mirror.shared = None
         process.close()
+
+
+def send_losses(statuses: dict[RunDir, Status]) -> str | None:
+    """Tell the store of the runs that were killed. Returns a warning if that fails."""
+    for run, status in statuses.items():
+        if status.state == "lost" and is_behind(run, status):
+            mirror = Mirror(run)
+            if not mirror.finish():
+                return mirror.news()[-1]
+    return None
+
+
+class _Requests:
+    """The runs that are still to be synced, and the last request for each."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self.open: dict[RunDir, str] = {}
+        self.closed, self._all_synced_at = False, 0.0
+        self._queue: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        # A thread, so that a store that hangs never fills the pipe and blocks a supervisor.
+        threading.Thread(target=self._read, args=(lines,), daemon=True).start()
+
+    def _read(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self._queue.put(line)
+        self._queue.put(None)
+
+    def wait(self) -> list[RunDir]:
+        """The runs to sync now: those just named, or all once a while has passed."""
+        named: list[RunDir] = []
+        due = self._all_synced_at + min(SECONDS_BETWEEN_SYNCS * len(self.open), LONGEST_WAIT)
+        seconds = max(0, due - time.monotonic()) if self.open else None
+        with suppress(queue.Empty):
+            while (line := self._queue.get(block=not named, timeout=seconds)) is not None:
+                verb, path = json.loads(line)
+                named.append(RunDir(Path(path)))
+                self.open[named[-1]] = verb
+            self.closed, self.open = True, dict.fromkeys(self.open, END)
+        if self.closed or time.monotonic() >= due:
+            self._all_synced_at, named = time.monotonic(), list(self.open)
+        return list(dict.fromkeys(named))
+
+    def note_synced(self, run: RunDir) -> None:
+        if self.open[run] == END:
+            del self.open[run]
+            print(SENT, flush=True)
+
+
+def _serve(lines: Iterable[str]) -> None:
+    from trainshed.tracking.client import connect, describe_error
+    from trainshed.tracking.sync import sync
+
+    requests = _Requests(lines)
+    with suppress(Exception):  # the first sync meets the same trouble, and reports it
+        connect()  # slow the first time, so not left to a sync
+    print(READY, flush=True)
+    backlog = (other for other, status in readable_runs().items() if is_behind(other, status))
+    while not requests.closed:
+        has_failed = False
+        for run in requests.wait():
+            try:
+                run.status()  # first, or a store whose folder has moved would be made again
+                sync(connect(), run)
+            except Exception as error:  # whatever is wrong with a store, the next sync may succeed
+                print(TROUBLE + describe_error(error), flush=True)
+                has_failed = True
+            else:
+                requests.note_synced(run)
+        if requests.closed and not requests.open:
+            print(SYNCED, flush=True)
+        deadline = time.monotonic() + SECONDS_BETWEEN_SYNCS
+        while not has_failed and time.monotonic() < deadline and (other := next(backlog, None)):
+            with suppress(Exception):
+                sync(connect(), other)
+
+
+if __name__ == "__main__":
+    die_with_supervisor()
+    collect_seldom()
+    _serve(sys.stdin)
+    os._exit(0)  # the user waits, and unloading MLflow takes most of a second

@@ -1,13 +1,11 @@
 """A finished run's model folder as an MLflow model. pyfunc.py is what opens it again."""
 
-import hashlib
 import platform
 import shutil
 import tempfile
 from pathlib import Path
 
-from mlflow import MlflowClient
-from mlflow.entities import LoggedModel, LoggedModelOutput, LoggedModelStatus, Run
+from mlflow.entities import LoggedModel, LoggedModelOutput, LoggedModelStatus
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
@@ -15,11 +13,11 @@ from mlflow.types.schema import AnyType
 from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.runs.model_folder import MANIFEST, Manifest
-from trainshed.runs.status import Status
-from trainshed.tracking.cursor import Cursor
+from trainshed.tracking.client import DIGEST_TAG, MirroredRun
+from trainshed.tracking.store import short_digest
 
 NAME = "model"
-DIGEST_TAG, PROBLEM_TAG = "trainshed.digest", "trainshed.model_not_logged"
+PROBLEM_TAG = "trainshed.model_not_logged"
 LOADER = "trainshed.tracking.pyfunc"  # stored in every model, so it must not move
 # Not trainshed itself: it is on no index, where the name could be anyone's.
 _REQUIRED = ("mlflow", "torch", "numpy", "polars")
@@ -38,65 +36,53 @@ _OPTION_TYPES = {
 }
 
 
-def send_model(client: MlflowClient, run: RunDir, cursor: Cursor, status: Status) -> None:
+def send_model(mirrored: MirroredRun) -> None:
     """Each step asks the store whether it is done, so the next sync completes a killed one."""
-    if status.state != "finished" or not (run.model / MANIFEST).is_file():
+    run, cursor = mirrored.run, mirrored.cursor
+    if mirrored.status.state != "finished" or not (run.model / MANIFEST).is_file():
         return
-    digest = hashlib.sha256((run.model / MANIFEST).read_bytes()).hexdigest()[:16]
+    digest = short_digest((run.model / MANIFEST).read_bytes())
     if cursor.files.get(NAME) == digest:
         return
-    assert cursor.run_id
     try:
         manifest = Manifest.read(run.model)
-        files = {
-            stored: manifest.content(run.model, name) for name, stored in manifest.files.items()
-        }
+        files = {file: manifest.content(run.model, name) for name, file in manifest.files.items()}
     except UserError as error:  # no later sync would do better
-        client.set_tag(cursor.run_id, PROBLEM_TAG, str(error)[:500])
+        mirrored.client.set_tag(mirrored.id, PROBLEM_TAG, str(error)[:500])
         return
-    mirrored = client.get_run(cursor.run_id)
-    if mirrored.data.tags.get(DIGEST_TAG) != digest:  # or it was logged, and perhaps deleted since
-        _log(client, mirrored, run, status, manifest, files, digest)
+    # With this digest in the tag it has been logged, and a person may have deleted it since.
+    if mirrored.stored.data.tags.get(DIGEST_TAG) != digest:
+        _log(mirrored, manifest, files, digest)
     cursor.files[NAME] = digest
     cursor.save(run)
 
 
-def _log(
-    client: MlflowClient,
-    mirrored: Run,
-    run: RunDir,
-    status: Status,
-    manifest: Manifest,
-    files: dict[str, bytes],
-    digest: str,
-) -> None:
-    logged = _find_or_create(client, mirrored, digest, status)
+def _log(mirrored: MirroredRun, manifest: Manifest, files: dict[str, bytes], digest: str) -> None:
+    client, logged = mirrored.client, _find_or_create(mirrored, digest)
     if logged.status != LoggedModelStatus.READY:
         with tempfile.TemporaryDirectory() as folder:
-            _package(run, manifest, files, logged, Path(folder))
+            _package(mirrored.run, manifest, files, logged, Path(folder))
             client.log_model_artifacts(logged.model_id, folder)
         client.finalize_logged_model(logged.model_id, "READY")
-    outputs = mirrored.outputs.model_outputs if mirrored.outputs else []
-    if logged.model_id not in [output.model_id for output in outputs]:
-        client.log_outputs(mirrored.info.run_id, [LoggedModelOutput(logged.model_id, status.step)])
-    client.set_tag(mirrored.info.run_id, DIGEST_TAG, digest)
+    outputs = client.get_run(mirrored.id).outputs
+    if not outputs or logged.model_id not in [each.model_id for each in outputs.model_outputs]:
+        client.log_outputs(mirrored.id, [LoggedModelOutput(logged.model_id, mirrored.status.step)])
+    client.set_tag(mirrored.id, DIGEST_TAG, digest)
 
 
-def _find_or_create(
-    client: MlflowClient, mirrored: Run, digest: str, status: Status
-) -> LoggedModel:
+def _find_or_create(mirrored: MirroredRun, digest: str) -> LoggedModel:
     """`runs:/ID/model` means the run's newest model, so only that one can serve."""
-    experiment, run_id = mirrored.info.experiment_id, mirrored.info.run_id
+    client, experiment = mirrored.client, mirrored.stored.info.experiment_id
     newest = client.search_logged_models(
         [experiment],
-        f"source_run_id = '{run_id}' AND name = '{NAME}'",
+        f"source_run_id = '{mirrored.id}' AND name = '{NAME}'",
         max_results=1,
         order_by=[{"field_name": "creation_time", "ascending": False}],
     )
     if newest and newest[0].tags.get(DIGEST_TAG) == digest:
         return newest[0]
-    tags = {DIGEST_TAG: digest}
-    return client.create_logged_model(experiment, NAME, run_id, tags, model_type=status.model)
+    tags, kind = {DIGEST_TAG: digest}, mirrored.status.model
+    return client.create_logged_model(experiment, NAME, mirrored.id, tags, model_type=kind)
 
 
 def _package(

@@ -1,14 +1,21 @@
-"""Which MLflow store is in use. Importing this module does not import MLflow."""
+"""Which MLflow store is in use, and how much of a run it has. MLflow is not imported here."""
 
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import quote, unquote
+from typing import Self
+from urllib.parse import quote, unquote, urlsplit
+from urllib.request import url2pathname
+
+from pydantic import BaseModel
 
 from trainshed.config.secret_patterns import URL_SECRET
+from trainshed.files.atomic import write_atomically
+from trainshed.runs.directory import RunDir
 from trainshed.runs.paths import outputs_folder
+from trainshed.runs.status import Status
 
 SQLITE = "sqlite:///"
 ARTIFACTS = "mlartifacts"  # the folder beside a SQLite store
@@ -24,7 +31,7 @@ ENVIRONMENT = {
 }
 
 
-def environment() -> dict[str, str]:
+def mlflow_environment() -> dict[str, str]:
     """For a process that imports MLflow. The user's own values win."""
     return {name: os.environ.get(name, value) for name, value in ENVIRONMENT.items()}
 
@@ -32,10 +39,6 @@ def environment() -> dict[str, str]:
 def store_uri() -> str:
     default = SQLITE + quote(str(outputs_folder() / "mlflow.db"))
     return os.environ.get("MLFLOW_TRACKING_URI") or default
-
-
-def is_default_store() -> bool:
-    return sqlite_file() == outputs_folder() / "mlflow.db"
 
 
 def sqlite_file() -> Path | None:
@@ -48,17 +51,16 @@ def shown_store() -> str:
     return str(sqlite_file() or URL_SECRET.sub("***", store_uri()))
 
 
-def store_key() -> str:
-    return key_of(shown_store())
+def path_of(uri: str) -> Path:
+    return Path(url2pathname(urlsplit(uri).path))
 
 
-def key_of(store: str) -> str:
-    """Names a store in a run directory without revealing a path or a password."""
-    return hashlib.sha256(os.fsencode(store.rstrip("/"))).hexdigest()[:16]
+def short_digest(content: bytes, length: int = 16) -> str:
+    return hashlib.sha256(content).hexdigest()[:length]
 
 
 @contextmanager
-def one_at_a_time() -> Iterator[None]:
+def store_lock() -> Iterator[None]:
     """Processes that create a store, an experiment or a parent run together would spoil it."""
     from filelock import FileLock  # slow, and most commands take no lock
 
@@ -67,3 +69,78 @@ def one_at_a_time() -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".mlflow.lock"):
         yield
+
+
+class Cursor(BaseModel):
+    """How much of a run directory the store already has.
+
+    Without one everything is sent again, and the store drops the repeats. Only a run that was
+    deleted in MLflow and then collected needs its cursor to stay deleted.
+    """
+
+    run_id: str | None = None
+    since: int | None = None  # when its experiment was created, in the store's milliseconds
+    deleted: bool = False  # by a person, in MLflow
+    folder: str | None = None  # as a URI, for a store that several outputs folders may share
+    offset: int = 0  # bytes of metrics.jsonl
+    attempt: int | None = None  # the last one within those bytes
+    steps: dict[str, int] = {}  # each metric's highest step in the store
+    files: dict[str, str] = {}  # each artifact's digest
+    complete: str | None = None  # the end of the attempt that the store has in full
+
+    @classmethod
+    def load(cls, run: RunDir) -> Self:
+        return cls._read(_file(run))
+
+    @classmethod
+    def _read(cls, file: Path) -> Self:
+        try:
+            cursor = cls.model_validate_json(file.read_bytes())
+            if cursor.run_id and cursor.since is None:  # its store existed when it was written
+                cursor.since = int(file.stat().st_mtime * 1000)
+        except (OSError, ValueError):
+            return cls()
+        return cursor
+
+    def save(self, run: RunDir) -> None:
+        with suppress(OSError):
+            write_atomically(_file(run), self.model_dump_json())
+
+
+def _file(run: RunDir, store: str | None = None) -> Path:
+    """Its name stands for the store without revealing a path or a password."""
+    digest = short_digest(os.fsencode((store or shown_store()).rstrip("/")))
+    return run.mirror_state / f"{digest}.json"
+
+
+def folder_of(run: RunDir) -> str | None:
+    """What `Cursor.folder` should be."""
+    is_default_store = sqlite_file() == outputs_folder() / "mlflow.db"
+    return None if is_default_store else Path(os.path.realpath(run.path)).as_uri()
+
+
+def carry_over(run: RunDir, former_store: Path) -> None:
+    """For a store that has moved, or is a copy: go on from what it had in its former place."""
+    former = _file(run, str(former_store))
+    if former.exists() and not Cursor.load(run).run_id:
+        # The store that stayed behind may since have been sent metrics that this one lacks.
+        again: dict[str, object] = {"offset": 0, "attempt": None, "steps": {}, "folder": None}
+        Cursor._read(former).model_copy(update=again).save(run)
+
+
+def mark_unsent(run: RunDir) -> None:
+    """Note that the run is meant for this store, before anything can go wrong with the store."""
+    if not _file(run).exists():
+        Cursor(folder=folder_of(run)).save(run)
+
+
+def ending(status: Status) -> str | None:
+    """What `Cursor.complete` is once the store has all of the run."""
+    return None if status.active else f"{status.attempt} {status.state}"
+
+
+def is_behind(run: RunDir, status: Status) -> bool:
+    """Whether the store lacks part of a run that no supervisor looks after."""
+    if not _file(run).exists() or run.is_live():
+        return False
+    return status.active or Cursor.load(run).complete != ending(status)

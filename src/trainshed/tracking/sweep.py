@@ -1,99 +1,108 @@
 """What a sweep's folder adds to its trials in MLflow, and the parent run that stands for it."""
 
-import hashlib
-import json
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Run
 
 from trainshed.runs.directory import RunDir
-from trainshed.runs.status import Status
-from trainshed.runs.sweep_record import SWEEP_FILE
-from trainshed.tracking import facts
-from trainshed.tracking.earlier import PRUNED, sweep_wrote
-from trainshed.tracking.tags import send_tags
+from trainshed.runs.sweep_record import (
+    LEADERBOARD,
+    REPORT,
+    SWEEP_FILE,
+    SweepRecord,
+    read_record,
+)
+from trainshed.tracking import tags
+from trainshed.tracking.client import (
+    DIGEST_TAG,
+    ID_TAG,
+    PARENT_TAG,
+    MirroredRun,
+    is_deleted,
+    run_or_none,
+    set_state,
+)
+from trainshed.tracking.store import short_digest
 
-FILES = ("leaderboard.csv", "report.html")
-DIGEST_TAG = "trainshed.digest"
+
+def trial_facts(mirrored: MirroredRun) -> tuple[dict[str, str], dict[str, str]]:
+    """Params and tags. A plain run has no param for a swept `experiment` or a callback's key."""
+    record, status = _record_of(mirrored), mirrored.status
+    if not (trial := record and record.trial(mirrored.run.path.name)):
+        return {}, {}
+    pruned = {}
+    if trial.pruned and status.state in ("stopped", "lost"):
+        name = f"pruned: {status.name}"[:250]  # the list's icon is that of a failure
+        pruned = {"state": "pruned", tags.NAME: name, tags.DESCRIPTION: tags.PRUNED}
+    return tags.as_text(trial.values), pruned
 
 
-@dataclass(frozen=True)
-class Sweep:
-    folder: Path
-    record: dict[str, Any]  # see sweeps/record.py
+def send_parent(mirrored: MirroredRun) -> None:
+    client, own = mirrored.client, mirrored.status.parent
+    parent = run_or_none(client, mirrored.stored.data.tags.get(PARENT_TAG))
+    # A person may have deleted it, or nested the run under one of their own.
+    if not (parent and own and parent.data.tags.get(ID_TAG) == own.id) or is_deleted(parent):
+        return
+    if record := _record_of(mirrored):
+        _send_sweep(client, parent, mirrored.run.path.parent, record)
+    elif "state" not in parent.data.tags:  # the parent of folds is a run, and sends its own
+        _send_state_of_children(client, parent)
 
-    @classmethod
-    def of(cls, run: RunDir, status: Status) -> Self | None:
-        file = run.path.parent / SWEEP_FILE
-        if status.parent is None or not file.is_file():
-            return None
-        record = json.loads(file.read_bytes())
-        return cls(file.parent, record) if record["id"] == status.parent.id else None
 
-    def _trial(self, folder: str | None) -> dict[str, Any]:
-        return next((t for t in self.record.get("trials", []) if t["folder"] == folder), {})
+def _record_of(mirrored: MirroredRun) -> SweepRecord | None:
+    folder, parent = mirrored.run.path.parent, mirrored.status.parent
+    if parent is None or not (folder / SWEEP_FILE).is_file():
+        return None
+    record = read_record(folder)
+    return record if record.id == parent.id else None
 
-    def params_of(self, run: RunDir) -> dict[str, str]:
-        """Swept keys such as `experiment` or a callback's, which a plain run has no param for."""
-        return facts.as_text(self._trial(run.path.name).get("values", {}))
 
-    def tags_of(self, run: RunDir, status: Status) -> dict[str, str]:
-        if self._trial(run.path.name).get("pruned") and status.state in ("stopped", "lost"):
-            name = f"pruned: {status.name}"[:250]  # the list's icon is that of a failure
-            return {"state": "pruned", "mlflow.runName": name, "mlflow.note.content": PRUNED}
-        return {}
+def _send_sweep(client: MlflowClient, parent: Run, folder: Path, record: SweepRecord) -> None:
+    run_id, winner = parent.info.run_id, record.trial(record.winner)
+    state = "lost" if record.state == "running" and not RunDir(folder).is_live() else record.state
+    wanted = {
+        tags.NAME: record.name,
+        "mlflow.source.name": "trainshed",
+        tags.DESCRIPTION: tags.escape_markdown(record.verdict),
+        "state": state,
+        "swept": " ".join(record.keys),
+        "trials": len(record.trials),
+        "winner": winner.name if winner else "",
+    }
+    was_ours = partial(tags.sweep_wrote, client, run_id)
+    tags.send_tags(client, parent, tags.as_text(wanted), record.name, was_ours)
+    ended = int((folder / SWEEP_FILE).stat().st_mtime * 1000)
+    if (parent.info.status, parent.info.end_time) != (tags.STATES[state], ended):
+        if state != "running" and winner:
+            _send_objective(client, run_id, RunDir(folder / winner.folder), ended, record)
+        set_state(client, parent, tags.STATES[state], ended)
+    if state != "running":
+        _send_files(client, parent, folder)
 
-    @property
-    def state(self) -> str:
-        state = self.record.get("state", "finished")
-        return "lost" if state == "running" and not RunDir(self.folder).is_live() else state
 
-    def send(self, client: MlflowClient, parent: Run) -> None:
-        if parent.info.lifecycle_stage != "active":
-            return
-        self._send_facts(client, parent)
-        if (state := facts.STATES[self.state]) == "RUNNING":
-            if parent.info.status != state:
-                client.update_run(parent.info.run_id, state)
-            return
-        ended = int((self.folder / SWEEP_FILE).stat().st_mtime * 1000)
-        if (parent.info.status, parent.info.end_time) != (state, ended):
-            self._send_objective(client, parent, ended)
-            client.set_terminated(parent.info.run_id, state, ended)
-        self._send_files(client, parent)
+def _send_objective(
+    client: MlflowClient, run_id: str, winner: RunDir, when: int, record: SweepRecord
+) -> None:
+    """Not as `objective`: the parent would stand among its trials in every ranking."""
+    if (best := winner.objective()) is not None:
+        client.log_batch(run_id, [Metric("winner/objective", best, when, len(record.trials))])
 
-    def _send_facts(self, client: MlflowClient, parent: Run) -> None:
-        winner = self._trial(self.record.get("winner"))
-        wanted = facts.as_text(
-            {
-                "mlflow.runName": self.record["name"],
-                "mlflow.source.name": "trainshed",
-                "mlflow.note.content": facts.literal(self.record.get("verdict")),
-                "state": self.state,
-                "swept": " ".join(self.record.get("keys", [])),
-                "trials": len(self.record.get("trials", [])),
-                "winner": winner.get("name", ""),
-            }
-        )
-        was_ours = partial(sweep_wrote, client, parent.info.run_id)
-        send_tags(client, parent, wanted, self.record["name"], was_ours)
 
-    def _send_objective(self, client: MlflowClient, parent: Run, when: int) -> None:
-        """Not as `objective`: the parent would stand among its trials in every ranking."""
-        if (winner := self.record.get("winner")) and (
-            result := RunDir(self.folder / winner).result()
-        ):
-            best = Metric("winner/objective", result["objective"], when, len(self.record["trials"]))
-            client.log_batch(parent.info.run_id, metrics=[best])
+def _send_files(client: MlflowClient, parent: Run, folder: Path) -> None:
+    files = [folder / name for name in (LEADERBOARD, REPORT) if (folder / name).is_file()]
+    digest = short_digest(b"".join(map(Path.read_bytes, files)))
+    if files and parent.data.tags.get(DIGEST_TAG) != digest:
+        for file in files:
+            client.log_artifact(parent.info.run_id, str(file))
+        client.set_tag(parent.info.run_id, DIGEST_TAG, digest)
 
-    def _send_files(self, client: MlflowClient, parent: Run) -> None:
-        files = [self.folder / name for name in FILES if (self.folder / name).is_file()]
-        digest = hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
-        if files and parent.data.tags.get(DIGEST_TAG) != digest:
-            for file in files:
-                client.log_artifact(parent.info.run_id, str(file))
-            client.set_tag(parent.info.run_id, DIGEST_TAG, digest)
+
+def _send_state_of_children(client: MlflowClient, parent: Run) -> None:
+    """For trials that came without their sweep's folder."""
+    nested = f"tags.`{PARENT_TAG}` = '{parent.info.run_id}'"
+    children = [child.info for child in client.search_runs([parent.info.experiment_id], nested)]
+    states = {child.status for child in children}
+    state = next((s for s in ("RUNNING", "FAILED", "KILLED") if s in states), "FINISHED")
+    set_state(client, parent, state, max((child.end_time or 0 for child in children), default=0))

@@ -1,25 +1,43 @@
 """Copy what is new in a run directory to MLflow. Repeating it, or killing it, does no harm."""
 
+import hashlib
 import json
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from pathlib import Path, PurePosixPath
 
+# First, since it sets the variables that MLflow reads as it is imported.
+from trainshed.tracking.client import (
+    MirroredRun,
+    connect,
+    describe_error,
+    find_or_create,
+    is_deleted,
+    is_outdated,
+    note_attempts,
+    set_state,
+)
+
+# isort: split
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Dataset, DatasetInput, InputTag, Param, Run
+from mlflow.entities import Dataset, DatasetInput, InputTag, Param
 
+from trainshed.errors import RunError, UserError, counted
 from trainshed.runs.directory import RunDir
-from trainshed.runs.status import Lock, Status
-from trainshed.tracking import facts
-from trainshed.tracking.artifacts import send_artifacts
-from trainshed.tracking.client import ID_TAG, run_or_none
+from trainshed.runs.outputs import index_run, known_runs, readable_runs
+from trainshed.runs.status import Lock
+from trainshed.tracking import tags
 from trainshed.tracking.copies import Known, has_own_attempts, original_of, separate
-from trainshed.tracking.cursor import Cursor, ending, folder_of
-from trainshed.tracking.earlier import run_wrote
-from trainshed.tracking.lookup import PARENT_TAG, find_or_create, is_outdated, note_attempts
 from trainshed.tracking.metrics import send_metrics
-from trainshed.tracking.sweep import Sweep
-from trainshed.tracking.tags import send_tags
+from trainshed.tracking.model import send_model
+from trainshed.tracking.store import Cursor, ending, folder_of, shown_store
+from trainshed.tracking.sweep import send_parent, trial_facts
+
+INTERIM_SECONDS = 30
+TRIAL_INTERIM_SECONDS = 300  # side by side, trials leave no core idle for drawing
 
 
 def sync(
@@ -32,18 +50,59 @@ def sync(
         # The status first: once it says that the run has ended, every other file is whole.
         status, cursor, run_id = run.current_status(), Cursor.load(run), None
         if not is_copy:
-            mirrored, cursor = find_or_create(client, run, status, resend=resend)
-            cursor.folder = folder_of(run)
-            cursor.deleted = not mirrored or mirrored.info.lifecycle_stage != "active"
-            if mirrored and not is_outdated(run, mirrored):
+            stored, cursor = find_or_create(client, run, status, resend=resend)
+            cursor.folder, cursor.deleted = folder_of(run), not stored or is_deleted(stored)
+            if stored and not is_outdated(run, stored):
+                mirrored = MirroredRun(client, run, status, stored, cursor)
                 if not cursor.deleted:
-                    run_id = _send_run(client, mirrored, run, status, cursor)
-                _send_parent(client, mirrored, run, status)
+                    _send_run(mirrored)
+                    run_id = mirrored.id
+                send_parent(mirrored)
         cursor.complete = ending(status)
         cursor.save(run)
     if run_id:
         _note_run_id(run, run_id)
     return run_id
+
+
+def sync_all(chosen: list[RunDir], *, resend: bool = False) -> Iterator[str]:
+    """Yields lines for the user. With no run chosen: all but those with `mlflow.enabled=false`."""
+    done, deleted, copies, problems = 0, 0, [], []
+    try:
+        client = connect()
+        client.search_experiments(max_results=1)
+    except Exception as error:
+        raise RunError(
+            f"MLflow at {shown_store()} cannot be reached ({describe_error(error)}). "
+            "Nothing is lost: check MLFLOW_TRACKING_URI, and repeat this when the store is back."
+        ) from None
+    folds = [RunDir(path) for run in chosen for path in sorted(run.folds.glob("*"))]
+    known = readable_runs()
+    for run in chosen + folds or known_runs():
+        try:
+            if chosen or run.config().mlflow.enabled:
+                if sync(client, run, resend=resend, known=known):
+                    index_run(run)
+                    done += 1
+                elif Cursor.load(run).deleted:
+                    deleted += 1
+                else:
+                    copies.append(run)
+        except UserError as error:
+            problems.append(str(error))
+        except Exception as error:
+            problems.append(f"{run.shown} was not sent: {describe_error(error)}")
+    yield f"MLflow at {shown_store()} is up to date with {counted(done, 'run')}."
+    if deleted:
+        yield (
+            f"{counted(deleted, 'run')} that it once had {'stays' if deleted == 1 else 'stay'} "
+            "deleted. Restore a run in MLflow; if it is gone from there too, add --resend."
+        )
+    if copies:
+        names = ", ".join(run.shown for run in copies[:3]) + (", ..." if len(copies) > 3 else "")
+        yield f"A copy of a run is sent once you continue it. Left out ({len(copies)}): {names}"
+    if problems:
+        raise RunError("\n".join(problems))
 
 
 def _is_only_a_copy(run: RunDir, known: Known | None) -> bool:
@@ -57,65 +116,68 @@ def _is_only_a_copy(run: RunDir, known: Known | None) -> bool:
     return True
 
 
-def _send_run(
-    client: MlflowClient, mirrored: Run, run: RunDir, status: Status, cursor: Cursor
-) -> str:
-    _send_facts(client, mirrored, run, status)
-    send_metrics(client, run, cursor)
-    note_attempts(client, run, mirrored, trained=cursor.attempt or 0)
-    _send_state(client, mirrored, status)  # before the uploads, which may be large and slow
-    send_artifacts(client, run, cursor, status)
-    return mirrored.info.run_id
+def _send_run(mirrored: MirroredRun) -> None:
+    status = mirrored.status
+    _send_facts(mirrored)
+    send_metrics(mirrored)
+    note_attempts(mirrored)
+    ended = int(status.heartbeat.timestamp() * 1000)
+    set_state(mirrored.client, mirrored.stored, tags.STATES[status.state], ended)
+    _send_files(mirrored)  # after the state, since uploads may be large and slow
+    send_model(mirrored)
+    if status.model and not mirrored.run.report.exists():
+        _send_interim_report(mirrored)
 
 
-def _send_facts(client: MlflowClient, mirrored: Run, run: RunDir, status: Status) -> None:
-    run_id, config, provenance = mirrored.info.run_id, run.config(), run.provenance()
-    settings, wanted = facts.params(config), facts.tags(config, status, provenance, run.result())
-    if sweep := Sweep.of(run, status):
-        settings, wanted = sweep.params_of(run) | settings, wanted | sweep.tags_of(run, status)
-    if params := [Param(k, v) for k, v in settings.items() if k not in mirrored.data.params]:
-        client.log_batch(run_id, params=params)
-    send_tags(client, mirrored, wanted, status.name, partial(run_wrote, client, run_id, run))
-    if (data := provenance.data) and not (mirrored.inputs and mirrored.inputs.dataset_inputs):
+def _send_facts(mirrored: MirroredRun) -> None:
+    client, run, stored, status = mirrored.client, mirrored.run, mirrored.stored, mirrored.status
+    config, provenance = run.config(), run.provenance()
+    swept, pruned = trial_facts(mirrored)
+    settings = swept | tags.run_params(config)
+    if params := [Param(k, v) for k, v in settings.items() if k not in stored.data.params]:
+        client.log_batch(mirrored.id, params=params)
+    wanted = tags.run_tags(config, status, provenance, run.result()) | pruned
+    was_ours = partial(tags.run_wrote, client, mirrored.id, run)
+    tags.send_tags(client, stored, wanted, status.name, was_ours)
+    if (data := provenance.data) and not (stored.inputs and stored.inputs.dataset_inputs):
         path = str(config.data.settings.get("path") or "sample")
         name = path.rstrip("/").rpartition("/")[2][:200]
         source, profile = json.dumps({"uri": path}), json.dumps(data.summary)
         dataset = Dataset(name, data.fingerprint[:32], "local", source, profile=profile)
         context = InputTag("mlflow.data.context", "training")
-        client.log_inputs(run_id, [DatasetInput(dataset, [context])])
+        client.log_inputs(mirrored.id, [DatasetInput(dataset, [context])])
 
 
-def _send_state(client: MlflowClient, mirrored: Run, status: Status) -> None:
-    state = facts.STATES[status.state]
-    if status.active:
-        if mirrored.info.status != state:
-            client.update_run(mirrored.info.run_id, state)
-    else:
-        client.set_terminated(mirrored.info.run_id, state, int(status.heartbeat.timestamp() * 1000))
+def _send_files(mirrored: MirroredRun) -> None:
+    """Checkpoints stay in the run directory."""
+    run, cursor = mirrored.run, mirrored.cursor
+    files = [run.config_file, run.provenance_file, run.training_log]
+    if not mirrored.status.active:
+        files += [run.log, run.result_file, run.report, run.predictions, run.backtest, run.skipped]
+        files += run.plots.glob("*.png")
+    for file in filter(Path.is_file, files):
+        name = PurePosixPath(file.relative_to(run.path))
+        with file.open("rb") as content:
+            digest = hashlib.file_digest(content, "sha256").hexdigest()[:16]
+        if cursor.files.get(str(name)) != digest:
+            mirrored.client.log_artifact(mirrored.id, str(file), name.parent.name or None)
+            cursor.files[str(name)] = digest
+            cursor.save(run)
 
 
-def _send_parent(client: MlflowClient, mirrored: Run, run: RunDir, status: Status) -> None:
-    parent = run_or_none(client, mirrored.data.tags.get(PARENT_TAG))
-    # A person may have collected it, or nested the run under one of their own.
-    if parent and status.parent and parent.data.tags.get(ID_TAG) == status.parent.id:
-        sweep = Sweep.of(run, status)
-        (sweep.send if sweep else _send_parent_state)(client, parent)
-
-
-def _send_parent_state(client: MlflowClient, parent: Run) -> None:
-    """For trials that came without their sweep's folder. The parent of folds is a run itself."""
-    if "state" in parent.data.tags or parent.info.lifecycle_stage != "active":
+def _send_interim_report(mirrored: MirroredRun) -> None:
+    """The learning curves so far. Drawn here and seldom, so that they cost training nothing."""
+    run, status, sent = mirrored.run, mirrored.status, mirrored.cursor.files
+    every = TRIAL_INTERIM_SECONDS if status.parent else INTERIM_SECONDS
+    period = int((time.time() - status.created.timestamp()) / every)
+    if status.parent and status.active and not period:
         return
-    run_id = parent.info.run_id
-    children = client.search_runs([parent.info.experiment_id], f"tags.`{PARENT_TAG}` = '{run_id}'")
-    states = {child.info.status for child in children}
-    state = next((s for s in ("RUNNING", "FAILED", "KILLED") if s in states), "FINISHED")
-    if state != "RUNNING":
-        client.set_terminated(
-            run_id, state, max((c.info.end_time or 0 for c in children), default=0)
-        )
-    elif parent.info.status != state:
-        client.update_run(run_id, state)
+    version = ending(status) or f"interim {period}"
+    if sent.get(run.report.name) != version:
+        from trainshed.report.page import render
+
+        mirrored.client.log_text(mirrored.id, render(run, None).html, run.report.name)
+        sent[run.report.name] = version
 
 
 def _note_run_id(run: RunDir, run_id: str) -> None:

@@ -1,33 +1,107 @@
-"""Tags, among them a run's name and description, that leave people's edits alone.
+"""A run's params and tags, among them its name and description, which people may edit.
 
 A tag is ours for as long as it has the value that we gave it. One more tag keeps their digests, so
-this holds for any folder and machine that writes to the run.
+this holds for any folder and machine that writes to the run. A run that was stored without digests
+is judged once, by the files that were sent with it.
 """
 
-import hashlib
+import html
 import json
+import re
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path, PurePath
+from typing import Any
 
+import yaml
 from mlflow import MlflowClient
 from mlflow.entities import Run, RunTag
+
+from trainshed.config.identity import flatten, identity
+from trainshed.config.schema import RunConfig
+from trainshed.runs.directory import LOST, RunDir
+from trainshed.runs.provenance import Provenance
+from trainshed.runs.status import Status
+from trainshed.tracking.store import short_digest
 
 SENT_TAG = "trainshed.sent"
 NAME, DESCRIPTION = "mlflow.runName", "mlflow.note.content"
 _CHOSEN = "run_name"  # among the digests, though it is no tag
 _PROGRESS = ("state", "attempt", "trials")
-WasOurs = Callable[[str, str], bool]  # of a key and its value
+WasOurs = Callable[[str, str], bool]  # whether we wrote this key's value
+PRUNED = "Pruned: its validation loss trailed the median of the finished trials."
+STATES = {
+    "queued": "SCHEDULED",
+    "running": "RUNNING",
+    "finished": "FINISHED",
+    "failed": "FAILED",
+    "stopped": "KILLED",
+    "lost": "KILLED",
+}
+
+
+def valid_key(key: str) -> str:
+    """One name that MLflow refuses would block every value sent with it."""
+    parts = re.sub(r"[^\w\-. /]", "_", key, flags=re.ASCII).split("/")
+    return "/".join(part if part.strip(".") else "_" for part in parts).lstrip(".")[:250]
+
+
+def as_text(values: dict[str, Any]) -> dict[str, str]:
+    return {
+        valid_key(key): (value if isinstance(value, str) else json.dumps(value))[:5000]
+        for key, value in values.items()
+    }
+
+
+def run_params(config: RunConfig) -> dict[str, str]:
+    """A param never changes, so the last few keep the values that the run began with."""
+    values = {key: value for key, value in identity(config).items() if "_target_" not in key}
+    values = {"model": values.pop("model.name", None), "data": values.pop("data.kind")} | values
+    first = flatten(config.dump())
+    keys = ("epochs", "max_steps", "micro_batch_size", "data.path", "hardware.devices")
+    return as_text(
+        values | {key: first.get(key) for key in keys} | {"hardware": config.hardware.name}
+    )
+
+
+def run_tags(
+    config: RunConfig, status: Status, provenance: Provenance, result: dict[str, Any] | None
+) -> dict[str, str]:
+    """The facts that may change from one attempt to the next."""
+    values: dict[str, Any] = {
+        NAME: status.name,
+        "mlflow.source.name": "trainshed",
+        DESCRIPTION: escape_markdown(status.error or (result or {}).get("verdict")),
+        "state": status.state,
+        "attempt": status.attempt,
+        "budget": f"{config.epochs} epochs",
+    }
+    if config.max_steps:
+        values["budget"] += f", {config.max_steps} steps"
+    if provenance.data:
+        values["data.fingerprint"] = provenance.data.fingerprint
+    for attempt in provenance.attempts[-1:]:
+        values["mlflow.source.git.commit"] = attempt.code.commit
+        values["uncommitted_changes"] = any(code.has_changes for code in attempt.all_code)
+        for code in attempt.other_code:
+            values[f"commit.{PurePath(code.repository or '').name}"] = code.commit
+        values["host"] = attempt.host
+        for key in ("requested", "actual", "precision", "micro_batch_size"):
+            values[f"hardware.{key}"] = attempt.hardware.get(key)
+    return as_text({key: value for key, value in values.items() if value is not None})
+
+
+def escape_markdown(text: str | None) -> str:
+    """The UI reads a run's description as Markdown."""
+    return re.sub(r"([\\`*_\[\]<>#|~])", r"\\\1", text or "")
 
 
 def send_tags(
-    client: MlflowClient,
-    mirrored: Run,
-    wanted: dict[str, str],
-    name: str,
-    was_ours: WasOurs,
+    client: MlflowClient, stored: Run, wanted: dict[str, str], name: str, was_ours: WasOurs
 ) -> None:
     """`name` is the one that the user gave trainshed: a new one wins over an older edit."""
-    has = mirrored.data.tags
+    has = stored.data.tags
     sent = _digests(has) or _presumed(has, wanted, name, was_ours)
     if sent.get(_CHOSEN) != _digest(name):
         sent |= {_CHOSEN: _digest(name), NAME: _digest(has.get(NAME, ""))}
@@ -38,7 +112,7 @@ def send_tags(
             changes[key], sent[key] = value, _digest(value)
     changes[SENT_TAG] = json.dumps(sent, sort_keys=True, separators=(",", ":"))
     if tags := [RunTag(k, v) for k, v in changes.items() if has.get(k, "") != v]:
-        client.log_batch(mirrored.info.run_id, tags=tags)
+        client.log_batch(stored.info.run_id, tags=tags)
 
 
 def _digests(has: dict[str, str]) -> dict[str, str]:
@@ -61,4 +135,36 @@ def _presumed(
 
 
 def _digest(value: str) -> str:
-    return hashlib.sha256(value.encode(errors="replace")).hexdigest()[:8]
+    return short_digest(value.encode(errors="replace"), 8)
+
+
+def run_wrote(client: MlflowClient, run_id: str, run: RunDir, key: str, text: str) -> bool:
+    """Whether a name or a description came from an earlier attempt, and not from a person."""
+    with suppress(ValueError, LookupError, TypeError, yaml.YAMLError):
+        if key == NAME:
+            named = yaml.safe_load(_artifact(client, run_id, run.config_file.name))["run_name"]
+            return text.removeprefix("pruned: ") == (named or run.path.name)
+        log = run.log.read_text(errors="replace") if run.log.exists() else ""
+        failure = re.search(rf"(?m)^Failed at step \d+: {re.escape(_plain(text))}$", log)
+        if failure or _plain(text) in (LOST, PRUNED):
+            return True
+        return _plain(text) == json.loads(_artifact(client, run_id, "result.json"))["verdict"]
+    return False
+
+
+def sweep_wrote(client: MlflowClient, run_id: str, key: str, text: str) -> bool:
+    """The same for a sweep, whose verdict is a paragraph of its report."""
+    paragraphs = re.findall(r"<p\b[^>]*>([^<]*)</p>", _artifact(client, run_id, "report.html"))
+    return key != NAME and _plain(text) in (html.unescape(each).strip() for each in paragraphs)
+
+
+def _plain(description: str) -> str:
+    """Undoes `escape_markdown`."""
+    return re.sub(r"\\(.)", r"\1", description)
+
+
+def _artifact(client: MlflowClient, run_id: str, name: str) -> str:
+    if name not in [file.path for file in client.list_artifacts(run_id)]:
+        return ""
+    with tempfile.TemporaryDirectory() as folder:
+        return Path(client.download_artifacts(run_id, name, folder)).read_text(errors="replace")

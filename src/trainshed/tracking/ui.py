@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from http.client import HTTPConnection
 
 from trainshed.errors import RunError, UserError
-from trainshed.tracking.store import environment, shown_store, sqlite_file, store_uri
+from trainshed.tracking.store import mlflow_environment, shown_store, sqlite_file, store_uri
 
 HOST = "127.0.0.1"
 USUAL_PORTS = range(5000, 5020)
@@ -36,7 +36,9 @@ def serve(port: int | None, *, browser: bool) -> None:
     options = ["--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     quiet = ["--uvicorn-opts", "--log-level warning --no-access-log"]
     command = [sys.executable, "-P", "-m", "mlflow", "server", *options, *quiet]
-    server = subprocess.Popen(command, env=os.environ | environment() | env, start_new_session=True)
+    server = subprocess.Popen(
+        command, env=os.environ | mlflow_environment() | env, start_new_session=True
+    )
     for signum in (signal.SIGTERM, signal.SIGHUP):  # so that the server is ended below
         signal.signal(signum, lambda signum, _: sys.exit(128 + signum))
     try:
