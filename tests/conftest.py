@@ -1,17 +1,15 @@
 import os
-from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 from tests.support.needs import require
-from trainshed.runs.collector import collect_seldom
+from trainshed.runs.processes import collect_seldom
 
 # Before torch loads: one thread is the fastest for tiny models, and its bits are repeatable.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 collect_seldom()
-import_module("trainshed.engine")  # before any test imports Lightning, so that it loads quickly
 
 ROOT = Path(__file__).parents[1]
 
@@ -62,10 +60,12 @@ def slurm(monkeypatch):
 @pytest.fixture
 def quick_check(monkeypatch):
     """Check a launch's config in this process, which has imported torch already."""
-    from trainshed.launchers import launch
+    from trainshed.launchers import submit
     from trainshed.worker.checks import load_parts
 
-    monkeypatch.setattr(launch, "check", lambda configs, **_: list(map(load_parts, configs)))
+    monkeypatch.setattr(
+        submit, "check_configs", lambda _, configs, *__: list(map(load_parts, configs))
+    )
 
 
 def pytest_collection_modifyitems(items):

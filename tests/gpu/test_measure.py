@@ -11,7 +11,6 @@ from tests.support.toy_task import ToyTask
 from tests.support.training import HERE, ROOT, attempts
 from trainshed.cli import measure
 from trainshed.cli.main import run
-from trainshed.engine import tuning
 from trainshed.hardware.measured import Measurement, best, sizes_from
 from trainshed.worker import measuring
 
@@ -90,16 +89,6 @@ def test_so_it_does_for_a_task_without_micro_batches(folder, quickly, capsys, mo
     monkeypatch.setattr(ToyTask, "learn", learn)
     assert measured(folder) == 0
     assert [row[0] for row in rows(capsys.readouterr().out)] == ["1"]
-
-
-def test_a_cpu_that_takes_up_bf16_is_not_out_of_memory(folder, quickly, capsys, monkeypatch):
-    monkeypatch.setattr(ToyTask, "uniform", True)
-    monkeypatch.setattr(ToyTask, "log", lambda *_: None)  # the trial has no Trainer
-    monkeypatch.setattr(tuning, "has_bf16", lambda: True)
-    monkeypatch.setattr(tuning, "BYTES_WORTH_A_TRIAL", 0)
-    monkeypatch.setattr(tuning, "_bf16_pays", lambda task, size, *_: size > 1)
-    assert measured(folder, "data.rows=30") == 0
-    assert [row[-1] for row in rows(capsys.readouterr().out)] == ["32-true", "bf16-mixed"]
 
 
 def test_a_profile_names_no_card_that_was_not_measured(folder, quickly, monkeypatch):

@@ -10,10 +10,9 @@ from trainshed.cli.main import run
 from trainshed.config.catalog import choices
 from trainshed.errors import UserError
 from trainshed.hardware.choice import choose
-from trainshed.hardware.nccl import main_interface
-from trainshed.hardware.probe import probe
+from trainshed.hardware.network import main_interface
+from trainshed.hardware.probe import probe, usage
 from trainshed.hardware.profiles import profiles
-from trainshed.hardware.usage import usage
 
 GTX1050 = "NVIDIA GeForce GTX 1050,2048,1990,6,1"
 RTX3050TI = "NVIDIA GeForce RTX 3050 Ti Laptop GPU,4096,3900,8,6"

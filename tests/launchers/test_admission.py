@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.training import callback, checkpoint, status, toy
 from trainshed.cli.main import run
-from trainshed.runs.lock import Lock
+from trainshed.runs.status import Lock
 
 STOP = callback("SignalSelf", step=4)
 

@@ -10,8 +10,8 @@ from tests.support.training import TOY
 from trainshed.cli.main import run
 from trainshed.errors import UserError
 from trainshed.hardware.network import Interface, is_public
-from trainshed.launchers.cluster import facts, launcher
-from trainshed.launchers.cluster.facts import Question, find_facts
+from trainshed.launchers.cluster import launcher, on_node
+from trainshed.launchers.cluster.on_node import AddressQuery, find_facts
 from trainshed.launchers.remote.job import Unreachable
 from trainshed.launchers.slurm import rank
 
@@ -34,14 +34,14 @@ def machine(monkeypatch):
         }
         monkeypatch.setattr(psutil, "net_if_addrs", lambda: listed)
 
-    for module in (facts, rank):  # the default route is the public one
+    for module in (on_node, rank):  # the default route is the public one
         monkeypatch.setattr(module, "source_address", lambda _: PUBLIC)
     return having
 
 
 def ask(tmp_path, **known):
     question = {"address": None, "interface": None, "towards": "10.0.0.9", "allow_public": False}
-    return find_facts(tmp_path, Question(**question | known, port=0))
+    return find_facts(tmp_path, AddressQuery(**question | known, port=0))
 
 
 def test_the_private_ranges_and_those_of_vpns_are_not_public():
@@ -67,7 +67,7 @@ def test_a_private_address_behind_a_public_one_is_refused(machine, tmp_path):
 def test_both_fixes_work(machine, tmp_path, monkeypatch):
     machine(eth0=[PUBLIC], wg0=["10.8.0.2"])
     tried = []
-    monkeypatch.setattr(facts, "_free_port", lambda address, _: tried.append(address) or 2000)
+    monkeypatch.setattr(on_node, "_free_port", lambda address, _: tried.append(address) or 2000)
     assert ask(tmp_path, interface="wg0").address == "10.8.0.2"
     assert ask(tmp_path, allow_public=True).interface == "eth0"
     assert tried == ["10.8.0.2", PUBLIC]
@@ -80,7 +80,7 @@ def test_an_inventory_is_refused_before_any_node_is_asked(tmp_path, capsys, monk
         asked.append(host.name)
         raise Unreachable("It is off.")
 
-    monkeypatch.setattr(launcher, "recent_survey", survey)
+    monkeypatch.setattr("trainshed.launchers.remote.host.recent_survey", survey)
     monkeypatch.setattr(launcher.Cluster, "check_command", lambda *_: None, raising=False)
     words = ["train", *TOY, "launcher=cluster", f"run_dir={tmp_path}/run"]
     assert run([*words, f"launcher.nodes=[{{host:a,address:{PUBLIC}}}]"]) == 2

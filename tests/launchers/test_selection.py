@@ -8,7 +8,7 @@ from trainshed.cli.main import run
 from trainshed.config.compose import Composer
 from trainshed.errors import UserError
 from trainshed.launchers.remote import snapshot
-from trainshed.launchers.remote.job import Errand
+from trainshed.launchers.remote.job import SendContext
 
 OWN = "callbacks.n._target_=mine.Notify"
 TRACKED = {
@@ -50,14 +50,14 @@ def project(tmp_path, monkeypatch):
     return fill(folder, NEW_CODE | STAYING | {"private/model.py": "", "weights.bin": ""})
 
 
-def copied(*words, errand=None):
+def copied(*words, context=None):
     config = Composer().config(["launcher=ssh", OWN, *words])
-    return names(snapshot.freeze(config, errand or Errand()) / "own" / "0")
+    return names(snapshot.freeze(config, context or SendContext()) / "own" / "0")
 
 
 def test_tracked_files_and_new_source_and_config_go_and_nothing_else(project):
     said = []
-    assert copied(errand=Errand(said.append)) == {*TRACKED, *NEW_CODE}
+    assert copied(context=SendContext(said.append)) == {*TRACKED, *NEW_CODE}
     assert "conf/experiment/notify.yaml, download.py, my_secrets.py, setup_env.sh." in said[0]
     assert "launcher.include=[FILE]" in said[0]
 
@@ -107,8 +107,8 @@ def test_a_name_that_cannot_be_sent_is_refused(project, tmp_path):
 
 
 def test_a_trial_that_names_another_file_gets_it_beside_the_sweeps_first_code(project):
-    sweep = Errand(sweep=str(project))
-    copied(errand=sweep)
+    sweep = SendContext(sweep=str(project))
+    copied(context=sweep)
     fill(project, {"helper.py": "edited = True"})
     config = Composer().config(["launcher=ssh", OWN, "callbacks.n.words=notes.txt"])
     own = snapshot.freeze(config, sweep) / "own/0"

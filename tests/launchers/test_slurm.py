@@ -23,7 +23,7 @@ from tests.support.training import (
 )
 from trainshed.cli.main import run
 from trainshed.config.overrides import write
-from trainshed.launchers.slurm.commands import find
+from trainshed.launchers.slurm.job import find
 from trainshed.launchers.slurm.launcher import END_STEPS
 from trainshed.runs.directory import RunDir
 
@@ -88,7 +88,7 @@ def test_a_job_is_stopped_in_the_queue_or_cancelled_at_work(slurm, tmp_path, cap
     assert run([*words, "launcher.partition=closed", "detach=true"]) == 0
     with monkeypatch.context() as shell:
         shell.setenv("SQUEUE_PARTITION", "urgent")  # it would hide the job
-        assert find(RunDir(folder).away().address["name"]).state == "PENDING"
+        assert find(RunDir(folder).remote().address["name"]).state == "PENDING"
     assert run(["stop", str(folder)]) == 0
     assert "Stopped before training" in capsys.readouterr().out
     assert not jobs()
@@ -96,11 +96,11 @@ def test_a_job_is_stopped_in_the_queue_or_cancelled_at_work(slurm, tmp_path, cap
     with started(*words) as process:
         wait_for(flag.exists, process)
         process.send_signal(signal.SIGKILL)
-    assert RunDir(folder).notice_loss().state == "running"
+    assert RunDir(folder).current_status().state == "running"
     slurm_says("scancel", *jobs())
     assert run(["logs", "-f", str(folder)]) == 0
     assert (status(folder)["state"], checkpoint(folder)["trainshed"]["step"]) == ("stopped", 15)
-    assert not jobs() and not RunDir(folder).away()
+    assert not jobs() and not RunDir(folder).remote()
 
 
 def test_a_job_without_a_result_fails_whatever_its_exit_code(slurm, tmp_path, capsys):

@@ -6,7 +6,7 @@ import pytest
 
 from trainshed.config.compose import Composer
 from trainshed.errors import UserError
-from trainshed.launchers.launch import dry_run
+from trainshed.launchers.dry_run import dry_run
 
 SINFO = """\
 cpu*|64|(null)

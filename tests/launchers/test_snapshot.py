@@ -8,11 +8,11 @@ from tests.support.training import ROOT
 from trainshed.config.compose import Composer
 from trainshed.config.overrides import write
 from trainshed.launchers.remote import environment, snapshot
-from trainshed.launchers.remote.job import Errand
+from trainshed.launchers.remote.job import SendContext
 
 
-def frozen(*words, errand=None):
-    return snapshot.freeze(Composer().config(words), errand or Errand())
+def frozen(*words, context=None):
+    return snapshot.freeze(Composer().config(words), context or SendContext())
 
 
 def test_a_repository_is_copied_with_its_edits_and_without_what_is_not_code(tmp_path):
@@ -29,7 +29,7 @@ def test_a_repository_is_copied_with_its_edits_and_without_what_is_not_code(tmp_
     said = []
 
     words = [f"python_path={write([str(project)])}", f"data.path={project / 'bars.csv'}"]
-    (own,) = (frozen(*words, errand=Errand(said.append)) / "own").iterdir()
+    (own,) = (frozen(*words, context=SendContext(said.append)) / "own").iterdir()
 
     assert names(own) == {".gitignore", "edited.py", "secrets.py"}
     assert (own / "edited.py").read_text() == "new"
@@ -39,11 +39,11 @@ def test_a_repository_is_copied_with_its_edits_and_without_what_is_not_code(tmp_
 def test_the_copy_runs_by_itself_and_a_sweep_keeps_its_first(tmp_path):
     fill(plain := tmp_path / "plain", {"mine.py": "", "notes.txt": "", "env/pyvenv.cfg": ""})
     fill(plain, {"env/lib.py": ""})
-    word, sweep = f"python_path=[{plain}]", Errand(sweep=str(tmp_path))
-    first = frozen(word, errand=sweep)
+    word, sweep = f"python_path=[{plain}]", SendContext(sweep=str(tmp_path))
+    first = frozen(word, context=sweep)
     assert frozen(word) == first
     fill(plain, {"mine.py": "edited = True"})
-    assert frozen(word, errand=sweep) == first != frozen(word)
+    assert frozen(word, context=sweep) == first != frozen(word)
 
     assert [name.split("/", 1)[1] for name in names(first / "own")] == ["mine.py"]
     program = (

@@ -98,7 +98,7 @@ def test_the_job_outlives_the_connection_and_pull_completes_it(sshd, tmp_path, r
     assert run(["pull"]) == 0
 
     assert_same_run(folder, reference)
-    assert not RunDir(folder).away()
+    assert not RunDir(folder).remote()
     (stored,) = mirrored()
     assert stored.info.status == "FINISHED"
     assert stored.data.metrics["objective"] == pytest.approx(result(folder)["objective"])
@@ -137,7 +137,7 @@ def test_a_vanished_host_costs_only_the_steps_since_a_checkpoint(sshd, tmp_path,
     assert run(["resume", str(folder)]) == 2
     assert "launcher.host=OTHER" in capsys.readouterr().err
     assert run(["resume", str(folder), "launcher.host=b", "launcher.python=/no/python"]) == 2
-    assert RunDir(folder).away().host == "a"  # a typo does not forget the job
+    assert RunDir(folder).remote().host == "a"  # a typo does not forget the job
     (folder / ".stop").touch()  # nor does a stop that never reached it end the next
     assert run(["resume", str(folder), "launcher.host=b", "callbacks.Pause=null"]) == 0
 

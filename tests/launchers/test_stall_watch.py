@@ -8,9 +8,9 @@ import pytest
 from filelock import FileLock
 
 from tests.support.training import wait_for
-from trainshed.launchers.executor import Tree
-from trainshed.launchers.stalls import StallWatch
 from trainshed.runs.pulse import EVERY_RANK, Pulse, split_pulse
+from trainshed.supervisor.process import ProcessTree
+from trainshed.supervisor.stalls import StallWatch
 
 IDLE, SPINNING, COMPUTING = {}, {"work": 20}, {"work": 20, "moved": True}
 DAY = 86_400
@@ -107,7 +107,7 @@ RANK = """
 import ctypes, hashlib, os, signal, subprocess, sys, threading, time
 from filelock import FileLock
 from trainshed.runs.pulse import beat
-from trainshed.worker.sampler import start_pulse
+from trainshed.worker.monitor import start_pulse
 
 def planted():
     {}
@@ -144,7 +144,9 @@ def test_real_hangs_are_found_with_their_stacks_and_real_work_is_left_alone(tmp_
         stack.enter_context(FileLock(lock := tmp_path / "lock"))
         trees = {}
         for name, (phase, code) in cases.items():
-            trees[name] = Tree([sys.executable, "-c", RANK.format(code), phase, str(lock)], {})
+            trees[name] = ProcessTree(
+                [sys.executable, "-c", RANK.format(code), phase, str(lock)], {}
+            )
             stack.callback(trees[name].close)
 
         def is_settled():

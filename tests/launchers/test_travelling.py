@@ -6,7 +6,8 @@ import pytest
 
 from trainshed.config.compose import Composer
 from trainshed.errors import UserError
-from trainshed.launchers import checking
+from trainshed.launchers import plan
+from trainshed.supervisor import checks
 from trainshed.worker.checks import check_request
 
 
@@ -16,8 +17,8 @@ def check(monkeypatch):
         check_request(input)
         return subprocess.CompletedProcess(command, 0, "")
 
-    monkeypatch.setattr(checking.subprocess, "run", in_this_process)
-    return lambda *words: checking.check([Composer(trains=False).config(words)], "skip")
+    monkeypatch.setattr(checks.subprocess, "run", in_this_process)
+    return lambda *words: plan.check([Composer(trains=False).config(words)], "skip")
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.projects import fill, names
 from trainshed.launchers.remote.host import Host
-from trainshed.launchers.remote.job import Errand
+from trainshed.launchers.remote.job import SendContext
 from trainshed.launchers.remote.upload import send_path
 
 pytestmark = pytest.mark.service
@@ -18,7 +18,7 @@ def test_only_what_is_new_is_sent_and_earlier_versions_stay(sshd, tmp_path):
 
     def send(path, **options):
         workdir = f"{sshd.a.home}/work [1]"
-        return send_path(host, workdir, str(path), Errand(said.append), **options)
+        return send_path(host, workdir, str(path), SendContext(said.append), **options)
 
     fill(
         bars := tmp_path / "bars", {"-a b.csv": "1", "#deep/c\n.csv": "2", "d.txt": "3", ".env": ""}

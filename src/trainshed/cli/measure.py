@@ -1,28 +1,23 @@
 """`trainshed hardware --measure`."""
 
-import json
-import os
 import re
 import shlex
 import signal
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from trainshed.cli.profile_file import ProfileFile
 from trainshed.config.catalog import choices
 from trainshed.config.compose import Composer
 from trainshed.config.schema import RunConfig
 from trainshed.errors import RunError, UserError
 from trainshed.hardware.choice import Choice, choose
-from trainshed.hardware.measured import Measurement, best, sizes_from
+from trainshed.hardware.measured import Measurement, ProfileFile, best, sizes_from
 from trainshed.hardware.probe import probe
-from trainshed.launchers.local import PYTHON, require_data
-from trainshed.runs.events import Ended, Said, split_line
+from trainshed.runs.events import Answered, Said
 from trainshed.runs.paths import refuse_url
+from trainshed.supervisor.checks import require_data
+from trainshed.supervisor.process import WorkerDied, ask_worker
 
 
 def measure(overrides: list[str], folder: Path, name: str, *, force: bool) -> None:
@@ -66,37 +61,15 @@ def _shown(found: Iterator[Measurement]) -> Iterator[Measurement]:
 def measurements(config: RunConfig, hardware: Choice) -> Iterator[Measurement]:
     """From a fresh process, which has a worker's environment and may be killed for its memory."""
     request = {"config": config.dump(), "hardware": hardware.model_dump(mode="json")}
-    with subprocess.Popen(
-        [*PYTHON, "-m", "trainshed.worker.measuring"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=os.environ | hardware.environment(),
-        encoding="utf-8",
-        errors="replace",
-        start_new_session=True,  # so that Ctrl-C reaches us alone
-    ) as worker:
-        assert worker.stdin and worker.stdout
-        with worker.stdin:
-            worker.stdin.write(json.dumps(request))
-        try:
-            yield from _read(worker.stdout, worker)
-        finally:
-            worker.kill()
-
-
-def _read(lines: Iterator[str], worker: subprocess.Popen[str]) -> Iterator[Measurement]:
     has_one = False
-    for text, event in map(split_line, lines):
-        if isinstance(event, Ended) and event.exit_code:
-            raise (UserError if event.exit_code == 2 else RunError)(event.error)
-        if isinstance(event, Said):
-            print(event.text, file=sys.stderr)
-        try:
-            yield Measurement.model_validate_json(text)
-            has_one = True
-        except ValidationError:  # what a model prints
-            print(text, end="", file=sys.stderr)
-    if worker.wait() == -signal.SIGKILL and has_one:
+    try:
+        for output in ask_worker("--measure", request, hardware.environment()):
+            if isinstance(output, Answered):
+                has_one = True
+                yield Measurement(**output.value)
+            elif isinstance(output, Said | str):
+                print(output.text if isinstance(output, Said) else output, file=sys.stderr)
+    except WorkerDied as died:
+        if died.exit_code != -signal.SIGKILL or not has_one:
+            raise RunError(f"Measuring failed with exit code {died.exit_code}.") from None
         print("The next size was killed, probably for its memory.", file=sys.stderr)
-    elif worker.returncode:
-        raise RunError(f"Measuring failed with exit code {worker.returncode}.")

@@ -7,13 +7,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from trainshed.config.schema import Hardware, Nccl, Precision, Tier
+from trainshed.config.schema import Hardware, Nccl, Precision, RunConfig, Tier
 from trainshed.errors import UserError
-from trainshed.hardware.nccl import nccl_environment
-from trainshed.hardware.network import LOOPBACK, listening_only_on
+from trainshed.hardware.network import LOOPBACK, listening_only_on, nccl_environment
 from trainshed.hardware.probe import Gpu, Machine
-from trainshed.hardware.profiles import meets, nccl_for, tier_of
-from trainshed.hardware.sharing import share_of
+from trainshed.hardware.profiles import TIERS, meets, nccl_for, share_of, tier_of
 
 MOST_THREADS = 8  # beyond this, small networks spend more on waking threads than they gain
 # glibc hands large blocks back to the kernel at once, so each step would fault them in again.
@@ -53,6 +51,12 @@ class Choice(BaseModel, frozen=True):
         if self.gpus:  # by id, because CUDA and NVML may number the cards differently
             env["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in self.gpus)
         return env
+
+
+def resolve_hardware(config: RunConfig, machine: Machine, before: Choice | None = None) -> Choice:
+    """The one decision. The worker takes it; plans, and so dry runs, call this to foresee it."""
+    sizes = config.model.batch_sizes if config.model else dict.fromkeys(TIERS, 1)
+    return choose(config.hardware, machine, sizes, *config.asked_sizes, before)
 
 
 def choose(
@@ -129,7 +133,7 @@ def _precision(
     if capability >= (7, 0):
         fast.append("16-mixed")
     suited: Precision = fast[0] if fast else "32-true"
-    if profile.precision == "auto":  # on a CPU, the worker may have found bf16 faster
+    if profile.precision == "auto":  # a resumed run on a CPU may have recorded bf16
         return before.precision if before and not gpus else suited
     if profile.precision in ("32-true", *(fast if gpus else ["bf16-mixed"])):
         return profile.precision

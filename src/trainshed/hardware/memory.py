@@ -38,9 +38,9 @@ def memory_limit(cgroups: Path = CGROUPS, membership: Path = Path("/proc/self/cg
     return min(limits) + psutil.swap_memory().total
 
 
-def memory_kills() -> int:
-    """How many processes Linux has killed for want of memory since it started."""
+def memory_kills(counters: Path = Path("/proc/vmstat")) -> int:
+    """How many processes Linux has killed for want of memory, by its own count or a cgroup's."""
     with suppress(OSError):
-        if found := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
+        if found := re.search(r"^oom_kill (\d+)", counters.read_text(), re.MULTILINE):
             return int(found[1])
     return 0

@@ -1,14 +1,18 @@
-"""The one address on which a machine's ranks listen. torch.distributed has no authentication."""
+"""Where ranks listen, and NCCL's settings. torch.distributed has no authentication."""
 
 import socket
+from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
+from pathlib import Path
 
 import psutil
 
+from trainshed.config.schema import Nccl
 from trainshed.errors import UserError
 
 LOOPBACK = "lo0" if psutil.MACOS else "lo"
+VIRTUAL = ("lo", "docker", "br-", "veth", "virbr")
 
 
 @dataclass(frozen=True)
@@ -73,3 +77,28 @@ def require_private(chosen: Interface, how_to_choose: str) -> None:
         )
         none = "It has no private interface: join the nodes in a VPN, such as WireGuard."
         raise public_refusal(public[0], fix if private else none)
+
+
+def nccl_environment(preset: Nccl) -> dict[str, str]:
+    """Each preset adds to the one before it, and gives up more bandwidth."""
+    if preset == "default":
+        return {}
+    env = {
+        "NCCL_IB_DISABLE": "1",
+        "NCCL_NET": "Socket",
+        "NCCL_SOCKET_IFNAME": f"={main_interface()}",  # without "=", eth1 would match eth10
+    }
+    if preset in ("consumer", "safe"):
+        env["NCCL_P2P_DISABLE"] = "1"
+    if preset == "safe":
+        env["NCCL_SHM_DISABLE"] = "1"
+    return env
+
+
+def main_interface(routes: Path = Path("/proc/net/route")) -> str:
+    """The interface of the default route, or else the first real one that has an address."""
+    with suppress(OSError):
+        rows = [line.split() for line in routes.read_text().splitlines()[1:]]
+        if defaults := [(int(row[6]), row[0]) for row in rows if row[1] == row[7] == "00000000"]:
+            return min(defaults)[1]
+    return next((each.name for each in interfaces() if not each.name.startswith(VIRTUAL)), LOOPBACK)

@@ -1,6 +1,7 @@
-"""What this machine has, asked of NVML and the operating system."""
+"""What this machine has and how busy it is, asked of NVML and the operating system."""
 
 import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -111,3 +112,41 @@ def _describe(handle: Any, card: Any = None) -> Gpu:
         free_mib=memory.free >> 20,
         capability=pynvml.nvmlDeviceGetCudaComputeCapability(card or handle),
     )
+
+
+GPU_READINGS: dict[str, Callable[[Any], float]] = {
+    "utilization_percentage": lambda handle: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu,
+    "memory_usage_megabytes": lambda handle: pynvml.nvmlDeviceGetMemoryInfo(handle).used / 1e6,
+    "power_usage_watts": lambda handle: pynvml.nvmlDeviceGetPowerUsage(handle) / 1e3,
+    "temperature_celsius": lambda handle: pynvml.nvmlDeviceGetTemperature(
+        handle, pynvml.NVML_TEMPERATURE_GPU
+    ),
+}
+
+
+def usage(gpus: Sequence[Gpu], folder: Path) -> dict[str, float]:
+    """Under MLflow's names for system metrics. CPU use is the mean since the previous call."""
+    memory = psutil.virtual_memory()
+    readings = {
+        "cpu_utilization_percentage": psutil.cpu_percent(),
+        "system_memory_usage_megabytes": (memory.total - memory.available) / 1e6,
+        "disk_available_megabytes": psutil.disk_usage(str(folder)).free / 1e6,
+    }
+    if gpus:
+        with suppress(pynvml.NVMLError):
+            readings |= _gpu_usage(gpus)
+    return {f"system/{name}": value for name, value in readings.items()}
+
+
+def _gpu_usage(gpus: Sequence[Gpu]) -> dict[str, float]:
+    readings = {}
+    pynvml.nvmlInit()
+    try:
+        for index, gpu in enumerate(gpus):
+            handle = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
+            for name, read in GPU_READINGS.items():
+                with suppress(pynvml.NVMLError):  # laptops and MIG slices lack some readings
+                    readings[f"gpu_{index}_{name}"] = read(handle)
+    finally:
+        pynvml.nvmlShutdown()
+    return readings

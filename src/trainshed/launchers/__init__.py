@@ -1,1 +1,1 @@
-"""Plans for starting a worker, and the supervisor that carries them out."""
+"""Where a run trains: `submit()`, and a launcher for each kind of place."""

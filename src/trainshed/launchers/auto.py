@@ -4,7 +4,6 @@ from trainshed.config.schema import Hardware, RunConfig
 from trainshed.hardware.probe import Gpu, Machine, probe
 from trainshed.hardware.profiles import ALLOWANCE, LEAST_GB, is_card
 from trainshed.launchers.local import Local
-from trainshed.launchers.plan import has_arrived
 from trainshed.launchers.ssh import HOST_VARIABLE, Ssh
 
 LEAST_USEFUL_GB = 4
@@ -19,12 +18,12 @@ class Auto:
 
     def choose(self, config: RunConfig) -> tuple[Local | Ssh, str | None]:
         here = Local(Local.Config(in_process=self.config.in_process))
-        if has_arrived() or self.config.in_process:
+        if self.config.in_process:
             return here, None
         verb = "Training" if config.model else "Preprocessing"
         if config.hardware.tier == "cpu":
             return here, f"{verb} here: hardware={config.hardware.name} needs no GPU."
-        meets, fact = judge(config.hardware, probe())
+        meets, fact = _meets_profile(config.hardware, probe())
         if meets:
             return here, f"{verb} here: {fact}."
         if hosts := self.config.hosts:
@@ -32,7 +31,7 @@ class Auto:
         return here, f"{verb} here: {fact}. Set {HOST_VARIABLE} to use another."
 
 
-def judge(profile: Hardware, machine: Machine) -> tuple[bool, str]:
+def _meets_profile(profile: Hardware, machine: Machine) -> tuple[bool, str]:
     """Whether the machine meets the profile, and the fact that decides it."""
     if not machine.gpus:
         return False, "this machine has no GPU"

@@ -1,4 +1,4 @@
-"""The supervisor or follower of a run with `detach=true`. It inherits the command's lock."""
+"""The supervisor of a run with `detach=true`; without a plan, the follower of a remote one."""
 
 import os
 import sys
@@ -7,25 +7,23 @@ from pathlib import Path
 
 def main(path: Path, descriptor: int) -> int:
     plan = sys.stdin.read()
-    if os.fork():  # the command waits for the parent alone, so it returns at once
+    if os.fork():  # before the imports: the command waits for the parent alone
         return 0
 
-    from trainshed.launchers.console import Console
-    from trainshed.launchers.launch import supervisor_for
-    from trainshed.launchers.plan import Plan
+    from trainshed.contract.launcher import Plan
+    from trainshed.launchers.plan import launcher_for
     from trainshed.launchers.remote.follower import Follower, LogReader
-    from trainshed.launchers.watching import Watcher
     from trainshed.runs.directory import RunDir
-    from trainshed.runs.lock import Lock
+    from trainshed.runs.status import Lock
+    from trainshed.supervisor.console import Console, Watcher
+    from trainshed.supervisor.supervise import supervise
 
     run, watcher = RunDir(path), Watcher()
     with Lock(descriptor), watcher.catching_signals():
         if not plan:
             return Follower(run, watcher, LogReader(run, Console()), stops=False).follow()
-        supervisor = supervisor_for(run, Plan.model_validate_json(plan), watcher)
-        ended = supervisor.supervise()
-        supervisor.conclude(ended)
-    return ended.exit_code
+        launcher, _ = launcher_for(run.config())
+        return supervise(run, Plan.model_validate_json(plan), launcher, watcher).exit_code
 
 
 if __name__ == "__main__":

@@ -1,20 +1,14 @@
 """`launcher=local`: the worker runs on this machine."""
 
-import glob
-import sys
-from pathlib import Path
-
 from trainshed.config.parts import Settings
 from trainshed.config.schema import RunConfig
-from trainshed.errors import UserError, suggest
-from trainshed.hardware.choice import Choice, choose
+from trainshed.contract.launcher import Plan
+from trainshed.errors import UserError
+from trainshed.hardware.choice import Choice, resolve_hardware
 from trainshed.hardware.probe import Machine, probe
-from trainshed.hardware.profiles import TIERS
-from trainshed.launchers.plan import Plan
 from trainshed.runs.directory import RunDir
-
-# -P: a file such as random.py in the user's folder must not hide the real module.
-PYTHON = [sys.executable, "-P"]
+from trainshed.supervisor.checks import require_data
+from trainshed.supervisor.process import PYTHON
 
 
 class Local:
@@ -26,7 +20,7 @@ class Local:
 
     def plan(self, config: RunConfig, run: RunDir) -> Plan:
         require_data(config)
-        hardware = choose_for(config, run, probe())
+        hardware = foresee_hardware(config, run, probe())
         if self.config.in_process and (hardware.devices > 1 or config.detach):
             raise UserError(
                 "launcher.in_process, which debug=... sets, needs hardware.devices=1 and "
@@ -35,46 +29,24 @@ class Local:
         return Plan(
             launcher="local",
             hardware=hardware,
-            command=worker_command(run, 1 if config.folds else hardware.devices),
+            command=worker_command(config, run, hardware),
             env=hardware.environment(),
             in_process=self.config.in_process,
         )
 
 
-def choose_for(config: RunConfig, run: RunDir, machine: Machine) -> Choice:
-    return choose(
-        config.hardware,
-        machine,
-        config.model.batch_sizes if config.model else dict.fromkeys(TIERS, 1),
-        *config.asked_sizes,
-        _last_choice(run),
-    )
-
-
-def worker_command(run: RunDir, devices: int) -> list[str]:
+def worker_command(config: RunConfig, run: RunDir, hardware: Choice) -> list[str]:
+    """The parent of folds only pools their results, which takes one process."""
     worker = ["-m", "trainshed.worker", str(run.path)]
-    if devices == 1:
+    if hardware.devices == 1 or config.folds:
         return [*PYTHON, *worker]
     torchrun = ["-m", "torch.distributed.run", "--local-addr=127.0.0.1"]
     # --standalone would open a port. Each heartbeat makes the file longer, and nobody needs them.
     torchrun += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file,keep_alive_interval=86400"]
-    return [*PYTHON, *torchrun, f"--nproc-per-node={devices}", *worker]
+    return [*PYTHON, *torchrun, f"--nproc-per-node={hardware.devices}", *worker]
 
 
-def _last_choice(run: RunDir) -> Choice | None:
+def foresee_hardware(config: RunConfig, run: RunDir, machine: Machine) -> Choice:
+    """What the run's worker will resolve on that machine."""
     attempts = run.provenance().attempts if run.has_begun() else []
-    return Choice(**attempts[-1].hardware) if attempts else None
-
-
-def require_data(config: RunConfig) -> None:
-    """Refuse a plain path that does not exist. Globs and URLs are left to the reader."""
-    text = config.data.settings.get("path")
-    if not isinstance(text, str) or not text.startswith("/") or glob.has_magic(text):
-        return
-    if missing := [path for path in (Path(text), *Path(text).parents) if not path.exists()]:
-        folder = missing[-1].parent
-        names = [path.name for path in folder.iterdir()] if folder.is_dir() else []
-        hint = suggest(missing[-1].name, names, most=0)
-        raise UserError(
-            f"data.path={text} does not exist: {folder} has no {missing[-1].name}. {hint}".strip()
-        )
+    return resolve_hardware(config, machine, Choice(**attempts[-1].hardware) if attempts else None)

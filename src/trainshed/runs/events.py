@@ -55,6 +55,14 @@ class Checkpointed:
 
 
 @dataclass(frozen=True)
+class Answered:
+    """From a worker that was started for a question, and not for a run."""
+
+    value: Any
+    kind: Literal["answered"] = "answered"
+
+
+@dataclass(frozen=True)
 class Ended:
     state: Literal["finished", "failed", "stopped"]
     exit_code: int
@@ -62,7 +70,7 @@ class Ended:
     kind: Literal["ended"] = "ended"
 
 
-Event = Said | DataReady | HardwareChanged | Progress | Checkpointed | Ended
+Event = Said | DataReady | HardwareChanged | Progress | Checkpointed | Answered | Ended
 Emit = Callable[[Event], None]
 _CODEC: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
 

@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass
 from typing import Literal
 
 MARK = "\x1epulse "
+PULSES = "TRAINSHED_PULSES"  # names a pipe to write pulses to, in place of the output
 PULSE_SECONDS = 0.5
 EVERY_RANK = "*"
 RESTART_SIGNAL = signal.SIGUSR1  # asks the agent of a cluster's head for new workers on every node
@@ -49,7 +50,7 @@ class Heartbeat:
     flush: Callable[[], None] = lambda: None  # tells the monitor without waiting for a sample
 
 
-heartbeat = Heartbeat()  # of this process; worker/sampler.py reads it
+heartbeat = Heartbeat()  # of this process; worker/monitor.py reads it
 
 
 def beat(phase: Phase) -> None:

@@ -1,10 +1,6 @@
-"""The worker of `trainshed hardware --measure`: a short real fit at each batch size.
-
-`python -m trainshed.worker.measuring` reads its request on standard input.
-"""
+"""The worker of `trainshed hardware --measure`: a short real fit at each batch size."""
 
 import gc
-import json
 import logging
 import resource
 import sys
@@ -23,10 +19,10 @@ import torch
 from lightning.pytorch import Callback
 
 from trainshed.config.schema import RunConfig
-from trainshed.config.validation import locate, validate
+from trainshed.config.validation import locate
+from trainshed.contract.workload import Job
+from trainshed.distributed.joining import join_ranks
 from trainshed.engine.fit import Fit
-from trainshed.engine.job import Job
-from trainshed.engine.joining import joined
 from trainshed.engine.memory import catching_out_of_memory
 from trainshed.engine.ranks import cuda_works
 from trainshed.errors import RunError, UserError
@@ -34,13 +30,11 @@ from trainshed.hardware.choice import Choice
 from trainshed.hardware.measured import GAIN, ROOM, Measurement
 from trainshed.hardware.memory import WHAT_TO_SHRINK
 from trainshed.runs.directory import RunDir
-from trainshed.runs.events import Event, HardwareChanged, emit_to_output
-from trainshed.runs.lifeline import die_with_supervisor
-from trainshed.runs.outputs import cache_folder
+from trainshed.runs.events import Event, HardwareChanged
+from trainshed.runs.paths import cache_folder
 from trainshed.worker.checks import load_parts
-from trainshed.worker.outcome import outcome_of
 
-logger = logging.getLogger("trainshed.worker.measuring")
+logger = logging.getLogger(__name__)
 
 SECONDS, LEAST_STEPS = 1.0, 5  # for each size
 LEAST_UPDATES = 10  # in an epoch
@@ -84,8 +78,10 @@ def measure(config: RunConfig, hardware: Choice) -> Iterator[Measurement]:
     assert parts.model and config.model
     prepared = parts.source.prepare(cache_folder())
     torch.set_num_threads(hardware.threads)
-    with joined(hardware, None) as ranks, tempfile.TemporaryDirectory() as folder:
-        job = Job(RunDir(Path(folder)), parts.config, hardware, 1, _on_event, ranks)
+    with join_ranks(hardware, None) as ranks, tempfile.TemporaryDirectory() as folder:
+        job = Job(
+            RunDir(Path(folder)), parts.config, hardware, 1, _on_event, ranks, str(ranks.device)
+        )
         workload = locate(parts.model[0].workload, "the model's workload")
         stages = workload(*parts.model, prepared, job).stages()
         if not (fits := [stage for stage in stages if isinstance(stage, Fit)]):
@@ -118,7 +114,7 @@ def _doubling(build: Callable[[Job], Any], job: Job, first: int) -> Iterator[Mea
             return
         found.append(measurement)
         yield measurement
-        if reason := _why_no_larger(found, samples, job.device):
+        if reason := _why_no_larger(found, samples, torch.device(job.device)):
             logger.info("%s", reason)
             return
 
@@ -149,11 +145,11 @@ def _fit_briefly(build: Callable[[Job], Any], job: Job, size: int) -> tuple[Meas
         fit.run(replace(job, run=run, config=config, hardware=hardware))
     if caught:
         raise NoRoom
-    peak, room = _memory(job.device)
+    peak, room = _memory(torch.device(job.device))
     measurement = Measurement(
         batch_size=size,
         samples_per_second=median(timing.rates),
-        precision=fit.task.job.hardware.precision,
+        precision=hardware.precision,
         peak_mib=peak >> 20,
         room_mib=room >> 20,
     )
@@ -161,8 +157,8 @@ def _fit_briefly(build: Callable[[Job], Any], job: Job, size: int) -> tuple[Meas
 
 
 def _on_event(event: Event) -> None:
-    """The engine would go on in smaller micro-batches. A CPU's choice of precision is no lack."""
-    if isinstance(event, HardwareChanged) and "precision" not in event.hardware:
+    """The engine would go on in smaller micro-batches."""
+    if isinstance(event, HardwareChanged):
         raise NoRoom
 
 
@@ -180,16 +176,3 @@ def _memory(device: torch.device) -> tuple[int, int]:
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
     return peak, psutil.Process().memory_info().rss + psutil.virtual_memory().available
-
-
-def answer(text: str) -> None:
-    request = json.loads(text)
-    logging.getLogger("trainshed.engine").setLevel(logging.WARNING)  # each fit would narrate
-    config, hardware = validate(RunConfig, request["config"]), Choice(**request["hardware"])
-    for measurement in measure(config, hardware):
-        print(measurement.model_dump_json(), flush=True)
-
-
-if __name__ == "__main__":
-    die_with_supervisor()
-    sys.exit(outcome_of(lambda: answer(sys.stdin.read()), emit_to_output).exit_code)

@@ -1,22 +1,31 @@
-"""The process beside each rank that writes its pulses: `python -m ... NAME PID SAMPLER_THREAD`.
+"""The pulses of a rank: a sampler thread inside it, and a monitor process beside it.
 
-A thread could not do it: a long call that holds the GIL would silence it, just as a hang does.
+The thread tells the process where the rank's main thread is. The process adds the CPU time and I/O,
+and writes the pulse. A thread alone would not do: a long call that holds the GIL silences it, just
+as a hang does.
 """
 
+import faulthandler
 import json
 import os
 import re
 import select
 import signal
+import subprocess
 import sys
+import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from types import FrameType
 
 import psutil
 
-from trainshed.runs.pulse import PULSE_SECONDS, Phase, Pulse
+from trainshed.distributed.traffic import bytes_sent
+from trainshed.runs.processes import LIFELINE
+from trainshed.runs.pulse import PULSE_SECONDS, PULSES, Phase, Pulse, heartbeat
 
 DUMP_SIGNAL = signal.SIGURG  # ignored by default, so it can do no harm
 SILENT_PULSES = 6  # without a sample, after which the GIL is taken to be held
@@ -25,11 +34,14 @@ STACK_BYTES = 3500  # a pipe keeps a write of up to 4,096 bytes in one piece
 CPU_SECONDS = 0.05
 BYTES = 1_000
 BULK_BYTES = 20_000  # more than a library's background thread moves
+EXCHANGES = {"trainshed.engine.ranks", "torch.distributed.distributed_c10d"}  # ranks wait in these
+# Reading a frame's variables keeps their values alive, so only a frame that stands still is read.
+SAMPLES_BEFORE_VARIABLES = 3
 
 
 @dataclass(frozen=True)
 class Sample:
-    """What sampler.py sees inside the rank."""
+    """What the sampler sees inside the rank."""
 
     phase: Phase = "preparing"
     beats: int = 0
@@ -140,7 +152,7 @@ class Monitor:
         return stack if is_new else ""
 
 
-def main(name: str, pid: str, sampler_thread: str) -> None:
+def run_monitor(name: str, pid: str, sampler_thread: str) -> None:
     for signum in (signal.SIGINT, signal.SIGTERM):  # a stop is for the rank, which this follows
         signal.signal(signum, signal.SIG_IGN)
     unfinished, last = b"", time.monotonic()
@@ -160,5 +172,89 @@ def main(name: str, pid: str, sampler_thread: str) -> None:
         os.write(1, Pulse(name, "ended").line())
 
 
+def start_pulse(node: str | None = None) -> None:
+    """Call it on the main thread."""
+    read_end, write_end = os.pipe()
+    faulthandler.register(DUMP_SIGNAL, write_end, all_threads=False)
+    output = os.open(os.environ[PULSES], os.O_WRONLY) if PULSES in os.environ else os.dup(1)
+    name = f"rank {os.environ.get('LOCAL_RANK', 0)}" + (f" on {node}" if node else "")
+
+    def start_monitor() -> subprocess.Popen[bytes]:
+        own = [name, str(os.getpid()), str(threading.get_native_id())]
+        command = [sys.executable, "-P", "-m", __name__, *own]
+        return subprocess.Popen(command, stdin=read_end, stdout=output)
+
+    def send(sample: Sample) -> None:
+        os.write(write_end, json.dumps(asdict(sample)).encode() + b"\n")
+
+    def report() -> None:
+        try:
+            process = start_monitor()
+        finally:
+            has_started.set()
+        for sample in samples(threading.main_thread()):
+            if process.poll() is not None:  # its silence would pass for a hang
+                with suppress(OSError):
+                    process = start_monitor()
+            send(sample)
+            time.sleep(PULSE_SECONDS)
+
+    heartbeat.flush = lambda: send(Sample(heartbeat.phase, heartbeat.beats))
+    heartbeat.flush()
+    has_started = threading.Event()
+    threading.Thread(target=report, name="pulse", daemon=True).start()
+    has_started.wait()  # or a call that holds the GIL could come first
+
+
+def samples(main: threading.Thread) -> Iterator[Sample]:
+    before: tuple[int, str] | None = None
+    unchanged, variables = 0, None
+    while True:
+        beats, phase, frames = heartbeat.beats, heartbeat.phase, _frames(main)
+        stack = _describe(frames)
+        unchanged = unchanged + 1 if (beats, stack) == before else 0
+        before, earlier = (beats, stack), variables
+        variables = _fingerprint(frames) if unchanged >= SAMPLES_BEFORE_VARIABLES else None
+        modules = [str(frame.f_globals.get("__name__")) for frame in frames]
+        del frames
+        yield Sample(
+            phase=phase,
+            beats=beats,
+            moved=variables is None or variables != earlier,
+            awaits_lock=any(name.partition(".")[0] == "filelock" for name in modules),
+            exchanged=bytes_sent() if unchanged and set(modules) & EXCHANGES else None,
+            stack=stack + _other_threads(main),
+        )
+
+
+def _frames(thread: threading.Thread) -> list[FrameType]:
+    """The innermost first."""
+    frames, frame = [], sys._current_frames().get(thread.ident or 0)
+    while frame:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def _describe(frames: list[FrameType]) -> str:
+    """As faulthandler does: without source lines, which may hold a secret."""
+    return "".join(
+        f'  File "{each.f_code.co_filename}", line {each.f_lineno} in {each.f_code.co_name}\n'
+        for each in frames
+    )
+
+
+def _other_threads(main: threading.Thread) -> str:
+    known = (main, threading.current_thread())
+    others = (t for t in threading.enumerate() if t not in known and t.name != LIFELINE)
+    return "".join(f"Thread {thread.name}:\n{_describe(_frames(thread)[:5])}" for thread in others)
+
+
+def _fingerprint(frames: list[FrameType]) -> int:
+    """A loop that spends all its time on one line still changes its variables."""
+    values = [value for frame in frames for value in list(frame.f_locals.values())]
+    return hash(tuple(value if type(value) in (int, float) else id(value) for value in values))
+
+
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    run_monitor(*sys.argv[1:])

@@ -10,11 +10,11 @@ from trainshed.cli.main import run
 from trainshed.errors import UserError
 from trainshed.hardware.probe import Gpu, Machine
 from trainshed.launchers.cluster import launcher, on_node
-from trainshed.launchers.cluster.facts import Facts, require_match
+from trainshed.launchers.cluster.distribution import Shards, require_match
 from trainshed.launchers.cluster.inventory import read_inventory
-from trainshed.launchers.cluster.shards import Pack
-from trainshed.launchers.remote.job import Errand, Unreachable
-from trainshed.launchers.remote.survey import Survey
+from trainshed.launchers.cluster.on_node import NodeFacts
+from trainshed.launchers.remote.host import Survey
+from trainshed.launchers.remote.job import SendContext, Unreachable
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import MARK
 
@@ -29,7 +29,7 @@ def no_ssh(monkeypatch):
             raise Unreachable(f"{host.name} cannot be reached.")
         return Survey(workdir, MACHINES[host.name])
 
-    monkeypatch.setattr(launcher, "recent_survey", survey)
+    monkeypatch.setattr("trainshed.launchers.remote.host.recent_survey", survey)
     monkeypatch.setattr(launcher.Cluster, "check_command", lambda *_: None, raising=False)
 
 
@@ -96,7 +96,7 @@ def test_a_dry_run_needs_no_node_to_be_up(capsys):
 
 
 def facts(torch):
-    return Facts.model_construct(versions={"torch": torch, "lightning": "2.6.6"})
+    return NodeFacts.model_construct(versions={"torch": torch, "lightning": "2.6.6"})
 
 
 def test_nodes_may_differ_in_build_but_not_in_release_or_clock():
@@ -112,7 +112,7 @@ def test_shards_that_do_not_fit_on_a_node_are_refused(tmp_path):
     (tmp_path / "0.bin").write_bytes(bytes(2_000_000))
     node = SimpleNamespace(name="b", site=SimpleNamespace(workdir="/w"), ask=lambda *_, **__: {})
     with pytest.raises(UserError, match=r"b needs 2\.0 MB .* 1\.0 MB free in /w"):
-        Pack(tmp_path, on_node.checksums(tmp_path)).send(node, 1_000_000, Errand())
+        Shards(tmp_path, on_node.checksums(tmp_path)).send(node, 1_000_000, SendContext())
 
 
 def test_a_node_whose_worker_failed_is_not_started_again(tmp_path):

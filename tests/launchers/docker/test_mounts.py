@@ -9,8 +9,7 @@ import pytest
 from tests.support.needs import require
 from tests.support.projects import fill
 from trainshed.errors import UserError
-from trainshed.launchers.docker.cover import FEW_MOUNTS
-from trainshed.launchers.docker.mounts import MOST_LINKS, mounts_for
+from trainshed.launchers.docker.mounts import FEW_MOUNTS, MOST_LINKS, mounts_for
 
 
 @pytest.fixture
@@ -106,7 +105,7 @@ def test_what_lies_beside_the_data_cannot_be_read(tmp_path, count, named):
 
 
 def test_too_many_mounts_are_refused_with_a_way_out(tmp_path, monkeypatch):
-    monkeypatch.setattr("trainshed.launchers.docker.cover.MOST_MOUNTS", 2)
+    monkeypatch.setattr("trainshed.launchers.docker.mounts.MOST_MOUNTS", 2)
     fill(tmp_path, {f"{number}.{end}": "" for number in range(3) for end in ("csv", "txt")})
     with pytest.raises(UserError, match="into a folder of their own"):
         mounts_for([], [f"{tmp_path}/*.csv"])

@@ -16,7 +16,7 @@ from trainshed.hardware.network import is_public, public_refusal
 from trainshed.launchers.remote.site import HostSettings
 
 
-class Entry(Settings):
+class NodeSettings(Settings):
     """One node. What is unset comes from `hardware.*` and `launcher.*`, or is found out."""
 
     host: str
@@ -47,7 +47,7 @@ class Entry(Settings):
         return config.model_copy(update={"hardware": hardware})
 
 
-def read_inventory(nodes: object) -> list[Entry]:
+def read_inventory(nodes: object) -> list[NodeSettings]:
     if isinstance(nodes, str):
         nodes = _read(Path(nodes).expanduser())
     if isinstance(nodes, dict):
@@ -58,12 +58,14 @@ def read_inventory(nodes: object) -> list[Entry]:
             "that you type after ssh, or launcher.nodes=FILE.yaml."
         )
     trees = [each if isinstance(each, dict) else {"host": each} for each in nodes]
-    entries = [validate(Entry, t, under=f"launcher.nodes.{t.get('host', '?')}") for t in trees]
+    entries = [
+        validate(NodeSettings, t, under=f"launcher.nodes.{t.get('host', '?')}") for t in trees
+    ]
     _require_consistency(entries)
     return entries
 
 
-def refuse_public_addresses(entries: list[Entry]) -> None:
+def refuse_public_addresses(entries: list[NodeSettings]) -> None:
     """Before any node is reached. Each node checks the address that it finds for itself."""
     for entry in entries:
         if entry.address and is_public(entry.address):
@@ -92,7 +94,7 @@ def _named(host: object, settings: object) -> dict[str, object]:
     return (settings or {}) | {"host": host}
 
 
-def _require_consistency(entries: list[Entry]) -> None:
+def _require_consistency(entries: list[NodeSettings]) -> None:
     for host, count in Counter(entry.host for entry in entries).items():
         if count > 1:
             raise UserError(

@@ -1,40 +1,79 @@
-"""A cluster's run as its follower sees it: the head's job, and the other nodes to keep at work."""
+"""A cluster's run as its follower sees it: the head's job, and the other nodes' agents."""
 
+import shlex
 import threading
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
 
 from trainshed.config.schema import RunConfig
 from trainshed.errors import RunError, UserError
-from trainshed.launchers.cluster.posts import Post, on_each
+from trainshed.launchers.cluster import on_node
+from trainshed.launchers.remote.host import Host, on_each
 from trainshed.launchers.remote.job import Interrupted, Job, Unreachable
 from trainshed.launchers.remote.replica import Replica
-from trainshed.launchers.remote.site import variables
-from trainshed.runs.away import Away
+from trainshed.launchers.remote.site import Site, variables
 from trainshed.runs.directory import RunDir
+from trainshed.runs.status import Remote
 
-TEND_SECONDS = 5
+RESTART_SECONDS = 5
+
+
+@dataclass
+class RemoteNode:
+    """A node as the user's machine reaches it."""
+
+    site: Site
+    folder: str  # its agent's, when it is not the head
+    env: dict[str, str] = field(default_factory=dict)  # no secret: it is stored in the run's folder
+
+    @property
+    def name(self) -> str:
+        return self.site.host.name
+
+    def ask(self, verb: str, request: object = None, folder: str | None = None) -> Any:
+        """Call a function of on_node.py."""
+        return self.site.call(on_node.__name__, verb, folder or self.folder, request)
+
+    def has_agent(self) -> bool:
+        """Asked often, so with the shell alone. After a reboot the pid may be another's."""
+        pid = f"$(cat {shlex.quote(self.folder)}/{on_node.PID_FILE})"
+        name = shlex.quote(Path(self.folder).name)  # the agent's argument, in any release
+        return not self.site.host.run(f'grep -qaF -e {name} "/proc/{pid}/cmdline"').code
+
+    def dump(self) -> dict[str, Any]:
+        site = self.site
+        there = [site.workdir, site.python, site.code]
+        return {"host": self.name, "site": there, "folder": self.folder, "env": self.env}
+
+    @classmethod
+    def load(cls, stored: dict[str, Any], like: Host) -> Self:
+        host = Host(stored["host"], like.ssh_config, like.interrupted)
+        return cls(Site(host, *stored["site"]), stored["folder"], stored["env"])
 
 
 class ClusterJob(Replica):
-    def __init__(self, run: RunDir, away: Away) -> None:
+    def __init__(self, run: RunDir, away: Remote) -> None:
         super().__init__(run, away)
         self._leaving = threading.Event()
         host = replace(self.site.host, interrupted=self._leaving.is_set)
         self._nodes = away.address["nodes"]
         # A thread each, since a node that is down answers only by a timeout.
-        posts = (Post.load(node, host) for node in self._nodes)
-        self._tenders = [threading.Thread(target=self._tend, args=(p,), daemon=True) for p in posts]
+        nodes = (RemoteNode.load(node, host) for node in self._nodes)
+        self._restarters = [
+            threading.Thread(target=self._keep_restarting, args=(p,), daemon=True) for p in nodes
+        ]
         self._news: list[str] = []
 
     def look(self, *, thoroughly: bool = False) -> bool:
         if not super().look(thoroughly=thoroughly):
-            self._stop_tending()
-            on_each(_end, (Post.load(node, self.site.host) for node in self._nodes))
+            self._stop_restarting()
+            on_each(_end, (RemoteNode.load(node, self.site.host) for node in self._nodes))
             return False
-        for tender in self._tenders:
-            if not (thoroughly or tender.ident):
-                tender.start()
+        for thread in self._restarters:
+            if not (thoroughly or thread.ident):
+                thread.start()
         return True
 
     def is_given_up_by(self, config: RunConfig) -> bool:
@@ -49,40 +88,40 @@ class ClusterJob(Replica):
         return [*super().news(), *(self._news.pop(0) for _ in range(len(self._news)))]
 
     def close(self) -> None:
-        self._stop_tending()
+        self._stop_restarting()
         super().close()
 
-    def _stop_tending(self) -> None:
+    def _stop_restarting(self) -> None:
         self._leaving.set()
-        for tender in filter(threading.Thread.is_alive, self._tenders):
-            tender.join()
+        for thread in filter(threading.Thread.is_alive, self._restarters):
+            thread.join()
 
-    def _tend(self, post: Post) -> None:
+    def _keep_restarting(self, node: RemoteNode) -> None:
         said = None
         with suppress(Interrupted):
-            while not self._leaving.wait(TEND_SECONDS):
-                if (line := self._revive(post)) and line != said:
+            while not self._leaving.wait(RESTART_SECONDS):
+                if (line := self._restart_agent(node)) and line != said:
                     self._news.append(line)
                 said = line
 
-    def _revive(self, post: Post) -> str | None:
+    def _restart_agent(self, node: RemoteNode) -> str | None:
         try:
-            if post.has_agent():
+            if node.has_agent():
                 return None
             secrets = variables(self.run.config(), self.away.address["env"])
-            answer = post.ask("tend", secrets | post.env)
+            answer = node.ask("tend", secrets | node.env)
         except Unreachable:
-            return f"Warning: {post.name} does not answer. It can join again when it does."
+            return f"Warning: {node.name} does not answer. It can join again when it does."
         except (UserError, RunError) as error:
-            return f"Warning: {post.name} cannot be started again: {error}"
+            return f"Warning: {node.name} cannot be started again: {error}"
         if cause := answer.get("error"):
-            log = f"{post.name}:{post.folder}/{self.run.log.name}"
-            return f"Warning: {post.name} has left the run: {cause}\nIts log is {log}"
-        return f"Started the agent on {post.name} again." if answer.get("restarted") else None
+            log = f"{node.name}:{node.folder}/{self.run.log.name}"
+            return f"Warning: {node.name} has left the run: {cause}\nIts log is {log}"
+        return f"Started the agent on {node.name} again." if answer.get("restarted") else None
 
 
-def _end(post: Post) -> None:
+def _end(node: RemoteNode) -> None:
     """An agent also ends by itself once it finds the head gone."""
     with suppress(UserError, RunError):
-        if post.has_agent():
-            post.ask("end")
+        if node.has_agent():
+            node.ask("end")

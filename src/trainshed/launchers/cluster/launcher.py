@@ -1,5 +1,7 @@
-"""The launcher. The head is an ssh host whose worker is an elastic agent; the other nodes run only
-that agent. All are started from here, so they need no ssh access to each other."""
+"""The head is an ssh host whose worker is an elastic agent; the other nodes run only that agent.
+
+All are started from here, so they need no ssh access to each other.
+"""
 
 from contextlib import suppress
 from typing import Any
@@ -7,26 +9,35 @@ from typing import Any
 from pydantic import Field
 
 from trainshed.config.schema import RunConfig
+from trainshed.contract.launcher import Place, Plan
 from trainshed.errors import RunError, UserError
 from trainshed.hardware.choice import Choice
 from trainshed.hardware.network import listening_only_on, without_interfaces
 from trainshed.hardware.probe import Machine
-from trainshed.launchers.cluster.distribution import Recruit, check_all, recruit
-from trainshed.launchers.cluster.inventory import Entry, read_inventory, refuse_public_addresses
-from trainshed.launchers.cluster.job import ClusterJob
+from trainshed.launchers.cluster.distribution import NewNode, check_all, pack_data, prepare_node
+from trainshed.launchers.cluster.inventory import (
+    NodeSettings,
+    read_inventory,
+    refuse_public_addresses,
+)
+from trainshed.launchers.cluster.job import ClusterJob, RemoteNode
 from trainshed.launchers.cluster.on_node import AGENT, agent_plan
-from trainshed.launchers.cluster.posts import Post, on_each
-from trainshed.launchers.cluster.shards import pack
-from trainshed.launchers.local import choose_for, require_data
-from trainshed.launchers.plan import Place, Plan
-from trainshed.launchers.remote.job import Errand, Interrupted, Sender, Unreachable
+from trainshed.launchers.local import foresee_hardware
+from trainshed.launchers.remote.host import on_each, survey_all
+from trainshed.launchers.remote.job import (
+    Interrupted,
+    SendContext,
+    Sender,
+    Unreachable,
+    plan_unprobed,
+)
 from trainshed.launchers.remote.site import HostSettings, variables
-from trainshed.launchers.ssh import recent_survey, start_at
 from trainshed.report import phases
 from trainshed.runs.directory import RunDir
 from trainshed.runs.nodes import Meeting, Node, Sync
+from trainshed.supervisor.checks import require_data
 
-Roll = list[tuple[Entry, Machine]]  # the nodes that answer; the first is the head
+Machines = list[tuple[NodeSettings, Machine]]  # the nodes that answer; the first is the head
 
 
 class Cluster(Sender):
@@ -35,121 +46,124 @@ class Cluster(Sender):
         node_timeout: float = Field(30, ge=3)
         port: int | None = Field(None, ge=1024, le=65535)
         allow_public: bool = False
-        patience: float = Field(600, ge=0)
 
     def __init__(self, config: Config) -> None:
         self.config = config
 
     def plan(self, config: RunConfig, run: RunDir) -> Plan:
-        self._refuse_the_unworkable(config)
-        roll, missing = self._call_roll()
+        self._refuse_bad_settings(config)
+        machines, missing = self._survey_nodes()
         if missing and config.dry_run:  # it is also for machines that have not been rented yet
-            lenient = config.hardware.model_copy(update={"strict": False})
-            guess = [(entry, Machine(1, 0)) for entry in read_inventory(self.config.nodes)]
-            plan = self._plan(config.model_copy(update={"hardware": lenient}), run, guess)
-            return plan.unprobed(config, "\n".join(missing))
-        if missing and not (roll and run.has_begun()):  # a run that has begun takes what is left
+            entries = read_inventory(self.config.nodes)
+            return plan_unprobed(
+                config,
+                lambda config, guess: self._plan(config, run, [(e, guess) for e in entries]),
+                "\n".join(missing),
+            )
+        if missing and not (machines and run.has_begun()):  # a resumed run takes what is left
             raise Unreachable("\n".join(missing))
-        return self._plan(config, run, roll)
+        return self._plan(config, run, machines)
 
-    def _plan(self, config: RunConfig, run: RunDir, roll: Roll) -> Plan:
-        hardware = _head_hardware(config, run, roll)
-        head, *others = (self._agent_command(entry, run) for entry, _ in roll)
+    def _plan(self, config: RunConfig, run: RunDir, machines: Machines) -> Plan:
+        hardware = _head_hardware(config, run, machines)
+        head, *others = (self._agent_command(entry, run) for entry, _ in machines)
         return Plan(
             launcher="cluster",
-            host=roll[0][0].host,
+            host=machines[0][0].host,
             hardware=hardware,
             first=others,
             command=head,
             env=without_interfaces(hardware.environment()),
         )
 
-    def _agent_command(self, entry: Entry, run: RunDir) -> list[str]:
+    def _agent_command(self, entry: NodeSettings, run: RunDir) -> list[str]:
         python = entry.settings(self.config).python or "python"
         return [*self.config.reach(entry.host).ssh_command(), python, "-m", AGENT, run.path.name]
 
     def places(self, config: RunConfig) -> list[Place]:
         """The whole cluster is one place."""
-        roll, missing = self._call_roll()
-        if not roll:
+        machines, missing = self._survey_nodes()
+        if not machines:
             raise Unreachable("\n".join(missing))
-        return [Place(config.launcher, roll[0][1])]
+        return [Place(config.launcher, machines[0][1])]
 
-    def send(self, config: RunConfig, run: RunDir, errand: Errand) -> None:
+    def send(self, config: RunConfig, run: RunDir, context: SendContext) -> None:
         self._freeze_inventory(run)
-        roll, missing = self._call_roll()
-        if not roll:
+        machines, missing = self._survey_nodes()
+        if not machines:
             raise Unreachable("\n".join(missing))
         for problem in missing:
-            errand.say(f"Warning: {problem} Going on without it.")
-        hardware = _head_hardware(config, run, roll)
-        errand.say(f"Phase 1/4, distribute: checking {', '.join(e.host for e, _ in roll)}.")
-        recruits = on_each(lambda each: recruit(each[0], self.config, config, run, errand), roll)
+            context.say(f"Warning: {problem} Going on without it.")
+        hardware = _head_hardware(config, run, machines)
+        context.say(f"Phase 1/4, distribute: checking {', '.join(e.host for e, _ in machines)}.")
+        nodes = on_each(
+            lambda each: prepare_node(each[0], self.config, config, run, context), machines
+        )
         check_all(
-            recruits,
+            nodes,
             self.config.port or 0,
             self.config.node_timeout,
             allow_public=self.config.allow_public,
         )
-        shards = pack(config, run, hardware, errand)
+        shards = pack_data(config, context)
         config = config.model_copy(update={"batch_size": hardware.batch_size})
 
-        def supply(each: Recruit) -> RunConfig:
-            own = config if each is recruits[0] else config.model_copy(update={"init_from": None})
-            own = each.supply(own, shards, errand)
-            each.post.ask("install", own.dump())  # on the head too: it may have been a plain node
+        def supply(each: NewNode) -> RunConfig:
+            own = config if each is nodes[0] else config.model_copy(update={"init_from": None})
+            own = each.supply(own, shards, context)
+            each.remote.ask("install", own.dump())  # on the head too: it may have been a plain node
             return own
 
-        on_head = on_each(supply, recruits)[0]
-        errand.say(phases.checks({each.entry.host: each.record() for each in recruits}))
-        self._start(recruits, on_head, run, errand)
+        on_head = on_each(supply, nodes)[0]
+        context.say(phases.checks({each.entry.host: each.record() for each in nodes}))
+        self._start(nodes, on_head, run, context)
 
     def _start(
-        self, recruits: list[Recruit], config: RunConfig, run: RunDir, errand: Errand
+        self, nodes: list[NewNode], config: RunConfig, run: RunDir, context: SendContext
     ) -> None:
-        head, *others = (each.post for each in recruits)
-        for each in recruits:
-            each.post.env = self._environment(each, recruits, config.launcher.grace)
-        errand.say(f"The head is {head.name}, in {head.site.folder_of(run)}")
-        folder, settings = head.site.send_run(run), self.config
-        more = {"patience": settings.patience, "env": settings.env}
+        head, *others = (each.remote for each in nodes)
+        for each in nodes:
+            each.remote.env = self._environment(each, nodes, config.launcher.grace)
+        context.say(f"The head is {head.name}, in {head.site.folder_of(run)}")
+        head.site.send_run(run)
+        more = {"patience": self.config.patience, "env": self.config.env}
         ClusterJob.record_at(
-            run, "cluster", head.site, folder, nodes=[post.dump() for post in others], **more
+            run, "cluster", head.site, nodes=[remote.dump() for remote in others], **more
         )
-        secrets = variables(config, settings.env)
-        start_at(head.site, folder, config, run, secrets | head.env)
+        secrets = variables(config, self.config.env)
+        head.site.start(run, config, secrets | head.env)
 
-        def start(post: Post) -> None:
+        def start(remote: RemoteNode) -> None:
             with suppress(UserError, RunError, Interrupted):  # the follower tries again, and tells
-                post.ask("tend", secrets | post.env)
+                remote.ask("tend", secrets | remote.env)
 
         on_each(start, others)
 
-    def _environment(self, me: Recruit, recruits: list[Recruit], grace: float) -> dict[str, str]:
-        head, settings = recruits[0], self.config
+    def _environment(self, own: NewNode, nodes: list[NewNode], grace: float) -> dict[str, str]:
+        head, settings = nodes[0], self.config
         node = Node(
-            name=me.entry.host,
-            head=me is head,
-            weight=me.entry.weight,
+            name=own.entry.host,
+            head=own is head,
+            weight=own.entry.weight,
             sync=Sync(**settings.model_dump(include=set(Sync.model_fields))),
-            address=me.facts.address,
+            address=own.facts.address,
             meeting=Meeting(
                 address=head.facts.address,
                 port=head.facts.port,
-                names=[each.entry.host for each in recruits],
+                names=[each.entry.host for each in nodes],
                 timeout=settings.node_timeout,
                 grace=grace,
             ),
-            checks={each.entry.host: each.record() for each in recruits} if me is head else {},
+            checks={each.entry.host: each.record() for each in nodes} if own is head else {},
         )
         quiet = {"TORCH_CPP_LOG_LEVEL": "ERROR"}  # or each lost connection prints a stack
-        return node.environment() | listening_only_on(me.facts.interface) | quiet
+        return node.environment() | listening_only_on(own.facts.interface) | quiet
 
     def plan_on_arrival(self, config: RunConfig, run: RunDir) -> Plan:
         require_data(config)
         return agent_plan(config, run)
 
-    def _refuse_the_unworkable(self, config: RunConfig) -> None:
+    def _refuse_bad_settings(self, config: RunConfig) -> None:
         settings = self.config
         variables(config, settings.env)
         if not settings.allow_public:
@@ -164,19 +178,12 @@ class Cluster(Sender):
                 "launcher.outer_lr and launcher.outer_momentum need launcher.sync=local_sgd."
             )
 
-    def _call_roll(self) -> tuple[Roll, list[str]]:
+    def _survey_nodes(self) -> tuple[Machines, list[str]]:
         """The nodes that answer, and what is wrong with the others."""
-
-        def ask(entry: Entry) -> tuple[Entry, Machine] | str:
-            try:
-                workdir = entry.settings(self.config).workdir
-                return entry, recent_survey(self.config.reach(entry.host), workdir).machine
-            except Unreachable as error:
-                return str(error)
-
-        answers = on_each(ask, read_inventory(self.config.nodes))
-        missing = [answer for answer in answers if isinstance(answer, str)]
-        return [answer for answer in answers if not isinstance(answer, str)], missing
+        entries = {self.config.reach(e.host): e for e in read_inventory(self.config.nodes)}
+        workdirs = {host: entry.settings(self.config).workdir for host, entry in entries.items()}
+        found, problems = survey_all(workdirs)
+        return [(entries[host], each.machine) for host, each in found.items()], problems
 
     def _freeze_inventory(self, run: RunDir) -> None:
         """So that config.yaml is enough to resume, from any folder."""
@@ -187,14 +194,14 @@ class Cluster(Sender):
             run.write_config(stored.model_copy(update={"launcher": launcher}))
 
 
-def _head_hardware(config: RunConfig, run: RunDir, roll: Roll) -> Choice:
+def _head_hardware(config: RunConfig, run: RunDir, machines: Machines) -> Choice:
     """With `batch_size=auto`, the batch is that of the strongest node."""
 
-    def choose(config: RunConfig, entry: Entry, machine: Machine) -> Choice:
+    def choose(config: RunConfig, entry: NodeSettings, machine: Machine) -> Choice:
         try:
-            return choose_for(entry.config(config), run, machine)
+            return foresee_hardware(entry.config(config), run, machine)
         except UserError as error:
             raise UserError(f"On {entry.host}: {error}") from None
 
-    size = max(choose(config, *node).batch_size for node in roll)
-    return choose(config.model_copy(update={"batch_size": size}), *roll[0])
+    size = max(choose(config, *node).batch_size for node in machines)
+    return choose(config.model_copy(update={"batch_size": size}), *machines[0])

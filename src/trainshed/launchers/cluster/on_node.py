@@ -1,39 +1,52 @@
 """What the launcher runs on a node: `python -m ... VERB FOLDER`, with JSON in and out.
 
 A node besides the head has no run directory: its folder holds the config and its agent's log.
+The verbs keep their names, since a job's follower may be of a later release than the job.
 """
 
 import hashlib
-import json
 import os
+import platform
+import shutil
 import signal
+import socket
 import subprocess
-import sys
-from collections.abc import Callable
+import time
 from contextlib import nullcontext, suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import psutil
+from pydantic import BaseModel
+
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import validate
+from trainshed.contract.launcher import Plan
 from trainshed.errors import UserError
 from trainshed.files.atomic import write_atomically
-from trainshed.hardware.network import listening_only_on
+from trainshed.hardware.network import (
+    Interface,
+    interfaces,
+    listening_only_on,
+    require_private,
+    source_address,
+)
 from trainshed.hardware.probe import probe
-from trainshed.launchers.cluster.facts import Question, find_facts, require_way
-from trainshed.launchers.local import PYTHON, choose_for
-from trainshed.launchers.plan import Plan
+from trainshed.launchers.local import foresee_hardware
+from trainshed.launchers.remote.entry_point import serve
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Ended, split_line
-from trainshed.runs.lock import Lock
 from trainshed.runs.nodes import this_node
+from trainshed.runs.status import Lock
+from trainshed.supervisor.process import PYTHON
 
-AGENT = "trainshed.worker.agent"
+AGENT = "trainshed.distributed.agent"
 PID_FILE = "agent.pid"
 
 
 def agent_plan(config: RunConfig, run: RunDir) -> Plan:
-    node, hardware = this_node(), choose_for(config, run, probe())
+    node, hardware = this_node(), foresee_hardware(config, run, probe())
     assert node
     node = node.model_copy(update={"processes": hardware.devices})
     interface = os.environ["GLOO_SOCKET_IFNAME"]  # the launcher's choice, in place of loopback
@@ -46,13 +59,15 @@ def agent_plan(config: RunConfig, run: RunDir) -> Plan:
     )
 
 
-def facts(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
-    return find_facts(folder, Question(**request)).model_dump()
-
-
 def reach(_: Path, peers: dict[str, int]) -> None:
+    """Nothing listens there yet, so a refusal is the good answer. A firewall gives none."""
     for address, port in peers.items():
-        require_way(address, port)
+        try:
+            socket.create_connection((address, port), timeout=7).close()
+        except ConnectionRefusedError:
+            pass
+        except OSError as error:
+            raise _no_route(address, error) from None
 
 
 def checksums(folder: Path, _: object = None) -> dict[str, str]:
@@ -115,20 +130,88 @@ def end(folder: Path, _: object = None) -> None:
             pass  # it is gone
 
 
-VERBS: dict[str, Callable[[Path, Any], object]] = {
-    verb.__name__: verb for verb in (facts, reach, checksums, install, tend, end)
-}
+class NodeFacts(BaseModel):
+    """What a node finds out about itself before a run."""
+
+    versions: dict[str, str]
+    cores: int
+    memory_mib: int
+    gpus: list[str]
+    disk_free_mib: int
+    address: str  # where the other nodes reach this one
+    interface: str
+    port: int  # one that is free
+    time: float
 
 
-def main(verb: str, folder: str) -> int:
+class AddressQuery(BaseModel):
+    address: str | None  # this node's own, if that is settled
+    interface: str | None
+    towards: str  # otherwise, it is the one by which this address is reached
+    port: int  # 0: any
+    allow_public: bool
+
+
+def facts(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
+    return find_facts(folder, AddressQuery(**request)).model_dump()
+
+
+def find_facts(folder: Path, query: AddressQuery) -> NodeFacts:
+    machine, versions = probe(), {"python": platform.python_version()}
+    for name in ("torch", "lightning"):
+        try:
+            versions[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            raise UserError(f"Its Python has no {name}. Install it, or unset its python.") from None
+    own = _own_interface(query)
+    if not query.allow_public:
+        require_private(own, "Set its interface in launcher.nodes to")
+    return NodeFacts(
+        versions=versions,
+        cores=machine.cores,
+        memory_mib=machine.memory_mib,
+        gpus=[gpu.name for gpu in machine.gpus],
+        disk_free_mib=shutil.disk_usage(folder).free >> 20,
+        address=own.address,
+        interface=own.name,
+        port=_free_port(own.address, query.port),
+        time=time.time(),
+    )
+
+
+def _own_interface(query: AddressQuery) -> Interface:
+    known = {each.address: each for each in interfaces() if query.interface in (None, each.name)}
+    wanted = query.address or (None if query.interface else _source_for(query.towards))
+    if (address := wanted or next(iter(known), "")) not in known:
+        raise UserError(
+            f"It has no interface {' with '.join(filter(None, (query.interface, wanted)))}. "
+            f"Set its interface in launcher.nodes to one of {', '.join(psutil.net_if_addrs())}."
+        )
+    return known[address]
+
+
+def _source_for(address: str) -> str:
     try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        print(json.dumps(VERBS[verb](Path(folder), json.load(sys.stdin))))
-    except UserError as error:
-        print(error)
-        return 2
-    return 0
+        return source_address(address)
+    except OSError as error:
+        raise _no_route(address, error) from None
+
+
+def _no_route(address: str, error: OSError) -> UserError:
+    return UserError(
+        f"It cannot reach {address} ({error.strerror or error}). The nodes must reach each other "
+        "over IPv4, on any TCP port. If they share another network, set the head's interface or "
+        "address in launcher.nodes."
+    )
+
+
+def _free_port(address: str, port: int) -> int:
+    try:
+        with socket.create_server((address, port)) as server:
+            return int(server.getsockname()[1])
+    except OSError as error:
+        raise UserError(f"launcher.port={port}: {error.strerror}. Choose another.") from None
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    serve(facts, reach, checksums, install, tend, end)

@@ -82,11 +82,11 @@ def image_id(image: str) -> str:
         return done.stdout.strip()
     if "no such image" not in done.stderr.lower():
         raise UserError(f"launcher.image={image} cannot be used: {done.stderr.strip()}")
-    pull = f" Or fetch it: docker pull {image}" * ("/" in image)
+    pull = f" Or fetch it: docker pull {image}" if "/" in image else ""
     raise UserError(f"Docker has no image {image}. Build it: {_build(image)}{pull}")
 
 
-def rehearse(python: list[str], image: str) -> dict[str, str]:
+def try_container(python: list[str], image: str) -> dict[str, str]:
     """Start the image's Python as the run would, and return the versions that it has."""
     done = _docker([*python[1:], "-P", "-c", VERSIONS], START_SECONDS)
     if done.returncode or not (versions := _last_json(done.stdout)):

@@ -4,24 +4,22 @@ It does for the worker what a supervisor cannot do from outside: it hands a stop
 the container when the supervisor is gone, and knows when the kernel killed for memory.
 """
 
-import re
 import sys
-from contextlib import suppress
 from pathlib import Path
 
-from trainshed.launchers.executor import Tree
+from trainshed.hardware.memory import CGROUPS, memory_kills
 from trainshed.runs.events import Ended, emit_to_output, split_line
-from trainshed.runs.lifeline import die_with_input
+from trainshed.runs.processes import die_with_input
 from trainshed.runs.stopping import STOP_SIGNALS, StopRequest, handling
+from trainshed.supervisor.process import ProcessTree
 
-CGROUP = Path("/sys/fs/cgroup")
 OUT_OF_MEMORY = (
     "The container ran out of memory, and the kernel killed the worker. Give it more (--memory in "
     "launcher.options, or Docker Desktop's settings), or lower micro_batch_size."
 )
 
 
-def relay(command: list[str], cgroup: Path = CGROUP) -> int:
+def relay(command: list[str], cgroup: Path = CGROUPS) -> int:
     """Run the command, pass its output on, and return its exit code as a shell would."""
     kills, stop = _memory_kills(cgroup), StopRequest()
 
@@ -37,7 +35,7 @@ def relay(command: list[str], cgroup: Path = CGROUP) -> int:
             sys.stdout.buffer.flush()
 
     with handling(STOP_SIGNALS, lambda signum, _: stop.ask(signum)):
-        worker = Tree(command, {})
+        worker = ProcessTree(command, {})
         while (code := worker.exit_code) is None:
             pass_on(worker.read_lines(0.1))
             if stop.signum:
@@ -50,11 +48,8 @@ def relay(command: list[str], cgroup: Path = CGROUP) -> int:
 
 
 def _memory_kills(cgroup: Path) -> int:
-    for name in ("memory.events", "memory/memory.oom_control"):  # cgroup versions 2 and 1
-        with suppress(OSError):
-            if found := re.search(r"^oom_kill (\d+)", (cgroup / name).read_text(), re.MULTILINE):
-                return int(found[1])
-    return 0
+    names = ("memory.events", "memory/memory.oom_control")  # cgroup versions 2 and 1
+    return max(memory_kills(cgroup / name) for name in names)
 
 
 if __name__ == "__main__":

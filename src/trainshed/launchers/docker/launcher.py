@@ -1,4 +1,4 @@
-"""The `docker run` command of a run."""
+"""The `docker run` command of a run. The user's variables go by name, so it holds no secret."""
 
 import hashlib
 import os
@@ -13,19 +13,20 @@ from pathlib import Path
 from pydantic import Field
 
 from trainshed.config.parts import Settings
+from trainshed.config.paths import map_paths
 from trainshed.config.schema import RunConfig
-from trainshed.config.secrets import REFERENCE, scrubber
+from trainshed.config.secrets import REFERENCE, expand, references_in, scrubber
+from trainshed.contract.launcher import Plan
 from trainshed.errors import UserError
 from trainshed.hardware.choice import Choice
 from trainshed.hardware.probe import probe
-from trainshed.launchers.docker.engine import Engine, find_engine, image_id, rehearse
-from trainshed.launchers.docker.environment import credential_files, data_locations, forwarded
+from trainshed.launchers.docker.engine import Engine, find_engine, image_id, try_container
 from trainshed.launchers.docker.mounts import Mount, csv_field, mounts_for
-from trainshed.launchers.local import choose_for, require_data, worker_command
-from trainshed.launchers.plan import Plan
+from trainshed.launchers.local import foresee_hardware, worker_command
 from trainshed.launchers.remote.selection import Selection, own_parts, select
 from trainshed.runs.directory import RunDir
-from trainshed.runs.outputs import cache_folder, outputs_folder, slug
+from trainshed.runs.paths import cache_folder, outputs_folder, slug
+from trainshed.supervisor.checks import require_data
 
 PACKAGE = Path(__file__).resolve().parents[2]
 INSIDE = ["-P", "-m", "trainshed.launchers.docker.inside"]
@@ -33,6 +34,22 @@ INSIDE = ["-P", "-m", "trainshed.launchers.docker.inside"]
 REFUSED = re.compile(
     r"--(privileged|detach|tty|name|restart|rm|interactive|entrypoint)(=.*)?|-[iP]*[dt][idtP]*"
 )
+ALWAYS_FORWARDED = re.compile(
+    r"(NCCL|TORCH_NCCL|TORCH_DISTRIBUTED|PYTORCH|POLARS)_.*"
+    r"|CUDA_LAUNCH_BLOCKING|CUBLAS_WORKSPACE_CONFIG|HF_(TOKEN|ENDPOINT|HUB_OFFLINE)|TZ"
+)
+# Credentials go only to a run whose data lies in that cloud.
+PREFIXES = {
+    **dict.fromkeys(("s3", "s3a"), "AWS_"),
+    **dict.fromkeys(("gs", "gcs"), "GOOGLE_"),
+    **dict.fromkeys(("az", "abfs", "abfss"), "AZURE_"),
+}
+USUAL_FILES = {
+    "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials",
+    "AWS_CONFIG_FILE": "~/.aws/config",
+    "GOOGLE_APPLICATION_CREDENTIALS": "~/.config/gcloud/application_default_credentials.json",
+}
+NAMES_A_FILE = re.compile(r".*_(FILE|BUNDLE|APPLICATION_CREDENTIALS)")
 
 
 class Docker:
@@ -57,7 +74,7 @@ class Docker:
         mounts = _mounts([config], writable, weights)
         options = [*_devices(hardware, engine), *_user(engine), *_variables([config], env)]
         own = [f"--name={name}", "--label=trainshed", f"--workdir={_workdir(config)}"]
-        worker = worker_command(run, 1 if config.folds else hardware.devices)
+        worker = worker_command(config, run, hardware)
         inside = [*INSIDE, "python", *worker[1:]]
         return Plan(
             launcher="docker",
@@ -97,14 +114,14 @@ class Docker:
         image = self.config.image
         identity = f"{image} {image_id(image)}"
         existing = [mount for mount in mounts if mount.source and mount.source.exists()]
-        versions = rehearse(self._python(options, existing), image)
+        versions = try_container(self._python(options, existing), image)
         return {"image": identity} | versions | {"trainshed": metadata.version("trainshed")}
 
     def _choose(self, config: RunConfig, run: RunDir, engine: Engine | None) -> Choice:
         machine = probe()
         if engine and 0 < engine.cores < machine.cores:
             machine = replace(machine, cores=engine.cores)
-        hardware = choose_for(config, run, machine)
+        hardware = foresee_hardware(config, run, machine)
         notes = [*hardware.notes, *(w for each in code_to_mount(config) for w in each.warnings())]
         if self.config.in_process:
             notes.append("The worker runs in a container, so breakpoint() does not work.")
@@ -152,7 +169,9 @@ def code_to_mount(config: RunConfig) -> list[Selection]:
 def _mounts(
     configs: Sequence[RunConfig], writable: list[Path], more: Sequence[str] = ()
 ) -> list[Mount]:
-    files = [text for c in configs for text in (*data_locations(c), *credential_files(c).values())]
+    files = [
+        text for c in configs for text in (*_data_locations(c), *_credential_files(c).values())
+    ]
     data = [text for text in dict.fromkeys([*files, *more]) if text.startswith("/")]
     code: dict[Path, set[str]] = {}
     for config in {own_parts(config): config for config in configs}.values():
@@ -184,8 +203,8 @@ def _variables(configs: Sequence[RunConfig], env: dict[str, str]) -> list[str]:
         "TRAINSHED_OUTPUTS": str(outputs_folder()),
     }
     for config in configs:
-        values |= credential_files(config)
-    names = dict.fromkeys(name for c in configs for name in forwarded(c) if name not in values)
+        values |= _credential_files(config)
+    names = dict.fromkeys(name for c in configs for name in _forwarded(c) if name not in values)
     return [f"--env={word}" for word in (*(f"{k}={v}" for k, v in values.items()), *names)]
 
 
@@ -203,3 +222,41 @@ def _user(engine: Engine | None) -> list[str]:
         return ["--user=0:0"]
     groups = sorted(set(os.getgroups()) - {os.getgid()})  # shared data is often a group's
     return [f"--user={os.getuid()}:{os.getgid()}", *(f"--group-add={gid}" for gid in groups)]
+
+
+def _data_locations(config: RunConfig) -> list[str]:
+    """The data's paths and URLs, with those that the config holds as secrets."""
+    found: list[str] = []
+
+    def note(_: str, text: str) -> str:
+        found.append(str(expand(text)).removeprefix("file://"))
+        return text
+
+    map_paths(config.data.settings, note)
+    return found
+
+
+def _forwarded(config: RunConfig) -> list[str]:
+    secrets, prefixes = references_in(config.dump()), _prefixes(config)
+    return sorted(
+        name
+        for name in os.environ
+        if name in secrets or name.startswith(prefixes) or ALWAYS_FORWARDED.fullmatch(name)
+    )
+
+
+def _credential_files(config: RunConfig) -> dict[str, str]:
+    """Variables and the files that they name. The container has another home, so all are named."""
+    prefixes = _prefixes(config)
+    files = {
+        name: Path(text).expanduser().absolute()
+        for name, text in (USUAL_FILES | dict(os.environ)).items()
+        if name.startswith(prefixes) and NAMES_A_FILE.fullmatch(name)
+    }
+    return {name: str(path) for name, path in files.items() if path.is_file()}
+
+
+def _prefixes(config: RunConfig) -> tuple[str, ...]:
+    schemes = re.findall(r"(\w+)://", " ".join(_data_locations(config)))
+    clouds = [PREFIXES[scheme] for scheme in schemes if scheme in PREFIXES]
+    return (*clouds, "FSSPEC_") if schemes else ()

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from trainshed.config.paths import matches, root_of
-from trainshed.config.sensitive_files import is_data
+from trainshed.config.secret_patterns import is_data
 from trainshed.errors import UserError
-from trainshed.launchers.docker.cover import Wanted
+from trainshed.files.walk import matches, root_of
+from trainshed.runs.paths import outputs_folder
 
 # A mount on one of these would hide the image's own programs.
 SYSTEM = {
@@ -17,6 +17,8 @@ SYSTEM = {
     for name in ("", "bin", "dev", "etc", "lib", "proc", "sys", "usr", "usr/lib", "usr/local")
 }
 MOST_LINKS = 64  # beyond this, folders are mounted in place of the files that links lead to
+FEW_MOUNTS = 256
+MOST_MOUNTS = 4000  # each is a word of one command line
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Mount:
     def option(self) -> str:
         """`--mount` is a row of CSV. `--volume` has no way to quote a colon."""
         kind = ["type=bind", f"source={self.source}"] if self.source else ["type=tmpfs"]
-        fields = [*kind, f"target={self.target}", *["readonly"] * (not self.writable)]
+        fields = [*kind, f"target={self.target}", *([] if self.writable else ["readonly"])]
         return "--mount=" + ",".join(map(csv_field, fields))
 
 
@@ -45,7 +47,7 @@ def mounts_for(
     for root in roots:
         _refuse_system_folder(root)
     files = [folder / name for folder, names in code.items() for name in names]
-    wanted = Wanted([*files, *(path for text in data for path in matches(text))], writable, SYSTEM)
+    wanted = _Wanted([*files, *(path for text in data for path in matches(text))], writable)
     covers = [wanted.cover(root) for root in sorted(roots)]
     named = {path: False for cover in covers for path in cover.shown}
     view = _View()
@@ -57,7 +59,7 @@ def mounts_for(
     barred = SYSTEM.union(*(cover.split for cover in covers))
     links = [link for link in links if link.exists() and link.resolve() not in barred]
     for folder in _shared_folders({link.resolve() for link in links if not view.shows(link)}):
-        covers.append(Wanted([folder], writable, SYSTEM).cover(folder))
+        covers.append(_Wanted([folder], writable).cover(folder))
         for path in covers[-1].shown:
             view.show(path)
     for link in links:
@@ -87,7 +89,9 @@ class _View:
     def shows(self, path: Path, *, writable: bool = False) -> bool:
         target = self._follow(path)
         mount = self._mount_over(target)
-        return bool(mount and mount.writable >= writable and self._origin(target) == path.resolve())
+        return bool(
+            mount and (mount.writable or not writable) and self._origin(target) == path.resolve()
+        )
 
     def show(self, path: Path, *, writable: bool = False) -> None:
         if self.shows(path, writable=writable):
@@ -166,3 +170,69 @@ def _shared_folders(ends: set[Path]) -> list[Path]:
         depth = max(len(path.parts) for path in folders)
         folders = {path.parent if len(path.parts) == depth else path for path in folders}
     return sorted(folders - ends - SYSTEM)
+
+
+@dataclass
+class _Cover:
+    """The fewest mounts that show the wanted files of a folder, and nothing else of it."""
+
+    shown: list[Path] = field(default_factory=list)
+    masked: list[Path] = field(default_factory=list)  # within what is shown
+    split: set[Path] = field(default_factory=set)  # real folders that must not be shown whole
+
+
+class _Wanted:
+    """Files, and folders with what an upload would take of them."""
+
+    def __init__(self, paths: Iterable[Path], writable: Iterable[Path]) -> None:
+        self._as_they_are = set(map(str, writable))
+        self._paths = set(map(str, paths)) | self._as_they_are
+        self._ways = {str(folder) for path in self._paths for folder in Path(path).parents}
+        self._outputs = str(outputs_folder())
+
+    def cover(self, root: Path) -> _Cover:
+        """The wanted entries one by one; where they are too many, the folder with masks."""
+        split: set[Path] = set()
+        shown, unwanted = self._sort(str(root), None, root.is_dir(), frozenset(), split)
+        if len(shown) <= max(FEW_MOUNTS, len(unwanted)):
+            cover = _Cover(list(map(Path, shown)), [], split)
+        else:
+            cover = _Cover([root], list(map(Path, unwanted)))
+        if len(cover.shown) + len(cover.masked) > MOST_MOUNTS:
+            raise UserError(
+                f"launcher=docker would need over {MOST_MOUNTS:,} mounts to show only the run's "
+                f"files in {root}. Move or link them into a folder of their own."
+            )
+        return cover
+
+    def _sort(
+        self,
+        path: str,
+        within: str | None,
+        is_folder: bool,
+        above: frozenset[Path],
+        split: set[Path],
+    ) -> tuple[list[str], list[str]]:
+        """What is wanted and what is not. `within` is the wanted folder that holds the path."""
+        if path in self._paths:
+            within = path
+        elif within and (path == self._outputs or not is_data(path[len(within) + 1 :])):
+            within = None
+        if within is None and path not in self._ways:
+            return [], [path]
+        if not is_folder or path in self._as_they_are:
+            return [path], []
+        if (real := Path(path).resolve()) in above or real in SYSTEM:
+            return [], []
+        shown, unwanted, above = list[str](), list[str](), above | {real}
+        with suppress(OSError), os.scandir(path) as entries:  # the reader names what is unreadable
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                is_broken = entry.is_symlink() and not Path(entry.path).exists()
+                if entry.name != "__pycache__" and not is_broken:
+                    more, others = self._sort(entry.path, within, entry.is_dir(), above, split)
+                    shown += more
+                    unwanted += others
+        if not unwanted:
+            return [path], []
+        split.add(real)
+        return shown, unwanted

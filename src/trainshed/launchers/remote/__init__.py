@@ -1,1 +1,1 @@
-"""Runs whose supervisor works elsewhere: sending them there, and following them from here."""
+"""Remote runs, whose supervisor works elsewhere: sending them, and following them from here."""

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from trainshed.errors import UserError
-from trainshed.launchers.remote.host import Host, shell_path
-from trainshed.launchers.remote.job import Errand
+from trainshed.launchers.remote.host import Host, last_line, shell_path
+from trainshed.launchers.remote.job import SendContext
 from trainshed.launchers.remote.snapshot import CHECKOUT
 
 ONLY_AT_HOME = ("mlflow", "optuna")
@@ -75,7 +75,7 @@ def find_python(host: Host, python: str) -> str:
     return found.text.removesuffix("\n")
 
 
-def build_python(host: Host, workdir: str, more: Sequence[str], errand: Errand) -> str:
+def build_python(host: Host, workdir: str, more: Sequence[str], context: SendContext) -> str:
     folder, (wanted, pins) = environment_folder(workdir, more), requirements(more)
     script = BUILD.format(
         folder=shlex.quote(folder),
@@ -84,14 +84,14 @@ def build_python(host: Host, workdir: str, more: Sequence[str], errand: Errand) 
         constraints=shlex.join(pins),
         no_python=NO_PYTHON,
     )
-    done = host.run(script, lambda line: None if line.startswith("WARNING") else errand.say(line))
+    done = host.run(script, lambda line: None if line.startswith("WARNING") else context.say(line))
     if done.code == NO_PYTHON:
         raise UserError(
             f"{host.name} has no Python 3.11 or newer with the venv module. Install one there "
             "(python3-venv, or uv), or name an environment's interpreter with launcher.python."
         )
     if done.code:
-        reason = (done.text + done.errors).strip().rpartition("\n")[2]
+        reason = last_line(done.text + done.errors)
         raise UserError(
             f"The environment could not be built on {host.name}: {reason}\nMend that and repeat "
             "the command, or name an environment's interpreter with launcher.python."

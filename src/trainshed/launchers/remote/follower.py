@@ -1,4 +1,4 @@
-"""The user's end of a run that is away: it shows the log, passes on a stop, and mirrors."""
+"""The user's end of a remote run: it shows the log, passes on a stop, and mirrors."""
 
 import signal
 import time
@@ -7,12 +7,12 @@ from contextlib import contextmanager
 
 from trainshed.config.secrets import scrubber
 from trainshed.errors import RunError
-from trainshed.launchers.console import Console
 from trainshed.launchers.remote.job import Interrupted, Unreachable, job_of
-from trainshed.launchers.watching import Watcher
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Progress
 from trainshed.runs.status import Status
+from trainshed.supervisor.console import Console, Watcher
+from trainshed.supervisor.record import update_status
 from trainshed.tracking.mirror import END, FOLLOW, Mirror
 
 LOOK_SECONDS = 1
@@ -53,9 +53,9 @@ class Follower:
         self._cut_off_at: float | None = None
 
     def follow(self) -> int:
-        """Until the job has ended and is home, or the user leaves. Returns the exit code."""
+        """Until the job has ended, or the user leaves. Returns the exit code."""
         try:
-            with self._attending():
+            with self._closing():
                 if self.mirror:
                     self.mirror.warm_up()
                 while self._look():
@@ -68,8 +68,8 @@ class Follower:
         return 1 if status.exit_code is None else status.exit_code
 
     def catch_up(self) -> bool:
-        """Bring home what there is now. Returns whether the job is still at work."""
-        with self._attending():
+        """Fetch what there is now. Returns whether the job is still at work."""
+        with self._closing():
             active = self.job.look(thoroughly=True)
             self._report(active)
         return active
@@ -100,7 +100,7 @@ class Follower:
                 self.job.stop()
             active = self.job.look()
         except Unreachable as error:
-            self._bear(error, stopping=stopping)
+            self._tolerate(error, stopping=stopping)
             return True
         if self._cut_off_at is not None:
             self._cut_off_at = None
@@ -108,7 +108,7 @@ class Follower:
         self._report(active)
         return active
 
-    def _bear(self, error: Unreachable, *, stopping: bool) -> None:
+    def _tolerate(self, error: Unreachable, *, stopping: bool) -> None:
         if self._cut_off_at is None:
             self._cut_off_at = time.monotonic()
             self.console.say(f"Warning: {error} The job goes on; trying again.", warning=True)
@@ -117,7 +117,7 @@ class Follower:
 
     def _report(self, active: bool) -> None:
         if not active:
-            for file in (self.run.away_file, self.run.stop_request):
+            for file in (self.run.remote_file, self.run.stop_request):
                 file.unlink(missing_ok=True)
         status = self.run.status()
         self.reader.show()
@@ -133,7 +133,7 @@ class Follower:
 
     def _keep_mirroring(self, status: Status) -> None:
         # Not before the batch size is known, since MLflow's params cannot change.
-        due = self.run.has_begun() or (status.state in ("failed", "lost") and not self.run.away())
+        due = self.run.has_begun() or (status.state in ("failed", "lost") and not self.run.remote())
         if not (self.mirror and due) or is_refused(self.run):
             return
         self.mirror.start()
@@ -142,14 +142,14 @@ class Follower:
             if fold not in self._mirrored and fold.has_begun():
                 self.mirror.warm_up().tell(FOLLOW, fold)
                 self._mirrored.setdefault(fold)
-        self._pass_on(self.mirror)
+        self._show_news(self.mirror)
 
-    def _pass_on(self, mirror: Mirror) -> None:
+    def _show_news(self, mirror: Mirror) -> None:
         for line in mirror.news():
             self.console.say(f"Warning: {line}", warning=True)
 
     @contextmanager
-    def _attending(self) -> Iterator[None]:
+    def _closing(self) -> Iterator[None]:
         try:
             yield
         finally:
@@ -164,12 +164,11 @@ class Follower:
         for fold in list(self._mirrored)[1:]:
             mirror.warm_up().tell(END, fold)
         mirror.finish(give_up=lambda: self.watcher.impatient)
-        self._pass_on(mirror)
-        if not self.run.away():  # until then, status.json may be the job's to write
-            status = self.run.status()
-            self.run.write_status(status.model_copy(update={"mlflow_run_id": mirror.run_id}))
+        self._show_news(mirror)
+        if not self.run.remote():  # until then, status.json may be the job's to write
+            update_status(self.run, mlflow_run_id=mirror.run_id)
 
 
 def is_refused(run: RunDir) -> bool:
     """Whether the job found bad input before it trained."""
-    return not run.away() and run.status().exit_code == 2 and not run.has_begun()
+    return not run.remote() and run.status().exit_code == 2 and not run.has_begun()

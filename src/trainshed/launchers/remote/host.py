@@ -1,6 +1,7 @@
 """A machine behind the system's ssh and rsync, so that the user's own ssh config applies."""
 
 import atexit
+import csv
 import hashlib
 import os
 import re
@@ -12,14 +13,16 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from trainshed.errors import RunError, UserError
+from trainshed.hardware.probe import Gpu, Machine
 from trainshed.launchers.remote.job import Interrupted, Unreachable
 
 SSH_FAILED = 255
@@ -39,9 +42,24 @@ ADVICE = {
     "Permission denied": "trainshed never asks for a password: set up a key, or an agent, so "
     "that `{ssh}` works without one.",
 }
+# With the shell alone, so that it works before anything is installed.
+SURVEY = """
+echo "workdir $(printf %s {workdir})"
+echo "rsync $(command -v rsync)"
+echo "cores $(lscpu -p=socket,core 2>/dev/null | grep -v '^#' | sort -u | wc -l)"
+echo "allowed $(unset OMP_NUM_THREADS; nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)"
+echo "memory $(awk '/^MemTotal/ {{ print $2 }}' /proc/meminfo 2>/dev/null)"
+nvidia-smi ${{CUDA_VISIBLE_DEVICES:+-i "$CUDA_VISIBLE_DEVICES"}} --format=csv,noheader,nounits \\
+  --query-gpu=uuid,name,memory.total,memory.free,compute_cap 2>/dev/null | sed 's/^/gpu /'
+"""
+SURVEY_SECONDS = 30  # one answer serves all the trials that a sweep checks
+MOST_AT_ONCE = 16
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
-class Done(NamedTuple):
+class Reply(NamedTuple):
     code: int
     output: bytes
     errors: str
@@ -61,7 +79,7 @@ class Host:
         """As the user would type it."""
         return ["ssh", *(["-F", self.ssh_config] if self.ssh_config else []), self.name]
 
-    def run(self, script: str, on_line: Callable[[str], None] | None = None) -> Done:
+    def run(self, script: str, on_line: Callable[[str], None] | None = None) -> Reply:
         """Run a POSIX shell script. It travels on standard input, so no process list shows it."""
         mark = secrets.token_hex(8)  # what comes before it is the login shell's chatter
         text = f"{{ echo {mark}\n{script}\n}} </dev/null\n"
@@ -79,7 +97,7 @@ class Host:
     def check(self, script: str) -> str:
         """The output of a script that must succeed."""
         if (done := self.run(f"set -e\n{script}")).code:
-            raise RunError(f"On {self.name}: {_last_line(done.errors) or f'exit {done.code}'}")
+            raise RunError(f"On {self.name}: {last_line(done.errors) or f'exit {done.code}'}")
         return done.text
 
     def push(self, source: Path, folder: str, *options: str, names: Sequence[str] = ()) -> None:
@@ -104,7 +122,7 @@ class Host:
 
     def _execute(
         self, command: list[str], given: bytes, on_line: Callable[[str], None] | None = None
-    ) -> Done:
+    ) -> Reply:
         # Files, not pipes: a shared connection outlives the command, and may hold them open.
         with tempfile.TemporaryFile() as errors:
             process = subprocess.Popen(
@@ -122,7 +140,7 @@ class Host:
                         os.killpg(process.pid, signal.SIGTERM)
                     raise
             errors.seek(0)
-            return Done(process.returncode, output, errors.read().decode(errors="replace"))
+            return Reply(process.returncode, output, errors.read().decode(errors="replace"))
 
     def _exchange(
         self, process: subprocess.Popen[bytes], given: bytes, on_line: Callable[[str], None] | None
@@ -154,18 +172,10 @@ class Host:
         advice = next((text for sign, text in ADVICE.items() if sign in errors), fallback)
         # Behind a jump host, the cause comes before these lines.
         telling = re.sub(r"(?m)^(kex_exchange|stdio forwarding|.*UNKNOWN port).*", "", errors)
-        said = _last_line(telling.strip() or errors) or "the connection was cut"
+        said = last_line(telling.strip() or errors) or "the connection was cut"
         reason = said.removeprefix("ssh: ").rstrip(".")
         advice = advice.replace("{ssh}", shlex.join(self.ssh_command()))
         return Unreachable(f"{self.name} cannot be reached: {reason}. {advice}")
-
-
-def require_host_name(name: str) -> None:
-    if not re.fullmatch(r"[\w\[][\w.@:%\[\]/+-]*", name):
-        raise UserError(
-            f"{name!r} is not a host's name. Give what you type after ssh, such as user@gpubox; "
-            "a port, key or jump host belongs in your ssh config, or write ssh://user@gpubox:2222."
-        )
 
 
 def shell_path(path: str) -> str:
@@ -175,7 +185,7 @@ def shell_path(path: str) -> str:
     return '"$HOME"/' + shlex.quote("." if path == "~" else path.removeprefix("~/"))
 
 
-def _last_line(text: str) -> str:
+def last_line(text: str) -> str:
     return text.strip().rpartition("\n")[2].strip()
 
 
@@ -195,7 +205,7 @@ def _wrapper(name: str, ssh_config: str | None) -> str:
     ssh = ["ssh", *(["-F", ssh_config] if ssh_config else [])]
     asked = subprocess.run([*ssh, "-G", "--", name], capture_output=True, text=True, check=False)
     if asked.returncode:
-        raise UserError(f"ssh does not take the host {name}: {_last_line(asked.stderr)}")
+        raise UserError(f"ssh does not take the host {name}: {last_line(asked.stderr)}")
     theirs = asked.stdout.splitlines()
     options = FIXED + [each for line, some in DEFAULTS.items() if line in theirs for each in some]
     key = hashlib.sha256(repr((name, ssh_config, time.time_ns())).encode()).hexdigest()[:12]
@@ -205,3 +215,69 @@ def _wrapper(name: str, ssh_config: str | None) -> str:
     words = [*ssh, "-T", *(f"-o{option}" for option in options), "--", name]
     script.write_text(f'shift\nexec {shlex.join(words)} "$@"\n')
     return str(script)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a host has."""
+
+    workdir: str  # absolute
+    machine: Machine
+
+
+_surveys: dict[tuple[Host, str], tuple[float, Survey]] = {}
+
+
+def on_each(action: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    with ThreadPoolExecutor(MOST_AT_ONCE) as threads:
+        return list(threads.map(action, items))
+
+
+def survey_all(workdirs: dict[Host, str]) -> tuple[dict[Host, Survey], list[str]]:
+    """The hosts that answer, in their order, and what is wrong with the others."""
+
+    def ask(host: Host) -> Survey | str:
+        try:
+            return recent_survey(host, workdirs[host])
+        except Unreachable as error:
+            return str(error)
+
+    answers = dict(zip(workdirs, on_each(ask, workdirs), strict=True))
+    found = {host: answer for host, answer in answers.items() if isinstance(answer, Survey)}
+    return found, [answer for answer in answers.values() if isinstance(answer, str)]
+
+
+def recent_survey(host: Host, workdir: str) -> Survey:
+    known = _surveys.get((host, workdir))
+    if known is None or time.monotonic() - known[0] > SURVEY_SECONDS:
+        known = _surveys[host, workdir] = (time.monotonic(), survey(host, workdir))
+    return known[1]
+
+
+def survey(host: Host, workdir: str) -> Survey:
+    """It creates nothing on the host."""
+    lines = host.run(SURVEY.format(workdir=shell_path(workdir))).text.splitlines()
+    pairs = [line.partition(" ")[::2] for line in lines]
+    facts = dict(pairs)
+    if "workdir" not in facts:
+        raise UserError(f"{host.name} ran no shell. Does `{shlex.join(host.ssh_command())}` work?")
+    if not facts["rsync"]:
+        raise UserError(f"{host.name} has no rsync. Install it there: sudo apt-get install rsync")
+    counts = [_number(facts[name]) for name in ("cores", "allowed")]
+    rows = csv.reader((text for name, text in pairs if name == "gpu"), skipinitialspace=True)
+    memory = _number(facts["memory"]) >> 10
+    gpus = tuple(_gpu(row, memory) for row in rows if len(row) == 5)
+    machine = Machine(min(filter(None, counts), default=1), memory, gpus)
+    return Survey(facts["workdir"].rstrip("/"), machine)
+
+
+def _gpu(row: list[str], memory: int) -> Gpu:
+    """A GPU that shares the machine's memory reports none of its own."""
+    uuid, name, total, free, capability = row
+    major, _, minor = capability.partition(".")
+    sizes = (_number(total), _number(free)) if _number(total) else (memory, memory)
+    return Gpu(uuid, name, *sizes, (_number(major), _number(minor)))
+
+
+def _number(text: str) -> int:
+    return int(text) if text.strip().isdigit() else 0

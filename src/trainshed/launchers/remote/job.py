@@ -7,11 +7,13 @@ from typing import Any
 
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import locate
+from trainshed.contract.launcher import Plan
 from trainshed.errors import UserError
-from trainshed.launchers.plan import Plan
-from trainshed.runs.away import Away
+from trainshed.hardware.network import nccl_environment
+from trainshed.hardware.probe import Machine
 from trainshed.runs.directory import RunDir
 from trainshed.runs.provenance import Attempt
+from trainshed.runs.status import Remote
 
 
 class Unreachable(UserError):
@@ -23,8 +25,8 @@ class Interrupted(Exception):
 
 
 @dataclass(frozen=True)
-class Errand:
-    """The user's side while a run is being sent."""
+class SendContext:
+    """What a `Sender` may use while it sends a run."""
 
     say: Callable[[str], None] = lambda _: None
     interrupted: Callable[[], bool] = lambda: False
@@ -33,7 +35,7 @@ class Errand:
 
 
 class Sender(ABC):
-    """A launcher whose `plan` is a forecast; the one that counts is made on arrival."""
+    """A launcher that starts the supervisor elsewhere; see `contract.launcher.Sending`."""
 
     has_own_files = True  # False where the job sees this machine's folders
 
@@ -41,8 +43,8 @@ class Sender(ABC):
     def plan(self, config: RunConfig, run: RunDir) -> Plan: ...
 
     @abstractmethod
-    def send(self, config: RunConfig, run: RunDir, errand: Errand) -> None:
-        """Write `run.away()` and then start the job, so that no job is ever unknown here."""
+    def send(self, config: RunConfig, run: RunDir, context: SendContext) -> None:
+        """Call `Job.record` and then start the job, so that no job is ever unknown here."""
 
     @abstractmethod
     def plan_on_arrival(self, config: RunConfig, run: RunDir) -> Plan:
@@ -50,22 +52,22 @@ class Sender(ABC):
 
 
 class Job(ABC):
-    """A handle on a run that is away. Its methods may raise `Unreachable`."""
+    """A handle on a remote run. Its methods may raise `Unreachable`."""
 
     patience: float = 600  # seconds without an answer before the follower gives up
 
-    def __init__(self, run: RunDir, away: Away) -> None:
+    def __init__(self, run: RunDir, away: Remote) -> None:
         self.run, self.away = run, away
         self.interrupted: Callable[[], bool] = lambda: False  # ends a long transfer
 
     @classmethod
     def record(cls, run: RunDir, launcher: str, host: str, **address: Any) -> None:
         name = f"{cls.__module__}.{cls.__qualname__}"
-        run.write_away(Away(launcher=launcher, host=host, job=name, address=address))
+        run.write_remote(Remote(launcher=launcher, host=host, job=name, address=address))
 
     @abstractmethod
     def look(self, *, thoroughly: bool = False) -> bool:
-        """Bring the run directory up to date. False: the job has ended, and all of it is home.
+        """Update the run directory. False: the job has ended, and all its files are here.
 
         A thorough look waits for the checkpoints, and makes sure that the job is alive.
         """
@@ -92,6 +94,32 @@ class Job(ABC):
 
 
 def job_of(run: RunDir) -> Job:
-    away = run.away()
+    away = run.remote()
     assert away
-    return locate(away.job, f"{run.shown}/{run.away_file.name}")(run, away)
+    return locate(away.job, f"{run.shown}/{run.remote_file.name}")(run, away)
+
+
+def plan_unprobed(
+    config: RunConfig, plan_for: Callable[[RunConfig, Machine], Plan], *notes: str
+) -> Plan:
+    """For a machine that cannot be asked what it has: only what the profile says is known."""
+    profile = config.hardware
+    lenient = config.model_copy(update={"hardware": profile.model_copy(update={"strict": False})})
+    plan = plan_for(lenient, Machine(cores=1, memory_mib=0))
+    is_unknown = {
+        "trains_on": profile.tier != "cpu",
+        "batch_size": config.batch_size == "auto" == profile.tier,
+        "micro_batch_size": config.micro_batch_size == "auto" and profile.tier != "cpu",
+        "precision": profile.precision == "auto" and profile.tier != "cpu",
+    }
+    precision = plan.hardware.precision if profile.precision == "auto" else profile.precision
+    return plan.model_copy(
+        update={
+            "hardware": plan.hardware.model_copy(update={"notes": notes, "precision": precision}),
+            "env": nccl_environment(plan.hardware.nccl),
+            "unknown": tuple(key for key in is_unknown if is_unknown[key]),
+        }
+    )
+
+
+Errand = SendContext  # MOVED

@@ -9,40 +9,42 @@ from dataclasses import replace
 from trainshed.config.schema import RunConfig
 from trainshed.launchers.remote.host import Host
 from trainshed.launchers.remote.job import Job, Unreachable
-from trainshed.launchers.remote.site import ARRIVAL, Site
-from trainshed.runs.away import Away
-from trainshed.runs.directory import RunDir, lost
-from trainshed.runs.status import Status
+from trainshed.launchers.remote.site import ENTRY_POINT, Site
+from trainshed.runs.directory import RunDir, as_lost
+from trainshed.runs.status import Remote, Status
 
+# A job runs the code that it was sent with. One whose record names no entry point has this one.
+FIRST_ENTRY_POINT = "trainshed.launchers.remote.arrival"
 FOLDER_IS_GONE = 3
 SILENT_SECONDS = 15  # without a heartbeat, before the host is asked whether the job is alive
 # These come with each look, or stay as they are here; shards never change once written.
 NOT_COPIED = (".*", "/status.json", "/train.log", "/metrics.jsonl", "/config.yaml", "/shards/*")
-# Only what a run that trains on withdraws is ever deleted here.
-WITHDRAWN = ("/result.json", "/report.html", "/model/*", "/refit/**", "/checkpoints/*.parquet")
+# A finished run deletes these when it trains on. Nothing else is ever deleted here.
+DELETABLE = ("/result.json", "/report.html", "/model/*", "/refit/**", "/checkpoints/*.parquet")
 
 
 class Replica(Job):
-    def __init__(self, run: RunDir, away: Away) -> None:
+    def __init__(self, run: RunDir, away: Remote) -> None:
         super().__init__(run, away)
         address = away.address
         self.folder, self.patience = address["folder"], address["patience"]
         host = Host(away.host, address["ssh_config"], lambda: self.interrupted())
         self.site = Site(host, address["workdir"], address["python"], address["code"])
+        self._entry_point = address.get("entry_point", FIRST_ENTRY_POINT)
         self._copier = ThreadPoolExecutor(1)  # a large checkpoint must not hold up the log
         self._copy: Future[Status] | None = None
-        self._copied: Status | None = None  # the status whose files are home
+        self._copied: Status | None = None  # the status whose files are here
         self._next_copy = 0.0
         self._heartbeat: object = None
         self._heard_at = time.monotonic()
         self._closed = False
 
     @classmethod
-    def record_at(cls, run: RunDir, launcher: str, site: Site, folder: str, **more: object) -> None:
-        facts = {"workdir": site.workdir, "python": site.python, "code": site.code}
-        host = site.host
+    def record_at(cls, run: RunDir, launcher: str, site: Site, **more: object) -> None:
+        address = {"workdir": site.workdir, "python": site.python, "code": site.code}
+        address |= {"folder": site.folder_of(run), "entry_point": ENTRY_POINT}
         cls.record(
-            run, launcher, host.name, ssh_config=host.ssh_config, folder=folder, **facts, **more
+            run, launcher, site.host.name, ssh_config=site.host.ssh_config, **address, **more
         )
 
     def look(self, *, thoroughly: bool = False) -> bool:
@@ -50,7 +52,7 @@ class Replica(Job):
         suspect = thoroughly or time.monotonic() - self._heard_at > SILENT_SECONDS
         if (status := self._read(check_life=suspect)) is None:
             error = f"Its folder on {self.away.host} is gone. What came home before is intact."
-            self.run.write_status(lost(ours).model_copy(update={"error": error}))
+            self.run.write_status(as_lost(ours).model_copy(update={"error": error}))
             return False
         if suspect or status.heartbeat != self._heartbeat:
             self._heartbeat, self._heard_at = status.heartbeat, time.monotonic()
@@ -84,7 +86,7 @@ class Replica(Job):
         mark, growing = secrets.token_hex(8), (self.run.metrics, self.run.log)
         lines = [f"cd {shlex.quote(self.folder)} && test -e status.json || exit {FOLDER_IS_GONE}"]
         if check_life:
-            lines.append(self.site.command("-m", ARRIVAL, "notice", self.folder) + " >&2")
+            lines.append(self.site.command("-m", self._entry_point, "notice", self.folder) + " >&2")
         lines.append("cat status.json")
         for file in growing:
             known = file.stat().st_size if file.exists() else 0
@@ -118,10 +120,10 @@ class Replica(Job):
         # By checksum, since two checkpoints may have one size and one second.
         options = ["--checksum", "--delay-updates", "--delete-after"]
         options += [f"--exclude={name}" for name in NOT_COPIED]
-        options += [*(f"--filter=risk {name}" for name in WITHDRAWN), "--filter=protect *"]
+        options += [*(f"--filter=risk {name}" for name in DELETABLE), "--filter=protect *"]
         host.pull(self.folder, self.run.path, *options)
         if self.run.shards.exists():
-            options = ["--exclude=.*", *["--delete-after"] * (status.state == "finished")]
+            options = ["--exclude=.*", *(["--delete-after"] if status.state == "finished" else [])]
             host.pull(f"{self.folder}/{self.run.shards.name}", self.run.shards, *options)
         self._note_batch_size()
         self._next_copy = 2 * time.monotonic() - began  # at most half of the link's time

@@ -10,19 +10,20 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from trainshed.config.paths import is_own_class, local_paths, matches, own_targets
+from trainshed.config.paths import is_own_class, local_paths, own_targets
 from trainshed.config.schema import RunConfig
-from trainshed.config.secrets import secret_values
-from trainshed.config.sensitive_files import (
+from trainshed.config.secret_patterns import (
     is_hidden,
     is_named_like_a_secret,
     is_source,
     is_source_or_config,
     secrets_in,
 )
+from trainshed.config.secrets import secret_values
 from trainshed.errors import UserError
-from trainshed.runs.outputs import outputs_folder
-from trainshed.runs.repository import git_names, holds_runs
+from trainshed.files.walk import matches
+from trainshed.runs.paths import outputs_folder
+from trainshed.runs.provenance import git_names, holds_runs
 
 PACKAGE = Path(__file__).resolve().parents[2]
 MOST_FILES = 20_000

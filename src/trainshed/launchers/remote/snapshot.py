@@ -10,14 +10,13 @@ from importlib import metadata
 from pathlib import Path
 
 from trainshed.config.catalog import CONF
-from trainshed.config.frozen import FROZEN_FILE
+from trainshed.config.paths import FROZEN_FILE
 from trainshed.config.schema import RunConfig
-from trainshed.config.sensitive_files import is_data, is_hidden
-from trainshed.launchers.remote.job import Errand
+from trainshed.config.secret_patterns import is_data, is_hidden
+from trainshed.launchers.remote.job import SendContext
 from trainshed.launchers.remote.selection import PACKAGE, Selection, own_parts, select
-from trainshed.runs.outputs import outputs_folder
-from trainshed.runs.provenance import present_code
-from trainshed.runs.repository import git, repository_of
+from trainshed.runs.paths import outputs_folder
+from trainshed.runs.provenance import git, present_code, repository_of
 
 CHECKOUT = None if CONF.parent == PACKAGE else CONF.parent
 LARGEST_FILE = 10 << 20
@@ -26,21 +25,21 @@ _of_sweeps: dict[tuple[str, ...], dict[str, Path]] = {}
 _one_at_a_time = threading.Lock()
 
 
-def freeze(config: RunConfig, errand: Errand) -> Path:
+def freeze(config: RunConfig, context: SendContext) -> Path:
     """A folder under outputs/code, named by its content, with the package under `src`."""
     with _one_at_a_time:
-        if errand.sweep is None:
-            return _freeze(config, errand)
-        copies = _of_sweeps.setdefault((errand.sweep, *config.python_path), {})
+        if context.sweep is None:
+            return _freeze(config, context)
+        copies = _of_sweeps.setdefault((context.sweep, *config.python_path), {})
         if (parts := own_parts(config)) not in copies:
-            copies[parts] = _freeze(config, errand, first=next(iter(copies.values()), None))
+            copies[parts] = _freeze(config, context, first=next(iter(copies.values()), None))
         return copies[parts]
 
 
-def _freeze(config: RunConfig, errand: Errand, first: Path | None = None) -> Path:
+def _freeze(config: RunConfig, context: SendContext, first: Path | None = None) -> Path:
     """A trial that names further files gets them on top of its sweep's `first` copy."""
-    files, own = _files(config, errand)
-    code = [each.model_dump() for each in present_code(config, errand.earlier)]
+    files, own = _files(config, context)
+    code = [each.model_dump() for each in present_code(config, context.earlier)]
     version = metadata.version("trainshed")
     written = {
         FROZEN_FILE: json.dumps({"code": code, "python_path": own}),
@@ -102,7 +101,7 @@ def _is_part_of(root: Path, folder: Path) -> bool:
     return not (is_ignored or is_hidden(str(folder.relative_to(root))))
 
 
-def _files(config: RunConfig, errand: Errand) -> tuple[dict[str, Path], list[str]]:
+def _files(config: RunConfig, context: SendContext) -> tuple[dict[str, Path], list[str]]:
     """Each file by its name in the copy, and the names there of the user's own folders."""
     roots, own = _roots(config)
     files: dict[str, Path] = {}
@@ -112,7 +111,7 @@ def _files(config: RunConfig, errand: Errand) -> tuple[dict[str, Path], list[str
             files |= {f"{under}/{n}": folder / n for n in files_below(folder) if is_data(n)}
     for selection in code_to_copy(config):
         for warning in selection.warnings():
-            errand.say(f"Warning: {warning}")
+            context.say(f"Warning: {warning}")
         root = selection.root
         files |= {str(Path(roots[root], name)): root / name for name in selection.goes}
     return files, own

@@ -1,6 +1,7 @@
 """Send files to a host once. A folder there is named by the checksum of what it holds."""
 
 import glob
+import hashlib
 import os
 import shlex
 import threading
@@ -12,46 +13,47 @@ from pathlib import Path
 
 import xxhash
 
-from trainshed.config.paths import is_here, local_paths, matches, root_of, with_paths
+from trainshed.config.paths import is_here, local_paths, with_paths
 from trainshed.config.schema import RunConfig
-from trainshed.config.sensitive_files import is_data
+from trainshed.config.secret_patterns import is_data
 from trainshed.errors import UserError
+from trainshed.files.walk import matches, root_of, walk
 from trainshed.launchers.remote.host import Host
-from trainshed.launchers.remote.job import Errand
+from trainshed.launchers.remote.job import SendContext
 from trainshed.launchers.remote.snapshot import files_below
 from trainshed.runs.directory import RunDir
-from trainshed.runs.outputs import outputs_folder, slug
+from trainshed.runs.paths import outputs_folder, slug
 
 OPTIONS = ("--copy-links", "--checksum", "--no-times", "--compress", "--partial-dir=.partial")
 
 _sending: defaultdict[tuple[Host, str], threading.Lock] = defaultdict(threading.Lock)
 
 
-def send_code(host: Host, workdir: str, snapshot: Path, errand: Errand) -> str:
-    names = files_below(snapshot)
-    return _Parcel("the code", snapshot, names, f"{workdir}/code/", snapshot.name).send(
-        host, errand
-    )
+def send_code(host: Host, workdir: str, snapshot: Path, context: SendContext) -> str:
+    upload = _Upload("the code", snapshot, files_below(snapshot), f"{workdir}/code/", snapshot.name)
+    return upload.send(host, context)
 
 
 def send_inputs(
-    host: Host, workdir: str, config: RunConfig, errand: Errand, *, verify: bool = False
+    host: Host, workdir: str, config: RunConfig, context: SendContext, *, verify: bool = False
 ) -> RunConfig:
     """The config with its paths as the host knows them. `verify` also mends earlier uploads."""
     moved = {
-        text: send_path(host, workdir, text, errand, verify=verify) for text in local_paths(config)
+        text: send_path(host, workdir, text, context, verify=verify) for text in local_paths(config)
     }
     config = with_paths(config, moved)
     if config.init_from and is_here(config.init_from):
         source = Path(config.init_from)
         kept = (RunDir(source).checkpoints / name for name in ("best.ckpt", "last.ckpt"))
         weights = next((path for path in kept if path.exists()), source)
-        there = send_path(host, workdir, str(weights), errand)
+        there = send_path(host, workdir, str(weights), context)
         return config.model_copy(update={"init_from": there})
     return config
 
 
-def send_path(host: Host, workdir: str, text: str, errand: Errand, *, verify: bool = False) -> str:
+def send_path(
+    host: Host, workdir: str, text: str, context: SendContext, *, verify: bool = False
+) -> str:
     """Where a file, folder or glob of this machine is on the host. One that is not here stays."""
     root = root_of(text)
     if not (found := matches(text)):
@@ -59,7 +61,7 @@ def send_path(host: Host, workdir: str, text: str, errand: Errand, *, verify: bo
             raise UserError(f"{text} exists neither here nor on {host.name}. Check the path.")
         return text
     # The last name is kept, because readers take a symbol or a format from it.
-    files = sorted({file for match in found for file in _files(match)})
+    files = sorted({file for match in found for file in _data_files(match)})
     if not files:
         raise UserError(f"{text} holds no file. Check the path.")
     names = [str(file.relative_to(root.parent)) for file in files]
@@ -68,43 +70,41 @@ def send_path(host: Host, workdir: str, text: str, errand: Errand, *, verify: bo
         facts = file.stat()
         digest.update(os.fsencode(f"{name}\0{_checksum(file, facts.st_ctime_ns, facts.st_ino)}\0"))
     stem = f"{workdir}/data/{slug(root.name)}-"
-    parcel = _Parcel(root.name, root.parent, names, stem, digest.hexdigest())
-    folder = parcel.send(host, errand, verify=verify)
+    upload = _Upload(root.name, root.parent, names, stem, digest.hexdigest())
+    folder = upload.send(host, context, verify=verify)
     inside = Path(text).relative_to(root.parent)
     if root == Path(text):
         return f"{folder}/{inside}"
     return f"{glob.escape(folder)}/{inside}"
 
 
-def _files(path: Path, above: frozenset[Path] = frozenset(), under: str = "") -> Iterator[Path]:
+def _data_files(path: Path) -> Iterator[Path]:
     """Links are followed. Hidden files, credentials and our outputs are not data."""
-    if path.is_file():
-        yield path
-    elif path.is_dir() and (real := path.resolve()) not in above:
-        for child in path.iterdir():
-            if is_data(name := under + child.name) and child != outputs_folder():
-                yield from _files(child, above | {real}, f"{name}/")
+    outputs = outputs_folder()
+
+    def skip(name: str) -> bool:
+        return not is_data(name.rstrip("/")) or path / name == outputs
+
+    files = walk(path, skip, strict=True, aliases=True) if path.is_dir() else [path]
+    return filter(Path.is_file, files)
 
 
 @lru_cache(maxsize=1 << 20)
 def _checksum(file: Path, *_: int) -> str:
     """Cached for the trials of a sweep; the other arguments change when the file does."""
-    digest = xxhash.xxh3_128()
     with file.open("rb") as stream:
-        while block := stream.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
-class _Parcel:
+class _Upload:
     label: str
     root: Path
     names: list[str]
     stem: str  # its folder on the host, but for the digest
     digest: str
 
-    def send(self, host: Host, errand: Errand, *, verify: bool = False) -> str:
+    def send(self, host: Host, context: SendContext, *, verify: bool = False) -> str:
         """Files that an earlier version of the same thing holds already are linked, not sent."""
         folder = self.stem + self.digest
         quoted, versions = shlex.quote(folder), shlex.quote(self.stem) + "?" * len(self.digest)
@@ -116,7 +116,7 @@ class _Parcel:
             ).strip()
             if answer != "complete":
                 size = sum((self.root / name).stat().st_size for name in self.names)
-                errand.say(f"Sending {self.label} to {host.name} ({size / 1e6:,.1f} MB).")
+                context.say(f"Sending {self.label} to {host.name} ({size / 1e6:,.1f} MB).")
                 earlier = [f"--link-dest=../../{Path(answer).parent.name}/files"] if answer else []
                 host.push(self.root, f"{folder}/files", *OPTIONS, *earlier, names=self.names)
                 host.check(f"touch {quoted}/complete")

@@ -1,18 +1,30 @@
-"""A job in Slurm's queue, seen from the login node. It writes into the run's folder itself."""
+"""Slurm's commands, and a job in its queue as the login node sees it.
 
+The job writes into the run's folder itself. No command needs Slurm's accounting database.
+"""
+
+import os
 import shutil
 import signal
+import subprocess
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from trainshed.config.secrets import scrubber
+from trainshed.errors import UserError
 from trainshed.files.atomic import append, end_line
-from trainshed.launchers.remote.job import Job
-from trainshed.launchers.slurm.commands import ENDED, Entry, call, find
-from trainshed.runs.away import Away
+from trainshed.launchers.remote.job import Job, Unreachable
 from trainshed.runs.directory import RunDir
-from trainshed.runs.status import Status
+from trainshed.runs.status import Remote, Status
 
+ANSWER_SECONDS = 60
+NO_ANSWER = ("Unable to contact", "Socket timed out", "Connection refused", "Zero Bytes")
+FILTERS = ("SQUEUE_", "SCANCEL_", "SINFO_")  # a user's own defaults could hide our job
+ENDED = (
+    *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"),
+    *("NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
+)
 # The controller is shared by everyone, so it is asked only when the files are silent.
 SILENT_SECONDS = 10
 ENDING_SECONDS = 2
@@ -22,16 +34,60 @@ WHY = {
 }
 
 
+class QueueEntry(NamedTuple):
+    id: str
+    state: str
+    reason: str
+
+
+def call(*words: str, given: str = "") -> str:
+    try:
+        done = subprocess.run(
+            words,
+            input=given,
+            env={name: text for name, text in os.environ.items() if not name.startswith(FILTERS)},
+            capture_output=True,
+            encoding="utf-8",
+            errors="surrogateescape",
+            timeout=ANSWER_SECONDS,
+            start_new_session=True,  # Ctrl-C must not cut a submission in half
+            check=False,
+        )
+    except FileNotFoundError:
+        raise Unreachable(
+            f"There is no {words[0]} here. launcher=slurm is for a login node of the cluster."
+        ) from None
+    except subprocess.TimeoutExpired:
+        raise Unreachable(
+            f"Slurm does not answer: {words[0]} took over {ANSWER_SECONDS} s."
+        ) from None
+    if done.returncode:
+        reason = " ".join(done.stderr.split()).rstrip(".")
+        if words[0] != "sbatch" or any(sign in reason for sign in NO_ANSWER):
+            raise Unreachable(f"Slurm does not answer: {reason}.")
+        raise UserError(
+            f"Slurm refused the job: {reason}. Check launcher.partition, .account, .time, .memory "
+            "and the hardware profile against `sinfo`; dry_run=true shows what is asked for."
+        )
+    return done.stdout
+
+
+def find(name: str) -> QueueEntry | None:
+    """By its name, which is known before the submission and, unlike an id, is never reused."""
+    lines = call("squeue", "-h", "--all", "--states=all", f"--name={name}", "--format=%i|%T|%r")
+    return QueueEntry(*lines.splitlines()[0].split("|", 2)) if lines.strip() else None
+
+
 def output_file(run: RunDir) -> Path:
     """What Slurm and Python say outside the supervisor's own log."""
     return run.job / "output.txt"
 
 
 class SlurmJob(Job):
-    def __init__(self, run: RunDir, away: Away) -> None:
+    def __init__(self, run: RunDir, away: Remote) -> None:
         super().__init__(run, away)
         self.name = away.address["name"]
-        self._entry: Entry | None = None
+        self._entry: QueueEntry | None = None
         self._seen: Status | None = None
         self._heard_at, self._stopping = -float("inf"), False
         self._news: list[str] = []
@@ -51,8 +107,8 @@ class SlurmJob(Job):
         pause = SILENT_SECONDS if waits and not self._stopping else ENDING_SECONDS
         if not thoroughly and time.monotonic() - self._heard_at < pause:
             return True
-        copied_away = not status.active and not shutil.which("squeue")  # off the cluster
-        entry, self._heard_at = None if copied_away else find(self.name), time.monotonic()
+        is_off_cluster = not status.active and not shutil.which("squeue")
+        entry, self._heard_at = None if is_off_cluster else find(self.name), time.monotonic()
         if entry is None or entry.state in ENDED:
             self._conclude(entry)
             return False
@@ -68,7 +124,7 @@ class SlurmJob(Job):
         self._stopping = True
 
     def advice(self, *, stopping: bool = False) -> str:
-        record = f"{self.run.shown}/{self.run.away_file.name}"
+        record = f"{self.run.shown}/{self.run.remote_file.name}"
         return (
             f"{super().advice(stopping=stopping)}\nIf you know that it has ended, delete {record}"
         )
@@ -77,7 +133,7 @@ class SlurmJob(Job):
         news, self._news = self._news, []
         return news
 
-    def _conclude(self, entry: Entry | None) -> None:
+    def _conclude(self, entry: QueueEntry | None) -> None:
         """Slurm's word on a job counts only where the job has left none of its own."""
         status, state = self.run.status(), entry.state if entry else "gone"
         output = output_file(self.run)

@@ -5,27 +5,29 @@ import re
 import secrets
 import shlex
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import Field, field_validator
 
 from trainshed.config.parts import Settings
-from trainshed.config.schema import RunConfig
+from trainshed.config.schema import Hardware, RunConfig
 from trainshed.config.secrets import REFERENCE
-from trainshed.errors import UserError
+from trainshed.contract.launcher import Place, Plan
+from trainshed.errors import UserError, suggest
 from trainshed.hardware.network import without_interfaces
 from trainshed.hardware.probe import Machine, probe
-from trainshed.launchers.local import PYTHON, Local, choose_for, require_data
-from trainshed.launchers.plan import Place, Plan
-from trainshed.launchers.remote.job import Errand, Sender, Unreachable
+from trainshed.launchers.local import Local, foresee_hardware
+from trainshed.launchers.remote.job import SendContext, Sender, Unreachable, plan_unprobed
 from trainshed.launchers.remote.snapshot import freeze
 from trainshed.launchers.slurm import rank
-from trainshed.launchers.slurm.commands import call
-from trainshed.launchers.slurm.job import SlurmJob, output_file
-from trainshed.launchers.slurm.resources import ask_partition, resources
+from trainshed.launchers.slurm.job import SlurmJob, call, output_file
 from trainshed.runs.directory import RunDir
-from trainshed.runs.outputs import outputs_folder, slug
+from trainshed.runs.paths import outputs_folder, slug
+from trainshed.supervisor.checks import require_data
+from trainshed.supervisor.process import PYTHON, WORKER
 
+CORES_A_DEVICE = 4
 WARNING_MARGIN = 30  # seconds before the time limit, besides launcher.grace
 # The ranks on other nodes outlive an srun that is killed. Steps with a name are Slurm's own.
 END_STEPS = (
@@ -81,27 +83,27 @@ class Slurm(Sender):
         require_data(config)
         if os.pathsep in str(outputs_folder()):
             raise UserError(f"Python cannot import from {outputs_folder()}: it holds a colon.")
-        command, notes = self._sbatch(config, run, f"{slug(run.path.name, 40)}-ID")
-        lenient = config.hardware.model_copy(update={"strict": False})
-        unknown = Machine(cores=1, memory_mib=0)
-        hardware = choose_for(config.model_copy(update={"hardware": lenient}), run, unknown)
-        plan = Plan(
-            launcher="slurm",
-            host="Slurm",
-            hardware=hardware,
-            first=[command],
-            command=self._in_job(run),
-            env={},
-        )
-        return plan.unprobed(config, *notes)
+        sbatch, notes = self._sbatch(config, run, f"{slug(run.path.name, 40)}-ID")
+
+        def plan_for(config: RunConfig, machine: Machine) -> Plan:
+            return Plan(
+                launcher="slurm",
+                host="Slurm",
+                hardware=foresee_hardware(config, run, machine),
+                first=[sbatch],
+                command=self._in_job(run),
+                env={},
+            )
+
+        return plan_unprobed(config, plan_for, *notes)
 
     def places(self, config: RunConfig) -> list[Place]:
         return [Place(config.launcher, None)]
 
-    def send(self, config: RunConfig, run: RunDir, errand: Errand) -> None:
+    def send(self, config: RunConfig, run: RunDir, context: SendContext) -> None:
         name = f"{slug(run.path.name, 40)}-{secrets.token_hex(4)}"
         command, _ = self._sbatch(config, run, name)
-        source = shlex.quote(str(freeze(config, errand) / "src"))
+        source = shlex.quote(str(freeze(config, context) / "src"))
         script = (
             "#!/bin/sh\n"
             "trap '' USR1\n"  # until the supervisor listens for it
@@ -113,12 +115,12 @@ class Slurm(Sender):
         try:
             number = call(*command, given=script).strip().partition(";")[0]
         except Unreachable as error:
-            errand.say(f"Warning: {error} The job may have been taken all the same.")
+            context.say(f"Warning: {error} The job may have been taken all the same.")
         except UserError:
-            run.away_file.unlink()
+            run.remote_file.unlink()
             raise
         else:
-            errand.say(f"Submitted as Slurm job {number}.")
+            context.say(f"Submitted as Slurm job {number}.")
 
     def _in_job(self, run: RunDir) -> list[str]:
         python = os.path.expanduser(self.config.python or sys.executable)  # noqa: PTH111
@@ -132,7 +134,7 @@ class Slurm(Sender):
             if not config.dry_run:
                 raise
             partition, notes = None, [str(error)]
-        wanted, shortfalls = resources(config.hardware, partition)
+        wanted, shortfalls = _resources(config.hardware, partition)
         named = {"partition": settings.partition, "account": settings.account}
         named |= {"time": settings.time, "mem": settings.memory}
         command = [
@@ -148,7 +150,7 @@ class Slurm(Sender):
     def plan_on_arrival(self, config: RunConfig, run: RunDir) -> Plan:
         if config.hardware.threads == "auto" and (cores := os.environ.get("SLURM_CPUS_PER_TASK")):
             # Not every cluster confines a job to the cores that it was given.
-            threads = min(int(cores), choose_for(config, run, probe()).threads)
+            threads = min(int(cores), foresee_hardware(config, run, probe()).threads)
             profile = config.hardware.model_copy(update={"threads": threads})
             config = config.model_copy(update={"hardware": profile})
         plan = Local(Local.Config()).plan(config, run)
@@ -166,11 +168,10 @@ class Slurm(Sender):
         env["LOCAL_WORLD_SIZE"] = str(plan.hardware.devices)
         cores = os.environ.get("SLURM_CPUS_PER_TASK", "1")
         srun = ["srun", "--kill-on-bad-exit", f"--cpus-per-task={cores}", "--export=ALL"]
-        as_rank = [*PYTHON, "-m", rank.__name__, *[rank.ALLOW_PUBLIC] * allow_public]
-        worker = [*PYTHON, "-m", "trainshed.worker", str(run.path)]
+        as_rank = [*PYTHON, "-m", rank.__name__, *([rank.ALLOW_PUBLIC] if allow_public else [])]
         return plan.model_copy(
             update={
-                "command": [*srun, *as_rank, *worker],
+                "command": [*srun, *as_rank, *WORKER, str(run.path)],
                 "env": env,
                 "stop": ["scancel", "--signal=TERM", job],  # the ranks, not the batch script
                 "cleanup": ["sh", "-c", END_STEPS, job],
@@ -190,3 +191,49 @@ def _literal(path: Path) -> str:
     """Slurm reads % in a file's name as a pattern, unless the name holds a backslash."""
     text = str(path)
     return text.replace("\\", "\\\\") if "\\" in text else text.replace("%", "%%")
+
+
+@dataclass(frozen=True)
+class Partition:
+    cores: int  # of its largest node
+    gpu_types: list[str]  # "" for a GPU without a type
+
+
+def ask_partition(names: str | None) -> Partition:
+    rows = [line.split("|") for line in call("sinfo", "-h", "--all", "-o", "%P|%c|%G").splitlines()]
+    known = [row[0].rstrip("*") for row in rows]
+    for name in names.split(",") if names else ():
+        if name not in known:
+            raise UserError(f"launcher.partition: Slurm has no {name}. {suggest(name, set(known))}")
+    default = [row for row in rows if row[0].endswith("*")] or rows
+    chosen = [row for row in rows if row[0].rstrip("*") in names.split(",")] if names else default
+    gres = ",".join(row[2] for row in chosen)
+    return Partition(
+        cores=max((int(row[1].rstrip("+")) for row in chosen), default=1),
+        gpu_types=re.findall(r"\bgpu:(?:([^:,(]*[a-zA-Z][^:,(]*|\d+(?=:)):)?\d+", gres),
+    )
+
+
+def _resources(profile: Hardware, partition: Partition | None) -> tuple[list[str], list[str]]:
+    """Options for sbatch, and notes where the partition falls short of the profile."""
+    cores = CORES_A_DEVICE if profile.threads == "auto" else profile.threads
+    if partition and profile.threads == "auto":
+        cores = max(1, min(cores, partition.cores // profile.devices))
+    options = [f"--ntasks-per-node={profile.devices}", f"--cpus-per-task={cores}"]
+    has_gpus = bool(partition.gpu_types) if partition else profile.tier != "auto"
+    if profile.tier == "cpu" or (profile.tier == "auto" and not has_gpus):
+        return options, []
+    if not has_gpus:
+        problem = f"hardware={profile.name} was asked for, but the partition has no GPU"
+        if profile.strict:
+            raise UserError(f"{problem}. Set launcher.partition; `sinfo -o '%P %G'` lists them.")
+        return options, [f"{problem}. Training on the CPU, with the same batch size."]
+    kind = _type_of(profile.card, partition.gpu_types) if profile.card and partition else None
+    return [*options, f"--gres=gpu:{f'{kind}:' if kind else ''}{profile.devices}"], []
+
+
+def _type_of(card: str, types: list[str]) -> str | None:
+    """Sites spell a card freely: a100, nvidia_a100-sxm4, rtx_4090. An l40 is no l4."""
+    letters = r"[\W_]*".join(map(re.escape, re.findall(r"[a-z]+|\d+", card.lower())))
+    pattern = rf"(?<![a-z\d]){letters}(?![a-z\d])"
+    return next((name for name in types if re.search(pattern, name.lower())), None)

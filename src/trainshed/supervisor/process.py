@@ -1,20 +1,32 @@
-"""Run a plan's command, read its output, and end its whole process tree."""
+"""The ways to run a worker: as a process tree, in this process, or for a short question."""
 
+import json
 import os
 import select
 import shlex
 import signal
 import subprocess
+import sys
+import threading
 import time
 import uuid
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
-from trainshed.launchers.plan import Plan
-from trainshed.runs.lifeline import PR_SET_CHILD_SUBREAPER, prctl
+from trainshed.contract.launcher import Plan
+from trainshed.errors import RunError, UserError
+from trainshed.runs.directory import RunDir
+from trainshed.runs.events import Emit, Ended, Event, split_line
+from trainshed.runs.processes import PR_SET_CHILD_SUBREAPER, prctl, setting_variables
+from trainshed.runs.status import Lock
+from trainshed.runs.stopping import STOP_SIGNALS, StopRequest, handling
 
+# -P: a file such as random.py in the user's folder must not hide the real module.
+PYTHON = [sys.executable, "-P"]
+WORKER = [*PYTHON, "-m", "trainshed.worker"]
 TAG = "TRAINSHED_PROCESS_TREE"
 LONGEST_LINE = 1 << 20
 CLEANUP_SECONDS = 20
@@ -22,18 +34,18 @@ CLEANUP_TRIES = 5
 TORCHRUN_NOISE = b"master_addr is only used for static rdzv_backend"  # said though none is given
 
 
-class Tree:
+class ProcessTree:
     """A child in its own session, so that Ctrl-C reaches it only through the supervisor."""
 
-    def __init__(self, command: list[str], env: dict[str, str], *, lifeline: bool = False) -> None:
-        """`lifeline` gives it a standard input that stays open for as long as we live."""
+    def __init__(self, command: list[str], env: dict[str, str], *, piped: bool = False) -> None:
+        """`piped` gives it a standard input that is open until `write_input` or our death."""
         self._tag = uuid.uuid4().hex
         self._torchrun = "torch.distributed.run" in command
         self._unfinished = b""
         self._child = subprocess.Popen(
             command,
             env={**os.environ, **env, TAG: self._tag, "PYTHONUNBUFFERED": "1"},
-            stdin=subprocess.PIPE if lifeline else subprocess.DEVNULL,
+            stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
@@ -45,6 +57,11 @@ class Tree:
     @property
     def exit_code(self) -> int | None:
         return self._child.poll()
+
+    def write_input(self, text: str) -> None:
+        assert self._child.stdin
+        with suppress(BrokenPipeError), self._child.stdin as stream:  # its output says why it left
+            stream.write(text.encode())
 
     def read_lines(self, wait: float) -> list[str]:
         """The whole lines that have arrived, waiting at most `wait` seconds for any."""
@@ -103,7 +120,7 @@ class Tree:
         return list(found)
 
 
-class Process(Tree):
+class WorkerProcess(ProcessTree):
     """A plan's command. In a container the worker is no child of ours, and commands reach it."""
 
     def __init__(self, plan: Plan) -> None:
@@ -113,7 +130,7 @@ class Process(Tree):
             with suppress(OSError):  # the command fails without it, and the run records that
                 Path(folder).mkdir(parents=True, exist_ok=True)
         self._clean_up()  # after an attempt whose supervisor was killed
-        super().__init__(plan.command, plan.env, lifeline=plan.stop is not None)
+        super().__init__(plan.command, plan.env, piped=plan.stop is not None)
 
     @property
     def exit_code(self) -> int | None:
@@ -161,3 +178,88 @@ class Process(Tree):
                 break
             return []
         return [f"Something may be left over, since this failed: {shlex.join(command)}"]
+
+
+def work_in_process(run: RunDir, env: dict[str, str], emit: Emit, stop: StopRequest) -> Ended:
+    from trainshed.worker.outcome import outcome_of
+    from trainshed.worker.work import work
+
+    def work_until_signalled() -> None:
+        with handling(STOP_SIGNALS, stop.at_once):
+            work(run, emit, stop)
+
+    with setting_variables(env):
+        return outcome_of(work_until_signalled, emit)
+
+
+@contextmanager
+def ticking(tick: Callable[[], None], seconds: float) -> Iterator[None]:
+    done = threading.Event()
+
+    def tick_until_done() -> None:
+        while not done.wait(seconds):
+            tick()
+
+    thread = threading.Thread(target=tick_until_done, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+class WorkerDied(RunError):
+    """It ended with an error, and gave no cause."""
+
+    def __init__(self, exit_code: int) -> None:
+        self.exit_code = exit_code
+
+
+def ask_worker(
+    flag: str, request: object, env: dict[str, str], on_tick: Callable[[], None] = lambda: None
+) -> Iterator[str | Event]:
+    """Start `python -m trainshed.worker FLAG`, and yield its lines and events as they come."""
+    worker = ProcessTree([*WORKER, flag], env, piped=True)
+    try:
+        worker.write_input(json.dumps(request))
+        while (exit_code := worker.exit_code) is None:
+            on_tick()
+            yield from _parsed(worker.read_lines(0.1))
+    finally:
+        rest = worker.close()
+    yield from _parsed(rest)
+    if exit_code:
+        raise WorkerDied(exit_code)
+
+
+def _parsed(lines: list[str]) -> Iterator[str | Event]:
+    for text, event in map(split_line, lines):
+        if isinstance(event, Ended) and event.error:
+            raise (UserError if event.exit_code == 2 else RunError)(event.error)
+        yield event or text
+
+
+def run_detached(
+    module: str,
+    folder: Path,
+    lock: Lock,
+    *,
+    request: str = "",
+    output: Path = Path(os.devnull),
+    errors: Path = Path(os.devnull),
+) -> None:
+    """Run `python -m MODULE FOLDER DESCRIPTOR`, which forks and leaves its child at work.
+
+    It inherits the lock, so that no other command finds the folder free in between.
+    """
+    with output.open("ab") as stdout, errors.open("ab") as stderr:
+        subprocess.run(
+            [*PYTHON, "-m", module, str(folder), str(lock.descriptor)],
+            input=request.encode(),
+            stdout=stdout,
+            stderr=stderr,
+            pass_fds=[lock.descriptor],
+            start_new_session=True,
+            check=True,
+        )

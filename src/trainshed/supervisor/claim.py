@@ -1,0 +1,175 @@
+"""Claim a run's folder, and decide what a config means for it: starting is resuming."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from trainshed.config.identity import differences, flatten, identity
+from trainshed.config.paths import local_paths, with_paths
+from trainshed.config.schema import RunConfig
+from trainshed.errors import UserError
+from trainshed.runs.directory import RunDir
+from trainshed.runs.outputs import find_run, relocated_path
+from trainshed.runs.paths import local_path, new_folder, outputs_folder, refuse_url
+from trainshed.runs.status import Lock
+
+_LOCAL_KEYS = (
+    "init_from",
+    "python_path",
+    "launcher.ssh_config",
+    "launcher.include",
+    "launcher.workdir",
+)
+
+
+def name_of(config: RunConfig) -> str:
+    return config.run_name or (config.model.name if config.model else "preprocess")
+
+
+def folder_for(config: RunConfig) -> RunDir:
+    if config.run_dir is None:
+        return RunDir(new_folder("runs", name_of(config)))
+    run = RunDir(local_path(config.run_dir, "run_dir"))
+    if file := next((p for p in (run.path, *run.path.parents) if p.is_file()), None):
+        raise UserError(f"run_dir={config.run_dir}: {file} is a file. Name a folder.")
+    return run
+
+
+def try_to_lock(run: RunDir) -> Lock | None:
+    """Make the folder of a run or a sweep, and take its lock unless that is held."""
+    try:
+        run.path.mkdir(parents=True, exist_ok=True)
+        return Lock.acquire(run.lock_file, wait=1)  # outlasts a command that only looks at it
+    except PermissionError as error:
+        raise UserError(
+            f"{error.filename} is not writable. Name another run_dir, or set TRAINSHED_OUTPUTS."
+        ) from None
+
+
+@contextmanager
+def claim(run: RunDir) -> Iterator[Lock]:
+    """Hold the run's lock. A folder that was made for a run that never started is removed."""
+    is_new = not run.path.exists()
+    try:
+        if (lock := try_to_lock(run)) is None:
+            raise in_use(run)
+        with lock:
+            if not run.remote():  # a request that the last attempt did not live to see
+                run.stop_request.unlink(missing_ok=True)
+            yield lock
+    finally:
+        if not run.exists() and not run.is_live():
+            with suppress(OSError):
+                run.lock_file.unlink(missing_ok=True)
+                if is_new:
+                    run.path.rmdir()
+
+
+def refuse_remote_fold(run: RunDir) -> None:
+    if (remote := run.remote()) and not run.remote_file.exists():
+        whole = RunDir(run.path.parents[1]).shown
+        raise UserError(f"{run.shown} is a fold of a run on {remote.host}. Name that run: {whole}")
+
+
+def in_use(run: RunDir) -> UserError:
+    status = run.status() if run.exists() else None
+    where = f" (process {status.pid} on {status.host})" if status and status.pid else ""
+    if remote := run.remote():
+        where = f" on {remote.host}"
+    return UserError(
+        f"{run.shown} is already running{where}. Follow it with `{run.command('logs -f')}`, "
+        f"or end it with `{run.command('stop')}`."
+    )
+
+
+def admit(config: RunConfig, run: RunDir) -> RunConfig:
+    """The config to run with. A run that has begun keeps its settings, or is refused."""
+    _refuse_urls(config)
+    if not run.exists() and (
+        taken := [p.name for p in run.own_files() if p not in (run.lock_file, run.stop_request)]
+    ):
+        raise UserError(
+            f"{run.shown} holds {', '.join(taken)} but no status.json, so it is no run that can "
+            "be resumed, and nothing in it is overwritten. Name another run_dir."
+        )
+    if not (run.has_begun() or run.remote_file.exists()):
+        return _with_weights_found(config)
+    stored = run.config()
+    kept = {"run_name": config.run_name or stored.run_name, "init_from": stored.init_from}
+    if config.batch_size == "auto":
+        kept["batch_size"] = stored.batch_size  # type: ignore[assignment]
+    is_fold = config.data.settings.get("fold") is not None  # its run has been admitted
+    if config.init_from and not is_fold and not _is_source_of(stored, config.init_from):
+        del kept["init_from"]
+    config = config.model_copy(update=kept)
+    if stored.batch_size == "auto":  # it is remote, and its host's choice is not known here yet
+        stored = stored.model_copy(update={"batch_size": config.batch_size})
+    if changes := differences(identity(stored), identity(config)):
+        raise UserError(
+            f"{run.shown} holds a run with other settings (its own -> yours):\n"
+            + "\n".join(changes)
+            + f"\nContinue it as it was with `{run.command('resume')}`, or train a new run in "
+            "another run_dir; init_from carries the weights over."
+        )
+    return config.model_copy(update={"init_from": _present_source(config)})
+
+
+def with_present_places(stored: RunConfig) -> RunConfig:
+    """A stored config, whose weights or data may lie in an outputs folder that has moved."""
+    moved = {text: relocated_path(text) for text in local_paths(stored)}
+    return with_paths(stored, moved).model_copy(update={"init_from": _present_source(stored)})
+
+
+def _present_source(stored: RunConfig) -> str | None:
+    """Where `init_from` is now. A run that has begun needs it for later folds and a refit."""
+    return stored.init_from and relocated_path(stored.init_from)
+
+
+def _refuse_urls(config: RunConfig) -> None:
+    outputs_folder()  # which checks its variable
+    values = flatten(config.dump())
+    for key in _LOCAL_KEYS:
+        given = values.get(key)
+        for path in given if isinstance(given, list) else [given]:
+            if isinstance(path, str):
+                refuse_url(path, key)
+
+
+def _is_source_of(stored: RunConfig, init_from: str) -> bool:
+    """The source may have moved or gone since, and is no longer needed."""
+    source = Path(stored.init_from or "")
+    with suppress(UserError):
+        return source == find_run(init_from).path or source.name == Path(init_from).name
+    return source.name == Path(init_from).name
+
+
+def _with_weights_found(config: RunConfig) -> RunConfig:
+    if config.init_from is None:
+        return config
+    source = Path(config.init_from).expanduser().absolute()
+    if not source.is_file():
+        try:
+            source = find_run(config.init_from).path
+        except UserError as error:
+            raise UserError(f"init_from={config.init_from}: {error}") from None
+    return config.model_copy(update={"init_from": str(source)})
+
+
+def why_nothing_is_left(config: RunConfig, run: RunDir) -> str | None:
+    """For a finished run whose budget has not grown where it matters, the sentence that says so."""
+    result = run.result() if run.exists() and run.status().state == "finished" else None
+    if result is None:
+        return None
+    sentence = f"{run.shown} is finished; nothing to do."
+    if not result.get("training"):
+        return sentence
+    stored, ended_by = run.config(), result["training"]["ended_by"]
+    grew = {
+        "epochs": config.epochs > stored.epochs,
+        "max_steps": (config.max_steps or math.inf) > (stored.max_steps or math.inf),
+    }
+    if grew.get(ended_by, any(grew.values())) or config.refit > stored.refit:
+        return None
+    key = "max_steps" if ended_by == "max_steps" else "epochs"
+    return f"{sentence} To train on, raise {key} above {getattr(stored, key)}."

@@ -1,0 +1,50 @@
+"""The hardware of this rank. Here, and nowhere else, it is finally resolved."""
+
+import logging
+import os
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+from trainshed.config.schema import Hardware, RunConfig
+from trainshed.errors import UserError
+from trainshed.hardware.choice import Choice, resolve_hardware
+from trainshed.hardware.probe import Machine, probe
+from trainshed.runs.processes import setting_variables
+
+logger = logging.getLogger(__name__)
+
+
+def hiding_unused_gpus(profile: Hardware) -> AbstractContextManager[None]:
+    """For preparing data, which may run a network before the hardware is resolved."""
+    return setting_variables({"CUDA_VISIBLE_DEVICES": ""} if profile.tier == "cpu" else {})
+
+
+def take_hardware(config: RunConfig, planned: Choice | None) -> Choice:
+    """Resolve it, within the GPUs and cores that the plan has set aside for this run.
+
+    A second probe would show each rank other free memory, and they must agree. Only a node besides
+    the head has no plan on record, and probes.
+    """
+    import torch  # only now, so that bad input is refused without waiting for it
+
+    from trainshed.engine.ranks import cuda_works
+
+    if planned:
+        machine = Machine(planned.devices * planned.threads, 0, planned.gpus)
+        own: dict[str, object] = {"devices": planned.devices, "share": None}
+    else:  # measured sizes are the head's, and the config holds the run's batch size by now
+        machine, own = probe(), {"devices": int(os.environ["LOCAL_WORLD_SIZE"]), "measured": {}}
+    config = config.model_copy(update={"hardware": config.hardware.model_copy(update=own)})
+    hardware = resolve_hardware(config, machine, planned)
+    if hardware.gpus and not cuda_works():
+        problem = (
+            f"This machine has {hardware.actual}, but torch {torch.__version__} cannot use it: "
+            "install a CUDA build of torch that the driver supports."
+        )
+        if config.hardware.strict:
+            raise UserError(problem)
+        logger.warning("%s Training on the CPU, with the same batch size.", problem)
+        on_cpu = hardware.model_copy(update={"gpus": (), "precision": "32-true"})
+        hardware = resolve_hardware(config, replace(machine, gpus=()), on_cpu)
+    torch.set_num_threads(hardware.threads)
+    return hardware
