@@ -62,7 +62,7 @@ class ClusterJob(Replica):
         # A thread each, since a node that is down answers only by a timeout.
         nodes = (RemoteNode.load(node, host) for node in self._nodes)
         self._restarters = [
-            threading.Thread(target=self._keep_restarting, args=(p,), daemon=True) for p in nodes
+            threading.Thread(target=self._keep_restarting, args=(n,), daemon=True) for n in nodes
         ]
         self._news: list[str] = []
 

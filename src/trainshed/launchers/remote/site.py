@@ -53,8 +53,9 @@ class HostSettings(Settings):
     def reach(self, name: str) -> Host:
         if not re.fullmatch(r"[\w\[][\w.@:%\[\]/+-]*", name):
             raise UserError(
-                f"{name!r} is not a host's name. Give what you type after ssh, such as user@gpubox; "
-                "a port, key or jump host belongs in your ssh config, or write ssh://user@gpubox:2222."
+                f"{name!r} is not a host's name. Give what you type after ssh, such as "
+                "user@gpubox; a port, key or jump host belongs in your ssh config, or write "
+                "ssh://user@gpubox:2222."
             )
         return Host(name, self.ssh_config and absolute("path", self.ssh_config))
 
