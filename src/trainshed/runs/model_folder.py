@@ -14,9 +14,9 @@ from trainshed.config.secrets import (
     UNMISTAKABLE,
     Keys,
     expand,
-    guard,
     map_values,
     references_in,
+    treat_as_secret,
 )
 from trainshed.config.validation import refuse, validate
 from trainshed.errors import UserError, suggest
@@ -98,7 +98,7 @@ class Manifest(BaseModel):
             names = set(REFERENCE.findall(str(text)))
             return expand(str(text)) if names and names <= set(self.secrets) else text
 
-        guard(self.secrets)
+        treat_as_secret(self.secrets)
         return map_values(self.details, show) if self.secrets else self.details
 
 

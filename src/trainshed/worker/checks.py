@@ -9,13 +9,13 @@ from trainshed.config.identity import differences
 from trainshed.config.parts import Settings
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import reveal
-from trainshed.config.validation import load_part, refuse, search_also, validate
+from trainshed.config.validation import extend_import_path, load_part, refuse, validate
 from trainshed.contract.source import Converting, Prepared, Source, Travelling
 from trainshed.contract.workload import Checking, Model
 from trainshed.errors import UserError
-from trainshed.runs.outputs import cache_folder
+from trainshed.runs.paths import cache_folder
 from trainshed.runs.provenance import Data
-from trainshed.worker.devices import keeping_to
+from trainshed.worker.hardware import hiding_unused_gpus
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Parts:
 def load_parts(stored: RunConfig) -> Parts:
     """Locate and validate what the config names, with all problems reported together."""
     config = validate(RunConfig, reveal(stored.dump()))
-    search_also(config.python_path)
+    extend_import_path(config.python_path)
     problems: list[str] = []
     model = None
     with _collected(problems):
@@ -93,7 +93,7 @@ def check_request(text: str) -> None:
             if request["data"] != "skip" and tree["data"] not in seen:
                 seen.append(tree["data"])
                 write = request["data"] == "cache"
-                with keeping_to(parts.config.hardware):
+                with hiding_unused_gpus(parts.config.hardware):
                     prepared = parts.source.prepare(cache_folder(), write=write)
                 # Unless it is needed, spare the fingerprint of what may be a million files.
                 if before or not isinstance(parts.source, Converting):

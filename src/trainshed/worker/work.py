@@ -14,13 +14,13 @@ from trainshed.runs.directory import RunDir
 from trainshed.runs.events import DataReady, Emit
 from trainshed.runs.metrics import append_row
 from trainshed.runs.model_folder import copy_folder
-from trainshed.runs.outputs import cache_folder
+from trainshed.runs.paths import cache_folder
 from trainshed.runs.provenance import Data
 from trainshed.runs.pulse import beat
 from trainshed.runs.status import FORMAT
 from trainshed.runs.stopping import StopRequest
 from trainshed.worker.checks import Parts, describe, load_parts
-from trainshed.worker.devices import keeping_to
+from trainshed.worker.hardware import hiding_unused_gpus
 from trainshed.worker.job import working
 from trainshed.worker.outcome import is_head
 
@@ -33,7 +33,7 @@ def work(run: RunDir, emit: Emit, stop: StopRequest) -> None:
     source = parts.source
     if not (parts.model or isinstance(source, Converting) or is_head()):
         return  # filling a cache is no work that ranks share
-    with keeping_to(parts.config.hardware):
+    with hiding_unused_gpus(parts.config.hardware):
         prepared = source.prepare(cache_folder())
     data = describe(source, prepared, run.provenance().data)
     if is_head():
@@ -50,8 +50,9 @@ def work(run: RunDir, emit: Emit, stop: StopRequest) -> None:
             for stage in workload.stages():
                 stage.run(job)
         if job.ranks.is_head:
-            records = job.ranks.cluster.records if job.ranks.cluster else []
-            _conclude(run, parts, workload.evaluate(), records[0] if records else None)
+            from trainshed.distributed.cluster import report_cluster  # which imports torch
+
+            _conclude(run, parts, workload.evaluate(), report_cluster(job))
     elif isinstance(source, Converting):
         conversion = source.conversion(prepared)
         with working(run, parts, prepared, emit, stop) as job:
@@ -90,21 +91,13 @@ def _pool(run: RunDir, parts: Parts) -> None:
     logger.info("\nPooling the test blocks of %d folds.", len(folds))
     copy_folder(folds[-1].model, run.model)
     workload: Pooling = _workload_class(parts)
-    _conclude(run, parts, workload.pool(folds, run))
+    _conclude(run, parts, workload.pool(folds, run), {})
 
 
-def _conclude(
-    run: RunDir, parts: Parts, result: Result, cluster: dict[str, Any] | None = None
-) -> None:
-    from trainshed.report.phases import add_to_report
-
+def _conclude(run: RunDir, parts: Parts, result: Result, more: dict[str, Any]) -> None:
     assert parts.config.model
-    stored = {"format": FORMAT, "model": parts.config.model.name} | asdict(result)
-    if cluster:
-        stored["cluster"] = cluster
-        add_to_report(run, cluster)
-    figures = {} if result.objective is None else {"objective": result.objective}
-    figures |= result.metrics
+    stored = {"format": FORMAT, "model": parts.config.model.name} | asdict(result) | more
+    figures = {"objective": result.objective} | result.metrics
     for name, metrics in result.baselines.items():
         figures |= {f"baseline/{name}/{k.removeprefix('test/')}": v for k, v in metrics.items()}
     training = result.training

@@ -13,8 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainshed.config import extras
-from trainshed.errors import RunError
+from trainshed.errors import RunError, require_extra
 from trainshed.files.atomic import write_atomically
 from trainshed.runs.paths import refuse_url
 
@@ -41,7 +40,7 @@ def export_onnx(
 ) -> float:
     """Writes the file only if it passes the check. `facts` become its metadata, as JSON."""
     refuse_url(path, "export")
-    extras.require("export", ("onnx", "onnxscript", "onnxruntime"), user="Export")
+    require_extra("export", ("onnx", "onnxscript", "onnxruntime"), user="Export")
     model = _converted(network, example(_TRACED_BATCH), output)
     for key, value in facts.items():
         model.metadata_props.add(key=key, value=json.dumps(value))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from trainshed.config.validation import search_also
+from trainshed.config.validation import extend_import_path
 from trainshed.contract.saved_model import Folder, PathLike, SavedModel
 from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
@@ -24,11 +24,11 @@ def load(run: PathLike, *, python_path: Sequence[PathLike] | None = None) -> Sav
     already; a model folder that needs such code is refused without it.
     """
     given = [python_path] if isinstance(python_path, str | os.PathLike) else python_path
-    search_also(str(local_path(folder, "python_path")) for folder in given or ())
+    extend_import_path(str(local_path(folder, "python_path")) for folder in given or ())
     path, trusted = Path(run).expanduser(), given is not None
     if not (path / MANIFEST).is_file():
         found = _with_model(find_run(os.fspath(run)))
-        search_also(_python_path(found))
+        extend_import_path(_python_path(found))
         path, trusted = found.model, True
     folder = Folder(path.absolute(), Manifest.read(path), trusted)
     return folder.subclass(folder.manifest.loader, SavedModel)(folder)  # type: ignore[type-abstract]
@@ -43,7 +43,7 @@ def _python_path(run: RunDir) -> list[str]:
 
 
 def _with_model(run: RunDir) -> RunDir:
-    status, saved = run.notice_loss(), (run.model / MANIFEST).is_file()
+    status, saved = run.current_status(), (run.model / MANIFEST).is_file()
     if status.model is None:
         raise UserError(f"{run.shown} only prepared data, so it has no model.")
     if status.state != "finished":
@@ -56,6 +56,3 @@ def _with_model(run: RunDir) -> RunDir:
     if not saved:
         raise UserError(f"{run.shown} has finished, but it holds no model/{MANIFEST}.")
     return run
-
-
-from trainshed.contract.saved_model import SavedModel as TrainedModel  # noqa  # MOVED

@@ -13,13 +13,14 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel
 
 from trainshed.config.validation import validate
+from trainshed.contract.saved_model import SavedModel
 from trainshed.market.panel import Panel
 from trainshed.runs.lineage import Lineage
 from trainshed.runs.model_folder import MANIFEST
 from trainshed.workloads.exporting import export_onnx
 from trainshed.workloads.forecasting.forecasts import origins_of
 from trainshed.workloads.forecasting.network import Forecaster, Inputs, Sizes
-from trainshed.workloads.loading import Folder, PathLike, TrainedModel
+from trainshed.workloads.loading import Folder, PathLike
 from trainshed.workloads.networks import WEIGHTS, restored
 from trainshed.workloads.new_data import Reader
 
@@ -70,7 +71,7 @@ class Batch:
         return pl.DataFrame(columns)
 
 
-class TrainedForecaster(TrainedModel):
+class TrainedForecaster(SavedModel):
     reads_text = True
 
     def __init__(self, folder: Folder) -> None:

@@ -13,9 +13,10 @@ from trainshed.engine.refit import Refit
 from trainshed.market.backtest.tape import tape_of
 from trainshed.market.dates import dates_of
 from trainshed.market.panel import Panel
-from trainshed.market.timeline import Floats, iso
 from trainshed.runs.directory import RunDir
-from trainshed.runs.outputs import cache_folder
+from trainshed.runs.paths import cache_folder
+from trainshed.tables.arrays import Floats
+from trainshed.tables.timeline import iso
 from trainshed.workloads.forecasting import results
 from trainshed.workloads.forecasting.baselines.spread import sample
 from trainshed.workloads.forecasting.baselines.suite import baselines, forecast_rows

@@ -14,9 +14,9 @@ from trainshed.contract.saved_model import Folder, PathLike, SavedClass, SavedMo
 from trainshed.engine.job import Job
 from trainshed.market.backtest.ledger import POSITIONS, filled, follow
 from trainshed.market.panel import Panel
-from trainshed.market.timeline import Ints
 from trainshed.runs.lineage import Lineage, loaded
 from trainshed.runs.model_folder import Column, write_folder
+from trainshed.tables.arrays import Ints
 from trainshed.workloads.exporting import export_onnx
 from trainshed.workloads.networks import WEIGHTS, load_network, weights_of
 from trainshed.workloads.new_data import Reader, bar_columns, intervals
