@@ -10,9 +10,9 @@ from typing import Any
 from trainshed.config.compose import Composer
 from trainshed.config.overrides import write
 from trainshed.errors import RunError, UserError
-from trainshed.launchers.launch import launch
-from trainshed.launchers.watching import Watcher
-from trainshed.sweeps.sweep import alone
+from trainshed.launchers.control import as_single_run
+from trainshed.launchers.submit import submit
+from trainshed.supervisor.console import Watcher
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ def train(
     ends the run at its next step, with a checkpoint. Bad config or input raises `ValueError`, and
     a run that fails raises `RuntimeError`.
     """
-    config = alone(Composer().config(as_words(*overrides, settings)))
+    config = as_single_run(Composer().config(as_words(*overrides, settings)))
     if config.dry_run:
         raise UserError("dry_run is for the command line: trainshed train dry_run=true")
     watcher = Watcher(on_status, stop)
-    run = launch(config, watcher).run
+    run = submit(config, watcher).run
     if watcher.signum:  # the run is safe; now let the signal do what it does in this program
         signal.raise_signal(watcher.signum)
     if watcher.error:

@@ -4,11 +4,11 @@
 """
 
 import hashlib
+import itertools
 import json
 import os
 import threading
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
@@ -24,13 +24,12 @@ from trainshed.config.secrets import scrubber
 from trainshed.config.validation import validate
 from trainshed.errors import RunError, UserError, how_to_install
 from trainshed.files.atomic import write_atomically
-from trainshed.launchers.admission import folder_for, name_of
-from trainshed.launchers.console import Console
-from trainshed.launchers.launch import launch
-from trainshed.launchers.watching import Watcher
+from trainshed.launchers.control import as_single_run
+from trainshed.launchers.submit import submit
 from trainshed.runs.directory import RunDir
 from trainshed.runs.paths import local_path, new_folder, outputs_folder, slug
-from trainshed.sweeps.sweep import alone
+from trainshed.supervisor.claim import folder_for, name_of
+from trainshed.supervisor.console import Console, Watcher
 
 # Prefect reports its import unless told not to. A variable that the user has set keeps its value.
 os.environ.setdefault("DO_NOT_TRACK", "1")
@@ -40,6 +39,7 @@ try:
     from prefect.cache_policies import NO_CACHE
     from prefect.context import FlowRunContext, TaskRunContext
     from prefect.exceptions import CancelledRun
+    from prefect.task_runners import ThreadPoolTaskRunner
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         f"trainshed.prefect needs {error.name}. {how_to_install('prefect')}", name=error.name
@@ -49,7 +49,7 @@ __all__ = ["run_training", "write_training_config"]
 
 TAIL_LINES = 30
 POLL_SECONDS = 0.5
-ASK_SERVER_SECONDS = 5
+POLLS_A_REQUEST = 10  # to the server, for the flow's state
 Override = str | Mapping[str, Any]
 
 
@@ -84,12 +84,13 @@ def run_training(config: str | Path, *overrides: Override, **settings: Any) -> R
     A run that fails or is stopped raises `RuntimeError` with the end of its log. Bad config or
     input raises `ValueError`. A cancelled flow stops the run with a checkpoint.
     """
+    flow_ends = _CancelAll.watch()
     chosen = _read(local_path(config, "config"), as_words(*overrides, settings))
     if chosen.dry_run or chosen.detach:
         raise UserError("A task waits for its run. Leave out dry_run=true and detach=true.")
     chosen = chosen.model_copy(update={"run_dir": chosen.run_dir or str(_folder(chosen))})
     run = folder_for(chosen)
-    cancelled = _supervise(chosen, run)
+    cancelled = _train(chosen, run, flow_ends)
     if (status := run.status()).state == "finished":
         return Run(run.path, status.state, run.result())
     if cancelled:
@@ -107,7 +108,7 @@ def _read(file: Path, words: list[str]) -> RunConfig:
         raise UserError(f"{file} cannot be read: {str(error).splitlines()[0]}") from None
     if not isinstance(tree, dict) or "hardware" not in tree:
         raise UserError(f"{file} is no whole config. Write it with write_training_config.")
-    return alone(Composer().amend(validate(RunConfig, tree), words))
+    return as_single_run(Composer().amend(validate(RunConfig, tree), words))
 
 
 def _folder(config: RunConfig) -> Path:
@@ -119,46 +120,65 @@ def _folder(config: RunConfig) -> Path:
     return outputs_folder() / "runs" / f"{slug(name_of(config))}-{digest[:10]}"
 
 
-def _supervise(config: RunConfig, run: RunDir) -> bool:
-    """Launch in a thread, where Prefect's signals and timeouts cannot cut a checkpoint short.
+def _train(config: RunConfig, run: RunDir, flow_ends: threading.Event) -> bool:
+    """Submit in a thread, where Prefect's signals and timeouts cannot cut a checkpoint short.
 
     Returns whether the flow was cancelled.
     """
     logger, stop, relay = get_run_logger(), threading.Event(), _Relay(run)
-    cancellation = _cancellation()
     with ThreadPoolExecutor(1) as pool:
-        launched = pool.submit(launch, config, Watcher(event=stop), console=relay)
+        submitted = pool.submit(submit, config, Watcher(event=stop), console=relay)
         try:
-            while True:
-                ended = wait([launched], POLL_SECONDS).done  # first, so that no line is missed
+            for poll in itertools.count(1):
+                ended = wait([submitted], POLL_SECONDS).done  # first, so that no line is missed
                 for line in relay.news():
                     log = logger.warning if line.startswith("Warning: ") else logger.info
                     log("%s", line)
-                if not stop.is_set() and next(cancellation):
+                asks_server = poll % POLLS_A_REQUEST == 0 and not stop.is_set()
+                if flow_ends.is_set() or (asks_server and _is_cancelled_on_server()):
                     stop.set()
                 if ended:
                     break
         except BaseException:
             stop.set()  # leaving the pool waits for the checkpoint
             raise
-    launched.result()
+    submitted.result()
     return stop.is_set()
 
 
-def _cancellation() -> Iterator[bool]:
-    """Again and again, whether the flow wants its tasks to end."""
-    flow, own, asked = FlowRunContext.get(), TaskRunContext.get(), time.monotonic()
-    while True:
-        # A submitted task gets no signal. Prefect sets this event, but has no public name for it.
-        events = getattr(flow and flow.task_runner, "_cancel_events", {})
-        event = events.get(own and own.task_run.id)
-        cancelled = bool(event and event.is_set())
-        if flow and flow.flow_run and time.monotonic() - asked > ASK_SERVER_SECONDS:
-            with suppress(Exception):  # a server that is down is no reason to stop training
-                state = get_client(sync_client=True).read_flow_run(flow.flow_run.id).state
-                cancelled |= bool(state and (state.is_cancelling() or state.is_cancelled()))
-            asked = time.monotonic()
-        yield cancelled
+class _CancelAll:
+    """Takes the place of a task runner's `cancel_all`, which a flow calls however it ends.
+
+    A submitted task gets no signal, and after one the server hears nothing until the task is over.
+    """
+
+    _installing = threading.Lock()
+
+    def __init__(self, cancel_all: Callable[[], None]) -> None:
+        self._cancel_all, self.called = cancel_all, threading.Event()
+
+    def __call__(self) -> None:
+        self.called.set()
+        self._cancel_all()
+
+    @classmethod
+    def watch(cls) -> threading.Event:
+        """Each flow run has a runner of its own, so no other flow is affected."""
+        runner = (flow := FlowRunContext.get()) and flow.task_runner
+        if not isinstance(runner, ThreadPoolTaskRunner):
+            return threading.Event()
+        with cls._installing:
+            if not isinstance(watched := runner.cancel_all, cls):
+                runner.cancel_all = watched = cls(watched)  # type: ignore[method-assign]
+        return watched.called
+
+
+def _is_cancelled_on_server() -> bool:
+    if (flow := FlowRunContext.get()) and flow.flow_run:
+        with suppress(Exception):  # a server that is down is no reason to stop training
+            state = get_client(sync_client=True).read_flow_run(flow.flow_run.id).state
+            return bool(state and (state.is_cancelling() or state.is_cancelled()))
+    return False
 
 
 class _Relay(Console):

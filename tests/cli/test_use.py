@@ -5,8 +5,8 @@ from polars.testing import assert_frame_equal
 import trainshed
 from tests.support.panels import two_symbols
 from tests.support.trained import assert_reproduces, finished
-from trainshed.cli import use
 from trainshed.cli.main import run as command
+from trainshed.tables import writing
 
 ZONE = "America/New_York"
 
@@ -27,7 +27,7 @@ def predict(*words):
 
 
 def test_both_formats_hold_every_prediction(run, data, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(use, "_ROWS_A_WRITE", 10)
+    monkeypatch.setattr(writing, "_ROWS_A_WRITE", 10)
     expected, out = trainshed.load(run).predict(data), tmp_path / "new [folder]"
     assert predict(run, data, "--out", out / "all.parquet") == 0
     assert f"Wrote {len(expected):,} rows" in capsys.readouterr().out

@@ -18,8 +18,8 @@ from trainshed.launchers.remote.site import variables
 from trainshed.runs.directory import RunDir
 from trainshed.runs.model_folder import Manifest, write_folder
 from trainshed.runs.sweep_record import TrialRecord
-from trainshed.sweeps.agenda import plan_trial
 from trainshed.sweeps.sweep import make_sweep
+from trainshed.sweeps.trials import plan_trial
 
 OWN = "callbacks.n._target_=mine.Notify"
 VALUE = "planted words"

@@ -19,7 +19,7 @@ from trainshed.cli.main import run
 from trainshed.config.compose import Composer
 from trainshed.config.overrides import write
 from trainshed.errors import UserError
-from trainshed.launchers.remote.job import Errand
+from trainshed.launchers.remote.job import SendContext
 from trainshed.launchers.remote.snapshot import freeze
 
 MARK = "Zq7" + "Planted"  # in pieces, since this file is uploaded and diffed too
@@ -168,7 +168,7 @@ def test_a_sweep_its_review_and_its_printed_command_hold_none(project, outputs, 
 
 def test_the_copy_of_the_code_holds_none(project, outputs):
     said = []
-    copy = freeze(Composer(extra=(project / "conf",)).config(WORDS[2:]), Errand(said.append))
+    copy = freeze(Composer(extra=(project / "conf",)).config(WORDS[2:]), SendContext(said.append))
     assert names(copy / "own") == {"1/careless.py", "1/fetch.py"}
     assert leaks(outputs) == [] and MARK not in str(said)
 

@@ -14,8 +14,8 @@ from pathlib import Path
 from trainshed.files.atomic import write_json
 from trainshed.runs import events
 from trainshed.runs.directory import RunDir
-from trainshed.runs.lifeline import die_with_supervisor
 from trainshed.runs.metrics import append_row
+from trainshed.runs.processes import die_with_supervisor
 
 HOLD = "QUICK_HOLD"
 QUICK = ["launcher=local", "launcher._target_=tests.sweeps.quick_launcher.Quick"]

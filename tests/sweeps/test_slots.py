@@ -1,10 +1,10 @@
 import pytest
 
 from trainshed.config.compose import Composer
+from trainshed.contract.launcher import Place
 from trainshed.hardware.choice import choose
 from trainshed.hardware.probe import Gpu, Machine
-from trainshed.launchers.plan import Place
-from trainshed.sweeps.slots import make_slots
+from trainshed.sweeps.checks import make_slots
 
 
 @pytest.fixture(scope="module")

@@ -1,14 +1,22 @@
 """The verbs. Each imports what it needs when it is called, so that `--help` is quick."""
 
+import sys
 from importlib import metadata
 from typing import Annotated
 
 import typer
 
-from trainshed.cli import runs, use
 from trainshed.cli.compare import compare
 from trainshed.cli.hardware import hardware
 from trainshed.cli.inspect import inspect
+from trainshed.cli.summary import print_runs, print_summary
+from trainshed.cli.use import export, predict
+from trainshed.errors import RunError, UserError
+from trainshed.runs.outputs import find_run, find_runs, find_sweep, known_runs
+from trainshed.runs.paths import outputs_folder
+from trainshed.runs.sweep_record import SWEEP_LOG
+
+Run = Annotated[str, typer.Argument(help="A run's folder or name.", show_default=False)]
 
 app = typer.Typer(
     help="Train on whatever hardware is at hand, never lose the run, and get an honest verdict.",
@@ -37,19 +45,116 @@ def _options(
     try_to_relocate_store()  # any command mends a moved store, for MLflow's own tools too
 
 
-# main.py hands these two to train.py; they stand here for the list of verbs.
-app.command("train", help="Train a model. `trainshed train --help` lists the choices.")(
-    lambda: None
-)
-app.command("preprocess", help="Prepare data ahead of time; takes train's keys.")(lambda: None)
-for verb in (inspect, hardware, runs.runs, runs.logs, runs.stop, runs.resume, runs.pull, runs.sync):
-    app.command()(verb)
-app.command()(compare)
-app.command()(use.predict)
-app.command()(use.export)
+def runs() -> None:
+    """List the runs, the newest last."""
+    from trainshed.tracking.mirror import send_losses
+
+    statuses = {}
+    for run in known_runs():
+        try:
+            statuses[run] = run.current_status()
+        except UserError as error:
+            _warn(str(error))
+    if not statuses:
+        print(f"No runs under {outputs_folder()} yet. Start one: trainshed train model=tft")
+        return
+    print_runs(statuses)
+    if warning := send_losses(statuses):
+        _warn(warning)
 
 
-@app.command()
+def logs(
+    run: Run,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing until the run ends.")
+    ] = False,
+) -> None:
+    """Print a run's log."""
+    from trainshed.launchers.control import print_log
+
+    if (sweep := find_sweep(run)) and (log := sweep / SWEEP_LOG).exists():
+        sys.stdout.buffer.write(log.read_bytes())
+    elif follow:
+        print_log(found := find_run(run), follow=True)
+        print_summary(found)
+    else:
+        try:
+            print_log(find_run(run), follow=False)
+        except RunError as error:
+            _warn(f"this is the log as last seen. {error}")
+
+
+def stop(run: Run) -> None:
+    """Stop a run or a sweep at its next step, with a checkpoint, and wait for it."""
+    from trainshed.launchers.control import stop_run
+
+    if sweep := find_sweep(run):
+        from trainshed.sweeps.run import stop_sweep
+
+        print(stop_sweep(sweep, on_stopped=print_summary))
+    elif stop_run(found := find_run(run)):
+        print_summary(found)
+    else:
+        print(f"{found.shown} is not running; it is {found.current_status().state}.")
+
+
+def resume(
+    run: Run,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="KEY=VALUE", help="Such as epochs=40, hardware=cpu or detach=true."),
+    ] = None,
+) -> None:
+    """Continue a run or a sweep from its last checkpoint, with its own settings."""
+    from trainshed.cli.train import train_run, train_sweep
+    from trainshed.launchers.control import resumed_config
+    from trainshed.sweeps.sweep import reopen
+
+    if sweep := find_sweep(run):
+        raise typer.Exit(train_sweep(reopen(sweep, overrides or [])))
+    raise typer.Exit(train_run(resumed_config(find_run(run), overrides or [])))
+
+
+def pull(
+    runs: Annotated[
+        list[str] | None,
+        typer.Argument(help="Runs or sweeps. Default: every remote run.", show_default=False),
+    ] = None,
+) -> None:
+    """Fetch a run from another machine or Slurm, and update MLflow."""
+    from trainshed.launchers.control import pull_run
+
+    chosen = [run for word in runs or () for run in find_runs(word)]
+    chosen = chosen if runs else [run for run in known_runs() if run.remote_file.exists()]
+    if not chosen:
+        print("No run is away.")
+    problems = []
+    for run in chosen:
+        try:
+            pull_run(run)
+            print_summary(run)
+        except RunError as error:
+            problems.append(f"{run.shown}: {error}")
+    if problems:
+        raise RunError("\n".join(problems))
+
+
+def sync(
+    runs: Annotated[
+        list[str] | None, typer.Argument(help="Default: every run.", show_default=False)
+    ] = None,
+    resend: Annotated[
+        bool, typer.Option("--resend", help="Also send runs that MLflow had and no longer has.")
+    ] = False,
+) -> None:
+    """Send MLflow whatever it lacks of the runs."""
+    chosen = [run for word in runs or () for run in find_runs(word)]  # before the slow import
+    from trainshed.tracking.sync import sync_all
+
+    for line in sync_all(chosen, resend=resend):
+        print(line)
+
+
 def ui(
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="Default: the first free one from 5000.")
@@ -60,3 +165,16 @@ def ui(
     from trainshed.tracking.ui import serve
 
     serve(port, browser=browser)
+
+
+def _warn(text: str) -> None:
+    print(f"Warning: {text}", file=sys.stderr)
+
+
+# main.py hands these two to train.py; they stand here for the list of verbs.
+app.command("train", help="Train a model. `trainshed train --help` lists the choices.")(
+    lambda: None
+)
+app.command("preprocess", help="Prepare data ahead of time; takes train's keys.")(lambda: None)
+for verb in (inspect, hardware, runs, logs, stop, resume, pull, sync, compare, predict, export, ui):
+    app.command()(verb)

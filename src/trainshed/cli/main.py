@@ -9,7 +9,7 @@ from typing import NoReturn
 from trainshed.config.secrets import scrubber
 from trainshed.errors import RunError, UserError
 from trainshed.files.atomic import DISK_FULL, is_disk_full
-from trainshed.runs.collector import collect_seldom
+from trainshed.runs.processes import collect_seldom
 
 
 def main(words: list[str] | None = None) -> NoReturn:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import yaml
 
-from trainshed.config.paths import map_paths
+from trainshed.config.paths import paths_in
 from trainshed.errors import UserError
 from trainshed.files.walk import files_of
 from trainshed.runs.directory import RunDir
-from trainshed.runs.sweep_record import SWEEP_FILE
+from trainshed.runs.sweep_record import LEADERBOARD, REPORT, SWEEP_FILE
 
 
 def refuse_record(out: Path) -> None:
@@ -38,19 +38,12 @@ def refuse_inputs(out: Path, inputs: Iterable[str]) -> None:
 
 def refuse_training_data(out: Path, model: Path) -> None:
     """A file put beside that data after the model was saved, such as an output, may go."""
-    paths: list[str] = []
-
-    def note(_: str, path: str) -> str:
-        paths.append(path)
-        return path
-
     try:
         data = yaml.safe_load(RunDir(model.parent).config_file.read_bytes())["data"]
         is_older = _real(out).stat().st_mtime <= (model / "model.json").stat().st_mtime
     except (OSError, yaml.YAMLError, LookupError, TypeError):  # a new file, or a model on its own
         return
-    map_paths(data, note)
-    local = (path for path in paths if path.startswith(("/", "file://")))
+    local = (path for path in paths_in(data) if path.startswith(("/", "file://")))
     if any(_is_among(out, path) for path in local if is_older or Path(path).is_file()):
         raise UserError(f"--out {out} is data that the model was trained on. Choose another name.")
 
@@ -65,8 +58,6 @@ def _record_in(folder: Path) -> tuple[str, list[str]]:
     if run.exists() or (run.config_file.is_file() and run.provenance_file.is_file()):
         return "run", run.own_names()
     if (folder / SWEEP_FILE).is_file():
-        from trainshed.runs.sweep_record import LEADERBOARD, REPORT
-
         return "sweep", [LEADERBOARD, REPORT]
     from trainshed.runs.model_folder import Manifest
 

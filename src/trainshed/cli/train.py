@@ -1,24 +1,60 @@
-"""`trainshed train` and `trainshed preprocess`: Hydra's command line."""
+"""`trainshed train` and `trainshed preprocess`: Hydra's command line.
+
+The page behind `--help` is made from the YAML files, so that it cannot drift from them.
+"""
 
 import argparse
-from typing import NoReturn
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import yaml
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
-from trainshed.cli.farewell import say_farewell
-from trainshed.cli.help import help_page
-from trainshed.config.catalog import CONF
-from trainshed.config.compose import Composer, resolve
+from trainshed.cli.summary import print_summary
+from trainshed.config.catalog import CONF, GROUPS, choices, commented_keys, purpose
+from trainshed.config.compose import Composer, resolve, unresolved
+from trainshed.config.overrides import write
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import conceal
 from trainshed.errors import UserError, suggest
-from trainshed.launchers.admission import folder_for
-from trainshed.launchers.checking import check
-from trainshed.launchers.launch import data_so_far, dry_run, launch
-from trainshed.launchers.watching import Watcher
+from trainshed.launchers.control import as_single_run
+from trainshed.launchers.dry_run import code_listing, dry_run
+from trainshed.launchers.plan import check
+from trainshed.launchers.submit import submit
 from trainshed.runs.paths import local_path
-from trainshed.sweeps.sweep import alone, make_sweep
+from trainshed.supervisor.checks import data_so_far
+from trainshed.supervisor.claim import folder_for
+from trainshed.supervisor.console import Watcher
+
+if TYPE_CHECKING:
+    from trainshed.sweeps.trials import Sweep
+
+INTRODUCTION = {
+    "train": """\
+Train a model, or resume the run that run_dir holds.
+
+  {program} model=tft hardware=l4              the built-in sample
+  {program} data.path=bars.csv epochs=10       your own bars
+  {program} -m model=tft,cfc lr=1e-3,3e-4      a sweep
+  {program} -m search=optuna parallel=auto     a search
+  {program} hardware=l4 dry_run=true           check, and print the plan
+  {program} model=cfc data=table --help        this page, for those choices""",
+    "preprocess": """\
+Prepare data ahead of time, so that training starts from the cache.
+
+  {program} data.path=bars.csv""",
+}
+FLAGS = """\
+Flags
+  -m, --multirun      sweep over a,b,c  range(1,4)  glob(*); a search also takes interval(0,1)
+  --cfg job           print the config; --resolve fills in ${...}, --package KEY picks a part
+  --config-dir DIR    also find groups and _target_ classes in DIR
+  --config-path DIR   take config.yaml, or --config-name, from DIR: a run's folder repeats the run
+  --info              print the search path and the groups' choices
+
+Runs go under $TRAINSHED_OUTPUTS (./outputs). `trainshed --help` lists the other verbs."""
 
 
 class Parser(argparse.ArgumentParser):
@@ -30,16 +66,37 @@ def train(verb: str, words: list[str]) -> int:
     flags = parse_flags(words)
     composer = _composer(flags, trains=verb == "train")
     if flags.help:
-        print(help_page(verb, composer, [] if flags.multirun else flags.overrides))
+        print(_help_page(verb, composer, [] if flags.multirun else flags.overrides))
     elif flags.cfg or flags.info:
         print(_shown_config(composer, flags), end="")
     elif flags.multirun:
-        from trainshed.cli.sweep import start_sweep
+        from trainshed.sweeps.sweep import make_sweep
 
-        return start_sweep(make_sweep(composer, flags.overrides))
+        return train_sweep(make_sweep(composer, flags.overrides))
     else:
-        return start(composer.config(flags.overrides))
+        return train_run(composer.config(flags.overrides))
     return 0
+
+
+def train_run(config: RunConfig) -> int:
+    config = as_single_run(config)
+    if config.dry_run:
+        plan = dry_run(config)
+        check([config], data="read", before=data_so_far(folder_for(config)))
+        print(_yaml(plan | code_listing(config)), end="")
+        return 0
+    submitted = submit(config, Watcher())
+    print_summary(submitted.run)
+    return submitted.exit_code
+
+
+def train_sweep(sweep: "Sweep") -> int:
+    from trainshed.sweeps.run import describe_sweep, start_sweep  # a single run needs no rich
+
+    if sweep.settings.dry_run:
+        print(_yaml(describe_sweep(sweep)), end="")
+        return 0
+    return start_sweep(sweep)
 
 
 def parse_flags(words: list[str]) -> argparse.Namespace:
@@ -75,14 +132,12 @@ def _composer(flags: argparse.Namespace, *, trains: bool) -> Composer:
 
 
 def _shown_config(composer: Composer, flags: argparse.Namespace) -> str:
-    tree = composer.compose(flags.overrides, with_hydra=True)
-    shown = OmegaConf.to_container(tree)
-    assert isinstance(shown, dict)
+    shown = unresolved(composer.compose(flags.overrides, with_hydra=True))
     hydra = shown.pop("hydra")
     if flags.info:
         chosen = {k: v for k, v in hydra["runtime"]["choices"].items() if "hydra/" not in k}
         return _yaml({"searchpath": list(map(str, composer.folders)), "choices": chosen})
-    job = resolve(DictConfig(shown)) if flags.resolve else {str(k): v for k, v in shown.items()}
+    job = resolve(DictConfig(shown)) if flags.resolve else shown
     node = {"job": job, "hydra": {"hydra": hydra}, "all": {"hydra": hydra} | job}[flags.cfg]
     node = conceal(node)
     for key in flags.package.split(".") if flags.package else ():
@@ -93,19 +148,41 @@ def _shown_config(composer: Composer, flags: argparse.Namespace) -> str:
     return _yaml(node)
 
 
-def start(config: RunConfig) -> int:
-    config = alone(config)
-    if config.dry_run:
-        from trainshed.launchers.listing import code_listing
-
-        plan = dry_run(config)
-        check([config], data="read", before=data_so_far(folder_for(config)))
-        print(_yaml(plan | code_listing(config)), end="")
-        return 0
-    launched = launch(config, Watcher())
-    say_farewell(launched.run)
-    return launched.exit_code
-
-
 def _yaml(value: object) -> str:
     return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, width=1000)
+
+
+def _help_page(verb: str, composer: Composer, words: Sequence[str]) -> str:
+    tree = unresolved(composer.compose(words, with_hydra=True))
+    chosen = tree.pop("hydra")["runtime"]["choices"]
+    values = conceal(tree)
+    program = "python train.py" if Path(sys.argv[0]).name == "train.py" else f"trainshed {verb}"
+    parts = [INTRODUCTION[verb].format(program=program), "Groups (* is chosen)"]
+    for group in GROUPS:
+        files = choices(group, composer.folders)
+        rows = [
+            (f"{'*' if name == chosen.get(group) else ' '} {group}={name}", purpose(path))
+            for name, path in files.items()
+        ]
+        parts.append(_columns(rows, indent=""))
+    parts += ["Keys", _keys(CONF / "config.yaml", "", values)]
+    explained_in = chosen | {"hardware": "auto"}
+    for group in ("model", "data", "hardware", "launcher", "search"):
+        if path := choices(group, composer.folders).get(explained_in.get(group, "")):
+            is_global = "@package _global_" in path.read_text()
+            parts.append(_keys(path, "" if is_global else f"{group}.", values))
+    return "\n\n".join(filter(None, [*parts, FLAGS]))
+
+
+def _keys(path: Path, prefix: str, values: dict[str, Any]) -> str:
+    rows = []
+    for key, comment in commented_keys(path).items():
+        value: Any = values
+        for word in (prefix + key).split("."):
+            value = (value or {}).get(word)
+        rows.append((f"{prefix}{key}={write(value).replace(chr(34), '')}", comment))
+    return _columns(rows, indent="  ")
+
+
+def _columns(rows: list[tuple[str, str]], indent: str) -> str:
+    return "\n".join(f"{indent + left:<32} {right}" for left, right in rows)

@@ -1,20 +1,17 @@
 """`trainshed predict` and `trainshed export`: what a finished run is good for."""
 
 import logging
-import os
 import re
 import sys
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trainshed.cli.table import print_table
+from trainshed.cli.summary import print_table
 from trainshed.cli.targets import refuse_inputs, refuse_record, refuse_training_data
 from trainshed.errors import UserError
-from trainshed.files.spreadsheets import FORMULA, NUMBER, escape_formula
 from trainshed.runs.paths import refuse_url
 
 if TYPE_CHECKING:
@@ -23,7 +20,6 @@ if TYPE_CHECKING:
     from trainshed.contract.saved_model import SavedModel
 
 
-_ROWS_A_WRITE = 100_000
 _ROWS_SHOWN = 40
 
 Run = Annotated[str, typer.Argument(help="A finished run's folder or name, or a model folder.")]
@@ -69,7 +65,9 @@ def predict(
     options = model.settled(flags | given)
     parts = model.predict_in_parts(data, **options)
     if out:
-        print(f"Wrote {_write(parts, out):,} rows to {out}")
+        from trainshed.tables.writing import write_table
+
+        print(f"Wrote {write_table(parts, out):,} rows to {out}")
     else:
         _show(model, parts, sys.maxsize if options.get("newest") else _ROWS_SHOWN)
 
@@ -112,68 +110,6 @@ def _check_target(out: Path, suffixes: tuple[str, ...]) -> None:
     if out.is_dir() or out.suffix.lower() not in suffixes:
         raise UserError(f"--out {out} must name a file that ends in {' or '.join(suffixes)}.")
     refuse_record(out)
-
-
-def _write(parts: Iterator["pl.DataFrame"], out: Path) -> int:
-    """Part by part, under another name until the last."""
-    first = next(parts)  # bad data is refused before anything is created
-    write = _write_csv if out.suffix.lower() == ".csv" else _write_parquet
-    out.parent.mkdir(parents=True, exist_ok=True)
-    partial = out.with_name(f".{out.name}.{os.getpid()}")
-    try:
-        rows = write(first, parts, partial)
-        partial.replace(out)
-    finally:
-        partial.unlink(missing_ok=True)
-    return rows
-
-
-def _write_csv(first: "pl.DataFrame", rest: Iterator["pl.DataFrame"], path: Path) -> int:
-    import polars.selectors as cs
-
-    rows, iso = 0, "%Y-%m-%dT%H:%M:%S%.f"
-    zoned = cs.datetime(time_zone="*").dt.to_string(f"{iso}%:z")
-    with path.open("wb") as file:
-        for number, part in enumerate(chain([first], rest)):
-            cells = _without_formulas(part).with_columns(zoned)
-            cells.write_csv(file, include_header=not number, datetime_format=iso)
-            rows += len(part)
-    return rows
-
-
-def _without_formulas(frame: "pl.DataFrame") -> "pl.DataFrame":
-    """`escape_formula` for every text, at the speed of polars."""
-    import polars as pl
-
-    kinds = (pl.String, pl.Categorical, pl.Enum)
-    texts = (pl.col(cells.name).cast(pl.String) for cells in frame if cells.dtype in kinds)
-    return frame.with_columns(
-        pl.when(text.str.contains(FORMULA) & ~text.str.contains(NUMBER))
-        .then("'" + text)
-        .otherwise(text)
-        .name.keep()
-        for text in texts
-    ).rename(escape_formula)
-
-
-def _write_parquet(first: "pl.DataFrame", rest: Iterator["pl.DataFrame"], path: Path) -> int:
-    import pyarrow.parquet as pq
-
-    rows, schema = 0, first.to_arrow().schema
-    with path.open("wb") as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
-        for group in _row_groups(first, rest):
-            writer.write_table(group.to_arrow())
-            rows += len(group)
-    return rows
-
-
-def _row_groups(group: "pl.DataFrame", rest: Iterator["pl.DataFrame"]) -> Iterator["pl.DataFrame"]:
-    for part in rest:
-        if len(group) >= _ROWS_A_WRITE:
-            yield group
-            group = group.clear()
-        group = group.vstack(part)
-    yield group
 
 
 def _show(model: "SavedModel", parts: Iterator["pl.DataFrame"], most: int) -> None:

@@ -62,8 +62,8 @@ class Composer:
         files = (file for each in self.folders for name in YAML_FILES for file in each.glob(name))
         texts = tuple((file, file.read_bytes()) for file in files if file.is_file())
         tree = _of_groups(self, tuple(chosen), texts)
-        refuse(overrides.unknown_keys(values, _plain(tree)))
-        values = expand_aliases(values, _plain(tree))
+        refuse(overrides.unknown_keys(values, unresolved(tree)))
+        values = expand_aliases(values, unresolved(tree))
         if not with_hydra and (updated := _updated(tree, values)) is not None:
             return updated
         return self._hydra([*chosen, *map(_as_word, values)], with_hydra)
@@ -106,7 +106,7 @@ class Composer:
                 hint = overrides.nearest_choice(key, str(value), options)
                 problems.append(f"{word}: there is no such {key}. {hint}")
         if problems:
-            unknown = overrides.unknown_keys(values, _plain(self._hydra([])), top_only=True)
+            unknown = overrides.unknown_keys(values, unresolved(self._hydra([])), top_only=True)
             refuse([*problems, *unknown])
         return groups, values
 
@@ -182,7 +182,7 @@ def _readable_errors() -> Iterator[None]:
         raise UserError(scrubber()(f"The config cannot be composed: {reason}{cause}")) from None
 
 
-def _plain(tree: DictConfig) -> dict[str, Any]:
+def unresolved(tree: DictConfig) -> dict[str, Any]:
     return cast(dict[str, Any], OmegaConf.to_container(tree))
 
 

@@ -210,6 +210,3 @@ def as_lost(status: Status) -> Status:
 
 
 from trainshed.runs.paths import program  # noqa  # MOVED
-
-
-lost = as_lost  # MOVED

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trainshed.errors import UserError, suggest
 from trainshed.runs.directory import RunDir
-from trainshed.runs.paths import refuse_url, short_path
+from trainshed.runs.paths import outputs_folder, refuse_url, short_path
 from trainshed.runs.status import Status
 from trainshed.runs.sweep_record import record_or_none
 
@@ -140,14 +140,5 @@ def _refuse_sweep(word: str) -> None:
             raise UserError(f"{word} is a sweep. Name one of its trials; {hint}")
 
 
-from trainshed.runs.paths import outputs_folder  # noqa  # MOVED
 from trainshed.runs.paths import cache_folder  # noqa  # MOVED
-from trainshed.runs.paths import slug  # noqa  # MOVED
-from trainshed.runs.paths import new_folder  # noqa  # MOVED
 from trainshed.runs.sweep_record import SWEEP_FILE  # noqa  # MOVED
-
-
-remember = index_run  # MOVED
-
-
-present_place = relocated_path  # MOVED

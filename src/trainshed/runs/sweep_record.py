@@ -10,7 +10,7 @@ from trainshed.errors import UserError
 from trainshed.files.atomic import write_json
 from trainshed.runs.status import FORMAT
 
-SWEEP_FILE = "sweep.json"
+SWEEP_FILE, SWEEP_LOG = "sweep.json", "sweep.log"
 LEADERBOARD, REPORT, STUDY = "leaderboard.csv", "report.html", "study.db"
 
 

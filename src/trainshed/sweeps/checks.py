@@ -1,4 +1,4 @@
-"""All that can refuse a sweep, before its first trial starts."""
+"""All that can refuse a sweep before its first trial starts, and where its trials will train."""
 
 import itertools
 import json
@@ -6,23 +6,40 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from trainshed.config.schema import RunConfig
-from trainshed.config.validation import refuse
-from trainshed.errors import UserError
-from trainshed.launchers.admission import admit, why_nothing_is_left
-from trainshed.launchers.checking import check
-from trainshed.launchers.launch import data_so_far, dry_run
-from trainshed.launchers.plan import Place, make_plan, places
+from trainshed.config.schema import LauncherPart, RunConfig
+from trainshed.config.validation import collect_problems, refuse
+from trainshed.contract.launcher import Place
+from trainshed.hardware.profiles import runs_that_fit
+from trainshed.launchers.dry_run import dry_run
+from trainshed.launchers.plan import check, make_plan, places
 from trainshed.launchers.remote.job import Unreachable
 from trainshed.runs.provenance import Data
-from trainshed.sweeps.agenda import Planned
-from trainshed.sweeps.slots import Slot, make_slots
-from trainshed.sweeps.sweep import Sweep
+from trainshed.supervisor.checks import data_so_far
+from trainshed.supervisor.claim import admit, why_nothing_is_left
+from trainshed.sweeps.trials import Sweep, Trial
+
+QUEUED_AT_ONCE = 16  # what `auto` hands a scheduler
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One of the `parallel` places, with its share of a machine."""
+
+    launcher: LauncherPart
+    share: tuple[int, int] | None = None
+    host: str = ""  # none for this machine and for a scheduler
+
+    @property
+    def in_process(self) -> bool:
+        return bool(self.launcher.settings.get("in_process"))
+
+    def assign(self, config: RunConfig) -> RunConfig:
+        return config.model_copy(update={"launcher": self.launcher}).with_share(self.share)
 
 
 @dataclass(frozen=True)
 class Work:
-    waiting: list[Planned]  # the known trials that are not done
+    waiting: list[Trial]  # the known trials that are not done
     slots: list[Slot]
     notes: list[str] = field(default_factory=list)
 
@@ -34,18 +51,16 @@ def check_sweep(sweep: Sweep, data: Literal["read", "cache"]) -> tuple[Work, dic
     work.notes.extend(_settle_batch_sizes(sweep, examples, Slot(work.slots[0].launcher)))
     plans, problems = [], list[str]()
     for trial, slot in zip(examples, itertools.cycle(work.slots)):
-        try:
+        with collect_problems(problems):
             plans.append({"trial": trial.name} | dry_run(slot.assign(sweep.config_of(trial))))
-        except UserError as error:
-            problems += str(error).splitlines()
     refuse(problems)
     for before, configs in _by_data(sweep, examples, work.slots[0]):
         check(configs, data, before)
     return work, _described(sweep, work, plans)
 
 
-def find_work(sweep: Sweep, examples: list[Planned]) -> Work:
-    settings, known = sweep.settings, sweep.agenda.trials
+def find_work(sweep: Sweep, examples: list[Trial]) -> Work:
+    settings, known = sweep.settings, sweep.plan.trials
     waiting = [trial for trial in known if _has_work_left(sweep, trial)]
     count = len(waiting) + sweep.size - len(known)
     configs = [settings, *(trial.config for trial in examples)]
@@ -62,16 +77,16 @@ def _places(settings: RunConfig) -> list[Place]:
 
 
 def _described(sweep: Sweep, work: Work, plans: list[dict[str, Any]]) -> dict[str, Any]:
-    known, left = sweep.agenda.trials, {trial.folder for trial in work.waiting}
+    known, left = sweep.plan.trials, {trial.folder for trial in work.waiting}
     trials = [p | {"done": t.folder not in left} for t, p in zip(known, plans, strict=False)]
     head = {"sweep": str(sweep.folder), "parallel": len(work.slots)}
-    if (search := sweep.settings.search) and (space := sweep.agenda.space):
+    if (search := sweep.settings.search) and (space := sweep.plan.space):
         ranges = [base.chosen | {a.key: str(a) for a in base.axes} for base in space.bases]
         head |= {"search": search.model_dump() | {"space": ranges}, "example": plans[len(known)]}
     return head | {"notes": work.notes, "trials": trials}
 
 
-def _settle_batch_sizes(sweep: Sweep, trials: list[Planned], slot: Slot) -> Iterator[str]:
+def _settle_batch_sizes(sweep: Sweep, trials: list[Trial], slot: Slot) -> Iterator[str]:
     """Trials on other hardware, now or later, must still compare with the first ones."""
     for trial in trials if sweep.has_one_tier else ():
         config = slot.assign(sweep.config_of(trial))
@@ -85,23 +100,23 @@ def _settle_batch_sizes(sweep: Sweep, trials: list[Planned], slot: Slot) -> Iter
                 )
 
 
-def _has_work_left(sweep: Sweep, trial: Planned) -> bool:
+def _has_work_left(sweep: Sweep, trial: Trial) -> bool:
     run = sweep.run_of(trial)
-    if run.remote():  # to be brought home, or told that it is pruned
+    if run.remote():  # its files must be pulled, or it must be stopped as pruned
         return True
     if (entry := sweep.entry(trial)) and entry.pruned:
         if not run.result_file.exists():
             return False
-        entry.pruned = False  # its owner has resumed it
+        entry.pruned = False  # the user has resumed it by itself
     return not why_nothing_is_left(admit(sweep.config_of(trial), run), run)
 
 
 def _by_data(
-    sweep: Sweep, trials: list[Planned], slot: Slot
+    sweep: Sweep, trials: list[Trial], slot: Slot
 ) -> list[tuple[Data | None, list[RunConfig]]]:
     """New trials must get the data that the begun ones had. Each group costs one process."""
 
-    def key(trial: Planned) -> str:
+    def key(trial: Trial) -> str:
         return json.dumps(trial.config.data.model_dump(), sort_keys=True)
 
     had = {key(trial): data for trial in trials if (data := data_so_far(sweep.run_of(trial)))}
@@ -111,3 +126,31 @@ def _by_data(
         group = groups.setdefault(before.fingerprint if before else None, (before, []))
         group[1].append(slot.assign(sweep.config_of(trial)))
     return list(groups.values())
+
+
+def make_slots(places: list[Place], configs: list[RunConfig], trials: int) -> list[Slot]:
+    """No more slots than trials, so that a few trials get the whole of each machine."""
+    room = [_room(place, configs) for place in places]
+    parallel = configs[0].parallel
+    wanted = min(sum(room) if parallel == "auto" else parallel or len(places), max(1, trials))
+    counts, order = [0] * len(places), []
+    for _ in range(wanted):
+        emptiest = min(range(len(places)), key=lambda i: (counts[i] / room[i], -room[i]))
+        order.append((emptiest, counts[emptiest]))
+        counts[emptiest] += 1
+    return [_slot(places[i], index, counts[i], wanted, configs[0]) for i, index in order]
+
+
+def _room(place: Place, configs: list[RunConfig]) -> int:
+    if place.machine is None:
+        return QUEUED_AT_ONCE
+    return min(runs_that_fit(place.machine, config.hardware) for config in configs)
+
+
+def _slot(place: Place, index: int, count: int, total: int, config: RunConfig) -> Slot:
+    launcher = place.launcher
+    # launcher=auto may name a host and yet train here, with the config's own settings.
+    host = "" if launcher is config.launcher else str(launcher.settings.get("host") or "")
+    if total > 1 and launcher.settings.get("in_process"):  # one process holds one trial
+        launcher = launcher.model_copy(update={"in_process": False})
+    return Slot(launcher, (index, count) if count > 1 and place.machine else None, host)

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import rich.console
 import rich.live
@@ -12,7 +13,8 @@ import rich.progress_bar
 import rich.table
 from rich.text import Text
 
-from trainshed.sweeps.attempt import Attempt
+if TYPE_CHECKING:
+    from trainshed.sweeps.scheduler import RunningTrial
 
 QUIET_SECONDS = 30  # a log gets the running trials' progress after this long without a line
 
@@ -48,22 +50,20 @@ class Display:
             self._warned.add(text)
             self.say(text, "yellow")
 
-    def started(self, attempt: Attempt) -> None:
+    def started(self, running: "RunningTrial") -> None:
         if not self._live:
-            host = f" on {attempt.slot.host}" if attempt.slot.host else ""
-            self.say(f"started   {attempt.trial.name}{host}")
+            host = f" on {running.slot.host}" if running.slot.host else ""
+            self.say(f"started   {running.trial.name}{host}")
 
-    def show(self, running: Sequence[Attempt], tally: str) -> None:
+    def show(self, trials: Sequence["RunningTrial"], counts: str) -> None:
         if self._live:
             with self._lock, suppress(OSError):
-                self._live.update(rich.console.Group(_table(running), Text(tally, "bold")))
+                self._live.update(rich.console.Group(_table(trials), Text(counts, "bold")))
                 self._live.start()
                 self._live.refresh()
         elif time.monotonic() - self._said_at > QUIET_SECONDS:
-            for attempt in running:
-                self.say(
-                    f"running   {attempt.trial.name}  {'  '.join(_progress(attempt))}".rstrip()
-                )
+            for each in trials:
+                self.say(f"running   {each.trial.name}  {'  '.join(_progress(each))}".rstrip())
 
     def close(self) -> None:
         if self._live:
@@ -72,25 +72,25 @@ class Display:
             self._live = None
 
 
-def _table(running: Sequence[Attempt]) -> rich.table.Table:
+def _table(trials: Sequence["RunningTrial"]) -> rich.table.Table:
     table = rich.table.Table.grid(padding=(0, 2))
     table.add_column(overflow="fold")
-    for attempt in running:
-        step, total = attempt.status.get("step", 0), attempt.status.get("total_steps") or 1
+    for each in trials:
+        step, total = each.status.get("step", 0), each.status.get("total_steps") or 1
         bar = rich.progress_bar.ProgressBar(total, step, width=12)
-        cells = [Text(cell, no_wrap=True) for cell in _progress(attempt)]
-        table.add_row(Text(attempt.trial.name), bar, *cells, Text(attempt.slot.host))
+        cells = [Text(cell, no_wrap=True) for cell in _progress(each)]
+        table.add_row(Text(each.trial.name), bar, *cells, Text(each.slot.host))
     return table
 
 
-def _progress(attempt: Attempt) -> tuple[str, str]:
-    status = attempt.status
-    if attempt.watcher.wants_stop:
+def _progress(running: "RunningTrial") -> tuple[str, str]:
+    status = running.status
+    if running.watcher.wants_stop:
         doing = "stopping"
-    elif attempt.has_steps_left:
-        doing = f"epoch {status['epoch']}/{attempt.trial.config.epochs}"
+    elif running.has_steps_left:
+        doing = f"epoch {status['epoch']}/{running.trial.config.epochs}"
     elif status.get("total_steps"):
         doing = "scoring"
     else:
         doing = "queued" if status.get("state") == "queued" else "starting"
-    return doing, f"best val/loss {attempt.losses[-1]:.5g}" if attempt.losses else ""
+    return doing, f"best val/loss {running.losses[-1]:.5g}" if running.losses else ""

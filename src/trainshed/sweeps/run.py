@@ -1,32 +1,83 @@
-"""Run a sweep that has been checked: hold its folder, train its trials, and review them."""
+"""Start, run and stop a sweep. As a program, it runs one that was started with `detach=true`."""
 
+import os
 import signal
+import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
 
-from trainshed.errors import UserError
-from trainshed.launchers.admission import try_to_lock
-from trainshed.launchers.watching import Watcher
+from trainshed.errors import RunError, UserError, counted
+from trainshed.launchers.control import stop_run, wait_for_end
+from trainshed.launchers.dry_run import code_listing
 from trainshed.runs.directory import RunDir
 from trainshed.runs.status import Lock
-from trainshed.runs.sweep_record import SWEEP_FILE, read_record
-from trainshed.sweeps.checks import Work
-from trainshed.sweeps.conclusion import mirror_the_rest, review
-from trainshed.sweeps.schedule import Outcome, Scheduler
-from trainshed.sweeps.sweep import Sweep
+from trainshed.runs.sweep_record import SWEEP_FILE, SWEEP_LOG, SweepRecord, read_record
+from trainshed.supervisor.claim import try_to_lock
+from trainshed.supervisor.console import Watcher
+from trainshed.supervisor.process import run_detached
+from trainshed.sweeps.checks import Work, check_sweep, find_work
+from trainshed.sweeps.scheduler import Outcome, Scheduler
+from trainshed.sweeps.trials import Sweep, read_plan
 from trainshed.tracking.copies import separate_sweep
-from trainshed.tracking.mirror import MirrorProcess, shared_process
+from trainshed.tracking.mirror import END, START_SECONDS, MirrorProcess, shared_process
+from trainshed.tracking.store import Cursor, ending
+
+SECONDS_FOR_A_TRIAL = 30  # that the store may take, before the sweep ends without it
 
 
-def refuse_if_running(sweep: Sweep) -> None:
-    if RunDir(sweep.folder).is_live():
-        raise _in_use(sweep)
+def describe_sweep(sweep: Sweep) -> dict[str, Any]:
+    """What `dry_run=true` prints."""
+    _refuse_if_running(sweep.home)
+    return check_sweep(sweep, data="read")[1] | code_listing(sweep.settings)
+
+
+def start_sweep(sweep: Sweep) -> int:
+    """Check it, and run it here or in the background. Returns the exit code."""
+    _refuse_if_running(home := sweep.home)
+    if not sweep.settings.detach:
+        with _mirror_for(sweep) as mirror:  # it imports MLflow while the checks leave a core idle
+            work = check_sweep(sweep, data="cache")[0]
+            with claim(sweep):
+                return run_sweep(sweep, work, mirror)
+    for note in check_sweep(sweep, data="cache")[0].notes:
+        print(f"Warning: {note}")
+    with claim(sweep) as lock:
+        log = sweep.folder / SWEEP_LOG
+        run_detached(__name__, sweep.folder, lock, output=log, errors=log)
+    print(f"Sweeping in the background: {home.shown}")
+    print(f"  log   {home.shown}/{SWEEP_LOG}\n  stop  {home.command('stop')}")
+    return 0
+
+
+def stop_sweep(folder: Path, on_stopped: Callable[[RunDir], None]) -> str:
+    """Also stops the trials that a killed sweep left running. Returns what to tell the user."""
+    home = RunDir(folder)
+    if was_running := home.is_live():
+        home.stop_request.touch()
+        grace = plan.settings.launcher.grace if (plan := read_plan(folder)) else 0
+        if not wait_for_end(home, grace + START_SECONDS + 2 * SECONDS_FOR_A_TRIAL):
+            raise RunError(
+                f"The command that runs {home.shown} has not ended. Kill it; its trials keep "
+                "their last checkpoints."
+            )
+    record = read_record(folder)
+    left = [run for run in _runs(folder, record) if run.is_live() or run.remote()]
+    for run in left:
+        stop_run(run)
+        on_stopped(run)
+    if was_running or left:
+        return f"Stopped: {home.shown}\nContinue with: {home.command('resume')}"
+    state = "lost" if record.state == "running" else record.state
+    return f"{home.shown} is not running; it is {state}."
 
 
 def claim(sweep: Sweep) -> Lock:
     """Take the folder, and store the sweep in it."""
-    home = RunDir(sweep.folder)
+    home = sweep.home
     if (lock := try_to_lock(home)) is None:
-        raise _in_use(sweep)
+        raise _in_use(home)
     try:
         if (sweep.folder / SWEEP_FILE).exists() and read_record(sweep.folder) != sweep.found:
             raise UserError(f"Another command has just changed {home.shown}. Repeat this one.")
@@ -40,15 +91,11 @@ def claim(sweep: Sweep) -> Lock:
     return lock
 
 
-def mirror_for(sweep: Sweep) -> AbstractContextManager[MirrorProcess | None]:
-    return shared_process() if sweep.settings.mlflow.enabled else nullcontext()
-
-
 def run_sweep(sweep: Sweep, work: Work, mirror: MirrorProcess | None) -> int:
     """The caller holds the claim. A trial that fails does not stop the others; a signal does."""
     with (watcher := Watcher()).catching_signals():
         search = None
-        if sweep.agenda.space:
+        if sweep.plan.space:
             from trainshed.sweeps.search import Search
 
             search = Search(sweep)
@@ -59,49 +106,110 @@ def run_sweep(sweep: Sweep, work: Work, mirror: MirrorProcess | None) -> int:
         exit_code = _exit_code(scheduler.outcomes, watcher)
         if search:
             search.export()
-            if len(sweep.agenda.trials) < sweep.size and not watcher.wants_stop:
-                say(f"The ranges hold only {len(sweep.agenda.trials)} different trials.")
-        if text := review(sweep):
+            if len(sweep.plan.trials) < sweep.size and not watcher.wants_stop:
+                say(f"The ranges hold only {len(sweep.plan.trials)} different trials.")
+        if text := _review(sweep):
             say(text)
         sweep.record.state = "stopped" if exit_code > 1 else "failed" if exit_code else "finished"
         sweep.save_record()
         say(_closing(sweep, scheduler.outcomes, exit_code))
-        for line in mirror_the_rest(sweep, mirror, watcher) if mirror else ():
+        for line in _finish_mirroring(sweep, mirror, watcher) if mirror else ():
             say(f"Warning: {line}")
-    RunDir(sweep.folder).stop_request.unlink(missing_ok=True)
+    sweep.home.stop_request.unlink(missing_ok=True)
     return exit_code
+
+
+def _refuse_if_running(home: RunDir) -> None:
+    if home.is_live():
+        raise _in_use(home)
+
+
+def _in_use(home: RunDir) -> UserError:
+    return UserError(f"{home.shown} is already running. End it with `{home.command('stop')}`.")
+
+
+def _mirror_for(sweep: Sweep) -> AbstractContextManager[MirrorProcess | None]:
+    return shared_process() if sweep.settings.mlflow.enabled else nullcontext()
+
+
+def _runs(folder: Path, record: SweepRecord) -> list[RunDir]:
+    return [run for trial in record.trials if (run := RunDir(folder / trial.folder)).exists()]
 
 
 def _exit_code(outcomes: list[Outcome], watcher: Watcher) -> int:
     states = {outcome.state for outcome in outcomes}
     if watcher.wants_stop:
         return 128 + watcher.wants_stop
-    return 1 if "failed" in states else (128 + signal.SIGTERM) * ("stopped" in states)
+    if "failed" in states:
+        return 1
+    return 128 + signal.SIGTERM if "stopped" in states else 0
 
 
 def _opening(sweep: Sweep, work: Work, done: int) -> str:
-    words = [f"{sweep.size} trial{'s' * (sweep.size != 1)}"]
-    words += [f"{done} already done"] * bool(done)
-    words += [f"{len(work.slots)} at a time"] * (done < sweep.size)
-    hosts = " and ".join(dict.fromkeys(slot.host for slot in work.slots))
-    words += [f"on {hosts}"] * bool(hosts and done < sweep.size)
-    lines = [f"Sweep: {RunDir(sweep.folder).shown}", f"{', '.join(words)}."]
+    words = [counted(sweep.size, "trial")]
+    if done:
+        words.append(f"{done} already done")
+    if done < sweep.size:
+        words.append(f"{len(work.slots)} at a time")
+        if hosts := " and ".join(dict.fromkeys(slot.host for slot in work.slots)):
+            words.append(f"on {hosts}")
+    lines = [f"Sweep: {sweep.home.shown}", f"{', '.join(words)}."]
     return "\n".join([*lines, *(f"Warning: {note}" for note in work.notes)])
 
 
+def _review(sweep: Sweep) -> str:
+    """Write the leaderboard and the report, note the winner, and return the text to print."""
+    record = sweep.record
+    record.winner = record.verdict = None
+    runs = _runs(sweep.folder, record)
+    if not sweep.settings.model or not any(run.result_file.exists() for run in runs):
+        return ""
+    from trainshed.sweeps.review import review_sweep  # slow to import
+
+    try:
+        reviewed = review_sweep(sweep.folder)
+    except UserError as error:
+        return f"\nThere is no leaderboard: {error}"
+    record.winner, record.verdict = reviewed.winner, reviewed.verdict
+    return f"\n{reviewed.text}"
+
+
 def _closing(sweep: Sweep, outcomes: list[Outcome], exit_code: int) -> str:
-    home = RunDir(sweep.folder)
-    lines = ["", f"{sweep.record.state.capitalize()}: {home.shown}"]
+    lines = ["", f"{sweep.record.state.capitalize()}: {sweep.home.shown}"]
     for outcome in outcomes:
         if outcome.state == "failed":
             lines.append(f"  {outcome.trial.name} failed: {outcome.detail}")
             if (run := sweep.run_of(outcome.trial)).log.exists():
                 lines.append(f"    its log is {run.shown}/{run.log.name}")
     if exit_code:
-        lines.append(f"Continue with: {home.command('resume')}")
+        lines.append(f"Continue with: {sweep.home.command('resume')}")
     return "\n".join(lines)
 
 
-def _in_use(sweep: Sweep) -> UserError:
-    home = RunDir(sweep.folder)
-    return UserError(f"{home.shown} is already running. End it with `{home.command('stop')}`.")
+def _finish_mirroring(sweep: Sweep, mirror: MirrorProcess, watcher: Watcher) -> list[str]:
+    """Any trial's sync also updates the parent run. Returns what the user should be told."""
+    runs = _runs(sweep.folder, sweep.record)
+    if watcher.wants_stop and not any(run.has_begun() for run in runs):
+        return []  # there is nothing to show, so a stop does not wait for a store
+    for run in runs:
+        status, cursor = run.status(), Cursor.load(run)
+        is_sent = (cursor.complete, cursor.run_id) == (ending(status), status.mlflow_run_id)
+        if run == runs[-1] or not is_sent:
+            mirror.tell(END, run)
+    mirror.finish(lambda: watcher.impatient, SECONDS_FOR_A_TRIAL)
+    return mirror.news()
+
+
+def _run_in_background(folder: Path, descriptor: int) -> int:
+    if os.fork():  # the command waits for the parent alone
+        return 0
+    with Lock(descriptor):
+        record, plan = read_record(folder), read_plan(folder)
+        assert plan
+        sweep = Sweep(folder, record, plan, record)
+        with _mirror_for(sweep) as mirror:
+            return run_sweep(sweep, find_work(sweep, sweep.examples()), mirror)
+
+
+if __name__ == "__main__":
+    sys.exit(_run_in_background(Path(sys.argv[1]), int(sys.argv[2])))

@@ -23,11 +23,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from trainshed.errors import UserError
 from trainshed.runs.sweep_record import STUDY
-from trainshed.sweeps.agenda import Planned, plan_trial
-from trainshed.sweeps.axes import Axis
-from trainshed.sweeps.curves import Curve
-from trainshed.sweeps.space import Base, Point
-from trainshed.sweeps.sweep import Sweep
+from trainshed.sweeps.space import Axis, BaseConfig, Point
+from trainshed.sweeps.trials import LossCurve, Sweep, Trial, plan_trial
 
 FINISHED_BEFORE_PRUNING = 5
 DRAWS = 5000  # at random, before a space counts as used up
@@ -38,14 +35,14 @@ warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning
 
 class Search:
     def __init__(self, sweep: Sweep) -> None:
-        assert sweep.agenda.space and sweep.settings.search
-        self.sweep, self.space, self.settings = sweep, sweep.agenda.space, sweep.settings.search
-        self._trials = {trial.folder: self._as_found(trial) for trial in sweep.agenda.trials}
-        self._digests = {trial.digest(sweep.record.keys) for trial in sweep.agenda.trials}
+        assert sweep.plan.space and sweep.settings.search
+        self.sweep, self.space, self.settings = sweep, sweep.plan.space, sweep.settings.search
+        self._trials = {trial.folder: self._as_found(trial) for trial in sweep.plan.trials}
+        self._digests = {trial.digest(sweep.record.keys) for trial in sweep.plan.trials}
         self._study: optuna.Study | None = None
         self._used_up = False
 
-    def propose(self) -> Planned | None:
+    def propose(self) -> Trial | None:
         """A config that has not been tried; None when there are enough, or no more."""
         if self._used_up or len(self._trials) >= self.settings.trials:
             return None
@@ -64,10 +61,10 @@ class Search:
         self._used_up = True
         return None
 
-    def note_start(self, trial: Planned) -> None:
+    def note_start(self, trial: Trial) -> None:
         self._trials[trial.folder] = self._frozen(trial, TrialState.RUNNING)
 
-    def note_end(self, trial: Planned) -> None:
+    def note_end(self, trial: Trial) -> None:
         self._trials[trial.folder], self._study = self._as_found(trial), None
 
     def is_hopeless(self, losses: list[float]) -> bool:
@@ -88,7 +85,7 @@ class Search:
         storage = optuna.storages.RDBStorage(f"sqlite:///{quote(str(partial))}")
         study = optuna.create_study(storage=storage, study_name=self.sweep.record.name)
         study.add_trials(self._trials.values())
-        storage.engine.dispose()
+        storage.remove_session()
         partial.replace(self.sweep.folder / STUDY)
 
     def _build(self, sampler: optuna.samplers.BaseSampler | None = None) -> optuna.Study:
@@ -101,13 +98,13 @@ class Search:
             study.add_trial(trial)
         return study
 
-    def _draw(self, asked: optuna.Trial) -> tuple[Base, Point]:
+    def _draw(self, asked: optuna.Trial) -> tuple[BaseConfig, Point]:
         chosen = {axis.key: _suggest(asked, axis.key, axis) for axis in self._group_axes()}
         base = self.space.base_of(chosen)
         values = {axis.key: _suggest(asked, self._param(base, axis), axis) for axis in base.axes}
         return base, self.space.ordered(chosen | values)
 
-    def _if_new(self, base: Base, point: Point) -> Planned | None:
+    def _if_new(self, base: BaseConfig, point: Point) -> Trial | None:
         keys = self.sweep.record.keys
         with suppress(UserError):  # values that are each valid, but not together
             trial = plan_trial(base.config_at(point), point, keys)
@@ -123,15 +120,15 @@ class Search:
             for key in bases[0].chosen
         ]
 
-    def _param(self, base: Base, axis: Axis) -> str:
+    def _param(self, base: BaseConfig, axis: Axis) -> str:
         """Models that give one key different ranges each get a parameter of their own."""
         same = all(a == axis for b in self.space.bases for a in b.axes if a.key == axis.key)
         return axis.key if same else f"{axis.key} of {' '.join(base.chosen.values())}"
 
-    def _as_found(self, trial: Planned) -> FrozenTrial:
+    def _as_found(self, trial: Trial) -> FrozenTrial:
         run = self.sweep.run_of(trial)
-        objective = (run.result() or {}).get("objective")
-        losses = Curve(run, has_folds=bool(trial.config.folds)).read()
+        objective = run.objective()
+        losses = LossCurve(run, has_folds=bool(trial.config.folds)).read()
         if objective is not None and math.isfinite(objective):
             # One that stopped early stays in the median with its best, or only the good would.
             losses += losses[-1:] * (trial.config.epochs - len(losses))
@@ -143,7 +140,7 @@ class Search:
 
     def _frozen(
         self,
-        trial: Planned,
+        trial: Trial,
         state: TrialState,
         losses: list[float] | None = None,
         objective: float | None = None,

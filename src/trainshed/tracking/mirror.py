@@ -16,10 +16,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import ClassVar
 
-from trainshed.runs.collector import collect_seldom
 from trainshed.runs.directory import RunDir
-from trainshed.runs.lifeline import die_with_supervisor
 from trainshed.runs.outputs import readable_runs
+from trainshed.runs.processes import collect_seldom, die_with_supervisor
 from trainshed.runs.status import Status
 from trainshed.tracking.store import Cursor, is_behind, mark_unsent, mlflow_environment, shown_store
 

@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.config.paths
-from trainshed.config.paths import *  # noqa

@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.config.secret_patterns
-from trainshed.config.secret_patterns import *  # noqa

@@ -1,1 +1,0 @@
-from trainshed.runs.status import Remote as Away  # noqa  # MOVED

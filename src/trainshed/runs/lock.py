@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.runs.status
-from trainshed.runs.status import *  # noqa

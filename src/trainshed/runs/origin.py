@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.runs.recovery
-from trainshed.runs.recovery import *  # noqa

@@ -1,0 +1,70 @@
+"""Write a table that comes in parts as CSV or Parquet, without holding all of it."""
+
+import os
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+import polars as pl
+import polars.selectors as cs
+import pyarrow.parquet as pq
+
+from trainshed.files.spreadsheets import FORMULA, NUMBER, escape_formula
+
+_ROWS_A_WRITE = 100_000
+
+
+def write_table(parts: Iterator[pl.DataFrame], out: Path) -> int:
+    """The file has another name until it is whole. Returns the number of rows."""
+    first = next(parts)  # bad data is refused before anything is created
+    write = _write_csv if out.suffix.lower() == ".csv" else _write_parquet
+    out.parent.mkdir(parents=True, exist_ok=True)
+    partial = out.with_name(f".{out.name}.{os.getpid()}")
+    try:
+        rows = write(first, parts, partial)
+        partial.replace(out)
+    finally:
+        partial.unlink(missing_ok=True)
+    return rows
+
+
+def _write_csv(first: pl.DataFrame, rest: Iterator[pl.DataFrame], path: Path) -> int:
+    rows, iso = 0, "%Y-%m-%dT%H:%M:%S%.f"
+    zoned = cs.datetime(time_zone="*").dt.to_string(f"{iso}%:z")
+    with path.open("wb") as file:
+        for number, part in enumerate(chain([first], rest)):
+            cells = _without_formulas(part).with_columns(zoned)
+            cells.write_csv(file, include_header=not number, datetime_format=iso)
+            rows += len(part)
+    return rows
+
+
+def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
+    """`escape_formula` for every text, at the speed of polars."""
+    kinds = (pl.String, pl.Categorical, pl.Enum)
+    texts = (pl.col(cells.name).cast(pl.String) for cells in frame if cells.dtype in kinds)
+    return frame.with_columns(
+        pl.when(text.str.contains(FORMULA) & ~text.str.contains(NUMBER))
+        .then("'" + text)
+        .otherwise(text)
+        .name.keep()
+        for text in texts
+    ).rename(escape_formula)
+
+
+def _write_parquet(first: pl.DataFrame, rest: Iterator[pl.DataFrame], path: Path) -> int:
+    rows, schema = 0, first.to_arrow().schema
+    with path.open("wb") as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
+        for group in _row_groups(first, rest):
+            writer.write_table(group.to_arrow())
+            rows += len(group)
+    return rows
+
+
+def _row_groups(group: pl.DataFrame, rest: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    for part in rest:
+        if len(group) >= _ROWS_A_WRITE:
+            yield group
+            group = group.clear()
+        group = group.vstack(part)
+    yield group
