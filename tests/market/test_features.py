@@ -94,7 +94,10 @@ def test_trailing_means_match_a_plain_sum():
     symbol = np.repeat([0, 1], [100, MEMORY + 200])
     timeline = Timeline(["a", "b"], symbol, np.arange(len(values)), None)
     label, wanted = np.arange(len(values)) % 7, (np.arange(len(values)) + 1) % 7
-    means, (totals, counts) = timeline.trailing(values, 128), timeline.lately(values, label, wanted)
+    means, (totals, counts) = (
+        timeline.trailing(values, 128),
+        timeline.recent_sums(values, label, wanted),
+    )
     for row in range(len(values)):
         seen = np.arange(max(row - MEMORY + 1, 100 * symbol[row]), row + 1)
         weights, chosen = 0.5 ** ((row - seen) / 128), seen[label[seen] == wanted[row]]

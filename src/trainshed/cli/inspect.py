@@ -1,7 +1,6 @@
 """`trainshed inspect`: what the reader makes of a file, before anything trains on it."""
 
 import json
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -41,8 +40,7 @@ def inspect(
     ] = None,
 ) -> None:
     """Show the layout, series, gaps, rolls and warnings that the reader finds in bars."""
-    from trainshed.market.reading.load import load_bars, load_stated
-    from trainshed.market.reading.summary import summarize
+    from trainshed.market.reading.load import load_bars, load_stated, summarize
 
     path = path.removeprefix("data.path=")
     options = _options(overrides or [])
@@ -98,16 +96,12 @@ def _write(bars: "Bars", out: Path) -> None:
     import polars as pl
 
     from trainshed.market.reading.bars import ADJUSTED
+    from trainshed.tables.frames import write_parquet
 
     frame = bars.frame.drop("raw_close").cast({"symbol": pl.String, "contract": pl.String})
-    partial = out.with_name(f".{out.name}.{os.getpid()}")
     try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        frame.write_parquet(partial, metadata=ADJUSTED)
-        partial.replace(out)
+        write_parquet(out, frame, ADJUSTED)
     except (OSError, pl.exceptions.PolarsError) as error:
-        if partial.is_file():
-            partial.unlink()
         raise UserError(f"Cannot write {out}: {error}") from None
 
 
@@ -135,13 +129,9 @@ def _show(summary: dict[str, Any], out: Path | None) -> None:
 def _series_table(series: list[dict[str, Any]]) -> "Table":
     from rich.table import Column, Table
 
-    left, right = (
-        ("Series", "First", "Last"),
-        ("Bars", "Interval", "First close", "Last close", "Gaps"),
-    )
-    table = Table(
-        *left, *(Column(name, justify="right") for name in right), box=None, pad_edge=False
-    )
+    numeric = ("Bars", "Interval", "First close", "Last close", "Gaps")
+    right = (Column(name, justify="right") for name in numeric)
+    table = Table("Series", "First", "Last", *right, box=None, pad_edge=False)
     for row in series:
         longest = f" (up to {_duration(row['longest_gap_seconds'])})" if row["gaps"] else ""
         table.add_row(

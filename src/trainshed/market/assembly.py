@@ -1,23 +1,22 @@
 """The steps from columns to a panel that bars and tables share."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import polars as pl
 import xxhash
 from numpy.typing import NDArray
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from trainshed.config.parts import Settings
 from trainshed.errors import UserError, suggest
 from trainshed.files.cache import Contents
 from trainshed.market.calendar import Calendar
-from trainshed.market.fitting import Fit
 from trainshed.market.panel import Panel
-from trainshed.market.placeholders import placeholders
-from trainshed.market.reading.bars import counted
-from trainshed.market.targets import Ratios, is_size
+from trainshed.market.reading.bars import counted, some
+from trainshed.market.reading.options import one_or_many
+from trainshed.market.scaling import Ratios, Statistics, find_placeholders, is_size
 from trainshed.tables.arrays import Floats, Mask
 from trainshed.tables.splits import SPLITS, Boundaries, Cuts, Split, find_cuts, rows_needed
 from trainshed.tables.timeline import Timeline, iso, timeline_of, zone_of
@@ -30,12 +29,7 @@ class WindowOptions(Settings):
     split: Split = (0.7, 0.15, 0.15)
     folds: int = Field(1, ge=1)
     fold: int | None = Field(None, ge=0)
-    vouch: tuple[str, ...] | None = None
-
-    @field_validator("vouch", mode="before")
-    @classmethod
-    def _one_name_or_many(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
+    vouch: Annotated[tuple[str, ...] | None, BeforeValidator(one_or_many)] = None
 
     @model_validator(mode="after")
     def _fold_exists(self) -> Self:
@@ -53,11 +47,11 @@ class WindowOptions(Settings):
 
 
 @dataclass
-class Assembly:
+class PanelBuilder:
     """A panel's contents, filled in step by step."""
 
     timeline: Timeline
-    fit: Fit
+    stats: Statistics
     cuts: Cuts
     fingerprint: str
     warnings: list[str] = field(default_factory=list)
@@ -75,7 +69,7 @@ class Assembly:
         train = timeline.time < cuts.boundaries.val
         if train.sum() < 2:
             raise UserError(_too_short(timeline, options, "train"))
-        return cls(timeline, Fit(train), cuts, _fingerprint(frame, timeline))
+        return cls(timeline, Statistics(train), cuts, _fingerprint(frame, timeline))
 
     @classmethod
     def for_new_data(cls, frame: pl.DataFrame, saved: dict[str, Any]) -> Self:
@@ -84,10 +78,10 @@ class Assembly:
         timeline = timeline_of(frame, names if len(saved["symbols"]) == 1 else saved["symbols"])
         start, end = int(timeline.time.min()), int(timeline.time.max()) + 1
         cuts = Cuts(Boundaries(start, start, end), end)
-        return cls(timeline, Fit(None, saved["learnt"]), cuts, _fingerprint(frame, timeline))
+        return cls(timeline, Statistics(None, saved["learnt"]), cuts, _fingerprint(frame, timeline))
 
     def without_placeholders(self, name: str, values: Floats) -> Floats:
-        if not (found := placeholders(values, self.timeline)).any():
+        if not (found := find_placeholders(values, self.timeline)).any():
             return values
         numbers = " and ".join(f"{each:.10g}" for each in np.unique(values[found])[:3])
         self.warnings.append(
@@ -98,35 +92,35 @@ class Assembly:
 
     def level_target(self, name: str, values: Floats, *, size: bool = False) -> Floats:
         """Forecast the values themselves. Returns each row's distance from the trailing mean."""
-        timeline, fit = self.timeline, self.fit
-        mean, deviation = fit.moments("target", values, timeline)
+        timeline, stats = self.timeline, self.stats
+        mean, deviation = stats.moments("target", values, timeline)
         if not deviation.all():
             raise UserError(
                 f"The target {name} is constant or missing throughout the training split. "
                 "Choose another data.target."
             )
-        scaling = fit.learn(
+        scaling = stats.learn(
             "scaling",
             lambda train: "ratios" if size or is_size(values, timeline, train) else "levels",
         )
-        has_scale, has_floor = self._habits(values)
+        has_scale, has_floor = self._varied_and_non_negative(values)
         self.arrays["values"] = values = self._without_gaps(name, values, mean)
         self.observed[name] = np.zeros(len(values), np.float32)  # each window fills in its own
         trend = timeline.trailing(values, 64)
         if scaling == "ratios":
             least = 1e-3 * (np.abs(mean) + 1e-3 * deviation)
             distance = Ratios.log(values / (np.abs(trend) + least[timeline.symbol]))
-            spread = fit.moments("target_about_trend", distance, timeline)[1] + 1e-3
+            spread = stats.moments("target_about_trend", distance, timeline)[1] + 1e-3
         else:
             distance = values - trend
-            spread = fit.moments("target_about_trend", distance, timeline)[1] + 1e-6 * deviation
+            spread = stats.moments("target_about_trend", distance, timeline)[1] + 1e-6 * deviation
             least = 0.5 * spread
         # A scale that is borrowed from other series may be wrong by any factor.
-        self.arrays |= {"least": least * has_scale, "spread": spread}
-        self.arrays["has_floor"] = has_floor[timeline.symbol] & ~timeline.ever(values < 0)
+        self.arrays |= {"least": np.where(has_scale, least, 0), "spread": spread}
+        self.arrays["has_floor"] = has_floor[timeline.symbol] & ~timeline.has_held(values < 0)
         return distance / spread[timeline.symbol]
 
-    def _habits(self, values: Floats) -> tuple[Mask, Mask]:
+    def _varied_and_non_negative(self, values: Floats) -> tuple[Mask, Mask]:
         """For each series, whether it varied in training, and whether it was never negative."""
         count = len(self.timeline.symbols)
 
@@ -135,9 +129,9 @@ class Assembly:
             seen = [values[rows][known[rows]] for _, rows in self.timeline.spans()]
             return [[bool((each != each[:1]).any()), not (each < 0).any()] for each in seen]
 
-        if self.fit.train is None and "habits" not in self.fit.learnt:  # a model of format 1
+        if self.stats.train is None and "habits" not in self.stats.learnt:  # a model of format 1
             return np.ones(count, bool), np.zeros(count, bool)
-        varied, never_negative = np.array(self.fit.learn("habits", compute)).T
+        varied, never_negative = np.array(self.stats.learn("habits", compute)).T
         return varied, never_negative
 
     def _without_gaps(self, name: str, values: Floats, mean: Floats) -> Floats:
@@ -145,12 +139,12 @@ class Assembly:
             return values
         self.arrays["unlabelled"] = missing
         self.warnings.append(f"{name} is missing in {missing.sum():,} rows; they are not labels.")
-        values = self.timeline.carried(values)
+        values = self.timeline.forward_filled(values)
         return np.where(np.isnan(values), mean[self.timeline.symbol], values)
 
     def add_typical(self, name: str, table: Floats, calendar: Calendar) -> None:
         """Add a table over slots as a known input, with variance 1 over the training rows."""
-        mean, deviation = self.fit.moments(name, table[calendar.slot], None)
+        mean, deviation = self.stats.moments(name, table[calendar.slot], None)
         self.by_slot[name] = ((table - mean) / np.maximum(deviation, 0.1)).clip(-8, 8)
 
     def finish(self, target: str, calendar: Calendar, memory: int) -> Contents:
@@ -170,7 +164,7 @@ class Assembly:
             "boundaries": list(self.cuts.boundaries),
             "limit": self.cuts.limit,
             "memory": memory,
-            "learnt": self.fit.learnt,
+            "learnt": self.stats.learnt,
         }
         arrays = self.arrays | {
             "symbol": timeline.symbol,
@@ -234,13 +228,12 @@ def in_training_order(frame: pl.DataFrame, saved: dict[str, Any]) -> pl.DataFram
 def training_panel(contents: Contents, options: WindowOptions) -> Panel:
     """Refuses data that leaves a split without a window."""
     panel = Panel(contents, options.saved())
-    timeline = Timeline(panel.symbols, panel.symbol, panel.time, panel.time_zone)
     for split in SPLITS:
         if not panel.summary[f"{split}_windows"]:
-            raise UserError(_too_short(timeline, options, split))
+            raise UserError(_too_short(panel.timeline, options, split))
     trained = panel.counts("train")
     if late := [name for name, count in zip(panel.symbols, trained, strict=True) if not count]:
-        names = ", ".join(late[:5]) + (f" and {len(late) - 5} more" if len(late) > 5 else "")
+        names = some(late, 5)
         panel.warnings.append(f"No training window for {names}: too few rows before validation.")
     return panel
 

@@ -6,26 +6,31 @@ import numpy as np
 import polars as pl
 
 from trainshed.market.calendar import Calendar
-from trainshed.market.fitting import Fit
+from trainshed.market.reading.bars import SAME_SYMBOL
+from trainshed.market.scaling import Statistics
 from trainshed.tables.arrays import Floats, Mask
 from trainshed.tables.timeline import MEMORY, Timeline
 
 # Half-lives, in bars.
 FAST, MEDIUM, SLOW = 3, 16, 128
 
+_LEAST_LIMIT = 0.019  # the narrowest daily bands are 2%, less a rounding to the tick
+_SAME_MOVE = 0.02  # two moves to one limit differ by that rounding
+_CLOSE = pl.col("close")
+
 
 class BarFeatures:
     """Volatility is split in two: what is `typical` of the slot, times a trailing `volatility`."""
 
-    def __init__(self, frame: pl.DataFrame, timeline: Timeline, fit: Fit) -> None:
+    def __init__(self, frame: pl.DataFrame, timeline: Timeline, stats: Statistics) -> None:
         self._frame, self._timeline = frame, timeline
         self.returns = self._move_to("close")
         activity = self._activity()
-        self.calendar = Calendar(timeline, fit, activity)
+        self.calendar = Calendar(timeline, stats, activity)
         self.typical = np.maximum(self.calendar.typical("volatility", activity), 0.1)
         self._usual = self.typical.astype(np.float32)[self.calendar.slot]
         # Keeps the scale away from zero while a price stands still.
-        self._floor = fit.learn("least_volatility", self._least_volatility)
+        self._floor = stats.learn("least_volatility", self._least_volatility)
         self.volatility = np.sqrt(0.85 * self._variance(MEDIUM) + 0.15 * self._variance(SLOW))
 
     def scaled_returns(self) -> Floats:
@@ -75,12 +80,12 @@ class BarFeatures:
         return ratio
 
     def _next_slot_lately(self) -> Floats:
-        """How large returns have lately been at the next bar's time of day: habits drift."""
+        """How large returns have lately been at the next bar's time of day: the pattern drifts."""
         size = np.abs(self.returns) / self._usual
         mean = self._timeline.trailing(size, SLOW) + self._floor
         per_day = self.calendar.cycle.per_day
         own, coming = self.calendar.slot % per_day, self.calendar.next_slot() % per_day
-        total, count = self._timeline.lately(size, own, coming)
+        total, count = self._timeline.recent_sums(size, own, coming)
         return np.log((total / mean + 3) / (count + 3))
 
     def _activity(self) -> Floats:
@@ -106,3 +111,51 @@ class BarFeatures:
 
     def _price(self, name: str) -> Floats:
         return self._frame[name].cast(pl.Float64).to_numpy()
+
+
+def fillable(frame: pl.DataFrame) -> tuple[Mask, Mask]:
+    """For each bar, whether one can buy at its open, and whether one can sell.
+
+    No order is filled at a price that is locked at its limit, or where nothing trades. Files do not
+    state limits, so a lock is told from the bar itself and those before it.
+    """
+    one_price = pl.col("high") == pl.col("low")
+    if not frame.select(one_price.any()).item():
+        return (free := pl.repeat(True, len(frame), eager=True).to_numpy()), free
+    move, volume = pl.col("move"), pl.col("volume")
+    # Closes alone have no range to lose, so there only a repeat of the same move shows a limit.
+    repeats = SAME_SYMBOL & ((move / pl.col("move_before") - 1).abs() < _SAME_MOVE)
+    wanders = one_price & move.abs().is_between(0, _LEAST_LIMIT, closed="none")
+    lost_range = _so_far(~one_price) & ~_since(wanders, ~one_price | ~SAME_SYMBOL)
+    stuck = one_price & (lost_range | repeats)
+    halted = one_price & (volume == 0) & _so_far(volume > 0)
+    up = stuck & (move > _LEAST_LIMIT) & _is_highest(pl.col("high").log())
+    down = stuck & (move < -_LEAST_LIMIT) & _is_highest(-pl.col("low").log())
+    buy, sell = ((side | halted).fill_null(False).not_() for side in (up, down))
+    found = _with_daily_moves(frame).select(buy=buy, sell=sell).collect()
+    return found["buy"].to_numpy(), found["sell"].to_numpy()
+
+
+def _with_daily_moves(frame: pl.DataFrame) -> pl.LazyFrame:
+    """Limits count from the last close of the day before."""
+    date = pl.col("time").dt.date()
+    starts = ~SAME_SYMBOL | (date != date.shift())
+    reference = pl.when(SAME_SYMBOL).then(_CLOSE.shift()).otherwise(pl.col("open"))
+    move = _CLOSE / pl.when(starts).then(reference).forward_fill() - 1
+    before = pl.when(starts).then(move.shift()).forward_fill()
+    return frame.lazy().with_columns(day=starts.cum_sum(), move=move, move_before=before)
+
+
+def _is_highest(logs: pl.Expr) -> pl.Expr:
+    """Of its day so far. Lifting each day above the last spares a slow grouping."""
+    lifted = logs + 100.0 * pl.col("day")
+    return lifted == lifted.cum_max()
+
+
+def _so_far(condition: pl.Expr) -> pl.Expr:
+    return _since(condition, ~SAME_SYMBOL)
+
+
+def _since(condition: pl.Expr, start: pl.Expr) -> pl.Expr:
+    """Whether it has held since the latest start."""
+    return pl.when(condition).then(True).when(start).then(False).forward_fill()

@@ -1,17 +1,21 @@
-"""Refusing a column that foretells returns beyond belief, since it was not known at its time."""
+"""Refusing a column that foretells returns beyond belief, since it was not known at its time.
+
+The measure is its rank correlation with later returns of its series, at any distance.
+"""
 
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from trainshed.errors import UserError
-from trainshed.market.foresight import Future, Question
 from trainshed.tables.arrays import Floats
 from trainshed.tables.timeline import Timeline
 
@@ -21,8 +25,16 @@ _PRICE = re.compile(r"close|price|settle|^nav$", re.IGNORECASE)
 
 Vouched = tuple[str, ...] | None
 
+_MOST_CORRELATION = 0.5
+_MOST_CORRELATION_IN_SIZE = 0.8  # volatility can be forecast, up to a point
+_STANDARD_ERRORS = 6  # by which a correlation must also differ from zero: thousands are tried
+_FURTHEST = 260  # rows ahead
+_SUMS = (2, 3, 5, 10, 20, 60)
+_SIZE, _SUM = "size of the return", "sum"
+_WHERE_SET, _FEWEST = " where it is set", 40
 
-class Column(NamedTuple):
+
+class CheckedColumn(NamedTuple):
     option: str  # that names it
     name: str
     values: Floats
@@ -34,7 +46,7 @@ class Column(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class LeakCheck:
     """What nobody knows in advance, for the training rows of each series."""
 
     spans: dict[str, slice]
@@ -50,7 +62,7 @@ class Outcomes:
         return cls(_spans(timeline, before), closes - earlier, opens - earlier, prices)
 
     @classmethod
-    def of_column(cls, column: Column, timeline: Timeline, before: int) -> Self | None:
+    def of_column(cls, column: CheckedColumn, timeline: Timeline, before: int) -> Self | None:
         """A table's returns or prices. Much else, such as sales, can truly be foretold."""
         (_, name, values), spans = column, _spans(timeline, before)
         seen = np.concatenate([values[rows] for rows in spans.values()])
@@ -66,9 +78,9 @@ class Outcomes:
         is_return |= _is_sum_of_noise(seen)
         return cls(spans, values) if is_return else None
 
-    def refuse_leaks(self, columns: Sequence[Column], vouched: Vouched) -> None:
-        doubted = [each for each in columns if not {each.name, each.short} & set(vouched or ())]
-        for column, what, how in self._foretold(doubted):
+    def refuse_leaks(self, columns: Sequence[CheckedColumn], vouched: Vouched) -> None:
+        unvouched = [each for each in columns if not {each.name, each.short} & set(vouched or ())]
+        for column, what, how in self._foretold(unvouched):
             fix = "Leave it out, or shift it to the row at which it was known."
             if column.option == "data.target":
                 fix = (
@@ -83,24 +95,27 @@ class Outcomes:
                 f"'data.vouch=[{names}]'."
             )
 
-    def _foretold(self, columns: Sequence[Column]) -> Iterator[tuple[Column, str, str]]:
+    def _foretold(
+        self, columns: Sequence[CheckedColumn]
+    ) -> Iterator[tuple[CheckedColumn, str, str]]:
         """A leak in one series of many counts, as does one that only all of them show."""
-        pooled: dict[tuple[int, Question], Floats] = defaultdict(lambda: np.zeros(()))
+        pooled: dict[tuple[int, _LeakTest], Floats] = defaultdict(lambda: np.zeros(()))
         for symbol, rows in self.spans.items() if columns else ():
             gaps, prices = (
                 None if each is None else each[rows] for each in (self.gaps, self.prices)
             )
-            future, where = Future(self.returns[rows], gaps, prices), f" in {symbol}"
+            future = _LaterReturns(self.returns[rows], gaps, prices)
+            where = f" in {symbol}" if len(self.spans) > 1 else ""
             for index, column in enumerate(columns):
                 # A known column is seen early, so its own row counts as later.
-                first = int(column.option != "data.known")
-                for question, sums in future.sums(column.values[rows], first):
-                    if found := question.answer(sums):
-                        yield column, found[0] + where * (len(self.spans) > 1), found[1]
+                first = 0 if column.option == "data.known" else 1
+                for test, sums in future.sums(column.values[rows], first):
+                    if found := test.judge(sums):
+                        yield column, found[0] + where, found[1]
                     if len(self.spans) > 1:
-                        pooled[index, question] = pooled[index, question] + sums
-        for (index, question), sums in pooled.items():
-            if found := question.answer(sums):
+                        pooled[index, test] = pooled[index, test] + sums
+        for (index, test), sums in pooled.items():
+            if found := test.judge(sums):
                 yield columns[index], *found
 
 
@@ -133,3 +148,80 @@ def _is_sum_of_noise(values: Floats) -> bool:
 
 def _typed(name: str) -> str:
     return name if name.isidentifier() and name.isascii() else json.dumps(name, ensure_ascii=False)
+
+
+class _LeakTest(NamedTuple):
+    form: str  # of the column, in words
+    outcome: str
+    first: int  # the least distance, in rows
+
+    def judge(self, sums: Floats) -> tuple[str, str] | None:
+        """What is foretold beyond belief, and how well. `sums` may be added up over series."""
+        product, ours, theirs, count = sums
+        found = product / np.sqrt(np.maximum(ours * theirs, 1e-9))
+        size = np.minimum(np.abs(found), 0.9999)
+        errors = np.arctanh(size) * np.sqrt(np.maximum(count - 3, 0))
+        size = np.where((errors > _STANDARD_ERRORS) & (count >= _FEWEST), size, 0)
+        place = int(size.argmax())
+        if size[place] <= (
+            _MOST_CORRELATION_IN_SIZE if self.outcome == _SIZE else _MOST_CORRELATION
+        ):
+            return None
+        return self._what(place), f"a correlation of {found[place]:.2f}{self.form}"
+
+    def _what(self, place: int) -> str:
+        if self.outcome == _SUM:
+            return f"the return over the next {_SUMS[place]} rows"
+        ahead = self.first + place
+        when = {0: "of its row", 1: "of the next row"}.get(ahead, f"{ahead} rows later")
+        return f"the {self.outcome} {when}"
+
+
+class _LaterReturns:
+    """What nobody knows in advance of one series. Each return and gap ended at its row."""
+
+    def __init__(self, returns: Floats, gaps: Floats | None, prices: Floats | None) -> None:
+        self._prices, self._size = prices, 2 ** math.ceil(math.log2(len(returns) + _FURTHEST + 1))
+        outcomes = {"return": returns, _SIZE: np.abs(returns)}
+        outcomes |= {} if gaps is None else {"opening gap": gaps.round(9)}
+        self._spectra = {name: self._spectrum(_terms(each)) for name, each in outcomes.items()}
+        series = pl.Series(returns).fill_nan(None)
+        ahead = (series.rolling_sum(count).shift(-count).to_numpy() for count in _SUMS)
+        self._sums = np.stack([_terms(each)[[0, 2, 1, 2]] for each in ahead], axis=1)
+
+    def sums(self, values: Floats, first: int) -> Iterator[tuple[_LeakTest, Floats]]:
+        """[4, distances]: of xy, of each one's squares, and the count of independent pairs."""
+        for form, terms in self._forms(values):
+            ours = terms[[0, 1, 2, 2]]
+            spectrum = self._spectrum(ours).conj()
+            for outcome, theirs in self._spectra.items():
+                if (form, outcome) == (_WHERE_SET, _SIZE):
+                    continue  # an event, such as earnings, is known to be wild
+                sums = np.fft.irfft(spectrum * theirs[[0, 2, 1, 2]], self._size)
+                yield _LeakTest(form, outcome, first), sums[:, first : _FURTHEST + 1].round(6)
+            sums = np.einsum("tr,tsr->ts", ours, self._sums)
+            sums[-1] /= _SUMS
+            yield _LeakTest(form, _SUM, first), sums
+
+    def _forms(self, values: Floats) -> Iterator[tuple[str, Floats]]:
+        """A later price gives nothing away as a level, but does by its changes."""
+        yield "", _terms(values)
+        yield " with its changes", _terms(np.diff(values, prepend=np.nan))
+        if self._prices is not None and np.mean(np.abs(values / self._prices - 1) < 0.2) > 0.5:
+            yield " with its ratio to the price", _terms(values / self._prices)
+        # A rare flag correlates little with anything, even if it is always right.
+        seen = values[np.isfinite(values)]
+        if len(seen) and np.mean(seen == (usual := np.median(seen))) > 0.5:
+            side = np.sign(np.nan_to_num(values - usual))
+            yield _WHERE_SET, np.stack([side, side**2, side**2])
+
+    def _spectrum(self, terms: Floats) -> NDArray[Any]:
+        return np.fft.rfft(terms, self._size)
+
+
+def _terms(values: Floats) -> Floats:
+    """[3, rows]: centred ranks, their squares, and ones; all 0 where a value is missing."""
+    present, ranks = np.isfinite(values), np.zeros(len(values))
+    _, places, counts = np.unique(values[present], return_inverse=True, return_counts=True)
+    ranks[present] = (counts.cumsum() - counts / 2)[places] / max(len(places), 1) - 0.5
+    return np.stack([ranks, ranks**2, present])

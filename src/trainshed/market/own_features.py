@@ -19,6 +19,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from trainshed.config.secrets import blanked
 from trainshed.errors import UserError
 from trainshed.tables.arrays import Floats
+from trainshed.tables.frames import is_frame
 from trainshed.tables.timeline import timeline_of
 
 _CHECKED_SERIES = 4
@@ -90,7 +91,7 @@ def _is_own(module: ModuleType) -> bool:
 
 
 def _as_frame(result: Any, bars: pl.DataFrame, label: str) -> pl.DataFrame:
-    if isinstance(result, Mapping) or hasattr(result, "columns"):
+    if isinstance(result, Mapping) or is_frame(result):
         names = result if isinstance(result, Mapping) else result.columns
         return pl.DataFrame([_as_series(result[name], bars).alias(str(name)) for name in names])
     return _as_series(result, bars).alias(label).to_frame()
@@ -117,7 +118,7 @@ class OwnFeatures:
         """NaN where a feature has no value."""
         for index, feature in enumerate(self._features):
             if isinstance(feature, str):
-                yield feature, numbers(self._frame[feature], "data.features")
+                yield feature, as_floats(self._frame[feature], "data.features")
             else:
                 yield from _joined(self._computed[index])
 
@@ -144,7 +145,7 @@ class OwnFeatures:
         return [_rebased(self._frame[rows]) for _, rows in timeline_of(self._frame).spans()]
 
 
-def numbers(column: pl.Series, option: str) -> Floats:
+def as_floats(column: pl.Series, option: str) -> Floats:
     """A column as floats, NaN where it has no finite value."""
     if not (column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null)):
         raise UserError(

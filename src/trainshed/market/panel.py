@@ -1,6 +1,6 @@
 """Prepared series, and the windows that are gathered from them on demand."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from trainshed.files.cache import Contents
 from trainshed.market.calendar import slots_ahead
-from trainshed.market.targets import Levels, Ratios, Returns, Runs, Target
+from trainshed.market.scaling import Levels, Ratios, Returns, TargetScale, ValueWindows
+from trainshed.runs.lineage import Dates, Seen
 from trainshed.tables.arrays import Floats, Ints, Mask
-from trainshed.tables.splits import SPLITS, Boundaries, Cuts, origins
+from trainshed.tables.splits import SPLITS, Boundaries, Cuts, later_split, origins
 from trainshed.tables.timeline import Timeline, iso, stamps
 
 
@@ -61,7 +62,7 @@ class Panel:
         self.values: Floats = arrays["values"]  # finite; a first bar's return is from its open
         self.close: Floats | None = arrays.get("close")  # as the file states it
         self.boundaries = Boundaries(*facts["boundaries"])
-        self._timeline = Timeline(self.symbols, self.symbol, self.time, self.time_zone)
+        self.timeline = Timeline(self.symbols, self.symbol, self.time, self.time_zone)
 
     @property
     def history(self) -> int:
@@ -148,7 +149,7 @@ class Panel:
         """[rows, horizon] in the target's own units; NaN where the data has no value."""
         actual = self._target.actual(rows)
         later = rows[:, None] + np.arange(1, self.horizon + 1)
-        actual[later >= self._timeline.edges[self.symbol[rows] + 1, None]] = np.nan
+        actual[later >= self.timeline.edges[self.symbol[rows] + 1, None]] = np.nan
         if "unlabelled" in self._arrays:
             actual[self._arrays["unlabelled"].take(later, mode="clip")] = np.nan
         return actual
@@ -176,9 +177,9 @@ class Panel:
     def _origins(self, split: str, horizon: int) -> list[range]:
         cuts = Cuts(self.boundaries, self._facts["limit"])
         if split != "live":
-            return origins(self._timeline, cuts, split, self.context, horizon)
+            return origins(self.timeline, cuts, split, self.context, horizon)
         ahead = horizon if "known_columns" in self._arrays else 0
-        return origins(self._timeline, cuts, "all", self.context, ahead)
+        return origins(self.timeline, cuts, "all", self.context, ahead)
 
     def _usable(self, rows: Ints, horizon: int) -> NDArray[np.bool_]:
         """Whether the target has a value at the origin and at each of the next rows."""
@@ -209,9 +210,9 @@ class Panel:
         }
 
     @cached_property
-    def _target(self) -> Target:
+    def _target(self) -> TargetScale:
         arrays, scaling = self._arrays, self._facts["learnt"]["scaling"]
-        runs = Runs(self.values, self.context, self.horizon)
+        runs = ValueWindows(self.values, self.context, self.horizon)
         if scaling == "returns":
             growth = np.sqrt(np.cumsum(arrays["typical"][self._ahead] ** 2, axis=1))
             return Returns(runs, arrays["volatility"], arrays["slot"], growth)
@@ -225,3 +226,12 @@ class Panel:
 
 
 from trainshed.files.cache import Contents  # noqa  # MOVED
+
+
+def dates_of(panel: Panel, *, refit: bool = False) -> Dates:
+    summary = panel.summary
+    if refit:
+        return Dates(Seen.through(summary["last_time"]), scored=False)
+    learnt = Seen(trained_before=summary["val_start"], validated_before=summary["test_start"])
+    later = partial(later_split, panel.time, panel.time_zone, panel.horizon + 1)
+    return Dates(learnt, later_split=later)

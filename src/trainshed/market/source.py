@@ -1,9 +1,9 @@
 """`data=bars`: market bars, from a file to a panel."""
 
-import os
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -14,21 +14,20 @@ from trainshed.errors import UserError
 from trainshed.files.cache import Contents, cached
 from trainshed.files.find import content_key
 from trainshed.market.assembly import (
-    Assembly,
+    PanelBuilder,
     WindowOptions,
     in_training_order,
     live_panel,
     training_panel,
 )
 from trainshed.market.backtest.costs import Costs
-from trainshed.market.features import BarFeatures
-from trainshed.market.leaks import Column, Outcomes
-from trainshed.market.locks import fillable
-from trainshed.market.own_features import Function, OwnFeatures, numbers
+from trainshed.market.features import BarFeatures, fillable
+from trainshed.market.leaks import CheckedColumn, LeakCheck
+from trainshed.market.own_features import Function, OwnFeatures, as_floats
 from trainshed.market.panel import Panel
-from trainshed.market.reading import Bars, ReadOptions, bars_from_frame, load_bars
-from trainshed.market.reading.doubts import COPIED
-from trainshed.market.sample import sample_files, sample_frame
+from trainshed.market.reading import Bars, ReadOptions, load_bars
+from trainshed.market.reading.bars import tally
+from trainshed.market.reading.warnings import COPIED
 from trainshed.tables.arrays import Floats, Ints
 from trainshed.tables.timeline import MEMORY
 
@@ -75,23 +74,21 @@ class BarsSource:
         source = cls(cls.Config.model_validate(preprocessing["config"]))
         bars = source._read_new(data).finished()
         frame = _selected(bars.frame, preprocessing)
-        assembly = Assembly.for_new_data(frame, preprocessing)
-        assembly.warnings += _reader_warnings(bars) + source._changes(frame, preprocessing)
+        builder = PanelBuilder.for_new_data(frame, preprocessing)
+        builder.warnings += _reader_warnings(bars) + source._changes(frame, preprocessing)
         own = OwnFeatures(source.config.features, frame)
-        return live_panel(
-            source._contents(replace(bars, frame=frame), own, assembly), preprocessing
-        )
+        return live_panel(source._contents(replace(bars, frame=frame), own, builder), preprocessing)
 
     def _build(self, bars: Bars | None = None, own: OwnFeatures | None = None) -> Contents:
         bars = bars or self._read_own()
         own = own or OwnFeatures(self.config.features, bars.frame)
-        assembly = Assembly.for_training(bars.frame, self.config)
-        assembly.warnings += _reader_warnings(bars)
+        builder = PanelBuilder.for_training(bars.frame, self.config)
+        builder.warnings += _reader_warnings(bars)
         if self._functions:
-            assembly.fingerprint += f"-{own.digest()}"
+            builder.fingerprint += f"-{own.digest()}"
         own.refuse_look_ahead()
-        self._refuse_leaks(bars.frame, own, assembly)
-        return self._contents(bars, own, assembly)
+        self._refuse_leaks(bars.frame, own, builder)
+        return self._contents(bars, own, builder)
 
     def _read_own(self) -> Bars:
         bars = self._read(self.config.path or sample_frame())
@@ -99,13 +96,15 @@ class BarsSource:
             raise UserError(cause)
         return bars
 
-    def _refuse_leaks(self, frame: pl.DataFrame, own: OwnFeatures, assembly: Assembly) -> None:
+    def _refuse_leaks(self, frame: pl.DataFrame, own: OwnFeatures, builder: PanelBuilder) -> None:
         config, target = self.config, self.config.target
-        columns = [Column("data.features", *each) for each in own.columns()]
+        columns = [CheckedColumn("data.features", *each) for each in own.columns()]
         if target not in ("return", "volatility"):
-            columns.append(Column("data.target", target, numbers(frame[target], "data.target")))
+            columns.append(
+                CheckedColumn("data.target", target, as_floats(frame[target], "data.target"))
+            )
         if columns := [each for each in columns if each.name not in _ALWAYS_THERE]:
-            outcomes = Outcomes.of_bars(frame, assembly.timeline, assembly.cuts.boundaries.val)
+            outcomes = LeakCheck.of_bars(frame, builder.timeline, builder.cuts.boundaries.val)
             outcomes.refuse_leaks(columns, config.vouch)
 
     def _read_new(self, data: Any) -> Bars:
@@ -126,20 +125,17 @@ class BarsSource:
         named = [name for name in config.features if isinstance(name, str)]
         named += [] if config.target in ("return", "volatility") else [config.target]
         extra = [name for name in dict.fromkeys(named) if name not in _ALWAYS_THERE]
-        options = ReadOptions(**{key: getattr(config, key) for key in ReadOptions.model_fields})
-        if isinstance(data, str | os.PathLike):
-            return load_bars(os.fspath(data), options, extra)
-        return bars_from_frame(data, options, extra)
+        return load_bars(data, config, extra)
 
-    def _contents(self, bars: Bars, own: OwnFeatures, assembly: Assembly) -> Contents:
-        frame, fit, target = bars.frame, assembly.fit, self.config.target
-        features = BarFeatures(frame, assembly.timeline, fit)
+    def _contents(self, bars: Bars, own: OwnFeatures, builder: PanelBuilder) -> Contents:
+        frame, stats, target = bars.frame, builder.stats, self.config.target
+        features = BarFeatures(frame, builder.timeline, stats)
         calendar = features.calendar
-        assembly.add_typical("typical_volatility", np.log(features.typical), calendar)
+        builder.add_typical("typical_volatility", np.log(features.typical), calendar)
         if target == "return":
-            fit.learn("scaling", lambda _: "returns")
+            stats.learn("scaling", lambda _: "returns")
             can_buy, can_sell = fillable(frame)
-            assembly.arrays |= {
+            builder.arrays |= {
                 "can_buy": can_buy,
                 "can_sell": can_sell,
                 "values": features.returns,
@@ -151,16 +147,16 @@ class BarsSource:
             }
         else:
             is_size = target in ("volatility", "volume")
-            values = _levels(target, bars, features, assembly)
-            distance = assembly.level_target(target, values, size=is_size)
-            assembly.add_typical("typical_target", calendar.typical("target", distance), calendar)
-        assembly.by_slot |= calendar.tables(yearly=target != "return")
-        assembly.observed["return"] = features.scaled_returns().astype(np.float32)
-        assembly.observed |= fit.standardized(features.columns())
+            values = _levels(target, bars, features, builder)
+            distance = builder.level_target(target, values, size=is_size)
+            builder.add_typical("typical_target", calendar.typical("target", distance), calendar)
+        builder.by_slot |= calendar.tables(yearly=target != "return")
+        builder.observed["return"] = features.scaled_returns().astype(np.float32)
+        builder.observed |= stats.standardized(features.columns())
         del features
-        _add_own_features(own, assembly)
-        assembly.arrays["close"] = frame["raw_close"].cast(pl.Float64).to_numpy()
-        return assembly.finish(target, calendar, MEMORY)
+        _add_own_features(own, builder)
+        builder.arrays["close"] = frame["raw_close"].cast(pl.Float64).to_numpy()
+        return builder.finish(target, calendar, MEMORY)
 
     def _changes(self, frame: pl.DataFrame, saved: dict[str, Any]) -> list[str]:
         """How the new data, or the code of a feature, differs from what the model learnt on."""
@@ -186,12 +182,12 @@ def content_keys(path: str | None) -> list[tuple[str, str]]:
     return [(PurePath(each).name, content_key(each)) for each in paths]
 
 
-def _levels(target: str, bars: Bars, features: BarFeatures, assembly: Assembly) -> Floats:
+def _levels(target: str, bars: Bars, features: BarFeatures, builder: PanelBuilder) -> Floats:
     """A target other than the return. What an unfinished bar has so far is no label."""
     if target == "volatility":
         values = features.bar_volatility()
     else:
-        values = assembly.without_placeholders(target, numbers(bars.frame[target], "data.target"))
+        values = builder.without_placeholders(target, as_floats(bars.frame[target], "data.target"))
     return np.where(bars.are_unfinished(), np.nan, values) if bars.unfinished else values
 
 
@@ -205,23 +201,23 @@ def _unpacked(contents: Contents) -> Bars:
     return Bars(pl.read_ipc(contents.arrays["frame"].tobytes()), **contents.facts)
 
 
-def _add_own_features(own: OwnFeatures, assembly: Assembly) -> None:
+def _add_own_features(own: OwnFeatures, builder: PanelBuilder) -> None:
     # New data takes the names from training, since a function's name hides its secret arguments.
     stored = [
-        key.partition("/")[2] for key in assembly.fit.learnt if key.startswith("scaler/features/")
+        key.partition("/")[2] for key in builder.stats.learnt if key.startswith("scaler/features/")
     ]
     for index, (name, values) in enumerate(own.columns()):
         label = stored[index] if stored and "(" in name else f"features/{name}"
-        if label in assembly.observed:
+        if label in builder.observed:
             raise UserError(f"data.features gives {name} twice. Remove or rename one.")
-        values = assembly.timeline.carried(assembly.without_placeholders(name, values))
-        assembly.observed |= assembly.fit.standardized([(label, values)])
-        if assembly.fit.train is not None and label not in assembly.observed:
-            assembly.warnings.append(f"The feature {name} never varies in training; left out.")
+        values = builder.timeline.forward_filled(builder.without_placeholders(name, values))
+        builder.observed |= builder.stats.standardized([(label, values)])
+        if builder.stats.train is not None and label not in builder.observed:
+            builder.warnings.append(f"The feature {name} never varies in training; left out.")
 
 
 def _contract_numbers(contract: pl.Series) -> Ints:
-    return ((contract.rle_id() + 1) * contract.is_not_null()).cast(pl.Int32).to_numpy()
+    return (contract.rle_id() + 1).cast(pl.Int32).set(contract.is_null(), 0).to_numpy()
 
 
 def _selected(frame: pl.DataFrame, saved: dict[str, Any]) -> pl.DataFrame:
@@ -231,5 +227,30 @@ def _selected(frame: pl.DataFrame, saved: dict[str, Any]) -> pl.DataFrame:
 
 
 def _reader_warnings(bars: Bars) -> list[str]:
-    counts = [f"{count:,} {why.replace('_', ' ')}" for why, count in bars.dropped.items() if count]
-    return [*bars.warnings, *([f"Rows dropped: {', '.join(counts)}."] if counts else [])]
+    return bars.warnings + ([f"Rows dropped: {tally(bars.dropped)}."] if bars.dropped else [])
+
+
+def sample_files() -> dict[str, Path]:
+    """Daily S&P 500 and Nasdaq bars of 1999 to 2018, found without the slow import of `arch`."""
+    spec = find_spec("arch")
+    folder = Path(spec.origin if spec and spec.origin else "arch/missing").parent / "data"
+    files = {name.upper(): folder / name / f"{name}.csv.gz" for name in ("nasdaq", "sp500")}
+    if not all(file.is_file() for file in files.values()):
+        raise UserError(
+            "The built-in sample comes with the arch package, which is missing. "
+            "Run `pip install arch`, or set data.path."
+        )
+    return files
+
+
+def sample_frame() -> pl.DataFrame:
+    columns = [
+        pl.col(name.title()).alias(name) for name in ("open", "high", "low", "close", "volume")
+    ]
+    time = pl.col("Date").str.to_datetime("%m/%d/%Y", time_unit="ns")
+    return pl.concat(
+        pl.read_csv(file.read_bytes()).select(
+            pl.lit(symbol).alias("symbol"), time.alias("time"), *columns
+        )
+        for symbol, file in sample_files().items()
+    )

@@ -2,14 +2,32 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Literal, Self
 
+from pydantic import Field
+
+from trainshed.config.parts import Settings
 from trainshed.errors import UserError
+from trainshed.files.text import EncodingName
 
 _MEANINGS = {
     "decimal": {"point": "a decimal point", "comma": "a decimal comma"},
     "dayfirst": {"true": "the day first", "false": "the month first"},
 }
+
+
+class ParseOptions(Settings):
+    """The `data.*` keys that settle what any kind of table may leave open."""
+
+    dayfirst: bool | None = Field(
+        None, description="Whether 01/02/2024 is 1 February, where the file does not show it."
+    )
+    decimal: Literal["point", "comma"] | None = Field(
+        None, description="The decimal mark, where the file does not show it (1,234)."
+    )
+    encoding: EncodingName | None = Field(
+        None, description="Of text that is neither Unicode nor Western Windows: cp1251, cp932."
+    )
 
 
 class Undecided(UserError):

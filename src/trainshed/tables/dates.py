@@ -91,7 +91,9 @@ def read_clock(text: str) -> tuple[int | None, int | None]:
     fields = re.findall("..", match["compact"] or "") or [match["h"], match["m"], match["s"]]
     hour, minute, second = (int(field or 0) for field in [*fields, None][:3])
     if match["half"]:
-        hour = hour % 12 + 12 * (match["half"] == "p") if hour <= 12 else 99
+        if hour > 12:
+            return None, None
+        hour = hour % 12 + {"a": 0, "p": 12}[match["half"]]
     if (hour, minute, second) > (24, 0, 0) or max(minute, second) > 59:
         return None, None
     offset = 60 * _ZONES[match["zone"]] if match["zone"] else None

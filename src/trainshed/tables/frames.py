@@ -1,17 +1,21 @@
-"""A polars or pandas frame in memory, as a sheet."""
+"""Frames in memory: telling polars' and pandas' from other objects, reading and writing them."""
 
+import os
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 import polars as pl
 
 from trainshed.errors import UserError
+from trainshed.files.atomic import put_in_place
 from trainshed.tables.header import column_names
 from trainshed.tables.sheet import Sheet, check_columns, sheet_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
+UNNAMED = "series"  # what a frame's one series is called, if no column names it
 _LABEL = "The frame"
 
 
@@ -33,7 +37,7 @@ def to_polars(data: object) -> pl.DataFrame:
 
 def sheet_of_frame(data: object) -> Sheet:
     frame, header = _with_header(data)
-    return sheet_of(frame, "series", _LABEL, header, {"format": "frame"}, first_line=0)
+    return sheet_of(frame, UNNAMED, _LABEL, header, {"format": "frame"}, first_line=0)
 
 
 def _with_header(data: object) -> tuple[pl.DataFrame, list[list[str]]]:
@@ -74,3 +78,14 @@ def _series(values: Any) -> pl.Series:
     if values.dtype.kind == "O" or str(getattr(values.dtype, "tz", ""))[:4] in ("UTC+", "UTC-"):
         values = values.astype("string")
     return pl.from_pandas(values.reset_index(drop=True))  # type: ignore[return-value]
+
+
+def write_parquet(path: Path, frame: pl.DataFrame, metadata: dict[str, str] | None = None) -> None:
+    """It leaves either the old file or the new one, whatever happens."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        frame.write_parquet(partial, metadata=metadata)
+        put_in_place(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)

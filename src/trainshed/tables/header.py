@@ -92,17 +92,23 @@ def _header_span(rows: list[list[str]], valued: list[int]) -> tuple[int, int]:
     def values(row: list[str]) -> int:
         return sum(is_value(row[i]) for i in valued if i < len(row))
 
-    def words(row: list[str]) -> int:
+    def name_words(row: list[str]) -> int:
         cells = (row[i] for i in valued if i < len(row))
         return sum(cell.lower() not in MISSING and not is_value(cell) for cell in cells)
 
     solid = next(
-        (i for i, row in enumerate(rows) if 2 * values(row) > len(valued) and not words(row[:1])),
+        (
+            i
+            for i, row in enumerate(rows)
+            if 2 * values(row) > len(valued) and not name_words(row[:1])
+        ),
         len(rows),
     )
     if solid == len(rows):
         solid = next(i for i, row in enumerate(rows) if values(row))
-    wordy = [i for i in range(solid) if 2 * words(rows[i]) >= len(valued) and _wide(rows, i, solid)]
+    wordy = [
+        i for i in range(solid) if 2 * name_words(rows[i]) >= len(valued) and _wide(rows, i, solid)
+    ]
     if not wordy:
         return solid, solid
     first, last = wordy[-1], wordy[-1]
@@ -158,7 +164,7 @@ def _aligned(levels: list[list[str]], body: list[list[str]], width: int) -> list
 
 
 @lru_cache(maxsize=4096)
-def words(name: str) -> tuple[str, ...]:
+def name_words(name: str) -> tuple[str, ...]:
     """`<TICKVOL>`, `4. close` and `adjClose` as lower-case words without accents."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"^\d+[a-z]?\. ", "", name))
     letters = (c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
@@ -166,12 +172,12 @@ def words(name: str) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=4096)
-def key(name: str) -> str:
+def name_key(name: str) -> str:
     """The name without what adds nothing: `Close Price` is `close`."""
-    parts = [word for word in words(name) if word not in _FILLERS]
-    return "".join(parts or words(name))
+    parts = [word for word in name_words(name) if word not in _FILLERS]
+    return "".join(parts or name_words(name))
 
 
 def name_tiers(*tiers: str) -> list[frozenset[str]]:
     """The keys of the names in each text."""
-    return [frozenset(map(key, tier.split())) for tier in tiers]
+    return [frozenset(map(name_key, tier.split())) for tier in tiers]

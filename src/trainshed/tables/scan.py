@@ -1,71 +1,141 @@
-"""Convert many sheets a chunk at a time, putting off chunks that cannot be decided yet."""
+"""The one way from a path or a frame to converted rows, which bars and tables both take.
 
-from collections.abc import Callable, Iterator, Sequence
+Sheets are converted a chunk at a time. A chunk whose values have two readings is put off until
+the rest of its file, or the files beside it, have shown which is meant.
+"""
+
+import logging
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from typing import TypeVar
 
 import polars as pl
 
 from trainshed.errors import UserError
-from trainshed.tables.conventions import Conventions, Undecided
+from trainshed.files.find import find_files, redact
+from trainshed.files.parts import Part, open_parts
+from trainshed.tables.conventions import Conventions, ParseOptions, Undecided
+from trainshed.tables.frames import sheet_of_frame
 from trainshed.tables.numbers import learn_decimal
-from trainshed.tables.progress import Progress
-from trainshed.tables.sheet import Sheet
+from trainshed.tables.sheet import NoTable, Sheet
 from trainshed.tables.times import time_kind
 
-Convert = Callable[[pl.DataFrame, Conventions], pl.DataFrame]
+log = logging.getLogger(__name__)
+
+EVERY_SECONDS = 5.0  # between two lines of progress
 
 
-@dataclass
-class Scan:
-    """The converted chunks of one sheet. They are complete after `settle`."""
+class Scan(ABC):
+    """The converted chunks of one sheet. They are complete after `resolve_undecided`."""
 
-    sheet: Sheet
-    convert: Convert
-    conventions: Conventions
-    chunks: list[pl.DataFrame] = field(default_factory=list)
-    waiting: dict[int, Undecided] = field(default_factory=dict)
+    def __init__(self, sheet: Sheet, columns: list[str], options: ParseOptions) -> None:
+        self.sheet, self.columns = sheet, columns
+        self.conventions = Conventions.of(options.dayfirst, options.decimal)
+        self.chunks: list[pl.DataFrame] = []
+        self._undecided: list[int] = []
 
-    def read(self, columns: Sequence[str], progress: Progress) -> None:
+    @abstractmethod
+    def convert(self, chunk: pl.DataFrame) -> pl.DataFrame:
+        """May raise `Undecided`, and is then called again."""
+
+    def read(self, chunks: Iterable[pl.DataFrame]) -> None:
         if self.sheet.layout["format"] == "Excel":
             self._assume_point()
-        for chunk in self.sheet.chunks(columns):
-            progress.add(len(chunk))
-            with naming(self.sheet):
+        for chunk in chunks:
+            with self._naming_the_file():
                 try:
-                    chunk = self.convert(chunk, self.conventions)
-                except Undecided as doubt:
-                    self.waiting[len(self.chunks)] = doubt.with_traceback(None)
+                    chunk = self.convert(chunk)
+                except Undecided:
+                    self._undecided.append(len(self.chunks))
             self.chunks.append(chunk)
 
-    def settle(self, shared: dict[str, str]) -> None:
+    def resolve_undecided(self, shared: dict[str, str]) -> None:
         """Decide by the rest of the file, then by the files beside it, or else refuse."""
-        if not self.waiting:
+        if not self._undecided:
             return
-        if not self.conventions.get("decimal"):
-            others = (c for c in self.sheet.sample if time_kind(c) in (None, "serial"))
-            with naming(self.sheet):
+        with self._naming_the_file():
+            if not self.conventions.get("decimal"):
+                others = (c for c in self.sheet.sample if time_kind(c) in (None, "serial"))
                 learn_decimal(others, self.conventions)
-        self.conventions.learnt = shared | self.conventions.learnt
-        if self.sheet.layout.get("separator") != "semicolon":
-            self._assume_point()
-        for index in self.waiting:
-            with naming(self.sheet):
-                self.chunks[index] = self.convert(self.chunks[index], self.conventions)
-        self.waiting.clear()
+            self.conventions.learnt = shared | self.conventions.learnt
+            if self.sheet.layout.get("separator") != "semicolon":
+                self._assume_point()
+            for index in self._undecided:
+                self.chunks[index] = self.convert(self.chunks[index])
 
     def _assume_point(self) -> None:
         """110.125 is a price with three decimals, unless commas or semicolons raise a doubt."""
-        frames = [self.sheet.sample, *(self.chunks[index] for index in self.waiting)]
+        frames = [self.sheet.sample, *(self.chunks[index] for index in self._undecided)]
         texts = (cells for frame in frames for cells in frame if cells.dtype == pl.String)
         if not any(cells.str.contains(r"^\W*[\d.]+,\d").any() for cells in texts):
             self.conventions.learnt.setdefault("decimal", "point")
 
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            raise UserError(f"{self.sheet.label}: {error}") from None
 
-@contextmanager
-def naming(sheet: Sheet) -> Iterator[None]:
-    """Say which file a complaint about values belongs to."""
-    try:
-        yield
-    except UserError as error:
-        raise UserError(f"{sheet.label}: {error}") from None
+
+AnyScan = TypeVar("AnyScan", bound=Scan)
+
+
+def scan_sheets(
+    data: object,
+    options: ParseOptions,
+    open_part: Callable[[Part], list[Sheet]],
+    start: Callable[[Sheet], AnyScan],
+) -> tuple[list[AnyScan], list[NoTable]]:
+    """The scans of a path or a frame, and why parts or sheets were skipped. One has entries."""
+    scans, skipped, progress = list[AnyScan](), list[NoTable](), _Progress()
+
+    @contextmanager
+    def skipping() -> Iterator[None]:
+        try:
+            yield
+        except NoTable as reason:
+            skipped.append(reason)
+
+    def read(sheets: list[Sheet]) -> None:
+        for sheet in sheets:
+            with skipping():
+                scan = start(sheet)
+                scan.read(progress.counting(sheet.chunks(scan.columns)))
+                if not scan.chunks:
+                    raise NoTable(f"{sheet.label} has no complete row.")
+                scans.append(scan)
+
+    if isinstance(data, str | os.PathLike):
+        files = find_files(path := os.fspath(data))
+        for number, file in enumerate(files, 1):
+            progress.where = f", file {number:,} of {len(files):,}" if len(files) > 1 else ""
+            for part in open_parts(file, options.encoding):
+                with skipping():
+                    read(open_part(part))
+        if not scans and not skipped:
+            raise UserError(f"{redact(path)} holds no table.")
+    else:
+        read([sheet_of_frame(data)])
+    shared = Conventions.shared(scan.conventions for scan in scans)
+    for scan in scans:
+        scan.resolve_undecided(shared)
+    return scans, skipped
+
+
+class _Progress:
+    """A line now and then, so that a long read does not look like a hang."""
+
+    def __init__(self) -> None:
+        self.where, self._rows, self._last = "", 0, time.monotonic()
+
+    def counting(self, chunks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        for chunk in chunks:
+            self._rows += len(chunk)
+            if time.monotonic() - self._last >= EVERY_SECONDS:
+                self._last = time.monotonic()
+                log.info("Reading: %s rows so far%s", f"{self._rows:,}", self.where)
+            yield chunk

@@ -2,22 +2,20 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import polars as pl
 
 from trainshed.errors import UserError
-from trainshed.files.find import find_files, redact
-from trainshed.files.parts import open_parts
+from trainshed.files.find import redact
+from trainshed.files.parts import Part
 from trainshed.tables.cards import quoted
-from trainshed.tables.conventions import Conventions
+from trainshed.tables.conventions import Conventions, ParseOptions
 from trainshed.tables.formats import open_sheets
 from trainshed.tables.frames import to_polars
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
-from trainshed.tables.progress import Progress
-from trainshed.tables.scan import Scan
+from trainshed.tables.scan import Scan, scan_sheets
 from trainshed.tables.sheet import LINE, NoTable, Sheet
 from trainshed.tables.times import parse_times, time_kind, to_utc
 
@@ -27,90 +25,73 @@ Warn = Callable[[str], None]
 
 
 def read_table(
-    data: object,
-    *,
-    dayfirst: bool | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    file_column: str | None = None,
-    warn: Warn = log.warning,
+    data: object, *, file_column: str | None = None, warn: Warn = log.warning, **options: Any
 ) -> pl.DataFrame:
-    """Read a file, folder, glob or URL whose tables share their columns, or take a frame as it is.
+    """Read a file, folder, glob or URL whose tables share their columns. A frame keeps its types.
 
     A column of text becomes whole numbers, floats, booleans or times if all its values are such;
     times with an offset are in UTC. `file_column` names a further column for each row's file.
+    The options are those of `ParseOptions`.
     """
     if not isinstance(data, str | os.PathLike):
         return to_polars(data)
-    path = os.fspath(data)
-    scans = _scan(path, Conventions.of(dayfirst, decimal), encoding, warn)
-    shared = Conventions.shared(scan.conventions for scan in scans)
+    given = ParseOptions(**options)
+    scans, skipped = scan_sheets(data, given, _open_tables, lambda s: _TableScan(s, given, warn))
+    if not scans:
+        raise skipped[0]
+    for reason in skipped:
+        warn(f"Skipped: {reason}")
+    frames = []
     for scan in scans:
-        scan.settle(shared)
-    first = scans[0].sheet
-    for sheet in (scan.sheet for scan in scans):
-        if different := set(sheet.sample.columns) ^ set(first.sample.columns):
+        if different := set(scan.columns) ^ set(scans[0].columns):
             raise UserError(
-                f"{first.label} and {sheet.label} differ in their columns "
+                f"{scans[0].sheet.label} and {scan.sheet.label} differ in their columns "
                 f"({', '.join(sorted(different)[:5])}). Name the files to read with a glob."
             )
-    frames = [_finished(scan, file_column) for scan in scans]
-    frames = [_untyped_if_empty(frame) for frame in frames] if len(frames) > 1 else frames
+        (frame,) = scan.chunks
+        if file_column:
+            frame = frame.with_columns(pl.lit(scan.sheet.name).alias(file_column))
+        frames.append(_untyped_if_empty(frame) if len(scans) > 1 else frame)
     try:
         return pl.concat(frames, how="diagonal_relaxed")
     except pl.exceptions.PolarsError as error:
-        raise UserError(f"The files of {redact(path)} differ in a column's type: {error}") from None
+        label = redact(os.fspath(data))
+        raise UserError(f"The files of {label} differ in a column's type: {error}") from None
 
 
-def _scan(path: str, given: Conventions, encoding: str | None, warn: Warn) -> list[Scan]:
-    files, scans, skipped = find_files(path), [], []
-    progress = Progress(len(files))
-    for file in files:
-        for part in open_parts(file, encoding):
-            try:
-                sheets = _tables(open_sheets(part))
-                scans += [_read(sheet, given, progress, warn) for sheet in sheets]
-            except NoTable as error:
-                skipped.append(error)
-        progress.file += 1
-    if not scans:
-        raise skipped[0] if skipped else UserError(f"{redact(path)} holds no table.")
-    for reason in skipped:
-        warn(f"Skipped: {reason}")
-    return scans
-
-
-def _tables(sheets: list[Sheet]) -> list[Sheet]:
+def _open_tables(part: Part) -> list[Sheet]:
+    sheets = open_sheets(part)
     if not (filled := [sheet for sheet in sheets if len(sheet.sample)]):
         raise NoTable(f"{sheets[0].label} has a header but no rows.")
     return filled
 
 
-def _read(sheet: Sheet, given: Conventions, progress: Progress, warn: Warn) -> Scan:
-    # A column's type depends on all of its values, so the sheet is converted in one piece.
-    whole = partial(_whole, sheet, progress)
-    scan = Scan(replace(sheet, chunks=whole), partial(_typed, warn), Conventions(given.given))
-    scan.read(sheet.sample.columns, Progress(1))
-    for warning in sheet.warnings:
-        warn(warning)
-    return scan
+class _TableScan(Scan):
+    def __init__(self, sheet: Sheet, options: ParseOptions, warn: Warn) -> None:
+        super().__init__(sheet, sheet.sample.columns, options)
+        self._warn = warn
 
+    def read(self, chunks: Iterable[pl.DataFrame]) -> None:
+        """A column's type depends on all of its values, so the sheet is converted in one piece."""
+        frame = pl.concat([chunk.drop(LINE) for chunk in chunks] or [self.sheet.sample.clear()])
+        if self.sheet.layout["format"] != "Parquet":
+            frame = frame.with_columns(pl.all().str.strip_chars().replace("", None))
+            frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
+        super().read([frame])
+        for warning in self.sheet.warnings:
+            self._warn(warning)
 
-def _whole(sheet: Sheet, progress: Progress, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-    chunks = []
-    for chunk in sheet.chunks(columns):
-        progress.add(len(chunk))
-        chunks.append(chunk.drop(LINE))
-    frame = pl.concat(chunks) if chunks else sheet.sample.clear()
-    if sheet.layout["format"] != "Parquet":
-        frame = frame.with_columns(pl.all().str.strip_chars().replace("", None))
-        frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
-    yield frame
-
-
-def _finished(scan: Scan, file_column: str | None) -> pl.DataFrame:
-    (frame,) = scan.chunks
-    return frame.with_columns(pl.lit(scan.sheet.name).alias(file_column)) if file_column else frame
+    def convert(self, chunk: pl.DataFrame) -> pl.DataFrame:
+        frame = chunk.with_columns(c.str.to_lowercase() == "true" for c in chunk if _is_logical(c))
+        texts = [cells for cells in frame if cells.dtype == pl.String]
+        numeric = {cells.name: cells for cells in texts if _looks_numeric(cells)}
+        learn_decimal(numeric.values(), self.conventions)
+        return frame.with_columns(
+            (_as_numbers if cells.name in numeric else _as_times)(
+                cells, self.conventions, self._warn
+            )
+            for cells in texts
+        )
 
 
 def _untyped_if_empty(frame: pl.DataFrame) -> pl.DataFrame:
@@ -118,18 +99,6 @@ def _untyped_if_empty(frame: pl.DataFrame) -> pl.DataFrame:
     texts = (cells for cells in frame if cells.dtype == pl.String)
     empty = (c.name for c in texts if is_missing(c.head(1)).all() and is_missing(c).all())
     return frame.with_columns(pl.lit(None).alias(name) for name in empty)
-
-
-def _typed(warn: Warn, frame: pl.DataFrame, conventions: Conventions) -> pl.DataFrame:
-    frame = frame.with_columns(c.str.to_lowercase() == "true" for c in frame if _is_logical(c))
-    texts = [cells for cells in frame if cells.dtype == pl.String]
-    numeric = [cells for cells in texts if _looks_numeric(cells)]
-    learn_decimal(numeric, conventions)
-    names = {cells.name for cells in numeric}
-    return frame.with_columns(
-        (_as_numbers if cells.name in names else _as_times)(cells, conventions, warn)
-        for cells in texts
-    )
 
 
 def _is_logical(cells: pl.Series) -> bool:

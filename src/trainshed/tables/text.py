@@ -1,9 +1,9 @@
-"""Delimited text: CSV, TSV and their relatives."""
+"""Delimited text as a sheet: its separator and header are detected, and polars parses it."""
 
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
@@ -12,15 +12,18 @@ from operator import itemgetter
 import polars as pl
 
 from trainshed.errors import UserError
+from trainshed.files.limits import LINE_BYTES, MB
 from trainshed.files.parts import HEAD_BYTES, Part
 from trainshed.files.text import Decoder
 from trainshed.tables.delimited import split_rows
 from trainshed.tables.header import Header, find_header, is_value
-from trainshed.tables.lines import whole_lines
 from trainshed.tables.sheet import LINE, SAMPLE_ROWS, NoTable, Sheet, check_columns
 
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma", " ": "spaces"}
 _OVERFLOW = ["__overflow_1__", "__overflow_2__"]
+
+# Fixed-width exports pad a name with NULs. Longer runs are the holes that a crash leaves.
+_PADDING = re.compile(rb'(?<!\0)\0{1,255}(?=[,;|\t "\n])')
 
 
 def open_text(part: Part) -> Sheet:
@@ -46,7 +49,7 @@ def open_text(part: Part) -> Sheet:
 def _first_lines(part: Part, decoder: Decoder) -> list[str]:
     lines: list[str] = []
     with closing(part.blocks(HEAD_BYTES)) as blocks:
-        for block in islice(whole_lines(decoder.decode(blocks), part.label), 64):
+        for block in islice(_whole_lines(decoder.decode(blocks), part.label), 64):
             lines += block.decode().removesuffix("\n").split("\n", SAMPLE_ROWS)
             if len(lines) >= SAMPLE_ROWS:
                 break
@@ -131,7 +134,7 @@ class _Reader:
     def chunks(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         line, skip = 1, self.header.start
         decoder = Decoder(self.part.label, self.part.encoding)
-        for block in whole_lines(decoder.decode(self.part.blocks()), self.part.label):
+        for block in _whole_lines(decoder.decode(self.part.blocks()), self.part.label):
             if skip:
                 *above, block = block.split(b"\n", skip)
                 line, skip = line + len(above), skip - len(above)
@@ -202,3 +205,44 @@ class _Reader:
                     f"({_SEPARATORS[self.separator]}), put it in quotes."
                 )
         return frame
+
+
+def _whole_lines(text: Iterable[str], label: str) -> Iterator[bytes]:
+    """Blocks of UTF-8 that end where a row ends, with `\\n` as the only line end."""
+    rest = b""
+    for block in map(str.encode, text):
+        data = rest + block
+        held = b"\r" if data.endswith(b"\r") else b""  # its \n may be in the next block
+        if b"\r" in data:
+            data = data.removesuffix(held).replace(b"\r\r\n", b"\n")
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if b"\0" in data:
+            data = _PADDING.sub(b"", data)
+        _check_line_lengths(data, label)
+        end = _last_row_end(data)
+        rest = data[end:] + held
+        if end:
+            yield data[:end]
+    if rest.strip(b"\x1a\x00"):  # DOS ends a file with Ctrl-Z
+        yield rest.rstrip(b"\x1a").replace(b"\r", b"\n")
+
+
+def _last_row_end(data: bytes) -> int:
+    """The last line end outside quotes. A stray quote is left for the parser to report."""
+    last = end = data.rfind(b"\n") + 1
+    inside = b'"' in data and data.count(b'"', 0, end) % 2
+    while inside and end and last - end < LINE_BYTES:
+        start = data.rfind(b"\n", 0, end - 1) + 1
+        inside, end = (inside + data.count(b'"', start, end)) % 2, start
+    return last if inside or len(data) - end > LINE_BYTES else end
+
+
+def _check_line_lengths(data: bytes, label: str) -> None:
+    start = 0
+    while len(data) - start > LINE_BYTES:
+        start = data.rfind(b"\n", start, start + LINE_BYTES + 1) + 1
+        if not start:
+            raise UserError(
+                f"{label} has a line longer than {LINE_BYTES // MB} MB, which is the limit. "
+                "A table has one row a line."
+            )

@@ -1,14 +1,17 @@
-"""A table's time column: finding it, and reading it as dates or as steps."""
+"""The columns that say when a row was: finding them, joining them, and placing them in a zone.
 
-from collections.abc import Sequence
+A time may be spread over columns: year, month and day, or a date, an hour and a minute.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
 from trainshed.errors import UserError
 from trainshed.tables.conventions import Conventions
-from trainshed.tables.header import key, name_tiers
-from trainshed.tables.time_parts import clock_parts, date_parts, half_part, is_half, parse_parts
-from trainshed.tables.times import time_kind, to_utc
+from trainshed.tables.header import name_key, name_tiers
+from trainshed.tables.times import NAIVE, is_text, parse_times, time_kind, to_utc
 
 TIMES = name_tiers(
     "tsevent unix unixtimestamp unixtime epoch opentime timeopen timeperiodstart windowstart",
@@ -19,15 +22,26 @@ TIMES = name_tiers(
 )
 TIME_WORDS = frozenset().union(*TIMES) - {"t"}
 _NAMES = ("timestamp", "datetime", "date", "time", "ds", "time_idx")
-_STAMP = pl.Datetime("ns")
 _WALL = pl.col("wall")
+
+_DATE = {
+    "year": {"year", "yyyy", "yr", "jahr", "année", "año", "anno", "ano", "jaar"},
+    "month": {"month", "mm", "mo", "monat", "mois", "mes", "mese", "mês", "maand"},
+    "day": {"day", "dd", "dy", "dayofmonth", "tag", "jour", "día", "dia", "giorno", "dag"},
+}
+_CLOCK = {
+    "hour": {"hour", "hh", "hr", "stunde", "heure", "hora", "ora", "uur"},
+    "minute": {"minute", "minuto", "minuut"},  # "min" is a low
+    "second": {"second", "sekunde", "seconde", "segundo"},
+}
+_TWELVE_HOURS = r"^\s*(0?[1-9]|1[0-2])\s*$|(^|[\sT])(0?[1-9]|1[0-2]):\d\d[:.\d]*\s*$"
 
 
 def find_time(table: pl.DataFrame) -> tuple[str, ...]:
     """No column, or those of a date and then those of its time of day."""
     lower = {name.lower(): name for name in table.columns}
     named = [lower[name] for name in _NAMES if name in lower]
-    timely = [*named, *(name for name in table.columns if key(name) in TIME_WORDS)]
+    timely = [*named, *(name for name in table.columns if name_key(name) in TIME_WORDS)]
     worth = (cells for cells in table if cells.name in timely or not cells.dtype.is_numeric())
     kinds = {cells.name: time_kind(cells) for cells in worth}
     dated = [name for name in kinds if _holds_dates(table[name])]
@@ -51,7 +65,7 @@ def has_dates(columns: pl.DataFrame) -> bool:
 def _holds_dates(cells: pl.Series) -> bool:
     kind = time_kind(cells)
     if kind == "serial":  # 45292 is a day in a spreadsheet, unless the name says that it is a step
-        return key(cells.name).startswith(("date", "datum", "fecha"))
+        return name_key(cells.name).startswith(("date", "datum", "fecha"))
     return kind in ("date", "stamp", "epoch")
 
 
@@ -104,7 +118,7 @@ def as_time(
 
 
 def row_numbers() -> pl.Expr:
-    return (pl.int_range(pl.len()).over("symbol") * 10**9).cast(_STAMP)
+    return (pl.int_range(pl.len()).over("symbol") * 10**9).cast(NAIVE)
 
 
 def _steps(cells: pl.Series) -> pl.Series:
@@ -112,7 +126,7 @@ def _steps(cells: pl.Series) -> pl.Series:
     if cells.dtype.is_numeric():
         steps = cells.cast(pl.Float64).fill_nan(None)
         if (steps.is_between(-9e9, 9e9) & (steps == steps.round())).all():
-            return (steps.cast(pl.Int64) * 10**9).cast(_STAMP)
+            return (steps.cast(pl.Int64) * 10**9).cast(NAIVE)
     raise UserError(
         f"data.time: the column {cells.name} holds neither dates nor whole numbers that count "
         f"steps (it starts with {cells.first()!s}). Name another, or write dates like 2024-01-31."
@@ -121,7 +135,7 @@ def _steps(cells: pl.Series) -> pl.Series:
 
 def midnights(dates: pl.Series, zone: str | None) -> pl.Series:
     """The start of each date in a zone, so that a daily bar keeps its date."""
-    wall = dates.cast(pl.Datetime("ns"))
+    wall = dates.cast(NAIVE)
     start = wall.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
     if start.has_nulls():  # some zones start summer time at midnight
         later = wall.dt.offset_by("1h")
@@ -153,3 +167,73 @@ def localized(frame: pl.DataFrame, zone: str) -> pl.Series:
         _WALL.dt.replace_time_zone(zone, ambiguous=which, non_existent="null")
     )
     return time.scatter(rows, repeated.to_series())
+
+
+def date_parts(names: Iterable[str]) -> dict[str, str]:
+    """Part -> column, if there are a year and a month."""
+    found = _leading(_DATE, names)
+    return found if len(found) > 1 else {}
+
+
+def clock_parts(names: Iterable[str]) -> dict[str, str]:
+    return _leading(_CLOCK, names)
+
+
+def _leading(parts: Mapping[str, set[str]], names: Iterable[str]) -> dict[str, str]:
+    """A part counts only if the coarser ones are there."""
+    plain = {"".join(filter(str.isalpha, name.lower())): name for name in names}
+    found: dict[str, str] = {}
+    for part, spellings in parts.items():
+        if not (hits := [plain[word] for word in plain if word in spellings]):
+            break
+        found[part] = hits[0]
+    return found
+
+
+def half_part(table: pl.DataFrame, clock: str) -> dict[str, str]:
+    """The column of AM and PM, if `clock` ends in a twelve-hour time that does not say which."""
+    half = next((cells.name for cells in table if is_half(cells) and _no_ticker(cells)), None)
+    if half is None:
+        return {}
+    times = table[clock].drop_nulls().cast(pl.String, strict=False)
+    return {"half": half} if times.str.contains(_TWELVE_HOURS).mean() == 1 else {}
+
+
+def is_half(cells: pl.Series) -> bool:
+    if not is_text(cells):
+        return False
+    first = cells.drop_nulls().head(200).cast(pl.String)
+    return first.str.contains(r"(?i)^\s*[ap]\.?m\.?\s*$").mean() == 1
+
+
+def _no_ticker(cells: pl.Series) -> bool:
+    """AM and PM are shares too, so one of them alone needs a header that says what it is."""
+    named = re.search(r"(?i)a\.?m\W*_?p\.?m|meridie|half|period", cells.name)
+    return bool(named) or cells.drop_nulls().n_unique() > 1
+
+
+def parse_parts(cells: Mapping[str, pl.Series], conventions: Conventions) -> pl.DataFrame:
+    """`cells` has `time` or the parts of a date, perhaps `clock` or its parts, perhaps `half`."""
+    date = cells["time"] if "time" in cells else _joined(cells, _DATE, "-", "1")
+    clock = _joined(cells, _CLOCK, ":", "00") if "hour" in cells else cells.get("clock")
+    times = parse_times(date, conventions, clock)
+    return _in_24_hours(times, cells["half"]) if "half" in cells else times
+
+
+def _in_24_hours(times: pl.DataFrame, half: pl.Series) -> pl.DataFrame:
+    wall, late = pl.col("wall"), half.cast(pl.String).str.contains("(?i)p")
+    hour = wall.dt.hour().cast(pl.Int64)
+    noon = pl.when(late).then(12).when(~late).then(0)
+    shift = pl.when(hour.is_between(1, 12)).then(hour % 12 + noon - hour).otherwise(0)
+    return times.with_columns(wall + pl.duration(hours=shift, time_unit="ns"))
+
+
+def _joined(
+    cells: Mapping[str, pl.Series], parts: Iterable[str], mark: str, rest: str
+) -> pl.Series:
+    def text(part: str) -> pl.Series:
+        bare = cells[part].cast(pl.String).str.strip_chars().str.strip_suffix(".0")
+        return bare.str.zfill(2)
+
+    fields = (text(part) if part in cells else pl.lit(rest) for part in parts)
+    return pl.select(pl.concat_str(fields, separator=mark)).to_series()

@@ -58,7 +58,7 @@ class Timeline:
             means[rows] = _trailing(values[rows], 0.5 ** (1 / half_life))
         return means
 
-    def lately(self, values: Floats, label: Ints, wanted: Ints) -> tuple[Floats, Ints]:
+    def recent_sums(self, values: Floats, label: Ints, wanted: Ints) -> tuple[Floats, Ints]:
         """For each row, the sum and count of the recent rows that have the label it wants."""
         size, rows = len(values), np.arange(len(values))
         order = np.argsort(label, kind="stable")
@@ -69,12 +69,12 @@ class Timeline:
         sums = np.concatenate([[0], np.cumsum(np.rint(values[order] * 2**40).astype(np.int64))])
         return (sums[stop] - sums[start]) / 2**40, stop - start
 
-    def ever(self, condition: Mask) -> Mask:
+    def has_held(self, condition: Mask) -> Mask:
         """Whether it has held at each row or at an earlier one of its series."""
         latest = np.maximum.accumulate(np.where(condition, np.arange(len(condition)), -1))
         return latest >= self.edges[self.symbol]
 
-    def carried(self, values: Floats) -> Floats:
+    def forward_filled(self, values: Floats) -> Floats:
         """Gaps filled with the last value of the series. Those before its first value stay NaN."""
         present = np.isfinite(values)
         if present.all():

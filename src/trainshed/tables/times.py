@@ -41,7 +41,7 @@ def time_kind(sample: pl.Series) -> Kind | None:
         if cells.dtype in (pl.Time, pl.Duration):
             return "clock"
         return "date" if (cells.cast(NAIVE).dt.time().cast(pl.Int64) == 0).all() else "stamp"
-    if cells.is_empty() or not (cells.dtype.is_numeric() or _is_text(cells)):
+    if cells.is_empty() or not (cells.dtype.is_numeric() or is_text(cells)):
         return None
     kinds = [_kind_of(text.strip()) for text in cells.cast(pl.String)]
     if "stamp" in kinds:
@@ -67,7 +67,7 @@ def _spell_out(text: str) -> str:
     return re.sub(r"^(\d{8}) (\d{4})$", r"\1 \g<2>00", text)
 
 
-def _is_text(cells: pl.Series) -> bool:
+def is_text(cells: pl.Series) -> bool:
     return cells.dtype in (pl.String, pl.Categorical, pl.Enum)
 
 

@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from trainshed.errors import UserError, suggest
 from trainshed.market.panel import Panel
+from trainshed.market.reading.bars import some
 from trainshed.runs.model_folder import Column
+from trainshed.tables.frames import UNNAMED
 from trainshed.workloads.loading import Folder
 
 logger = logging.getLogger(__name__)
 
-UNNAMED = "series"  # what the reader calls a frame without a symbol column
 _ALIKE = 1.15  # months differ by 11%, and days by 4% when the clocks change
 _FEWEST_STEPS = 8
 
@@ -30,17 +31,21 @@ class RestorableSource(Protocol):
 
 
 @dataclass(frozen=True)
-class Reader:
+class NewDataReader:
     source: type[RestorableSource]
     preprocessing: dict[str, Any]
     intervals: list[int | None]  # of each series in training
 
     @classmethod
     def of(
-        cls, folder: Folder, source: str, preprocessing: dict[str, Any], intervals: list[int | None]
+        cls,
+        folder: Folder,
+        source: str,
+        preprocessing: dict[str, Any],
+        intervals: list[int | None],
     ) -> Self:
         """Reading runs the source and any feature functions, so the folder must be trusted to."""
-        for function in _named_code(preprocessing["config"]):
+        for function in _named_functions(preprocessing["config"]):
             folder.require_trust(function)
         kind = folder.subclass(source, RestorableSource)  # type: ignore[type-abstract]
         return cls(kind, preprocessing, intervals)
@@ -54,7 +59,7 @@ class Reader:
             told = replace(self, preprocessing=self.preprocessing | {"config": config})
             return told.read(data, newest=newest, symbol=symbol)
         trained = self.preprocessing["symbols"]
-        panel = self._as(symbol, data) if symbol else self._as_named(data)
+        panel = self._restore_as(symbol, data) if symbol else self._restore_as_named(data)
         if symbol or panel.symbols == [UNNAMED]:
             panel.symbols = list(trained)
         self._check_intervals(panel)
@@ -68,7 +73,7 @@ class Reader:
     def _restore(self, symbols: list[str], data: Any) -> Panel:
         return self.source.restore(self.preprocessing | {"symbols": symbols}, data)
 
-    def _as_named(self, data: Any) -> Panel:
+    def _restore_as_named(self, data: Any) -> Panel:
         trained = self.preprocessing["symbols"]
         try:
             return self._restore(trained, data)
@@ -82,7 +87,7 @@ class Reader:
             f"series is: --symbol NAME, or symbol=NAME in Python. {suggest(name, trained)}".strip()
         )
 
-    def _as(self, symbol: str, data: Any) -> Panel:
+    def _restore_as(self, symbol: str, data: Any) -> Panel:
         """The data's one series, whatever its name, in the place of a trained one."""
         trained = self.preprocessing["symbols"]
         if symbol not in trained:
@@ -101,7 +106,7 @@ class Reader:
 
     def _check_intervals(self, panel: Panel) -> None:
         for name, steps, trained in zip(panel.symbols, _steps(panel), self.intervals, strict=True):
-            usual = _usual(steps)
+            usual = _usual_step(steps)
             if not (usual and trained):
                 continue
             # Two bars a day have two common steps, and either may come first.
@@ -117,9 +122,9 @@ class Reader:
                 panel.warnings.append(problem)
 
 
-def intervals(panel: Panel) -> list[int | None]:
+def usual_steps(panel: Panel) -> list[int | None]:
     """Each series' usual step, in nanoseconds."""
-    return [_usual(steps) for steps in _steps(panel)]
+    return [_usual_step(steps) for steps in _steps(panel)]
 
 
 def bar_columns(panel: Panel) -> list[Column]:
@@ -137,23 +142,19 @@ def bar_columns(panel: Panel) -> list[Column]:
     ]
 
 
-def _named_code(node: Any) -> Iterator[str]:
+def _named_functions(node: Any) -> Iterator[str]:
     if isinstance(node, dict):
         yield from [node["_target_"]] if "_target_" in node else []
         node = list(node.values())
     for child in node if isinstance(node, list) else ():
-        yield from _named_code(child)
-
-
-def _edges(panel: Panel) -> NDArray[np.intp]:
-    return np.searchsorted(panel.symbol, np.arange(len(panel.symbols) + 1))
+        yield from _named_functions(child)
 
 
 def _steps(panel: Panel) -> list[NDArray[Any]]:
-    return [np.diff(panel.time[start:stop]) for start, stop in pairwise(_edges(panel))]
+    return [np.diff(panel.time[start:stop]) for start, stop in pairwise(panel.timeline.edges)]
 
 
-def _usual(steps: NDArray[Any]) -> int | None:
+def _usual_step(steps: NDArray[Any]) -> int | None:
     """The commonest step, which missing bars do not move; for uneven times, the median."""
     if len(steps) < _FEWEST_STEPS:
         return None
@@ -189,15 +190,17 @@ def _renaming(panel: Panel, trained: list[str]) -> list[str]:
 
 def _shortfalls(panel: Panel, rows: NDArray[np.int64]) -> list[str]:
     """The panel itself warns when even its longest series is short."""
-    lengths, names = np.diff(_edges(panel)), np.array(panel.symbols)
+    lengths, names = np.diff(panel.timeline.edges), np.array(panel.symbols)
     forecast = np.bincount(panel.symbol[rows], minlength=len(names)) > 0
     short = forecast & (lengths < panel.history) & (lengths.max() >= panel.history)
     cases = {
         f"No forecast, since one needs {panel.context} rows": ~forecast & (lengths > 0),
         f"Fewer than the {panel.history} rows that a forecast draws on": short,
     }
-    return [f"{what}: {_listed(names[which])}." for what, which in cases.items() if which.any()]
+    return [f"{what}: {some(names[which], 5)}." for what, which in cases.items() if which.any()]
 
 
-def _listed(names: NDArray[np.str_]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+Reader = NewDataReader  # MOVED
+
+
+intervals = usual_steps  # MOVED

@@ -11,7 +11,7 @@ import pytest
 from tests.support.bar_files import as_csv, load, same_bars, save, walk
 from trainshed.errors import UserError
 from trainshed.files import parts
-from trainshed.tables import progress
+from trainshed.tables import scan
 
 BARS = walk()
 EARLY, LATE, OTHER = BARS.head(20), BARS.tail(20), walk(seed=1)
@@ -93,7 +93,7 @@ def test_one_file_settles_the_date_order_for_its_neighbours(tmp_path):
 
 def test_a_long_file_is_decided_as_a_whole_and_shows_progress(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(parts.Part.blocks, "__defaults__", (701,))
-    monkeypatch.setattr(progress, "EVERY_SECONDS", 0)
+    monkeypatch.setattr(scan, "EVERY_SECONDS", 0)
     bars = walk(400, step=timedelta(hours=1))
     noted = bars.with_columns(note=pl.lit("two\r\nlines"))
     text = noted.write_csv(datetime_format="%d/%m/%Y %H:%M", line_terminator="\r\n")

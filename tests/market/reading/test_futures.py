@@ -9,7 +9,7 @@ import zstandard
 
 from tests.support.bar_files import ALWAYS, VALUES, as_dbn, load, same_bars, save, walk
 from trainshed.errors import UserError
-from trainshed.market.reading import ReadOptions, bars_from_frame
+from trainshed.market.reading import ReadOptions, load_bars
 from trainshed.market.reading.contracts import is_combination, parse_contract
 
 PRICES = VALUES[:4]
@@ -23,7 +23,7 @@ def contract(symbol, premium, volumes, path=PATH):
 
 
 def read(*frames, **options):
-    return bars_from_frame(pl.concat(frames), ReadOptions(**options))
+    return load_bars(pl.concat(frames), ReadOptions(**options))
 
 
 MARCH = contract("ESH4", 1.0, [90, 40, 60, 70, 70])

@@ -11,8 +11,8 @@ import pytest
 from tests.support.bar_files import VALUES, as_csv, load, same_bars, save, walk
 from trainshed.config.overrides import single
 from trainshed.errors import UserError
-from trainshed.market.reading import ReadOptions, bars_from_frame, read_bars
-from trainshed.market.reading.options import advice
+from trainshed.market.reading import ReadOptions, load_bars, read_bars
+from trainshed.market.reading.options import quote_override
 
 BARS = walk()
 
@@ -92,7 +92,7 @@ def test_an_unknown_close_is_refused_with_advice_that_works(file):
     "name", ["Last", "Close (€)", 'it\'s "x", y', "1e3", "null", "<CLOSE>", "a\\"]
 )
 def test_advice_survives_the_shell_and_hydra(name):
-    (word,) = shlex.split(advice("columns.close", name))
+    (word,) = shlex.split(quote_override("columns.close", name))
     assert single(word).value() == name
 
 
@@ -140,7 +140,7 @@ def test_several_symbols_side_by_side(tmp_path, ticker_first, form):
     wide = pd.concat(frames, axis=1, names=["Ticker", "Price"])
     wide = wide if ticker_first else wide.swaplevel(axis=1).sort_index(axis=1)
     if form == "memory":
-        frame = bars_from_frame(wide, ReadOptions()).frame
+        frame = load_bars(wide, ReadOptions()).frame
     else:
         getattr(wide, f"to_{form}")(tmp_path / f"wide.{form}")
         frame = load(tmp_path / f"wide.{form}").frame
@@ -153,17 +153,14 @@ def test_several_symbols_side_by_side(tmp_path, ticker_first, form):
     [BARS, BARS.lazy(), BARS.to_pandas(), BARS.to_pandas().set_index("time").rename_axis(None)],
 )
 def test_frames_in_memory(frame):
-    assert same_bars(bars_from_frame(frame, ReadOptions()), BARS)
+    assert same_bars(load_bars(frame, ReadOptions()), BARS)
 
 
 def test_a_frame_with_symbols_in_its_index_is_left_untouched():
     long = pl.concat([BARS.with_columns(ticker=pl.lit(name)) for name in "BA"])
     indexed = long.to_pandas().set_index(["time", "ticker"])
     for frame in (long, indexed):
-        assert (
-            bars_from_frame(frame, ReadOptions()).frame["symbol"].to_list()
-            == ["A"] * 40 + ["B"] * 40
-        )
+        assert load_bars(frame, ReadOptions()).frame["symbol"].to_list() == ["A"] * 40 + ["B"] * 40
     assert long.shape == (80, 7)
 
 
@@ -242,7 +239,7 @@ def test_a_fixed_offset_from_pandas(tmp_path, form):
     india = timezone(timedelta(hours=5, minutes=30))
     frame = walk(step=timedelta(hours=1)).to_pandas().set_index("time").tz_localize(india)
     frame.to_parquet(tmp_path / "x.parquet")
-    bars = load(tmp_path) if form == "parquet" else bars_from_frame(frame, ReadOptions())
+    bars = load(tmp_path) if form == "parquet" else load_bars(frame, ReadOptions())
     assert bars.frame["time"][0] == datetime(2024, 1, 2, tzinfo=india)
 
 

@@ -9,9 +9,8 @@ import polars as pl
 import pytest
 
 from trainshed.errors import UserError
-from trainshed.market.reading import ReadOptions, bars_from_frame, load_bars
-from trainshed.market.reading.load import load_stated
-from trainshed.market.reading.summary import summarize
+from trainshed.market.reading import ReadOptions, load_bars
+from trainshed.market.reading.load import load_stated, summarize
 from trainshed.tables.table import read_table
 
 DAILY_FUTURES = "bars/glbx-mdp3-20100606-20250924.ohlcv-1d.dbn.zst"
@@ -121,8 +120,8 @@ def test_other_tables_are_typed(real_data):
 def test_cutting_the_contracts_short_changes_no_finished_bar(real_data, resample):
     stated = load_stated(str(real_data / "bars/nq_1m_databento"), ReadOptions()).frame
     stated, options = stated.drop("contract", "raw_close"), ReadOptions(resample=resample)
-    whole = bars_from_frame(stated, options).frame
+    whole = load_bars(stated, options).frame
     for day in (11, 12, 13):  # around the roll
         known = stated.filter(pl.col("time") < datetime(2024, 3, day, 14, 7, tzinfo=UTC))
-        early = bars_from_frame(known, options).frame.head(-1)
+        early = load_bars(known, options).frame.head(-1)
         assert early.equals(whole.head(len(early)))

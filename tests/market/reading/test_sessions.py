@@ -7,14 +7,14 @@ import pytest
 
 from tests.support.bar_files import as_csv, load, save, walk
 from trainshed.errors import UserError
-from trainshed.market.reading import ReadOptions, bars_from_frame
+from trainshed.market.reading import ReadOptions, load_bars
 
 NEW_YORK = "America/New_York"
 TIME = pl.col("time")
 
 
 def read(frame, extra=(), **options):
-    return bars_from_frame(frame, ReadOptions(**options), extra)
+    return load_bars(frame, ReadOptions(**options), extra)
 
 
 def every(minutes, rows, start=datetime(2024, 3, 8, tzinfo=UTC)):

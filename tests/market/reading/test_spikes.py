@@ -11,14 +11,14 @@ from tests.support import markets
 from tests.support.markets import planted
 from tests.support.panels import PRICES, hours, prepared, random_bars
 from trainshed.errors import UserError
-from trainshed.market.reading import ReadOptions, bars_from_frame, load_bars
+from trainshed.market.reading import ReadOptions, load_bars
 from trainshed.market.source import BarsSource
 
 CLEAN = planted(0, signal=0, days=400, symbols=2)
 
 
 def read(frame, **options):
-    return bars_from_frame(frame, ReadOptions(**options))
+    return load_bars(frame, ReadOptions(**options))
 
 
 def scaled(rows, names, factor, frame=CLEAN):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.bar_files import VALUES, load, same_bars, save, walk
 from trainshed.errors import UserError
-from trainshed.market.reading import ReadOptions, bars_from_frame
+from trainshed.market.reading import ReadOptions, load_bars
 
 DAYS, OTHER = walk(), walk(start=datetime(2020, 5, 1), seed=1)
 MINUTES = walk(start=datetime(2024, 1, 16, 9, 30), step=timedelta(minutes=1))
@@ -112,11 +112,11 @@ def test_frames_that_pandas_has_joined_without_naming_the_keys(tmp_path, form, a
 def test_an_aggregation_with_two_levels_is_one_series():
     frame = as_pandas(DAYS)
     frame.columns = pd.MultiIndex.from_arrays([["close"] * 4 + ["volume"], VALUES])
-    assert same_bars(bars_from_frame(frame, ReadOptions()), DAYS)
+    assert same_bars(load_bars(frame, ReadOptions()), DAYS)
 
 
 def test_a_pandas_series():
-    bars = bars_from_frame(as_pandas(DAYS)["close"], ReadOptions())
+    bars = load_bars(as_pandas(DAYS)["close"], ReadOptions())
     assert same_bars(bars, DAYS["time", "close"])
 
 

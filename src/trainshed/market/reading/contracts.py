@@ -8,7 +8,7 @@ from datetime import date
 import polars as pl
 
 from trainshed.errors import UserError, suggest
-from trainshed.market.reading.bars import Ledger, counted, some, with_sorted_symbols
+from trainshed.market.reading.bars import ReadNotes, counted, some, symbols_of, with_sorted_symbols
 from trainshed.market.reading.sessions import describe_interval, intervals
 
 _MONTHS = "FGHJKMNQUVXZ"
@@ -101,11 +101,7 @@ def _are_share_classes(family: list[Contract]) -> bool:
     return len(family) > 1 and one_month and all(len(contract.year) == 1 for contract in family)
 
 
-def symbols_of(frame: pl.DataFrame) -> list[str]:
-    return frame["symbol"].unique().cast(pl.String).sort().to_list()
-
-
-def by_contract(frame: pl.DataFrame) -> pl.DataFrame:
+def split_by_contract(frame: pl.DataFrame) -> pl.DataFrame:
     """Where a symbol has several contracts at a time, each contract becomes a symbol."""
     if not frame["contract"].count():
         return frame
@@ -136,7 +132,7 @@ def _contract_name(symbol: str, contract: str) -> str:
     return contract if whole else f"{symbol} {contract}"
 
 
-def select(frame: pl.DataFrame, wanted: list[str] | None) -> pl.DataFrame:
+def select_symbols(frame: pl.DataFrame, wanted: list[str] | None) -> pl.DataFrame:
     """Keep the symbols named, and the contracts and spreads of the roots named."""
     if wanted is None:
         return frame
@@ -161,12 +157,12 @@ def _root(symbol: str) -> str | None:
     return contract.root if contract else None
 
 
-def without_combinations(
-    frame: pl.DataFrame, wanted: list[str] | None, ledger: Ledger
+def drop_combinations(
+    frame: pl.DataFrame, wanted: list[str] | None, notes: ReadNotes
 ) -> pl.DataFrame:
     """Spreads go by their names: a calendar spread can stay positive for years."""
     names = [s for s in symbols_of(frame) if is_combination(s) and s not in (wanted or ())]
     if not names:
         return frame
-    ledger.warn(f"Left out {counted(len(names), 'spread')}: {some(names, 3)}.")
-    return ledger.drop(frame, frame["symbol"].is_in(names), "spread")
+    notes.warn(f"Left out {counted(len(names), 'spread')}: {some(names, 3)}.")
+    return notes.drop(frame, frame["symbol"].is_in(names), "spread")

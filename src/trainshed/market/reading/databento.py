@@ -10,7 +10,7 @@ import polars as pl
 from trainshed.errors import UserError
 from trainshed.files.parts import Part, damaged
 from trainshed.market.reading.bars import PRICES
-from trainshed.tables.header import key
+from trainshed.tables.header import name_key
 from trainshed.tables.sheet import LINE, SAMPLE_ROWS, NoTable, Sheet
 
 _BAR_TYPES = [0x11, 0x20, 0x21, 0x22, 0x23, 0x24]
@@ -34,7 +34,7 @@ def is_dbn(part: Part) -> bool:
 
 
 def is_databento(sheet: Sheet) -> bool:
-    keys = set(map(key, sheet.sample.columns))
+    keys = set(map(name_key, sheet.sample.columns))
     return "tsevent" in keys or {"rtype", "instrumentid"} <= keys
 
 
@@ -97,9 +97,8 @@ def _records(part: Part, start: int, size: int, block_size: int) -> Iterator[pl.
         data, start = rest + block[start:], max(start - len(block), 0)
         records = np.frombuffer(data, layout, len(data) // size)
         rest = data[len(records) * size :]
-        if (records["length"] != size // 4).any() or not np.isin(
-            records["rtype"], _BAR_TYPES
-        ).all():
+        are_bars = (records["length"] == size // 4) & np.isin(records["rtype"], _BAR_TYPES)
+        if not are_bars.all():
             raise UserError(
                 f"{part.label} holds other records among its bars, as a live recording does. "
                 "Request the bars from the historical API."
@@ -125,18 +124,20 @@ def _with_symbols(records: pl.DataFrame, mappings: pl.DataFrame) -> pl.DataFrame
 
 def refuse_other_schemas(sheet: Sheet) -> None:
     """A CSV of trades has a time and a price, and would pass for a series of closes."""
-    keys = set(map(key, sheet.sample.columns))
+    keys = set(map(name_key, sheet.sample.columns))
     if "close" not in keys and keys & {"rtype", "tsrecv"}:
         raise NoTable(f"{sheet.label} holds trades, quotes or other records, not bars. {_ASK}")
 
 
 def instrument_columns(sheet: Sheet) -> list[str]:
-    return [name for name in sheet.sample.columns if key(name) in ("instrumentid", "publisherid")]
+    return [
+        name for name in sheet.sample.columns if name_key(name) in ("instrumentid", "publisherid")
+    ]
 
 
 def contracts(chunk: pl.DataFrame, symbols: pl.Series | None) -> pl.Series | None:
     """Where the symbol does not name the contract (`ES.v.0`, or none), the instrument id does."""
-    columns = {key(cells.name): cells for cells in chunk}
+    columns = {name_key(cells.name): cells for cells in chunk}
     if "instrumentid" not in columns:
         return None
     on_cme = "publisherid" in columns and str(columns["publisherid"].first()).strip() == _CME

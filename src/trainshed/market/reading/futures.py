@@ -6,31 +6,31 @@ from datetime import date
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from trainshed.market.reading.bars import (
     PRICES,
     SAME_SYMBOL,
-    Ledger,
+    ReadNotes,
     Roll,
     counted,
-    renamed,
+    move_rows,
+    rename_symbols,
+    rows_where,
     some,
-    take,
 )
 from trainshed.market.reading.contracts import Contract
 from trainshed.market.reading.sessions import futures_sessions
+from trainshed.tables.arrays import Floats, Ints
 from trainshed.tables.timeline import DAY
 
-Ints = NDArray[np.int64]
 # A session with less than this share of the one before it (a holiday, a stub) decides no roll.
 _THIN = 0.05
 # The two prices that link contracts may be this much older than the roll.
 _STALE = 7 * DAY
 
 
-def continuous(
-    frame: pl.DataFrame, contracts: dict[str, Contract], wanted: Collection[str], ledger: Ledger
+def chain_contracts(
+    frame: pl.DataFrame, contracts: dict[str, Contract], wanted: Collection[str], notes: ReadNotes
 ) -> pl.DataFrame:
     """`frame` is in order, so the bars of one symbol in one session are a run of rows."""
     members = defaultdict(list)
@@ -43,42 +43,42 @@ def continuous(
     }
     links: dict[int, float] = {}
     if names:
-        frame, links = _fronts(frame, contracts, _free(names, frame), ledger)
-    return _ratio_adjusted(frame, links, ledger) if frame["contract"].count() else frame
+        frame, links = _keep_fronts(frame, contracts, _unclashed(names, frame), notes)
+    return _ratio_adjusted(frame, links, notes) if frame["contract"].count() else frame
 
 
-def _free(names: dict[str, str], frame: pl.DataFrame) -> dict[str, str]:
+def _unclashed(names: dict[str, str], frame: pl.DataFrame) -> dict[str, str]:
     """CL is crude oil's root and a share's ticker."""
     taken = set(frame["symbol"].unique()) - set(names)
     return {symbol: f"{name}.FUT" if name in taken else name for symbol, name in names.items()}
 
 
-def _fronts(
-    frame: pl.DataFrame, contracts: dict[str, Contract], names: dict[str, str], ledger: Ledger
+def _keep_fronts(
+    frame: pl.DataFrame, contracts: dict[str, Contract], names: dict[str, str], notes: ReadNotes
 ) -> tuple[pl.DataFrame, dict[int, float]]:
     """Keep the front contracts' rows. Also give the ratio at each row where one takes over."""
-    runs = _runs(frame, contracts)
-    runs = runs.with_columns(series=renamed(runs["symbol"], names))
+    runs = _session_runs(frame, contracts)
+    runs = runs.with_columns(series=rename_symbols(runs["symbol"], names))
     times, closes = frame["time"].to_physical().to_numpy(), frame["close"].to_numpy()
     kept, links, done = [], {}, 0
     for _, own in runs.sort("series", "session", "expiry").group_by("series", maintain_order=True):
-        chosen = own.sort("first") if _is_spliced(own) else own[_choose(own)]
-        _note_thin_front(own, chosen, ledger)
+        chosen = own.sort("first") if _is_spliced(own) else own[_choose_fronts(own)]
+        _note_thin_front(own, chosen, notes)
         starts = done + np.cumsum([0, *chosen["rows"]])
         for i in np.flatnonzero(np.diff(chosen["symbol"].to_physical().cast(pl.Int64))) + 1:
-            if ratio := _link(own, chosen[int(i) - 1], chosen[int(i)], times, closes):
+            if ratio := _roll_ratio(own, chosen[int(i) - 1], chosen[int(i)], times, closes):
                 links[int(starts[i])] = ratio
         kept.append(_rows(chosen))
         done = int(starts[-1])
-    ledger.count("not_front", len(frame) - done)
+    notes.count("not_front", len(frame) - done)
     del times, closes
-    frame = take(frame, pl.Series(np.concatenate(kept)))
+    frame = move_rows(frame, pl.Series(np.concatenate(kept)))
     name = pl.col("symbol").cast(pl.Categorical)
     contract = pl.when(pl.col("symbol").is_in(list(names))).then(name).otherwise("contract")
-    return frame.with_columns(renamed(frame["symbol"], names), contract=contract), links
+    return frame.with_columns(rename_symbols(frame["symbol"], names), contract=contract), links
 
 
-def _runs(frame: pl.DataFrame, contracts: dict[str, Contract]) -> pl.DataFrame:
+def _session_runs(frame: pl.DataFrame, contracts: dict[str, Contract]) -> pl.DataFrame:
     """One row for each session of each contract, and one for each other symbol."""
     session = pl.when(pl.col("symbol").is_in(list(contracts))).then(futures_sessions(frame))
     runs = (
@@ -107,7 +107,7 @@ def _is_spliced(runs: pl.DataFrame) -> bool:
     return lives.sort("first").select((pl.col("first") > pl.col("last").shift()).all()).item()
 
 
-def _choose(runs: pl.DataFrame) -> list[int]:
+def _choose_fronts(runs: pl.DataFrame) -> list[int]:
     """The front contract's run in each session, from runs sorted by session and expiry."""
     sessions, expiries = runs["session"].to_physical().to_list(), runs["expiry"].to_list()
     sizes = (runs["volume"] if runs["volume"].sum() else runs["rows"]).to_list()
@@ -135,13 +135,13 @@ def _choose(runs: pl.DataFrame) -> list[int]:
     return chosen
 
 
-def _note_thin_front(runs: pl.DataFrame, chosen: pl.DataFrame, ledger: Ledger) -> None:
+def _note_thin_front(runs: pl.DataFrame, chosen: pl.DataFrame, notes: ReadNotes) -> None:
     """One busy day in a far contract moves the series there, and it never rolls back."""
     busiest = runs.group_by("session").agg(most=pl.col("volume").max())
     thin = chosen.join(busiest, on="session").filter(4 * pl.col("volume") < pl.col("most"))
     if len(thin) > max(5, 0.05 * len(busiest)):
         first = thin.sort("session").row(0, named=True)
-        ledger.warn(
+        notes.warn(
             f"In {len(thin):,} of {len(busiest):,} sessions {first['series']} holds a contract "
             f"with under a quarter of the busiest one's volume (first: {first['symbol']} on "
             f"{first['session']}). See whether the rolls in `trainshed inspect` are those you want."
@@ -153,12 +153,12 @@ def _rows(runs: pl.DataFrame) -> Ints:
     return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
-def _link(
+def _roll_ratio(
     runs: pl.DataFrame,
     old: pl.DataFrame,
     new: pl.DataFrame,
     times: Ints,
-    closes: NDArray[np.float64],
+    closes: Floats,
 ) -> float | None:
     """The new contract's close over the old one's, when both last traded before the roll."""
     end = old["last"][0]
@@ -169,10 +169,10 @@ def _link(
     return float(closes[after[j[-1]]] / closes[before[i[-1]]]) if len(i) else None
 
 
-def _ratio_adjusted(frame: pl.DataFrame, links: dict[int, float], ledger: Ledger) -> pl.DataFrame:
+def _ratio_adjusted(frame: pl.DataFrame, links: dict[int, float], notes: ReadNotes) -> pl.DataFrame:
     """Later contracts are scaled to the first, so that new data never changes old prices."""
     changed = SAME_SYMBOL & (pl.col("contract") != pl.col("contract").shift())
-    rows = frame.select(changed.fill_null(False)).to_series().arg_true()
+    rows = rows_where(frame, changed).arg_true()
     if rows.is_empty():
         return frame
     steps, unlinked = np.ones(len(frame)), []
@@ -182,18 +182,16 @@ def _ratio_adjusted(frame: pl.DataFrame, links: dict[int, float], ledger: Ledger
         if not new.get("adjusted"):
             steps[row] = links.get(row, new["open"] / old["close"])
             unlinked += [] if row in links else [new["symbol"]]
-        ledger.rolls.append(
+        notes.rolls.append(
             Roll(new["symbol"], new["time"], old["contract"], new["contract"], float(steps[row]))
         )
     if unlinked:
-        ledger.warn(
+        notes.warn(
             f"At {counted(len(unlinked), 'roll')} of {some(dict.fromkeys(unlinked))} the two "
             "contracts have no bar in common, so the step from the old close to the new open "
             "counts as no return."
         )
-    scale = frame.select("symbol", step=steps).select(pl.col("step").cum_prod().over("symbol"))[
-        "step"
-    ]
+    (scale,) = frame.select("symbol", step=steps).select(pl.col("step").cum_prod().over("symbol"))
     for name in PRICES:
         frame = frame.with_columns(pl.col(name) / scale)
     return frame

@@ -4,32 +4,26 @@ import re
 import shlex
 import zoneinfo
 from datetime import timedelta
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
-from trainshed.config.parts import Settings
 from trainshed.errors import suggest
-from trainshed.files.text import EncodingName
+from trainshed.market.reading.bars import PRICES
+from trainshed.tables.conventions import ParseOptions
 
-ROLES = (
-    "symbol",
-    "contract",
-    "date",
-    "time",
-    "open",
-    "high",
-    "low",
-    "close",
-    "adj_close",
-    "volume",
-)
+ROLES = ("symbol", "contract", "date", "time", *PRICES, "adj_close", "volume")
 _KEYWORDS = ("null", "true", "false", "inf", "nan")
 _UNITS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-class ReadOptions(Settings):
-    """How to read bars. Most files need none of these."""
+def one_or_many(value: Any) -> Any:
+    """For an option that takes a list of names."""
+    return [value] if isinstance(value, str | int) else value
+
+
+class SeriesOptions(ParseOptions):
+    """How to read any series in time, be they bars or a table."""
 
     symbols: list[str] | None = Field(
         None, description="Keep only these symbols, futures roots (ES) or contracts (ESH4)."
@@ -39,6 +33,23 @@ class ReadOptions(Settings):
         description="The zone of times that state no offset, and the zone that all times are "
         "shown in, such as America/New_York.",
     )
+
+    @field_validator("symbols", mode="before")
+    @classmethod
+    def _some_symbols(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple) and not value:
+            raise ValueError("name at least one symbol, or leave it unset to keep all")
+        return one_or_many(value)
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, value: str | None) -> str | None:
+        return value if value is None else _zone(value)
+
+
+class ReadOptions(SeriesOptions):
+    """How to read bars. Most files need none of these."""
+
     resample: str | None = Field(None, description="Build coarser bars: 30s, 5m, 1h, 1d or 1w.")
     hours: str | None = Field(
         None,
@@ -49,51 +60,23 @@ class ReadOptions(Settings):
         default_factory=dict,
         description=f"The column that plays a role, or none. Roles: {', '.join(ROLES)}.",
     )
-    dayfirst: bool | None = Field(
-        None, description="Whether 01/02/2024 is 1 February, where the file does not show it."
-    )
-    decimal: Literal["point", "comma"] | None = Field(
-        None, description="The decimal mark, where the file does not show it (1,234)."
-    )
-    encoding: EncodingName | None = Field(
-        None, description="Of text that is neither Unicode nor Western Windows: cp1251, cp932."
-    )
 
-    @field_validator("symbols", mode="before")
+    @field_validator("resample", "hours")
     @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        if isinstance(value, list | tuple) and not value:
-            raise ValueError("name at least one symbol, or leave it unset to keep all")
-        return [value] if isinstance(value, str | int) else value
-
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, value: str | None) -> str | None:
-        return value if value is None else _zone(value)
-
-    @field_validator("resample")
-    @classmethod
-    def _valid_interval(cls, value: str | None) -> str | None:
+    def _can_be_parsed(cls, value: str | None, info: ValidationInfo) -> str | None:
         if value is not None:
-            parse_interval(value)
-        return value
-
-    @field_validator("hours")
-    @classmethod
-    def _valid_hours(cls, value: str | None) -> str | None:
-        if value is not None:
-            parse_hours(value)
+            (parse_hours if info.field_name == "hours" else parse_interval)(value)
         return value
 
     @field_validator("columns", mode="before")
     @classmethod
     def _known_roles(cls, value: Any) -> Any:
-        for role in value if isinstance(value, dict) else ():
+        if not isinstance(value, dict):
+            return {} if value is None else value
+        for role in value:
             if role not in ROLES:
                 raise ValueError(f"{role!r} is not a role. {suggest(str(role), ROLES)}")
-        if isinstance(value, dict):
-            return {role: "none" if name is None else name for role, name in value.items()}
-        return {} if value is None else value
+        return {role: "none" if name is None else name for role, name in value.items()}
 
 
 class Hours(NamedTuple):
@@ -130,7 +113,7 @@ def parse_hours(text: str) -> Hours:
     return Hours(start, end, match[5] and _zone(match[5]))
 
 
-def advice(key: str, value: str) -> str:
+def quote_override(key: str, value: str) -> str:
     """An override that survives both the shell and Hydra's grammar."""
     if re.fullmatch(r"[A-Za-z_][\w.\-/]*", value, re.ASCII) and value.lower() not in _KEYWORDS:
         return f"data.{key}={value}"

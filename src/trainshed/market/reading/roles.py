@@ -9,20 +9,18 @@ import polars as pl
 
 from trainshed.errors import UserError, suggest
 from trainshed.market.reading.bars import PRICES, some
-from trainshed.market.reading.options import advice
-from trainshed.market.reading.positions import roles_by_position
-from trainshed.market.reading.time_columns import find_time_columns
-from trainshed.market.reading.vocabulary import NAMES, OTHER
-from trainshed.tables.header import is_value, key, words
+from trainshed.market.reading.columns import NAMES, OTHER, find_time_columns, roles_by_position
+from trainshed.market.reading.options import quote_override
+from trainshed.tables.header import is_value, name_key, name_words
 from trainshed.tables.sheet import NoTable, Sheet
-from trainshed.tables.time_parts import half_part
+from trainshed.tables.time_columns import half_part
 
 _VALUES = (*PRICES, "adj_close", "volume")
 _ALL = "all"  # data.columns.close=all: each column is a symbol's closes
 
 
 @dataclass(frozen=True)
-class Roles:
+class BarRoles:
     """Role -> column. A wide table has value columns for each symbol; any other, for None."""
 
     keys: dict[str, str]  # those of the time, and perhaps symbol and contract
@@ -35,12 +33,12 @@ class Roles:
         return list(dict.fromkeys(named))
 
 
-def find_roles(sheet: Sheet, wanted: Mapping[str, str]) -> Roles:
+def find_roles(sheet: Sheet, wanted: Mapping[str, str]) -> BarRoles:
     if sheet.sample.is_empty():
         raise NoTable(f"{sheet.label} has a header but no rows.")
     if wanted.get("close") == _ALL and _ALL not in sheet.sample.columns:
         return _closes_side_by_side(sheet, wanted)
-    groups = _groups(sheet)
+    groups = _columns_by_symbol(sheet)
     given = {role: _column(sheet, role, name) for role, name in wanted.items() if len(groups) == 1}
     keys = find_time_columns(sheet, given)
     if not sheet.has_names:
@@ -51,17 +49,17 @@ def find_roles(sheet: Sheet, wanted: Mapping[str, str]) -> Roles:
         keys |= {
             role: name for role in ("symbol", "clock", "contract") if (name := found.get(role))
         }
-        return Roles(keys, {None: {role: name for role in _VALUES if (name := found.get(role))}})
+        return BarRoles(keys, {None: {role: name for role in _VALUES if (name := found.get(role))}})
     values = {
         symbol: _value_columns(sheet, labels, given or _labelled(labels, wanted), keys)
         for symbol, labels in groups.items()
     }
-    roles = Roles(keys | _naming_columns(sheet, given), values)
+    roles = BarRoles(keys | _naming_columns(sheet, given), values)
     _refuse_fractions(sheet, next(iter(values.values()))["close"])
-    return replace(roles, warnings=tuple(_overlooked(sheet, roles, wanted)))
+    return replace(roles, warnings=tuple(_warn_of_missing_prices(sheet, roles, wanted)))
 
 
-def _closes_side_by_side(sheet: Sheet, wanted: Mapping[str, str]) -> Roles:
+def _closes_side_by_side(sheet: Sheet, wanted: Mapping[str, str]) -> BarRoles:
     given = {
         role: _column(sheet, role, wanted[role]) for role in ("date", "time") if role in wanted
     }
@@ -69,7 +67,7 @@ def _closes_side_by_side(sheet: Sheet, wanted: Mapping[str, str]) -> Roles:
     names = [n for n in sheet.sample.columns if n not in keys.values() and not _is_unnamed(n)]
     if not names:
         raise NoTable(f"{sheet.label} has no named column beside its times.")
-    return Roles(keys, {name: {"close": name} for name in names})
+    return BarRoles(keys, {name: {"close": name} for name in names})
 
 
 def _is_unnamed(column: str) -> bool:
@@ -87,7 +85,9 @@ def _refuse_fractions(sheet: Sheet, close: str) -> None:
         )
 
 
-def _overlooked(sheet: Sheet, roles: Roles, wanted: Mapping[str, str]) -> Iterator[str]:
+def _warn_of_missing_prices(
+    sheet: Sheet, roles: BarRoles, wanted: Mapping[str, str]
+) -> Iterator[str]:
     found = next(iter(roles.values.values()))
     absent = [role for role in PRICES if role not in found and role not in wanted]
     unused = [name for name in sheet.sample.columns if name not in roles.columns]
@@ -100,13 +100,15 @@ def _overlooked(sheet: Sheet, roles: Roles, wanted: Mapping[str, str]) -> Iterat
 
 def _column(sheet: Sheet, role: str, name: str) -> str | None:
     columns = sheet.sample.columns
-    alike = [c for c in columns if c == name] or [c for c in columns if words(c) == words(name)]
+    alike = [c for c in columns if c == name] or [
+        c for c in columns if name_words(c) == name_words(name)
+    ]
     if len(alike) == 1:
         return alike[0]
     if name == "none" and role != "close":
         return None
     raise NoTable(
-        f"{advice(f'columns.{role}', name)}: {sheet.label} has no such column. "
+        f"{quote_override(f'columns.{role}', name)}: {sheet.label} has no such column. "
         f"{suggest(name, columns, most=20)}"
     )
 
@@ -116,26 +118,28 @@ def _labelled(labels: dict[str, str], wanted: Mapping[str, str]) -> dict[str, st
     return {role: columns.get(name) for role, name in wanted.items()}
 
 
-def _groups(sheet: Sheet) -> dict[str | None, dict[str, str]]:
+def _columns_by_symbol(sheet: Sheet) -> dict[str | None, dict[str, str]]:
     """Column -> the header cell that names its role, for each symbol in the header."""
     columns, levels = sheet.sample.columns, sheet.header or [sheet.sample.columns]
     known = frozenset().union(*(tier for role in _VALUES for tier in NAMES[role]))
-    roles_named = [[key(cell) for cell in level if key(cell) in known] for level in levels]
+    roles_named = [
+        [name_key(cell) for cell in level if name_key(cell) in known] for level in levels
+    ]
     main = levels[roles_named.index(max(roles_named, key=lambda n: (len(n), len(set(n)))))]
     labels = dict(zip(columns, main, strict=True))
     if not {"H", "L", "C"} <= set(main):  # C and V are tickers too
         labels = {column: label for column, label in labels.items() if not _is_capital(label)}
-    spellings = Counter(map(key, labels.values()))
+    spellings = Counter(map(name_key, labels.values()))
     closes = max(spellings[name] for name in NAMES["close"][0] | NAMES["close"][1])
     if len(levels) > 1 and closes:  # "Price" is yfinance's name for the row itself
-        labels = {column: label for column, label in labels.items() if key(label) != "price"}
+        labels = {column: label for column, label in labels.items() if name_key(label) != "price"}
     for level in (level for level in levels if level is not main and any(level[1:])):
-        if closes > 1 or NAMES["symbol"][0] & set(map(key, level)):
+        if closes > 1 or NAMES["symbol"][0] & set(map(name_key, level)):
             groups: dict[str | None, dict[str, str]] = {}
             symbol = ""
             for column, cell in zip(columns, level, strict=True):
                 symbol = cell or symbol  # a merged cell is written once
-                if column in labels and key(labels[column]) in known:
+                if column in labels and name_key(labels[column]) in known:
                     groups.setdefault(symbol, {})[column] = labels[column]
             if groups and all(groups):
                 return groups
@@ -149,8 +153,10 @@ def _is_capital(label: str) -> bool:
 def _naming_columns(sheet: Sheet, given: Mapping[str, str | None]) -> dict[str, str]:
     found = {}
     for role in ("symbol", "contract"):
-        named = (c for tier in NAMES[role] for c in sheet.sample.columns if key(c) in tier)
-        hits = (c for c in named if key(c) in NAMES[role][0] or not _is_amount(sheet.sample[c]))
+        named = (c for tier in NAMES[role] for c in sheet.sample.columns if name_key(c) in tier)
+        hits = (
+            c for c in named if name_key(c) in NAMES[role][0] or not _is_amount(sheet.sample[c])
+        )
         if name := given.get(role, next((c for c in hits if c not in given.values()), None)):
             found[role] = name
     if "symbol" not in found and "symbol" not in given:
@@ -183,8 +189,8 @@ def _value_columns(
     close = given.get("close") or _close(sheet, labels)
     found = {"close": close} | _siblings(labels, close)
     for role in ("open", "high", "low", "adj_close"):
-        if role not in given and role not in found and (hits := _hits(labels, role)):
-            found[role] = _only(sheet, role, hits)
+        if role not in given and role not in found and (hits := _columns_named_as(labels, role)):
+            found[role] = _require_one(sheet, role, hits)
     if "volume" not in found and (volume := _volume(sheet, labels)):
         found["volume"] = volume
     if found.get("adj_close") == close:
@@ -193,34 +199,35 @@ def _value_columns(
     return {role: name for role, name in chosen.items() if name}
 
 
-def _hits(labels: dict[str, str], role: str) -> list[str]:
-    tiers = ([c for c, label in labels.items() if key(label) in tier] for tier in NAMES[role])
+def _columns_named_as(labels: dict[str, str], role: str) -> list[str]:
+    tiers = ([c for c, label in labels.items() if name_key(label) in tier] for tier in NAMES[role])
     return next(filter(None, tiers), [])
 
 
 def _close(sheet: Sheet, labels: dict[str, str]) -> str:
     certain = NAMES["close"][0] - {"c"}
-    parts = {column: set(words(label)) for column, label in labels.items()}
+    parts = {column: set(name_words(label)) for column, label in labels.items()}
     affixed = [c for c, part in parts.items() if part & certain and not part & OTHER]
-    hits = _hits(labels, "close") or affixed or _hits(labels, "adj_close")
+    hits = _columns_named_as(labels, "close") or affixed or _columns_named_as(labels, "adj_close")
     if not hits:
         likely = (c for c in labels if _has_decimals(sheet.sample[c]))
+        example = quote_override("columns.close", next(likely, "NAME"))
         raise NoTable(
             f"{sheet.label} has no column of closing prices among {some(sheet.sample.columns, 12)}."
-            f" Name it, as in {advice('columns.close', next(likely, 'NAME'))}. If each column "
+            f" Name it, as in {example}. If each column "
             f"holds the closes of a symbol, add data.columns.close={_ALL}. To forecast "
             "something other than prices, train with data=table."
         )
-    return _only(sheet, "close", hits)
+    return _require_one(sheet, "close", hits)
 
 
 def _has_decimals(cells: pl.Series) -> bool:
     return not cells.dtype.is_nested() and cells.cast(pl.String).str.contains(r"\d[.,]\d").any()
 
 
-def _only(sheet: Sheet, role: str, hits: list[str]) -> str:
+def _require_one(sheet: Sheet, role: str, hits: list[str]) -> str:
     if len(hits) > 1:
-        choices = " or ".join(advice(f"columns.{role}", name) for name in hits[:3])
+        choices = " or ".join(quote_override(f"columns.{role}", name) for name in hits[:3])
         raise UserError(
             f"{sheet.label}: several columns could be the {role}: {some(hits)}. Add {choices}."
         )
@@ -229,20 +236,24 @@ def _only(sheet: Sheet, role: str, hits: list[str]) -> str:
 
 def _siblings(labels: dict[str, str], close: str) -> dict[str, str]:
     """`bid_close` goes with `bid_open`, and `SPY.Close` with `SPY.Volume`."""
-    affix = [w for w in words(labels.get(close, "")) if w not in NAMES["close"][0] | {"price"}]
-    if not affix or len(affix) == len(words(labels[close])):
+    affix = [w for w in name_words(labels.get(close, "")) if w not in NAMES["close"][0] | {"price"}]
+    if not affix or len(affix) == len(name_words(labels[close])):
         return {}
     rests = {
-        column: key(" ".join(word for word in words(label) if word not in affix))
+        column: name_key(" ".join(word for word in name_words(label) if word not in affix))
         for column, label in labels.items()
-        if set(affix) < set(words(label))
+        if set(affix) < set(name_words(label))
     }
-    return {role: hits[0] for role in _VALUES if role != "close" and (hits := _hits(rests, role))}
+    return {
+        role: hits[0]
+        for role in _VALUES
+        if role != "close" and (hits := _columns_named_as(rests, role))
+    }
 
 
 def _volume(sheet: Sheet, labels: dict[str, str]) -> str | None:
-    hits = [c for tier in NAMES["volume"] for c, label in labels.items() if key(label) in tier]
-    parts = {column: set(words(label)) for column, label in labels.items()}
+    hits = [c for tier in NAMES["volume"] for c, label in labels.items() if name_key(label) in tier]
+    parts = {column: set(name_words(label)) for column, label in labels.items()}
     hits = hits or [
         c for c, part in parts.items() if part & {"volume", "volumen"} and not part & OTHER
     ]

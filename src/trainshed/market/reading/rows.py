@@ -3,20 +3,20 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import polars as pl
 
 from trainshed.errors import UserError, suggest
 from trainshed.market.reading import databento
-from trainshed.market.reading.bars import ADJUSTED, PRICES, Ledger, counted
-from trainshed.market.reading.roles import Roles
-from trainshed.tables.conventions import Conventions
+from trainshed.market.reading.bars import ADJUSTED, PRICES, ReadNotes, counted
+from trainshed.market.reading.options import ReadOptions
+from trainshed.market.reading.roles import find_roles
 from trainshed.tables.dates import read_clock
-from trainshed.tables.header import key, words
+from trainshed.tables.header import name_key, name_words
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
+from trainshed.tables.scan import Scan
 from trainshed.tables.sheet import LINE, Sheet
-from trainshed.tables.time_parts import parse_parts
+from trainshed.tables.time_columns import parse_parts
 
 # More unreadable cells than this are not slips but a format that was misunderstood.
 _SLIPS, _SLIP_SHARE = 3, 0.02
@@ -28,35 +28,28 @@ def extra_name(index: int) -> str:
     return f"extra_{index}"
 
 
-@dataclass
-class Converter:
-    sheet: Sheet
-    roles: Roles
-    extra: Sequence[str]
-    zoned: bool  # data.timezone is set
-    rows: int = 0
-    dropped: Counter[str] = field(default_factory=Counter)
-    # For each kind of fault: how many rows have it, and the first of them.
-    faults: dict[str, tuple[int, str]] = field(default_factory=dict)
+class BarScan(Scan):
+    def __init__(self, sheet: Sheet, options: ReadOptions, extra: Sequence[str]) -> None:
+        databento.refuse_other_schemas(sheet)
+        self.roles = find_roles(sheet, options.columns)
+        for name in extra:
+            if name not in sheet.sample.columns:
+                hint = suggest(name, sheet.sample.columns)
+                raise UserError(f"data.features: {sheet.label} has no column {name!r}. {hint}")
+        columns = [*self.roles.columns, *extra, *databento.instrument_columns(sheet)]
+        super().__init__(sheet, list(dict.fromkeys(columns)), options)
+        self._extras = {extra_name(i): name for i, name in enumerate(extra)}
+        self._has_zone = options.timezone is not None
+        self._rows, self._dropped = 0, Counter[str]()
+        # For each kind of fault: how many rows have it, and the first of them.
+        self._faults: dict[str, tuple[int, str]] = {}
 
-    @property
-    def columns(self) -> list[str]:
-        present = self.sheet.sample.columns
-        for name in (name for name in self.extra if name not in present):
-            raise UserError(
-                f"data.features: {self.sheet.label} has no column {name!r}. "
-                f"{suggest(name, present)}"
-            )
-        vendor = databento.instrument_columns(self.sheet)
-        return list(dict.fromkeys([*self.roles.columns, *self.extra, *vendor]))
-
-    def __call__(self, chunk: pl.DataFrame, conventions: Conventions) -> pl.DataFrame:
-        extras = {extra_name(i): name for i, name in enumerate(self.extra)}
-        groups = {symbol: roles | extras for symbol, roles in self.roles.values.items()}
+    def convert(self, chunk: pl.DataFrame) -> pl.DataFrame:
+        groups = {symbol: roles | self._extras for symbol, roles in self.roles.values.items()}
         numeric = dict.fromkeys(name for roles in groups.values() for name in roles.values())
-        learn_decimal((chunk[name] for name in numeric), conventions)
-        numbers = {name: parse_numbers(chunk[name], conventions) for name in numeric}
-        keys = self._keys(chunk, conventions)
+        learn_decimal((chunk[name] for name in numeric), self.conventions)
+        numbers = {name: parse_numbers(chunk[name], self.conventions) for name in numeric}
+        keys = self._keys(chunk)
         frames = []
         for symbol, roles in groups.items():
             frame = keys.with_columns(numbers[name].alias(role) for role, name in roles.items())
@@ -65,17 +58,17 @@ class Converter:
             frames.append(self._readable(frame, chunk, roles))
         return pl.concat(frames, how="diagonal")
 
-    def _keys(self, chunk: pl.DataFrame, conventions: Conventions) -> pl.DataFrame:
+    def _keys(self, chunk: pl.DataFrame) -> pl.DataFrame:
         cells = {role: chunk[name] for role, name in self.roles.keys.items()}
-        keys = parse_parts(cells, conventions)
+        keys = parse_parts(cells, self.conventions)
         header = " ".join(self.roles.keys.get(role, "") for role in ("time", "clock"))
-        if self.zoned and {"utc", "gmt"} & set(words(header)):  # it names the zone
+        if self._has_zone and {"utc", "gmt"} & set(name_words(header)):  # it names the zone
             ahead = re.search(r"(?i)(?:utc|gmt) ?([-+]\d[\d:]*)", header)
             minutes = read_clock(f"00:00{ahead[1]}")[1] if ahead else 0
             keys = keys.with_columns(pl.col("offset").fill_null(pl.lit(minutes, pl.Int16)))
         names = {role: _names(cells[role]) for role in _NAMING if role in cells}
         if databento.is_databento(self.sheet) and "contract" not in names:
-            by_id = key(self.roles.keys.get("symbol", "")) == "instrumentid"
+            by_id = name_key(self.roles.keys.get("symbol", "")) == "instrumentid"
             ids = None if by_id else databento.contracts(chunk, names.get("symbol"))
             names |= {} if ids is None else {"contract": ids}
         return keys.with_columns(
@@ -86,14 +79,14 @@ class Converter:
         self, frame: pl.DataFrame, chunk: pl.DataFrame, roles: dict[str, str]
     ) -> pl.DataFrame:
         """Drop the rows without a time, and those whose prices are there but make no sense."""
-        self.rows += len(frame)
+        self._rows += len(frame)
         if not any(frame[role].has_nulls() for role in ("wall", *roles)):
             return frame
         timeless = frame["wall"].is_null()
         priceless = frame["close"].is_null()
         when = [name for role, name in self.roles.keys.items() if role not in _NAMING]
         blank = timeless & priceless & is_missing(chunk[when[0]])
-        self.dropped["not_bars"] += int((timeless & priceless & ~blank).sum())
+        self._dropped["not_bars"] += int((timeless & priceless & ~blank).sum())
         unreadable = timeless & ~priceless
         self._note("bar", unreadable, chunk, when)
         for role, name in roles.items():
@@ -102,7 +95,7 @@ class Converter:
                 needed = role in (*PRICES, "adj_close")
                 self._note("bar" if needed else name, bad, chunk, [name])
                 unreadable = unreadable | bad if needed else unreadable
-        self.dropped["unreadable"] += int(unreadable.sum())
+        self._dropped["unreadable"] += int(unreadable.sum())
         return frame.filter(~timeless & ~unreadable)
 
     def _note(self, fault: str, rows: pl.Series, chunk: pl.DataFrame, names: list[str]) -> None:
@@ -114,14 +107,14 @@ class Converter:
         )
         place = self.sheet.place(chunk[LINE][index])
         example = f"{place}: cannot read {value[:40]!r} in {' and '.join(names)}"
-        count, first = self.faults.get(fault, (0, example))
-        self.faults[fault] = count + int(rows.sum()), first
+        count, first = self._faults.get(fault, (0, example))
+        self._faults[fault] = count + int(rows.sum()), first
 
-    def finish(self, chunks: list[pl.DataFrame], ledger: Ledger) -> pl.DataFrame:
+    def finish(self, notes: ReadNotes) -> pl.DataFrame:
         """Judge the sheet as a whole. Every price is then present."""
-        self._report(ledger)
-        frame = pl.concat(chunks, how="diagonal")
-        chunks.clear()
+        self._report(notes)
+        frame = pl.concat(self.chunks, how="diagonal")
+        self.chunks.clear()
         if databento.is_databento(self.sheet):
             frame, fixed = databento.scaled(frame)
             self.sheet.layout["prices"] = "fixed, in billionths" if fixed else "decimal"
@@ -132,25 +125,25 @@ class Converter:
         needed = [name for name in (*PRICES, "adj_close") if name in frame]
         if any(frame[name].has_nulls() for name in needed):
             missing = frame.select(pl.any_horizontal(pl.col(needed).is_null())).to_series()
-            frame = ledger.drop(frame, missing, "no_prices")
+            frame = notes.drop(frame, missing, "no_prices")
         if ADJUSTED.items() <= self.sheet.metadata.items():
             frame = frame.with_columns(adjusted=True)
         return _with_all_prices(frame)
 
-    def _report(self, ledger: Ledger) -> None:
-        for reason, count in self.dropped.items():
-            ledger.count(reason, count)
-        for fault, (count, example) in self.faults.items():
-            if count > max(_SLIPS, _SLIP_SHARE * self.rows) or count == self.rows:
+    def _report(self, notes: ReadNotes) -> None:
+        for reason, count in self._dropped.items():
+            notes.count(reason, count)
+        for fault, (count, example) in self._faults.items():
+            if count > max(_SLIPS, _SLIP_SHARE * self._rows) or count == self._rows:
                 raise UserError(
                     f"{example}, nor {count - 1:,} more like it. Write times like 2024-01-31 "
                     "09:30:00 and numbers like 1234.5, or choose other columns with "
                     "data.columns.ROLE=NAME."
                 )
             fate = "dropped" if fault == "bar" else f"kept without {fault}"
-            ledger.warn(f"{example}. {counted(count, 'row')} like this: {fate}.")
+            notes.warn(f"{example}. {counted(count, 'row')} like this: {fate}.")
         for warning in (*self.roles.warnings, *self.sheet.warnings):
-            ledger.warn(warning)
+            notes.warn(warning)
 
 
 def _names(cells: pl.Series) -> pl.Series:

@@ -17,8 +17,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from trainshed.market.jumps import JUMP, SMALL_JUMP
-from trainshed.market.reading.bars import PRICES, SAME_SYMBOL, Ledger, counted, first_of
+from trainshed.market.reading.bars import PRICES, SAME_SYMBOL, ReadNotes, counted, first_of
 from trainshed.tables.arrays import Floats, Ints, Mask
 
 _LEAST_WICK = 1.9  # a flash crash can truly take a low 40% under the open and the close
@@ -30,50 +29,58 @@ _FEW_BARS, _LEAST_FOR_BARS = 10, 1.2  # a smaller move may last only one bar
 _MOSTLY = 3  # times as many of its kind come back as go on
 _UNIT_SLACK = 0.06  # in powers of ten: the market moves too while the unit changes
 
+JUMP = 1.45  # just under the commonest split, three for two
+SMALL_JUMP = 1.1  # which stands out only in a quiet market
+_JUMP_TIMES_THE_USUAL = 15
 
-def without_spikes(frame: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
+
+def drop_spikes(frame: pl.DataFrame, notes: ReadNotes) -> pl.DataFrame:
     bad, odd = np.zeros((2, len(frame)), bool)
-    paths = list(_suspects(frame))
+    paths = list(_wide_moving_symbols(frame))
     tally = Counter((each.kind, each.returns) for _, path in paths for each in path.pairs)
     true = {kind for kind, _ in tally if tally[kind, True] <= _MOSTLY * tally[kind, False]}
     for rows, path in paths:
         bad[rows], odd[rows] = path.spikes(true), path.wicks(SMALL_JUMP)
     if (odd := odd & ~bad).any():
-        ledger.warn(
+        notes.warn(
             f"Kept {counted(odd.sum(), 'bar')} with a high or low far from the other prices, as in "
-            f"a flash crash ({_named(frame, odd)}). No order is filled at those prices."
+            f"a flash crash ({_name_bars(frame, odd)}). No order is filled at those prices."
         )
     if not bad.any():
         return frame
-    ledger.warn(
+    notes.warn(
         f"Dropped {counted(bad.sum(), 'bar')} with a spike or in another unit: a price far from "
-        f"those before and after it ({_named(frame, bad)})."
+        f"those before and after it ({_name_bars(frame, bad)})."
     )
-    return ledger.drop(frame, pl.Series(bad), "spike")
+    return notes.drop(frame, pl.Series(bad), "spike")
 
 
-def in_one_unit(frame: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
+def unify_units(frame: pl.DataFrame, notes: ReadNotes) -> pl.DataFrame:
     """Earlier bars are scaled to the latest unit, as for a split."""
-    changes = [(rows, path.units[::2]) for rows, path in _suspects(frame) if path.units[::2].any()]
+    changes = [
+        (rows, path.units[::2])
+        for rows, path in _wide_moving_symbols(frame)
+        if path.units[::2].any()
+    ]
     if not changes:
         return frame
     powers, marks = np.zeros(len(frame)), np.zeros(len(frame), bool)
     for rows, units in changes:
         powers[rows], marks[rows] = units.sum() - units.cumsum(), units != 0
-    ledger.warn(
-        f"The prices change a hundredfold or more between bars ({_named(frame, marks)}). That was "
-        "taken for a change of unit or a split, and the earlier bars were scaled to match."
+    notes.warn(
+        f"The prices change a hundredfold or more between bars ({_name_bars(frame, marks)}). "
+        "That was taken for a change of unit or a split, and the earlier bars were scaled to match."
     )
     return frame.with_columns(pl.col(PRICES) * pl.Series(10.0**powers))
 
 
-def _named(frame: pl.DataFrame, rows: Mask) -> str:
+def _name_bars(frame: pl.DataFrame, rows: Mask) -> str:
     places = np.flatnonzero(rows)
     names = [first_of(frame.slice(row, 1), pl.Series([True])) for row in places[:3].tolist()]
     return ", ".join(names) + (f" and {len(places) - 3:,} more" if len(places) > 3 else "")
 
 
-def _suspects(frame: pl.DataFrame) -> Iterator[tuple[slice, "_Path"]]:
+def _wide_moving_symbols(frame: pl.DataFrame) -> Iterator[tuple[slice, "_Path"]]:
     """The symbols that move enough for a spike anywhere, which spares most intraday files."""
     before = pl.when(SAME_SYMBOL).then(pl.col("close").shift())
     wide = pl.max_horizontal("high", before) > SMALL_JUMP * pl.min_horizontal("low", before)
@@ -127,7 +134,7 @@ class _Path:
         """The power of ten by which the unit changes at each point. Tenfold may be a crash."""
         powers = self.steps / math.log(10)
         whole = np.rint(powers).astype(np.int64)
-        return whole * ((np.abs(whole) >= 2) & (np.abs(powers - whole) < _UNIT_SLACK))
+        return np.where((np.abs(whole) >= 2) & (np.abs(powers - whole) < _UNIT_SLACK), whole, 0)
 
     @cached_property
     def pairs(self) -> list[_Pair]:
@@ -158,3 +165,13 @@ class _Path:
         mirrored = np.abs(last - np.abs(last - np.abs(around))).clip(max=last)
         found[found] = (sizes / times)[found] > np.quantile(self.ranges[mirrored], 0.75, axis=1)
         return found | (sizes > _NEVER_USUAL)
+
+
+def are_jumps(log_moves: Floats, symbol: Ints) -> Mask:
+    """Moves so large that they may be a split or a change of unit, rather than a return."""
+    size = np.abs(log_moves)
+    if not (size > math.log(SMALL_JUMP)).any():
+        return np.zeros(len(size), bool)
+    usual = pl.col("size").filter(pl.col("size") > 0).median().over("symbol").fill_null(0)
+    rare = pl.DataFrame({"size": size, "symbol": symbol}).select(_JUMP_TIMES_THE_USUAL * usual)
+    return size > rare.to_series().to_numpy().clip(math.log(SMALL_JUMP), math.log(JUMP))

@@ -3,41 +3,40 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import polars as pl
-from pydantic import ValidationError, ValidationInfo, field_validator
 
 from trainshed.errors import UserError, suggest
 from trainshed.files.cache import Contents, cached
 from trainshed.files.find import SUFFIX
-from trainshed.files.text import EncodingName
 from trainshed.market.assembly import (
-    Assembly,
+    PanelBuilder,
     WindowOptions,
     in_training_order,
     live_panel,
     training_panel,
 )
 from trainshed.market.calendar import Calendar
-from trainshed.market.own_features import numbers
+from trainshed.market.own_features import as_floats
 from trainshed.market.panel import Panel
-from trainshed.market.reading import ReadOptions
-from trainshed.market.sample import sample_frame
-from trainshed.market.source import CODE, content_keys
+from trainshed.market.reading.options import SeriesOptions
+from trainshed.market.source import CODE, content_keys, sample_frame
 from trainshed.tables.cards import are_common_cards, holds_cards, mask
+from trainshed.tables.conventions import ParseOptions
+from trainshed.tables.frames import is_pandas
 from trainshed.tables.table import read_table
 from trainshed.tables.time_columns import as_time, has_dates
 from trainshed.tables.timeline import timeline_of
-from trainshed.workloads.forecasting.table_inputs import add_static, changing, refuse_leaks
+from trainshed.workloads.forecasting.table_inputs import add_static, refuse_leaks, varying_inputs
 from trainshed.workloads.forecasting.table_roles import (
     FILE,
-    Roles,
+    TableRoles,
     as_series,
     by_channel,
+    infer_roles,
     require_columns,
-    settle,
 )
 
 _CODE = (*CODE, "workloads/forecasting/table*.py")
@@ -45,21 +44,8 @@ _FEWEST_CARDS = 4  # of fewer product codes, most may have a card's check digit 
 
 
 class TableSource:
-    class Config(WindowOptions, Roles):
+    class Config(WindowOptions, SeriesOptions, TableRoles):
         standardize: bool = False
-        symbols: list[str] | None = None
-        timezone: str | None = None
-        dayfirst: bool | None = None
-        decimal: Literal["point", "comma"] | None = None
-        encoding: EncodingName | None = None
-
-        @field_validator("symbols", "timezone", mode="before")
-        @classmethod
-        def _as_for_bars(cls, value: Any, info: ValidationInfo) -> Any:
-            try:
-                return getattr(ReadOptions(**{str(info.field_name): value}), str(info.field_name))
-            except ValidationError as error:
-                raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -73,7 +59,7 @@ class TableSource:
     def restore(cls, preprocessing: dict[str, Any], data: Any) -> Panel:
         """Windows for a new table (a path, or a polars or pandas frame), made as in training."""
         source = cls(cls.Config.model_validate(preprocessing["config"]))
-        roles = Roles.model_validate(preprocessing["learnt"]["roles"] | {"static": ()})
+        roles = TableRoles.model_validate(preprocessing["learnt"]["roles"] | {"static": ()})
         warnings: list[str] = []
         table = source._read(data, warnings)
         require_columns(roles, table)
@@ -81,43 +67,35 @@ class TableSource:
             source._series(table, roles, warnings), preprocessing["learnt"].get("cards", ())
         )
         frame = in_training_order(frame, preprocessing)
-        assembly = Assembly.for_new_data(frame, preprocessing)
-        assembly.warnings += warnings
-        return live_panel(source._contents(frame, roles, assembly), preprocessing)
+        builder = PanelBuilder.for_new_data(frame, preprocessing)
+        builder.warnings += warnings
+        return live_panel(source._contents(frame, roles, builder), preprocessing)
 
     def _build(self) -> Contents:
         warnings: list[str] = []
         table = self._read(self.config.path or _sample(), warnings)
-        roles = settle(self.config, table, warnings)
+        roles = infer_roles(self.config, table, warnings)
         if self.config.symbols:
             _require_series(table, roles, self.config.symbols)
         frame = self._series(table, roles, warnings)
-        assembly = Assembly.for_training(frame, self.config)
-        assembly.warnings += warnings
-        frame = _without_cards(frame, assembly)
+        builder = PanelBuilder.for_training(frame, self.config)
+        builder.warnings += warnings
+        frame = _without_cards(frame, builder)
         dated = bool(roles.time and has_dates(table[list(roles.time)]))
-        assembly.fit.learnt |= {"roles": roles.model_dump(mode="json"), "dated": dated}
-        return self._contents(frame, roles, assembly)
+        builder.stats.learnt |= {"roles": roles.model_dump(mode="json"), "dated": dated}
+        return self._contents(frame, roles, builder)
 
     def _read(self, data: Any, warnings: list[str]) -> pl.DataFrame:
         if not isinstance(data, str | os.PathLike):
             return _as_polars(data)
-        config, own = self.config, f"\0{FILE}"
-        table = read_table(
-            os.fspath(data),
-            dayfirst=config.dayfirst,
-            decimal=config.decimal,
-            encoding=config.encoding,
-            file_column=own,
-            warn=warnings.append,
-        )
+        options, own = self.config.model_dump(include=set(ParseOptions.model_fields)), f"\0{FILE}"
+        table = read_table(data, file_column=own, warn=warnings.append, **options)
         if FILE not in table.columns:
-            table = table.with_columns(
-                pl.col(own).str.replace(f"(?i){SUFFIX.pattern}", "").alias(FILE)
-            )
+            stem = pl.col(own).str.replace(f"(?i){SUFFIX.pattern}", "")
+            table = table.with_columns(stem.alias(FILE))
         return table.drop(own)
 
-    def _series(self, table: pl.DataFrame, roles: Roles, warnings: list[str]) -> pl.DataFrame:
+    def _series(self, table: pl.DataFrame, roles: TableRoles, warnings: list[str]) -> pl.DataFrame:
         config = self.config
         _require_numbers(table, roles, warnings)
         if config.symbols and roles.series:
@@ -129,38 +107,38 @@ class TableSource:
         time = as_time(table, roles.time or (), roles.series, config.timezone, config.dayfirst)
         return by_channel(as_series(table, roles, time, warnings), roles)
 
-    def _contents(self, frame: pl.DataFrame, roles: Roles, assembly: Assembly) -> Contents:
-        name, values = _target_name(roles), numbers(frame["value"], "data.target")
-        timeline, fit = assembly.timeline, assembly.fit
-        values = assembly.without_placeholders(name, values)
-        if fit.train is not None:
-            refuse_leaks(assembly, frame, name, values, self.config.vouch)
+    def _contents(self, frame: pl.DataFrame, roles: TableRoles, builder: PanelBuilder) -> Contents:
+        name, values = _target_name(roles), as_floats(frame["value"], "data.target")
+        timeline, stats = builder.timeline, builder.stats
+        values = builder.without_placeholders(name, values)
+        if stats.train is not None:
+            refuse_leaks(builder, frame, name, values, self.config.vouch)
         if self.config.standardize:
             mean, deviation = (
-                part[timeline.symbol] for part in fit.moments("units", values, timeline)
+                part[timeline.symbol] for part in stats.moments("units", values, timeline)
             )
             values = (values - mean) / np.where(deviation, deviation, 1)
-        distance = assembly.level_target(name, values)
-        calendar = Calendar(timeline, fit, np.ones(len(values)))
-        assembly.add_typical("typical_target", calendar.typical("target", distance), calendar)
-        if fit.learnt["dated"]:
-            assembly.by_slot |= calendar.tables(yearly=True)
-        assembly.observed |= changing(assembly, frame, "observed")
-        assembly.known |= changing(assembly, frame, "known")
-        add_static(assembly, frame)
-        return assembly.finish(name, calendar, memory=1)
+        distance = builder.level_target(name, values)
+        calendar = Calendar(timeline, stats, np.ones(len(values)))
+        builder.add_typical("typical_target", calendar.typical("target", distance), calendar)
+        if stats.learnt["dated"]:
+            builder.by_slot |= calendar.tables(yearly=True)
+        builder.observed |= varying_inputs(builder, frame, "observed")
+        builder.known |= varying_inputs(builder, frame, "known")
+        add_static(builder, frame)
+        return builder.finish(name, calendar, memory=1)
 
 
-def _without_cards(frame: pl.DataFrame, assembly: Assembly) -> pl.DataFrame:
+def _without_cards(frame: pl.DataFrame, builder: PanelBuilder) -> pl.DataFrame:
     """Names of series and of categories are saved with the model, so card numbers must not be."""
     texts = (cells.unique() for cells in frame if cells.dtype == pl.String)
     likely = (each for each in texts if len(each) >= _FEWEST_CARDS or are_common_cards(each))
     names = [cells.name for cells in likely if holds_cards(cells)]
     if not names:
         return frame
-    assembly.fit.learnt["cards"] = names
-    assembly.timeline = timeline_of(frame := _masked(frame, names))
-    assembly.warnings.append("The table holds card numbers, so the run keeps a digest of each.")
+    builder.stats.learnt["cards"] = names
+    builder.timeline = timeline_of(frame := _masked(frame, names))
+    builder.warnings.append("The table holds card numbers, so the run keeps a digest of each.")
     return frame
 
 
@@ -169,23 +147,23 @@ def _masked(frame: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
 
 
 def _as_polars(data: Any) -> pl.DataFrame:
-    """A pandas index becomes columns, unless it only numbers the rows."""
+    """Unlike `to_polars`, it keeps the types of Python objects, and calls a bare index `index`."""
     if isinstance(data, pl.DataFrame | pl.LazyFrame):
         return data.lazy().collect()
-    if not hasattr(data, "reset_index"):
+    if not is_pandas(data):
         raise UserError(f"Expected a path, or a polars or pandas frame, not {type(data).__name__}.")
     plain = data.index.names == [None] and data.index.dtype.kind in "iu"
     return pl.DataFrame(data.reset_index(drop=plain))
 
 
-def _require_numbers(table: pl.DataFrame, roles: Roles, warnings: list[str]) -> None:
+def _require_numbers(table: pl.DataFrame, roles: TableRoles, warnings: list[str]) -> None:
     for name in roles.target or ():
         for cause in (text for text in warnings if text.startswith(f"Column {name!r} stays")):
             raise UserError(f"data.target needs numbers. {cause} Mend that cell, or empty it.")
-        numbers(table[name], "data.target")
+        as_floats(table[name], "data.target")
 
 
-def _require_series(table: pl.DataFrame, roles: Roles, wanted: list[str]) -> None:
+def _require_series(table: pl.DataFrame, roles: TableRoles, wanted: list[str]) -> None:
     if not roles.series:
         raise UserError("data.symbols chooses among series: set data.series to their column.")
     found = table[roles.series].cast(pl.String).drop_nulls().unique()
@@ -193,7 +171,7 @@ def _require_series(table: pl.DataFrame, roles: Roles, wanted: list[str]) -> Non
         raise UserError(f"data.symbols: there is no series {name}. {suggest(name, found)}".strip())
 
 
-def _target_name(roles: Roles) -> str:
+def _target_name(roles: TableRoles) -> str:
     targets = roles.target or ()
     name = ", ".join(targets) if len(targets) <= 3 else f"{len(targets)} columns"
     return "return (column)" if name == "return" else name  # "return" sums over the horizon

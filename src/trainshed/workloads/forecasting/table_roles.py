@@ -1,12 +1,14 @@
 """What each column of a table is for, and the table as one series after another."""
 
-from typing import Any, Self
+from typing import Self
 
 import polars as pl
 from pydantic import Field, field_validator, model_validator
 
 from trainshed.config.parts import Settings
 from trainshed.errors import UserError, suggest
+from trainshed.market.reading.bars import REPEATED
+from trainshed.market.reading.options import one_or_many
 from trainshed.tables.time_columns import find_time, row_numbers
 
 FILE = "file"  # the column that the reader adds for each row's file
@@ -16,8 +18,8 @@ _LISTS = ("target", "observed", "known", "static")
 _MOST_REPEATS = 0.01
 
 
-class Roles(Settings):
-    """Unset roles are worked out from the table by `settle`."""
+class TableRoles(Settings):
+    """Unset roles are worked out from the table by `infer_roles`."""
 
     time: tuple[str, ...] | None = Field(None, max_length=6)
     series: str | None = None
@@ -26,10 +28,7 @@ class Roles(Settings):
     known: tuple[str, ...] = ()
     static: tuple[str, ...] = ()
 
-    @field_validator("time", *_LISTS, mode="before")
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str | int) else value
+    _lists = field_validator("time", *_LISTS, mode="before")(one_or_many)
 
     @model_validator(mode="after")
     def _one_role_each(self) -> Self:
@@ -46,7 +45,7 @@ class Roles(Settings):
         return listed + ([("series", self.series)] if self.series else [])
 
 
-def settle(given: Roles, table: pl.DataFrame, warnings: list[str]) -> Roles:
+def infer_roles(given: TableRoles, table: pl.DataFrame, warnings: list[str]) -> TableRoles:
     """Fill in the roles that were left unset."""
     require_columns(given, table)
     free = table.drop(name for _, name in given.named())
@@ -64,7 +63,7 @@ def settle(given: Roles, table: pl.DataFrame, warnings: list[str]) -> Roles:
     texts = [c.name for c in free if c.dtype == pl.String and c.name not in (*time, series, FILE)]
     if texts and given.observed is None:
         warnings.append(f"Text is used only where it has a role. Unused: {', '.join(texts[:8])}.")
-    return Roles(
+    return TableRoles(
         time=time,
         series=series,
         target=given.target or spare,
@@ -74,7 +73,7 @@ def settle(given: Roles, table: pl.DataFrame, warnings: list[str]) -> Roles:
     )
 
 
-def require_columns(roles: Roles, table: pl.DataFrame) -> None:
+def require_columns(roles: TableRoles, table: pl.DataFrame) -> None:
     for role, name in roles.named():
         if name not in table.columns:
             hint = suggest(name, table.columns)
@@ -99,7 +98,7 @@ def _is_data(column: pl.Series) -> bool:
 
 
 def as_series(
-    table: pl.DataFrame, roles: Roles, time: pl.Series | None, warnings: list[str]
+    table: pl.DataFrame, roles: TableRoles, time: pl.Series | None, warnings: list[str]
 ) -> pl.DataFrame:
     """The columns `symbol`, `time` and `role/column`, sorted, with one row for each time."""
     columns = [
@@ -118,10 +117,7 @@ def as_series(
 
 
 def _without_repeats(frame: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:
-    new = (pl.col("time") != pl.col("time").shift()) | (
-        pl.col("symbol") != pl.col("symbol").shift()
-    )
-    kept = frame.filter(new.fill_null(True))
+    kept = frame.filter(~REPEATED)
     if len(kept) == len(frame):
         return frame
     conflicts = frame.n_unique() - len(kept)
@@ -137,14 +133,14 @@ def _without_repeats(frame: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:
     return kept
 
 
-def by_channel(frame: pl.DataFrame, roles: Roles) -> pl.DataFrame:
+def by_channel(frame: pl.DataFrame, roles: TableRoles) -> pl.DataFrame:
     """One series for each series and target column, with that column as `value`."""
     targets = roles.target or ()
     channels = []
     for name in targets:
         symbol = pl.col("symbol") if roles.series else pl.lit(name)
-        if len(targets) > 1:
-            symbol = pl.col("symbol") + pl.lit(f"/{name}") if roles.series else pl.lit(name)
+        if roles.series and len(targets) > 1:
+            symbol += pl.lit(f"/{name}")
         value = frame[f"target/{name}"].cast(pl.Float64)
         channels.append(frame.with_columns(symbol=symbol, value=value))
     stacked = pl.concat(channels).drop(f"target/{name}" for name in targets)

@@ -1,7 +1,12 @@
-"""How a target is put on a scale of about one, from nothing later than the window's origin."""
+"""How inputs and targets are put on a scale of about one.
 
-from dataclasses import dataclass
-from typing import Protocol
+What is learnt from the training rows is kept, so that new data gets the same treatment. A target's
+scale comes from nothing later than its window's origin.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -9,8 +14,78 @@ from numpy.lib.stride_tricks import sliding_window_view
 from trainshed.tables.arrays import Floats, Ints, Mask
 from trainshed.tables.timeline import Timeline
 
+# In standard deviations: one wild input should not decide a forecast or a gradient.
+CLIP = 8.0
 
-class Target(Protocol):
+_NINES = [10.0**digits - step for digits in range(2, 10) for step in (1, 0.1, 0.01, 0.001)]
+_LIMITS = [2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1]  # of whole numbers' types
+_SIZES = np.array([*_NINES, 7777, 8888, *_LIMITS], np.float32)
+_HUGE = 1e20  # and beyond: the fill values of NetCDF, GRIB and single precision
+_LEAST_POSITIVE, _LEAST_DISTINCT = 999, 10  # 99.99, or 999 beside a few others, may be a price
+_RANGES_BELOW, _RANGES_ABOVE = 0.5, 3
+
+
+@dataclass
+class Statistics:
+    """Learns each named statistic from the `train` rows, or recalls it when there are none.
+
+    Training and prediction therefore run the same code, and `learnt` is all that must be saved.
+    """
+
+    train: Mask | None
+    learnt: dict[str, Any] = field(default_factory=dict)
+
+    def learn(self, name: str, compute: Callable[[Mask], Any]) -> Any:
+        """`compute` takes the mask of training rows, and returns something JSON can hold."""
+        if self.train is not None:
+            self.learnt[name] = compute(self.train)
+        return self.learnt[name]
+
+    def standardized(
+        self, columns: Iterable[tuple[str, Floats]], by: Timeline | None = None
+    ) -> dict[str, Floats]:
+        """Columns with mean 0 and variance 1 in training, over all rows or in each series.
+
+        Missing values become 0. A column that never varies in training is left out.
+        """
+        kept: dict[str, Floats] = {}
+        for name, values in columns:
+            mean, deviation = self.moments(name, values, by)
+            if deviation.any():
+                if by:
+                    mean, deviation = mean[by.symbol], deviation[by.symbol]
+                scaled = ((values - mean) / deviation).astype(np.float32)
+                kept[name] = np.nan_to_num(scaled.clip(-CLIP, CLIP, out=scaled), copy=False)
+        return kept
+
+    def moments(self, name: str, values: Floats, by: Timeline | None) -> tuple[Floats, Floats]:
+        """The training mean and standard deviation: one of each, or one for each series."""
+
+        def compute(train: Mask) -> list[tuple[float, float]]:
+            pooled = _moments(values[train])
+            if by is None:
+                return [pooled]
+            each = {code: _moments(values[rows][train[rows]]) for code, rows in by.spans()}
+            return [_filled(each.get(code), pooled) for code in range(len(by.symbols))]
+
+        mean, deviation = np.array(self.learn(f"scaler/{name}", compute)).T
+        return mean, deviation
+
+
+def _moments(values: Floats) -> tuple[float, float]:
+    """The deviation is 0 for a constant, and both are NaN-free."""
+    values = values[np.isfinite(values)]
+    if not len(values):
+        return 0.0, 0.0
+    mean, deviation = float(values.mean(dtype=np.float64)), float(values.std(dtype=np.float64))
+    return mean, deviation if deviation > 1e-9 * abs(mean) else 0.0
+
+
+def _filled(own: tuple[float, float] | None, pooled: tuple[float, float]) -> tuple[float, float]:
+    return own if own and own[1] else pooled
+
+
+class TargetScale(Protocol):
     """`rows` are origins. Actual values are [rows, horizon]; quantiles add a last axis."""
 
     def actual(self, rows: Ints) -> Floats: ...
@@ -21,7 +96,7 @@ class Target(Protocol):
     def unscale(self, rows: Ints, scaled: Floats) -> Floats: ...
 
 
-class Runs:
+class ValueWindows:
     """The values just before and after each origin."""
 
     def __init__(self, values: Floats, context: int, horizon: int) -> None:
@@ -40,7 +115,7 @@ class Runs:
 class Returns:
     """Sums of one-step returns, in units of the volatility expected over those steps."""
 
-    runs: Runs
+    runs: ValueWindows
     volatility: Floats  # trailing, for each row
     slot: Ints
     growth: Floats  # [slots, horizon]: the square root of h, had all slots the same volatility
@@ -62,7 +137,7 @@ class Returns:
 class Levels:
     """Distances from the window's own mean, in units of its own spread, so drift does no harm."""
 
-    runs: Runs
+    runs: ValueWindows
     symbol: Ints
     least: Floats  # for each series: added to the spread, as a window may be flat; or 0
 
@@ -90,7 +165,7 @@ class Levels:
 class Ratios:
     """For skewed sizes such as volume: the logarithm of the ratio to the window's own mean."""
 
-    runs: Runs
+    runs: ValueWindows
     symbol: Ints
     least: Floats  # for each series: added to the mean, as a window may be all zeros
     spread: Floats  # for each series: the standard deviation of such logarithms in training
@@ -103,9 +178,8 @@ class Ratios:
     def scaled(self, rows: Ints) -> tuple[Floats, Floats]:
         past, mean = self._window(rows)
         spread = self.spread[self.symbol[rows], None].astype(np.float32)
-        return self.log(_over(past, mean)) / spread, self.log(
-            _over(self.actual(rows), mean)
-        ) / spread
+        history, labels = self.log(_over(past, mean)), self.log(_over(self.actual(rows), mean))
+        return history / spread, labels / spread
 
     def unscale(self, rows: Ints, scaled: Floats) -> Floats:
         logs = np.minimum(scaled * self.spread[self.symbol[rows], None, None], 50)
@@ -135,3 +209,20 @@ def is_size(values: Floats, timeline: Timeline, train: Mask) -> bool:
         ):
             return False
     return True
+
+
+def find_placeholders(values: Floats, timeline: Timeline) -> Mask:
+    """Numbers such as -9999 that stand for a missing value, unless their series comes near."""
+    sizes = np.abs(values)
+    suspect = np.isin(sizes.clip(max=_HUGE).astype(np.float32), _SIZES) | (sizes >= _HUGE)
+    suspect &= (values < 0) | (values >= _LEAST_POSITIVE)
+    found = np.zeros(len(values), bool)
+    for _, rows in timeline.spans() if suspect.any() else ():
+        own, marked = values[rows], suspect[rows]
+        if marked.any() and len(rest := np.unique(own[~marked & np.isfinite(own)])):
+            low, high = rest[0], rest[-1]
+            reach = max(high - low, abs(low), abs(high))
+            below = own < (0 if low >= 0 else low - _RANGES_BELOW * reach)
+            above = (own > high + _RANGES_ABOVE * reach) & (len(rest) >= _LEAST_DISTINCT)
+            found[rows] = marked & (below | above)
+    return found

@@ -7,49 +7,52 @@ from datetime import date, timedelta
 
 import polars as pl
 
-from trainshed.market.jumps import JUMP
-from trainshed.market.reading.bars import SAME_SYMBOL, Ledger, counted, first_of, some
-from trainshed.market.reading.contracts import symbols_of
+from trainshed.market.reading.bars import (
+    SAME_SYMBOL,
+    STEP,
+    ReadNotes,
+    counted,
+    first_of,
+    rows_where,
+    some,
+    symbols_of,
+)
 from trainshed.market.reading.sessions import describe_interval, intervals, is_daily
+from trainshed.market.reading.spikes import JUMP
 
 COPIED = "The closes copy the opens"  # training refuses such bars
 _COPIES_IN_A_ROW, _MOST_COPIES, _MOST_BY_CHANCE = 30, 0.8, 0.25
 _SPLICED = re.compile(r"\d!|=F$|^@[A-Z0-9]{1,3}#?$|^[A-Z0-9]{1,3}c\d$|\.[cnv]\.\d+$")
 
 
-def note_doubts(frame: pl.DataFrame, ledger: Ledger) -> None:
-    _jumps(frame, ledger)
-    _copied_closes(frame, ledger)
-    _hidden_rolls(frame, ledger)
-    _twin_symbols(frame, ledger)
-    _mixed_intervals(frame, ledger)
-    _changing_interval(frame, ledger)
-    _fillers(frame, ledger)
-    _sundays(frame, ledger)
-    _odd_dates(frame, ledger)
+def warn_of_oddities(frame: pl.DataFrame, notes: ReadNotes) -> None:
+    _warn_of_jumps(frame, notes)
+    _warn_of_copied_closes(frame, notes)
+    _warn_of_hidden_rolls(frame, notes)
+    _warn_of_twin_symbols(frame, notes)
+    _warn_of_mixed_intervals(frame, notes)
+    _warn_of_changing_interval(frame, notes)
+    _warn_of_fillers(frame, notes)
+    _warn_of_sundays(frame, notes)
+    _warn_of_odd_dates(frame, notes)
 
 
-def _jumps(frame: pl.DataFrame, ledger: Ledger) -> None:
+def _warn_of_jumps(frame: pl.DataFrame, notes: ReadNotes) -> None:
     for name in ("close", "open"):
-        if _jumps_of(name, frame, ledger):
+        ratio = pl.col(name) / pl.col("close").shift()
+        jumps = rows_where(frame, SAME_SYMBOL & ~ratio.is_between(1 / JUMP, JUMP))
+        if jumps.any():
+            row = jumps.arg_true()[0]
+            change = frame[name][row] / frame["close"][row - 1] - 1
+            notes.warn(
+                f"The {name} jumps at {counted(jumps.sum(), 'bar')} (first: "
+                f"{first_of(frame, jumps)}, {change:+.0%}). If that is a split, use a file with "
+                "adjusted closes."
+            )
             return
 
 
-def _jumps_of(name: str, frame: pl.DataFrame, ledger: Ledger) -> bool:
-    ratio = pl.col(name) / pl.col("close").shift()
-    jump = SAME_SYMBOL & ~ratio.is_between(1 / JUMP, JUMP)
-    jumps = frame.lazy().select(jump).collect().to_series()
-    if jumps.any():
-        row = jumps.arg_true()[0]
-        before, after = frame["close"][row - 1], frame[name][row]
-        ledger.warn(
-            f"The {name} jumps at {counted(jumps.sum(), 'bar')} (first: {first_of(frame, jumps)}, "
-            f"{after / before - 1:+.0%}). If that is a split, use a file with adjusted closes."
-        )
-    return jumps.any()
-
-
-def _copied_closes(frame: pl.DataFrame, ledger: Ledger) -> None:
+def _warn_of_copied_closes(frame: pl.DataFrame, notes: ReadNotes) -> None:
     """Where a close is only the open again, the high and the low were set after it."""
     close, copied = pl.col("close"), pl.col("copied")
     telling = SAME_SYMBOL & (pl.col("high") > pl.col("low")) & (close != close.shift())
@@ -67,7 +70,7 @@ def _copied_closes(frame: pl.DataFrame, ledger: Ledger) -> None:
     if found.is_empty():
         return
     names = some(found["symbol"].unique(maintain_order=True))
-    ledger.warn(
+    notes.warn(
         f"{COPIED} in {names} (as for {first_of(found, found['copied'])}), so "
         "each bar's high, low and volume tell of prices after its close. Get a file with true "
         "closes, or use this price alone: data.columns.open=none data.columns.high=none "
@@ -75,39 +78,37 @@ def _copied_closes(frame: pl.DataFrame, ledger: Ledger) -> None:
     )
 
 
-def _hidden_rolls(frame: pl.DataFrame, ledger: Ledger) -> None:
+def _warn_of_hidden_rolls(frame: pl.DataFrame, notes: ReadNotes) -> None:
     plain = frame.lazy().filter(pl.col("contract").is_null()).select("symbol").unique().collect()
     if names := sorted(filter(_SPLICED.search, plain["symbol"])):
-        ledger.warn(
+        notes.warn(
             f"{some(names)}: a continuous future that does not name its contracts. Unless the "
             "vendor has adjusted it, each roll counts as a return."
         )
 
 
-def _twin_symbols(frame: pl.DataFrame, ledger: Ledger) -> None:
+def _warn_of_twin_symbols(frame: pl.DataFrame, notes: ReadNotes) -> None:
     spellings = defaultdict(list)
     for symbol in symbols_of(frame):
         spellings[unicodedata.normalize("NFKC", symbol).casefold().strip(". ")].append(symbol)
     if twins := [" and ".join(map(repr, names)) for names in spellings.values() if names[1:]]:
-        ledger.warn(f"These are read as separate series, but may be one: {some(twins)}.")
+        notes.warn(f"These are read as separate series, but may be one: {some(twins)}.")
 
 
-def _mixed_intervals(frame: pl.DataFrame, ledger: Ledger) -> None:
+def _warn_of_mixed_intervals(frame: pl.DataFrame, notes: ReadNotes) -> None:
     examples = {describe_interval(step): name for name, step in sorted(intervals(frame).items())}
     if len(examples) > 1:
         listed = some(f"{name} {interval}" for interval, name in examples.items())
-        ledger.warn(
+        notes.warn(
             f"The series differ in their usual interval ({listed}). Choose some with "
             "data.symbols, or make them alike with data.resample."
         )
 
 
-def _changing_interval(frame: pl.DataFrame, ledger: Ledger) -> None:
+def _warn_of_changing_interval(frame: pl.DataFrame, notes: ReadNotes) -> None:
     """Missing bars make longer steps too, but seldom four equal ones in a row."""
     step, steady = pl.col("step"), pl.col("steady")
-    steps = frame.lazy().select(
-        "symbol", step=pl.when(SAME_SYMBOL).then(pl.col("time").to_physical().diff())
-    )
+    steps = frame.lazy().select("symbol", step=STEP)
     steps = steps.with_columns(steady=pl.all_horizontal(step == step.shift(i) for i in (1, 2, 3)))
     usual = steps.group_by("symbol", step).agg(usual=(steady.sum() >= 10) & (steady.mean() > 0.15))
     spans = usual.filter("usual").group_by("symbol").agg(fine=step.min(), coarse=step.max())
@@ -117,30 +118,30 @@ def _changing_interval(frame: pl.DataFrame, ledger: Ledger) -> None:
             f"{symbol} has bars of {describe_interval(fine)} and of {describe_interval(coarse)}"
             for symbol, fine, coarse in mixed.iter_rows()
         )
-        ledger.warn(f"{listed}. Keep the rows of one interval, or set data.resample to the longer.")
+        notes.warn(f"{listed}. Keep the rows of one interval, or set data.resample to the longer.")
 
 
-def _fillers(frame: pl.DataFrame, ledger: Ledger) -> None:
+def _warn_of_fillers(frame: pl.DataFrame, notes: ReadNotes) -> None:
     flat = (pl.col("volume") == 0) & (pl.col("high") == pl.col("low"))
     traded = (pl.col("volume") > 0).any()
     share = frame.select((flat.fill_null(False) & traded).mean()).item()
     if share > 0.05:
-        ledger.warn(
+        notes.warn(
             f"{share:.0%} of the bars are flat and without volume. If the vendor fills closed "
             "hours with them, remove them: they are easy to forecast and flatter every score."
         )
 
 
-def _sundays(frame: pl.DataFrame, ledger: Ledger) -> None:
+def _warn_of_sundays(frame: pl.DataFrame, notes: ReadNotes) -> None:
     sunday = pl.col("contract").is_not_null() & (pl.col("time").dt.weekday() == 7)
     if frame["contract"].count() and is_daily(frame) and frame.select(sunday.mean()).item() > 0.1:
-        ledger.warn(
+        notes.warn(
             "These daily bars are calendar days, so Sunday evenings make short bars of their own. "
             "data.resample=1d joins them to Mondays."
         )
 
 
-def _odd_dates(frame: pl.DataFrame, ledger: Ledger) -> None:
+def _warn_of_odd_dates(frame: pl.DataFrame, notes: ReadNotes) -> None:
     """A number can be read as a time, and yet have been counted from another day."""
     days = frame["time"].dt.date().unique()
     weekdays = set(days.dt.weekday())
@@ -150,4 +151,4 @@ def _odd_dates(frame: pl.DataFrame, ledger: Ledger) -> None:
         odd = "The bars fill five days a week, and Saturday is one of them."
     else:
         return
-    ledger.warn(f"{odd} If their times are wrong, write them like 2024-01-31 09:30:00.")
+    notes.warn(f"{odd} If their times are wrong, write them like 2024-01-31 09:30:00.")
