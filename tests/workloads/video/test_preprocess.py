@@ -23,8 +23,8 @@ from tests.support.videos import (
     write_video,
 )
 from trainshed.cli.main import run
-from trainshed.launchers.console import describe
 from trainshed.runs.events import Progress
+from trainshed.supervisor.console import describe
 from trainshed.workloads.video.source import VideoSource
 
 
