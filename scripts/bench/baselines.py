@@ -15,7 +15,7 @@ from tests.support.panels import hours, prepared, random_bars
 from trainshed.workloads.forecasting.baselines.suite import baselines, forecast_rows
 from trainshed.workloads.forecasting.forecasts import Forecasts
 from trainshed.workloads.forecasting.sections import sections
-from trainshed.workloads.forecasting.verdict import Contest
+from trainshed.workloads.forecasting.verdict import ForecastComparison
 
 
 def cases():
@@ -39,7 +39,7 @@ def score(panel, theirs):
     scored = np.searchsorted(forecast_rows(panel), rows)
     quantiles = {name: each[scored] for name, each in theirs.test.items()}
     forecasts = Forecasts(origins, panel.actual(rows), quantiles["ewma"], quantiles)
-    return sections(Contest("model", panel.target, forecasts, theirs.validation))
+    return sections(ForecastComparison("model", panel.target, forecasts, theirs.validation))
 
 
 def main():

@@ -4,7 +4,7 @@ Run from the repository's root: python -m scripts.bench.false_edges
 """
 
 from tests.support.markets import RULES, simulated
-from trainshed.report.backtest.verdict import Backtest
+from trainshed.market.backtest.verdict import Backtest
 
 CASES = 500
 MARKETS = [

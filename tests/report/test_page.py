@@ -6,11 +6,11 @@ from datetime import datetime
 import matplotlib
 import pytest
 
+from trainshed.contract.result import Training
 from trainshed.report.charts import png
 from trainshed.report.content import Bars, Line, Lines, Section, Span, Spans, Table, write_sections
-from trainshed.report.curves import learning_curves
-from trainshed.report.page import render, write_report
-from trainshed.report.summary import summary_table
+from trainshed.report.page import learning_curves, render, write_report
+from trainshed.report.text import summary_table
 from trainshed.runs.directory import RunDir
 from trainshed.runs.metrics import append_row
 from trainshed.runs.provenance import Data, Provenance
@@ -75,7 +75,7 @@ def test_a_run_that_has_logged_nothing_has_a_page(run):
 def test_curves_take_a_repeated_step_from_the_resume_and_ignore_the_final_scores(run):
     append_row(run.metrics, 2, 20, {"val/loss": 0.7})
     append_row(run.metrics, 2, 20, {"objective": 0.1, "val/loss": 0.5})
-    _, validation = learning_curves(run, RESULT["training"])[0].charts
+    _, validation = learning_curves(run, Training(**RESULT["training"]))[0].charts
     assert (list(validation.lines[0].y), validation.mark) == ([0.5, 0.7], 10)
 
 

@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 
 from tests.support.panels import random_bars
 from trainshed.workloads.forecasting.forecasts import Forecasts
-from trainshed.workloads.forecasting.verdict import Contest
+from trainshed.workloads.forecasting.verdict import ForecastComparison
 
 SHAPE = np.array([-1.15, 0, 1.15])  # the quantiles of Student's t(5) with variance 1
 
@@ -53,7 +53,7 @@ def contest(seed, times=500, symbols=1, horizon=1, memory=0.9, edge=0.0):
         forecaster(0.3 * (1 - edge)),
         {"garch": forecaster(0.3)},
     )
-    return Contest("net", "a column", forecasts, {"garch": 1.0})
+    return ForecastComparison("net", "a column", forecasts, {"garch": 1.0})
 
 
 def mixed_cases(count, edge=0.0):

@@ -3,17 +3,20 @@
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tests.support.contests import SHAPE, contest, persistent
 from tests.support.markets import VOLATILITY, simulated
-from trainshed.report.backtest.verdict import Backtest
-from trainshed.report.evidence import Returns
-from trainshed.report.significance import mean_of
-from trainshed.sweeps.review.series import Lined
-from trainshed.sweeps.review.verdict import Tries, conclusion, of_forecasts, of_strategy
-from trainshed.workloads.forecasting.scores import pinball
+from trainshed.evaluation.estimates import mean_of
+from trainshed.evaluation.selection import (
+    AlignedLosses,
+    Tries,
+    best_of_many,
+    discount_forecasts,
+    discount_strategy,
+)
+from trainshed.market.backtest.verdict import Backtest
+from trainshed.workloads.forecasting.forecasts import pinball
 
 
 class Claims(NamedTuple):
@@ -35,9 +38,8 @@ def of_strategies(seed, trials=30, epochs=5, days=750, skill=0.0, skilled=1):
     daily = rng.choice([-1, 1], (tries, days // 5)).repeat(5, axis=1) * moves
     daily[: skilled * epochs] += VOLATILITY * skill / np.sqrt(252)
     best = int(daily.sum(axis=1).argmax())
-    returns = Returns(pl.DataFrame({"net": daily[best]}), 252, "")
     test = simulated(2 * seed + 1, "random", days, skill=skill * (best < skilled * epochs))
-    passed = of_strategy(returns, Tries(trials, tries)).passed
+    passed = discount_strategy(daily[best], 252, Tries(trials, tries)).passed
     return _claims(daily[best], 1, passed, Backtest("net", test).outcome, trials)
 
 
@@ -56,14 +58,14 @@ def of_forecasters(seed, trials=30, epochs=1, times=750, horizon=5, edge=0.0, sk
     errors = [0.3 * (1 - edge * (index < skilled)) for index in range(trials)]
     kept = np.column_stack([min((losses(e) for _ in range(epochs)), key=sum) for e in errors])
     order, baseline = kept.sum(axis=0).argsort(), losses(0.3)
-    lined = Lined(kept[:, order], horizon, baseline, "GARCH")
-    passed = of_forecasts(lined, Tries(trials, trials * epochs), trials).passed
+    aligned = AlignedLosses(kept[:, order], horizon, baseline, "GARCH")
+    passed = discount_forecasts(aligned, Tries(trials, trials * epochs), trials).passed
     own = contest(seed, times, horizon=horizon, edge=edge * (order[0] < skilled)).outcome
     return _claims(baseline - kept[:, order[0]], horizon, passed, own, trials)
 
 
 def _claims(gain, overlap, passed, own, trials):
-    outcome, _ = conclusion(own, [own], passed, Tries(trials, trials))
+    outcome, _ = best_of_many(own, [own], passed, Tries(trials, trials))
     return Claims(mean_of(gain, overlap).is_positive, passed, own == "better", outcome == "better")
 
 

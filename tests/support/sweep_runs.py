@@ -1,5 +1,6 @@
 """Finished runs that are written, not trained, so that their figures can be chosen."""
 
+from dataclasses import asdict
 from functools import cache
 
 import numpy as np
@@ -7,13 +8,14 @@ import polars as pl
 
 from tests.support.markets import weekdays
 from trainshed.config.compose import Composer
+from trainshed.contract.result import Training
+from trainshed.evaluation.sharpe import sharpe
 from trainshed.files.atomic import write_json
-from trainshed.market.backtest.performance import sharpe
 from trainshed.report.evidence import Losses, Returns
 from trainshed.runs.directory import RunDir
 from trainshed.runs.provenance import Data, Provenance
 from trainshed.runs.status import Status
-from trainshed.sweeps.record import Record, Trial, write_record
+from trainshed.runs.sweep_record import SweepRecord, TrialRecord, write_record
 
 
 @cache
@@ -25,7 +27,7 @@ def written(folder, *words, objective=1.0, test=0.5, outcome="no_evidence", **mo
     """`more` may hold `metrics`, `details`, `epochs`, `fingerprint` and values for the config."""
     run, metrics, details = RunDir(folder), more.pop("metrics", {}), more.pop("details", {})
     data = Data(fingerprint=more.pop("fingerprint", "f00d"), summary={}, warnings=[])
-    training = {"epochs": more.pop("epochs", 1)}
+    training = asdict(Training(1, more.pop("epochs", 1), 1, 1, "epochs"))
     config = _config(words).model_copy(update=more)
     folder.mkdir(parents=True)
     run.write_config(config)
@@ -73,6 +75,6 @@ def forecaster(folder, losses, baseline, *words, first=0, **more):
 def swept(folder, pruned=(), missing=()):
     """Make a sweep of the runs inside the folder."""
     names = [*sorted(path.name for path in folder.iterdir()), *missing]
-    trials = [Trial(folder=name, name=name, pruned=name in pruned) for name in names]
-    write_record(folder, Record(id="1", name="a sweep", trials=trials))
+    trials = [TrialRecord(folder=name, name=name, pruned=name in pruned) for name in names]
+    write_record(folder, SweepRecord(id="1", name="a sweep", trials=trials))
     return folder

@@ -9,8 +9,9 @@ import typer
 from trainshed.cli.targets import refuse_record
 from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
-from trainshed.runs.outputs import SWEEP_FILE, find_run
+from trainshed.runs.outputs import find_run
 from trainshed.runs.paths import refuse_url
+from trainshed.runs.sweep_record import SWEEP_FILE
 
 
 class By(StrEnum):
@@ -39,9 +40,9 @@ def compare(
     ] = None,
 ) -> None:
     """Rank runs on validation, and judge the best by how many were tried."""
-    from trainshed.sweeps.record import find_sweep
-    from trainshed.sweeps.review import review_of, save
-    from trainshed.sweeps.review.text import as_text
+    from trainshed.runs.outputs import find_sweep
+    from trainshed.sweeps.review.output import as_text, save
+    from trainshed.sweeps.review.standings import review_of
 
     if out:
         _check_target(out)
@@ -56,7 +57,7 @@ def compare(
 
 
 def _check_target(out: Path) -> None:
-    from trainshed.sweeps.record import LEADERBOARD, REPORT
+    from trainshed.runs.sweep_record import LEADERBOARD, REPORT
 
     refuse_url(out, "--out")
     if out.is_file() or RunDir(out).exists() or (out / SWEEP_FILE).exists():

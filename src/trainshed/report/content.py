@@ -1,8 +1,7 @@
 """What a workload puts in its report, as plain data. The report draws it and knows no workload.
 
-A workload saves its sections with `write_sections`. `Result.details` may hold `outcome`, `notes`
-(sentences that qualify the verdict), `opponent` (the baseline that the verdict is about) and
-`legend` (how to read the table of metrics). What comparing runs needs is in evidence.py.
+A workload saves its sections with `write_sections`. The verdict and the table of metrics come from
+its `Result`.
 """
 
 from collections.abc import Sequence
@@ -15,7 +14,6 @@ from pydantic import BaseModel, Field, TypeAdapter
 from trainshed.files.atomic import write_atomically
 from trainshed.runs.directory import RunDir
 
-Outcome = Literal["better", "no_evidence", "worse", "too_short"]
 Role = Literal["model", "opponent", "other", "actual"]
 Values = Sequence[float | None]
 

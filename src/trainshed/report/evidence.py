@@ -17,12 +17,12 @@ import numpy as np
 import polars as pl
 
 from trainshed.errors import UserError
-from trainshed.files.atomic import write_atomically
 from trainshed.market.backtest.ledger import Ledger
 from trainshed.market.panel import Panel
-from trainshed.market.timeline import Floats
 from trainshed.runs.directory import RunDir
 from trainshed.runs.status import FORMAT
+from trainshed.tables.arrays import Floats
+from trainshed.tables.frames import write_parquet
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,7 @@ class _Stored:
     def write(self, run: RunDir) -> None:
         facts = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
         metadata = {"trainshed": json.dumps({"format": FORMAT} | facts)}
-        self.table.write_parquet(content := io.BytesIO(), metadata=metadata)
-        write_atomically(self.file(run), content.getvalue())
+        write_parquet(self.file(run), self.table, metadata)
 
     @classmethod
     def file(cls, run: RunDir) -> Path:
@@ -80,8 +79,10 @@ class Returns(_Stored):
     def of(cls, ledger: Ledger, panel: Panel) -> Self:
         tape, prices = ledger.tape, panel.prices
         assert prices is not None
-        table = pl.DataFrame({"day": tape.days, "net": tape.by_day(ledger.net)})
-        digest = held_out(panel, [prices.open, prices.close, prices.stated_close], tape.costs)
+        table = pl.DataFrame({"day": tape.days, "net": ledger.daily})
+        digest = held_out_digest(
+            panel, [prices.open, prices.close, prices.stated_close], tape.costs
+        )
         return cls(table, tape.days_a_year, digest)
 
     @property
@@ -89,14 +90,14 @@ class Returns(_Stored):
         return self.table["net"].to_numpy()
 
 
-def inherit(parent: RunDir, first_fold: RunDir) -> None:
-    """Later folds validate on test data, so a walk forward is ranked by its first."""
+def copy_validation(parent: RunDir, first_fold: RunDir) -> None:
+    """Later folds validate on test data, so a walk forward is ranked by its first fold."""
     for kind in (Losses, Returns):
         if found := kind.read(first_fold):
             found.write(parent)
 
 
-def held_out(panel: Panel, columns: list[Floats], *terms: Any) -> str:
+def held_out_digest(panel: Panel, columns: list[Floats], *terms: Any) -> str:
     """A digest of `columns` from the start of validation on, and of where the splits lie.
 
     The context, the features, the training rows and the names of the series have no part in it.

@@ -2,8 +2,13 @@ import numpy as np
 import pytest
 
 from tests.support.markets import tape
-from trainshed.market.backtest.ledger import Ledger, baselines
-from trainshed.market.backtest.performance import drawdowns, figures, sharpe, sharpe_interval
+from trainshed.evaluation.sharpe import sharpe, sharpe_interval
+from trainshed.market.backtest.ledger import (
+    Ledger,
+    baselines,
+    drawdowns,
+    figures,
+)
 
 
 def test_figures_worked_out_by_hand():

@@ -10,8 +10,8 @@ import pytest
 
 from tests.support.searches import of_strategies, shares
 from tests.support.sweep_runs import agent, forecaster, swept, unfinished
-from trainshed.sweeps.review import review_of
-from trainshed.sweeps.review.verdict import Tries, conclusion
+from trainshed.evaluation.selection import Tries, best_of_many
+from trainshed.sweeps.review.standings import review_of
 
 DAYS = 756
 
@@ -54,7 +54,7 @@ def test_the_verdict_never_claims_more_than_the_winners_own():
     outcomes = ["better", "no_evidence", "worse", "too_short"]
     for seeds in itertools.product(outcomes, repeat=3):
         for passed in (True, False, None):
-            outcome, sentence = conclusion(seeds[1], list(seeds), passed, Tries(9, 9))
+            outcome, sentence = best_of_many(seeds[1], list(seeds), passed, Tries(9, 9))
             earned = seeds[1] == "better" and seeds.count("better") > 1
             assert (outcome in ("better", "unconfirmed")) == earned
             assert (outcome == "better") == (earned and passed is not False)
@@ -85,9 +85,10 @@ def test_forecasts_must_beat_the_baseline_beyond_luck(lead, failures, outcome, w
     for index, mean in enumerate((1 - lead, 1.005 - lead, 2)):
         run = tmp_path / f"sweep/{index}"
         forecaster(run, losses(index, mean), np.ones(400), lr=index + 1.0, outcome="better")
-    found = verdict(swept(tmp_path / "sweep", missing=map("failed{}".format, range(failures))))
-    assert (found.outcome, found.tied) == (outcome, [True, True, False])
-    assert words in found.notes[0]
+    sweep = swept(tmp_path / "sweep", missing=map("failed{}".format, range(failures)))
+    (found,) = review_of([sweep]).standings
+    assert (found.verdict.outcome, found.tied) == (outcome, [True, True, False])
+    assert words in found.verdict.notes[0]
 
 
 def test_a_context_does_not_win_by_leaving_out_hard_rows(tmp_path, compare):

@@ -12,8 +12,9 @@ from trainshed.cli.main import run
 from trainshed.cli.train import _composer, parse_flags
 from trainshed.config.identity import identity
 from trainshed.runs.directory import RunDir
-from trainshed.sweeps.record import read_record, write_record
-from trainshed.sweeps.review import review_of, review_sweep
+from trainshed.runs.sweep_record import read_record, write_record
+from trainshed.sweeps.review import review_sweep
+from trainshed.sweeps.review.standings import review_of
 
 LOSER_TEST, WINNER_TESTS = 0.7771, (0.3, 0.4, 0.8)
 

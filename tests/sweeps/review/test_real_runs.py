@@ -13,7 +13,7 @@ from trainshed.market.source import BarsSource
 from trainshed.report.evidence import Losses, Returns
 from trainshed.runs.directory import RunDir
 from trainshed.workloads.forecasting.baselines import suite
-from trainshed.workloads.forecasting.validation import scored_on
+from trainshed.workloads.forecasting.results import scored_on
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 

@@ -5,15 +5,14 @@ import pytest
 from sacrebleu.metrics import BLEU
 
 from tests.support.captions import prepared, write_table
-from trainshed.workloads.captioning import baselines, bleu
-from trainshed.workloads.captioning.bleu import Matches, gain
-from trainshed.workloads.captioning.verdict import SHUFFLED, Contest
-from trainshed.workloads.captioning.workload import derangement
+from trainshed.workloads.captioning import baselines, verdict
+from trainshed.workloads.captioning.results import derangement
+from trainshed.workloads.captioning.verdict import SHUFFLED, CaptionComparison, Matches, gain
 
 
 @pytest.fixture(autouse=True)
 def few_resamples(monkeypatch):
-    monkeypatch.setattr(bleu, "RESAMPLES", 200)
+    monkeypatch.setattr(verdict, "RESAMPLES", 200)
 
 
 def system(images, skill, seed):
@@ -63,7 +62,9 @@ def test_copies_do_not_narrow_the_interval():
 def test_an_edge_must_hold_against_both_baselines(images, common, nearest, outcome, words):
     skills = {"most_common": common, "nearest_image": nearest, SHUFFLED: 0.7}
     theirs = {name: system(images, skill, 0) for name, skill in skills.items()}
-    contest = Contest("m", 4, system(images, 0.7, 0), theirs, "nearest_image", np.arange(images))
+    contest = CaptionComparison(
+        "m", 4, system(images, 0.7, 0), theirs, "nearest_image", np.arange(images)
+    )
     assert contest.outcome == outcome
     assert words in contest.sentence()
     assert not contest.on_shuffling().startswith("The model uses")

@@ -6,8 +6,8 @@ from arch import arch_model
 from tests.support.contests import days
 from tests.support.panels import PRICES, hours, prepared, random_bars, two_symbols
 from trainshed.market.source import BarsSource
-from trainshed.workloads.forecasting.baselines import garch, levels, ridge, suite
-from trainshed.workloads.forecasting.scores import pinball
+from trainshed.workloads.forecasting.baselines import levels, suite
+from trainshed.workloads.forecasting.forecasts import pinball
 from trainshed.workloads.forecasting.table import TableSource
 
 RETURNS = ["unconditional", "ewma", "garch", "ewma_time_of_day", "boosted_trees"]
@@ -75,10 +75,10 @@ def test_nothing_after_an_origin_changes_its_forecast(tmp_path, target, names):
 
 def test_the_garch_recursion_is_that_of_arch():
     returns = np.random.default_rng(0).standard_t(5, 600)
-    parameters = garch.Parameters(0.05, 0.04, 0.1, 0.85)
+    parameters = returns.GarchParameters(0.05, 0.04, 0.1, 0.85)
     fixed = arch_model(returns, mean="zero", p=1, o=1, q=1).fix(parameters)
     theirs = fixed.forecast(horizon=1, start=300).variance.to_numpy()[:, 0]
-    np.testing.assert_allclose(garch.next_variance(returns, parameters, 1.0)[300:], theirs)
+    np.testing.assert_allclose(returns.next_variance(returns, parameters, 1.0)[300:], theirs)
 
 
 def test_time_of_day_ewma_expects_the_busy_hour(tmp_path):
@@ -105,7 +105,7 @@ def test_ridge_uses_a_column_that_is_known_in_advance(tmp_path):
     price, noise = np.random.default_rng(0).normal(size=(2, 800))
     panel = table(tmp_path, {"known": ["price"]}, y=price + 0.1 * noise, price=price)
     rows = panel.rows("test")
-    median = ridge.ridge(panel, panel.rows("train"))(rows)[..., 1]
+    median = levels.ridge(panel, panel.rows("train"))(rows)[..., 1]
     assert np.mean((median - panel.actual(rows)) ** 2) < 0.1
 
 

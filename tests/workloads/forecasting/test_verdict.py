@@ -7,10 +7,8 @@ from scipy.stats import spearmanr
 from sklearn.metrics import mean_pinball_loss
 
 from tests.support.contests import SHAPE, contest, mixed_cases, origins
-from trainshed.workloads.forecasting.forecasts import QUANTILES, Forecasts
-from trainshed.workloads.forecasting.notes import notes
-from trainshed.workloads.forecasting.scores import overlap, rank_ic
-from trainshed.workloads.forecasting.verdict import Contest, sentence
+from trainshed.workloads.forecasting.forecasts import QUANTILES, Forecasts, overlap, rank_ic
+from trainshed.workloads.forecasting.verdict import ForecastComparison, notes, sentence
 
 
 def with_forecasts(base, validation=None, **changes):
@@ -130,7 +128,7 @@ def test_an_edge_in_volatility_is_told_apart_from_one_in_direction(foresight, ex
     flat = np.broadcast_to(np.quantile(actual, QUANTILES), (3000, 1, 3))
     model = centre[..., None] + size[..., None] * SHAPE
     forecasts = Forecasts(origins(1, 3000), actual, model, {"unconditional": flat})
-    each = Contest("net", "return", forecasts, {"unconditional": 1.0})
+    each = ForecastComparison("net", "return", forecasts, {"unconditional": 1.0})
     assert each.outcome == "better"
     assert notes(each)[0].startswith(expected)
 
@@ -151,7 +149,7 @@ def ranked(ours, theirs):
         (actual + rng.normal(0, noise, actual.shape))[..., None] + SHAPE for noise in (ours, theirs)
     )
     forecasts = Forecasts(origins(20, 300), actual, model, {"garch": garch})
-    said = notes(Contest("net", "return", forecasts, {"garch": 1.0}))
+    said = notes(ForecastComparison("net", "return", forecasts, {"garch": 1.0}))
     return next(note for note in said if "rank IC" in note)
 
 
@@ -167,7 +165,7 @@ def test_a_win_that_comes_from_the_aftermath_of_a_split_is_not_claimed():
     for split in range(50, 1500, 150):
         actual[split], swollen[split + 1 : split + 60] = np.log(0.5), 0.05 * SHAPE
     forecasts = Forecasts(origins(1, 1500), actual, model, {"garch": swollen})
-    each = Contest("net", "return", forecasts, {"garch": 1.0})
+    each = ForecastComparison("net", "return", forecasts, {"garch": 1.0})
     assert each.gains["garch"].is_positive
     assert each.outcome == "no_evidence"
     assert "does not hold without the jumps" in sentence(each)

@@ -2,16 +2,16 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
-from trainshed.workloads.fraud import scores
-from trainshed.workloads.fraud.verdict import HISTORY, OURS, RAW, Contest, Entry
+from trainshed.workloads.fraud import verdict
+from trainshed.workloads.fraud.verdict import HISTORY, OURS, RAW, FraudComparison, ModelScores
 
 
 def test_metrics_of_a_case_worked_by_hand():
     fraud = np.array([1, 0, 1, 0, 0, 1, 0], bool)
     ranked, days = np.array([0.9, 0.8, 0.7, 0.1, 0.3, 0.2, 0.05]), np.array([0, 0, 0, 0, 1, 1, 2])
-    assert scores.best_threshold(fraud, ranked) == 0.2
-    assert scores.Confusion.of(fraud, ranked >= 0.75) == (1, 2, 1, 3)
-    assert scores.metrics(fraud, ranked, days, k=2, threshold=0.75) == pytest.approx(
+    assert verdict.best_threshold(fraud, ranked) == 0.2
+    assert verdict.Confusion.of(fraud, ranked >= 0.75) == (1, 2, 1, 3)
+    assert verdict.metrics(fraud, ranked, days, k=2, threshold=0.75) == pytest.approx(
         {
             "test/pr_auc": (1 + 2 / 3 + 3 / 5) / 3,
             "test/roc_auc": 9 / 12,
@@ -28,7 +28,7 @@ def test_a_resample_scores_as_its_repeated_rows_would():
     fraud, group = random.random(400) < 0.1, random.integers(20, size=400)
     tied, times = (random.normal(size=400) + fraud).round(1), random.poisson(1, (20, 5))
     plain = [average_precision_score(fraud.repeat(t), tied.repeat(t)) for t in times[group].T]
-    assert scores.Ranking(fraud, tied, group).pr_auc(times.astype(float)) == pytest.approx(plain)
+    assert verdict.Ranking(fraud, tied, group).pr_auc(times.astype(float)) == pytest.approx(plain)
 
 
 def contest(seed, edge=0.0, run=15, frauds=180):
@@ -39,15 +39,15 @@ def contest(seed, edge=0.0, run=15, frauds=180):
 
     def entry(skill):
         luck = random.normal(size=900)[merchant] + 0.2 * random.normal(size=900)
-        return Entry(skill * fraud + luck, 0.0, 0.0)
+        return ModelScores(skill * fraud + luck, 0.0, 0.0)
 
     nodes = np.stack([random.integers(300, size=900), merchant], axis=1)
     entries = {OURS: entry(1.5 + edge), HISTORY: entry(1.5), RAW: entry(0)}
-    return Contest(fraud, random.integers(10, size=900), nodes, 10, entries)
+    return FraudComparison(fraud, random.integers(10, size=900), nodes, 10, entries)
 
 
 def test_luck_with_whole_merchants_is_not_called_an_edge(monkeypatch):
-    monkeypatch.setattr(scores, "RESAMPLES", 100)
+    monkeypatch.setattr(verdict, "RESAMPLES", 100)
     contests = [contest(seed) for seed in range(60)]
     assert sum(each.outcome != "no_evidence" for each in contests) <= 6
     by_day = [each.leads["day"] for each in contests]  # the control, which ignores the runs

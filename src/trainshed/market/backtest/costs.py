@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from trainshed.config.parts import Settings
 from trainshed.market.reading.contracts import parse_contract
-from trainshed.market.timeline import Floats
+from trainshed.tables.arrays import Floats
 
 DEFAULT_BPS = 5.0
 

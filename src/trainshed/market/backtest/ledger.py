@@ -1,6 +1,6 @@
 """Positions on a tape, and what they earn: returns on a fixed capital, which add up."""
 
-import io
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,10 +11,11 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import polars as pl
 
-from trainshed.files.atomic import write_atomically
+from trainshed.evaluation.sharpe import sharpe, sharpe_interval
 from trainshed.market.backtest.tape import Tape
-from trainshed.market.timeline import Floats, Ints, Mask
 from trainshed.runs.directory import RunDir
+from trainshed.tables.arrays import Floats, Ints, Mask
+from trainshed.tables.frames import write_parquet
 
 POSITIONS = (-1, 0, 1)  # short, flat and long; an action is an index into these
 FLAT = POSITIONS.index(0)
@@ -81,6 +82,19 @@ class Ledger:
         return self.gross - self.cost
 
     @cached_property
+    def daily(self) -> Floats:
+        """The portfolio's net return on each day."""
+        return self.tape.by_day(self.net)
+
+    @property
+    def net_return(self) -> float:
+        return self.total(self.net)
+
+    @property
+    def sharpe(self) -> float:
+        return sharpe(self.daily, self.tape.days_a_year)
+
+    @cached_property
     def passive(self) -> list[Floats]:
         """What average positions earn for free: the portfolio's, and each symbol's so far.
 
@@ -96,7 +110,7 @@ class Ledger:
         return [self.position.mean() * move, so_far * move, so_far * move + drift]
 
     def total(self, values: Floats) -> float:
-        """For the portfolio."""
+        """For the portfolio, in which every symbol has an equal share of the capital."""
         return float(values.sum()) / len(self.tape.symbols)
 
     def delayed(self) -> Self:
@@ -112,9 +126,8 @@ class Ledger:
         table = self.tape.steps.select("symbol", "time").with_columns(
             position=self.position.astype(np.int8), gross=self.gross, cost=self.cost, net=self.net
         )
-        table.write_parquet(content := io.BytesIO())
         self.tape.write(RunDir(folder).tape)
-        write_atomically(RunDir(folder).backtest, content.getvalue())
+        write_parquet(RunDir(folder).backtest, table)
 
     @classmethod
     def read(cls, folders: Sequence[Path]) -> Self:
@@ -132,3 +145,32 @@ def baselines(tape: Tape) -> dict[str, Ledger]:
         "buy_and_hold": Ledger.aiming_at(tape, np.ones(len(tape))),
         "momentum": Ledger.aiming_at(tape, tape["trend"]),
     }
+
+
+def figures(ledger: Ledger) -> dict[str, float]:
+    """Returns are totals over the tape; Sharpe ratios and turnover are annual."""
+    sides = ledger.total(ledger.sides)
+    low, high = sharpe_interval(ledger.daily, ledger.tape.days_a_year)
+    found = {
+        "sharpe": ledger.sharpe,
+        "sharpe_low": low,
+        "sharpe_high": high,
+        "net_return": ledger.net_return,
+        "gross_return": ledger.total(ledger.gross),
+        "drawdown": float(drawdowns(ledger.tape.by_time(ledger.net)).max()),
+        "turnover": sides / ledger.tape.years,
+        "exposure": float(np.abs(ledger.position).mean()),
+        "break_even_bps": 1e4 * ledger.total(ledger.gross) / sides if sides else math.nan,
+        "net_at_double_cost": ledger.total(ledger.net - ledger.cost),
+        "net_one_bar_later": ledger.delayed().net_return,
+    }
+    return {name: value for name, value in found.items() if math.isfinite(value)}
+
+
+def drawdowns(returns: Floats) -> Floats:
+    """How far the running total lies below its peak, which is at least the start."""
+    equity = returns.cumsum()
+    return np.maximum.accumulate(np.maximum(equity, 0)) - equity
+
+
+sharpe_of = Ledger.sharpe.fget  # TEMPORARY

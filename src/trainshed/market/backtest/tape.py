@@ -16,11 +16,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from trainshed.files.atomic import write_atomically
 from trainshed.market.backtest.costs import fees, in_words, rate_for, shared_terms
-from trainshed.market.jumps import are_jumps
 from trainshed.market.panel import Panel, Prices
-from trainshed.market.timeline import DAY, Floats, Ints, Mask, stamps
+from trainshed.market.reading.spikes import are_jumps
+from trainshed.tables.arrays import Floats, Ints, Mask
+from trainshed.tables.frames import write_parquet
+from trainshed.tables.timeline import DAY, stamps
 
 MOMENTUM_BARS = 20
 _YEAR = 365.25
@@ -110,8 +111,7 @@ class Tape:
 
     def write(self, path: Path) -> None:
         facts = json.dumps({key: getattr(self, key) for key in ("days_a_year", "costs", "warning")})
-        self.steps.write_parquet(content := io.BytesIO(), metadata={"tape": facts})
-        write_atomically(path, content.getvalue())
+        write_parquet(path, self.steps, {"tape": facts})
 
     @classmethod
     def read(cls, paths: Sequence[Path]) -> Self:

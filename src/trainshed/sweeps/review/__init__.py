@@ -3,14 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.files.atomic import write_atomically
-from trainshed.runs.directory import RunDir
-from trainshed.sweeps.record import LEADERBOARD, REPORT, read_record
-from trainshed.sweeps.review.leaderboard import as_csv
-from trainshed.sweeps.review.standings import Review, review_of
-from trainshed.sweeps.review.text import as_text
-
-__all__ = ["Reviewed", "review_of", "review_sweep", "save"]
+from trainshed.runs.sweep_record import read_record
+from trainshed.sweeps.review.output import as_text, save
+from trainshed.sweeps.review.standings import review_of
 
 _ROWS_AT_THE_END = 20
 
@@ -31,13 +26,3 @@ def review_sweep(folder: Path) -> Reviewed:
         return Reviewed(text)
     (only,) = review.standings
     return Reviewed(text, only.board.winner.middle.run.path.name, only.verdict.sentence)
-
-
-def save(review: Review, folder: Path, name: str) -> str:
-    """Returns the lines that say where the files are."""
-    from trainshed.sweeps.review.page import as_html  # matplotlib is slow to import
-
-    write_atomically(folder / LEADERBOARD, as_csv(review, folder.resolve()))
-    write_atomically(folder / REPORT, as_html(review, name, folder))
-    shown = RunDir(folder).shown
-    return f"Leaderboard: {shown}/{LEADERBOARD}\nReport: {shown}/{REPORT}"

@@ -1,28 +1,39 @@
-"""A review as plain facts, from which the text, the table and the page are all made."""
+"""A review as plain facts: each leaderboard with its verdict, and the runs that are not ranked."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from trainshed.errors import UserError
-from trainshed.market.reading.bars import counted
-from trainshed.sweeps.review.boards import Board, By, boards_of
-from trainshed.sweeps.review.entrants import Entrant, gather
-from trainshed.sweeps.review.naming import labels, titles
-from trainshed.sweeps.review.repeat import repeat_command
-from trainshed.sweeps.review.verdict import Verdict, judge
+from trainshed.errors import UserError, counted
+from trainshed.evaluation.selection import (
+    Selection,
+    Tries,
+    best_of_many,
+    confidence_set,
+    discount_forecasts,
+    discount_strategy,
+)
+from trainshed.sweeps.review.candidates import Candidate, aligned_losses, aligned_returns, gather
+from trainshed.sweeps.review.ranking import By, Leaderboard, leaderboards, repeat_command, titles
 
+MOST_TO_TELL_APART = 50  # the confidence set compares every pair
 _DIFFER = "their data, target or split differ, or they measure different things"
+
+
+class Verdict(NamedTuple):
+    outcome: str  # an Outcome, `unconfirmed`, or empty if the run names none
+    sentence: str
+    notes: list[str]
 
 
 @dataclass(frozen=True)
 class Standing:
     title: str  # empty if it is the only one
-    board: Board
-    labels: list[str]
+    board: Leaderboard
     verdict: Verdict
-    caveats: list[str]  # about the ranking
+    tied: list[bool]  # for the first groups: as good as the best?
 
     @cached_property
     def command(self) -> str:
@@ -32,7 +43,7 @@ class Standing:
 @dataclass(frozen=True)
 class Review:
     standings: list[Standing]
-    unranked: list[Entrant]
+    unranked: list[Candidate]
     remarks: list[str]
     all_tests: bool  # or else only the winner's test figures are shown
 
@@ -40,69 +51,106 @@ class Review:
 def review_of(
     places: Sequence[Path], *, by: By = "auto", apart: bool = False, all_tests: bool = False
 ) -> Review:
-    entry = gather(places)
-    unranked = [each for each in entry.entrants if each.objective is None]
-    boards = boards_of([each for each in entry.entrants if each.objective is not None], by)
+    named, left_out = gather(places)
+    unranked = [each for each in named if each.objective is None]
+    boards = leaderboards([each for each in named if each.objective is not None], by)
     names = titles(boards) if len(boards) > 1 else [""] * len(boards)
     if len(boards) > 1 and not apart:
         raise UserError(_refusal(boards, names))
-    others = [*unranked, *entry.left_out]
     standings = [
-        Standing(name, board, labels(board), judge(board, others), _caveats(board))
+        _standing(name, board, [*unranked, *left_out])
         for name, board in zip(names, boards, strict=True)
     ]
-    return Review(standings, unranked, _remarks(boards, unranked, entry.left_out), all_tests)
+    return Review(standings, unranked, _remarks(boards, unranked, left_out), all_tests)
 
 
-def _refusal(boards: list[Board], names: list[str]) -> str:
+def _standing(title: str, board: Leaderboard, others: list[Candidate]) -> Standing:
+    """`others` were tried too, but are not ranked: they failed, were pruned or were left out."""
+    everyone, middle = [*board.runs, *others], board.winner.middle
+    tries = Tries(len(everyone), sum(each.epochs for each in everyone))
+    groups = [group.runs for group in board.groups]
+    aligned = (
+        aligned_returns(groups, by_sharpe=board.metric == "val/sharpe")
+        if board.traded
+        else aligned_losses(groups, middle)
+    )
+    if tries.trials == 1:
+        selection = Selection(None, "No other trial was named, so none is accounted for.")
+    elif board.traded and middle.returns:
+        selection = discount_strategy(middle.returns.daily, middle.returns.days_a_year, tries)
+    elif aligned:
+        selection = discount_forecasts(aligned, tries, len(board.runs))
+    else:
+        selection = Selection(
+            None,
+            f"It was chosen among {counted(tries.trials, 'trial')} on validation, so that figure "
+            "flatters it, and no test says whether it really leads the others. Its test figures "
+            "had no part in the choice.",
+        )
+    tied = []
+    if aligned and len(groups) > 1 and aligned.is_long_enough:
+        tied = confidence_set(aligned.losses[:, :MOST_TO_TELL_APART], aligned.overlap)
+    return Standing(title, board, _verdict(board, selection, tries), tied)
+
+
+def _verdict(board: Leaderboard, selection: Selection, tries: Tries) -> Verdict:
+    own, seed = _own_verdict(board.winner.middle, board), board.winner.middle.tree["seed"]
+    seeds = [_own_verdict(each, board).outcome for each in board.winner.runs]
+    outcome, sentence = best_of_many(own.outcome, seeds, selection.passed, tries)
+    notes = [selection.sentence, *own.notes]
+    if selection.passed is None and outcome == own.outcome:  # there is nothing to add to its own
+        whose = f", with its middle seed, {seed}" if len(seeds) > 1 else ""
+        return Verdict(outcome, f"{own.sentence} That is {tries.best}{whose}.".lstrip(), notes)
+    notes.insert(1, f"On the test split: {own.sentence or 'it has no verdict.'}")
+    if len(seeds) > 1:
+        passing = f"{seeds.count('better')} of its {len(seeds)} seeds pass on the test split."
+        # The first note is about the middle seed of a strategy, but about all of a forecaster's.
+        place = 0 if board.traded else 1
+        notes.insert(place, f"{passing} What follows is about its middle seed, {seed}.")
+    return Verdict(outcome, sentence, notes)
+
+
+def _own_verdict(run: Candidate, board: Leaderboard) -> Verdict:
+    """A forecaster that is ranked as a strategy is judged as one."""
+    details = run.result.details
+    if board.traded and (backtest := details.get("backtest")):
+        return Verdict(backtest["outcome"], backtest["verdict"], backtest["notes"])
+    return Verdict(details.get("outcome", ""), run.result.verdict, details.get("notes", []))
+
+
+def _refusal(boards: list[Leaderboard], names: list[str]) -> str:
     lines = [f"These runs cannot be ranked together: {_DIFFER}."]
     for board, name in zip(boards, names, strict=True):
         more = f" and {len(board.runs) - 1:,} more" if len(board.runs) > 1 else ""
         lines.append(f"  {name}: {board.runs[0].run.shown}{more}")
     lines.append("Name the runs of one line, or add --apart to rank each line by itself.")
-    return "\n".join([*lines, *_by_sharpe(boards)])
+    return "\n".join([*lines, *_sharpe_advice(boards)])
 
 
-def _by_sharpe(boards: list[Board]) -> list[str]:
+def _sharpe_advice(boards: list[Leaderboard]) -> list[str]:
     markets = {run.returns and run.returns.traded_on for board in boards for run in board.runs}
     if len(markets) > 1 or None in markets:
         return []
     return ["All trade the same bars at the same costs, so compare --by sharpe ranks them as one."]
 
 
-def _remarks(boards: list[Board], unranked: list[Entrant], left_out: list[Entrant]) -> list[str]:
+def _remarks(
+    boards: list[Leaderboard], unranked: list[Candidate], left_out: list[Candidate]
+) -> list[str]:
     remarks = []
     if not boards:
-        prepared = any(each.config and not each.config.model for each in unranked)
-        why = "these runs only prepare data" if prepared else "no run has finished with a result"
+        why = "no run has finished with a result"
+        if any(each.config and not each.config.model for each in unranked):
+            why = "these runs only prepare data"
+        elif any(each.result.model for each in unranked):
+            why = "no run's result has an objective"
         remarks.append(f"There is nothing to rank: {why}.")
     if len(boards) > 1:
         remarks.append(
             f"The runs are ranked in {len(boards)} groups, because {_DIFFER}. Each verdict is "
             "about its own group: to pick among them by verdict is to choose on the test split."
         )
-        remarks += _by_sharpe(boards)
+        remarks += _sharpe_advice(boards)
     if left_out:
         remarks.append(f"The verdict also counts their {counted(len(left_out), 'fellow trial')}.")
     return remarks
-
-
-def _caveats(board: Board) -> list[str]:
-    runs, found = board.runs, []
-    if board.trimmed:
-        found.append(
-            "A longer context has no forecast for the first rows of a series that starts late, "
-            "so all are ranked on the rows that all have."
-        )
-    if len({run.kind for run in runs}) > 1 and board.traded:
-        found.append(
-            "Forecasters are ranked by their fixed trading rule. Agents choose their best epoch "
-            "by this very backtest and forecasters do not, so the ranking favours agents."
-        )
-    if len({run.data and run.data.fingerprint for run in runs}) > 1:
-        found.append("Their inputs or training rows differ, but they are scored on the same rows.")
-    if repeats := sum(len(group.repeats) for group in board.groups):
-        found.append(f"Left out of the means, as repeats of a seed: {counted(repeats, 'run')}.")
-    if board.groups[1:] and all(group.spread is None for group in board.groups):
-        found.append("Each has one seed. Sweep seed=0,1,2 to see how much of a lead is the seed's.")
-    return found

@@ -1,30 +1,42 @@
-"""The tables that the text and the page share."""
+"""The tables of a review: those that the text and the page share, and leaderboard.csv."""
 
+import csv
+import io
+import math
+import os
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
+from trainshed.errors import counted
+from trainshed.evaluation.results import Metrics
+from trainshed.files.spreadsheets import escape_formula
 from trainshed.report.content import Table
-from trainshed.report.numbers import figure, heading
-from trainshed.sweeps.review.boards import Board
-from trainshed.sweeps.review.entrants import Entrant
-from trainshed.sweeps.review.naming import rounded, varied, written
-from trainshed.sweeps.review.standings import Standing
-from trainshed.sweeps.review.verdict import MOST_TO_TELL_APART
+from trainshed.report.text import figure, metric_table
+from trainshed.sweeps.review.candidates import Candidate
+from trainshed.sweeps.review.ranking import Leaderboard, override_value, rounded
+from trainshed.sweeps.review.standings import MOST_TO_TELL_APART, Review, Standing
 
-Figures = Mapping[str, float | None]
 _MOST_TEST_COLUMNS = 4  # leaderboard.csv has all
 _BOUNDS = ("_low", "_high")  # the mean of the seeds' intervals is no interval
+# The fixed columns of leaderboard.csv.
+_FIRST = ("board", "rank", "name", "state")
+_MIDDLE = ("objective", "ranked_by", "seeds", "mean", "spread", "tied")
+_LAST = ("error", "folder")
 
 
 def ranking(standing: Standing, *, all_tests: bool) -> Table:
-    board, tied = standing.board, standing.verdict.tied
+    board, tied = standing.board, standing.tied
     groups, metric = board.groups, board.metric
     columns = {"rank": [f"{rank}" for rank in range(1, len(groups) + 1)]}
     for index in (index for index, ties in enumerate(tied) if ties and sum(tied) > 1):
         columns["rank"][index] += " ="
-    settings = varied(board) or {"model": [group.middle.result["model"] for group in groups]}
+    settings = board.varied or {"model": [group.middle.result.model for group in groups]}
     for key, values in settings.items():
-        columns[key] = ["-" if value is None else written(rounded(value)) for value in values]
+        columns[key] = [
+            "-" if value is None else override_value(rounded(value)) for value in values
+        ]
     columns["seeds"] = [str(len(group.runs)) for group in groups]
     columns[metric] = _distinct([board.sign * group.mean for group in groups], metric)
     if any(group.spread is not None for group in groups):
@@ -33,13 +45,13 @@ def ranking(standing: Standing, *, all_tests: bool) -> Table:
     if all_tests:
         more += [k for k in _shared(board, "test") if not k.endswith(_BOUNDS)][:_MOST_TEST_COLUMNS]
     for key in more:
-        seeds = ([run.result["metrics"][key] for run in group.runs] for group in groups)
-        columns[key] = [figure(_mean(each), key) for each in seeds]
+        seeds = ([run.result.metrics[key] for run in group.runs] for group in groups)
+        columns[key] = [figure(_over_seeds(statistics.fmean, each), key) for each in seeds]
     return Table(columns=list(columns), rows=list(zip(*columns.values(), strict=True)))
 
 
 def legend(standing: Standing) -> str:
-    board, tied = standing.board, standing.verdict.tied
+    board, tied = standing.board, standing.tied
     text = (
         f"Ranked on validation by {board.metric}; {'lower' if board.sign > 0 else 'higher'} wins."
     )
@@ -50,37 +62,61 @@ def legend(standing: Standing) -> str:
         text += f" Validation cannot tell those{among} with a = from the best."
     elif tied and tied[0]:
         text += " The first leads the others by more than the noise of the validation data."
-    return " ".join([text, *standing.caveats])
+    return " ".join([text, *_caveats(board)])
 
 
-def winners_test(board: Board) -> Table:
-    """The mean of the winner's seeds, then the baselines."""
+def _caveats(board: Leaderboard) -> list[str]:
+    runs, found = board.runs, []
+    if board.trimmed:
+        found.append(
+            "A longer context has no forecast for the first rows of a series that starts late, "
+            "so all are ranked on the rows that all have."
+        )
+    if len({run.kind for run in runs}) > 1 and board.traded:
+        found.append(
+            "Forecasters are ranked by their fixed trading rule. Agents choose their best epoch "
+            "by this very backtest and forecasters do not, so the ranking favours agents."
+        )
+    if len({run.fingerprint for run in runs}) > 1:
+        found.append("Their inputs or training rows differ, but they are scored on the same rows.")
+    if repeats := sum(len(group.repeats) for group in board.groups):
+        found.append(f"Left out of the means, as repeats of a seed: {counted(repeats, 'run')}.")
+    if board.groups[1:] and all(group.spread is None for group in board.groups):
+        found.append("Each has one seed. Sweep seed=0,1,2 to see how much of a lead is the seed's.")
+    return found
+
+
+def winners_test(board: Leaderboard) -> Table | None:
+    """The mean of the winner's seeds, then the baselines. None if it has no test metrics."""
     runs = board.winner.runs
     ours, theirs = [_test(run, board)[0] for run in runs], _test(board.winner.middle, board)[1]
     keys = [key for key in ours[0] if all(key in each for each in ours)]
     if len(runs) > 1:
         keys = [key for key in keys if not key.endswith(_BOUNDS)]
-    values = {key: [each[key] for each in ours] for key in keys}
-    rows = [[runs[0].result["model"], *(figure(_mean(values[key]), key) for key in keys)]]
+    means, spreads = (
+        {key: _over_seeds(statistic, (each[key] for each in ours)) for key in keys}
+        for statistic in (statistics.fmean, statistics.stdev)
+    )
+    table = metric_table("test split", [(runs[0].result.model, means), *theirs.items()], keys)
     if len(runs) > 1:
-        rows.append(["  spread", *(_spread(_deviation(values[key]), key) for key in keys)])
-    rows += [[name, *(figure(each.get(key), key) for key in keys)] for name, each in theirs.items()]
-    return Table(columns=["test split", *map(heading, keys)], rows=rows)
+        first, *others = table.rows
+        table.rows = [first, ["  spread", *(_spread(spreads[key], key) for key in keys)], *others]
+    return table if keys else None
 
 
-def not_ranked(runs: Sequence[Entrant]) -> Table:
+def not_ranked(runs: Sequence[Candidate]) -> Table:
     rows = [[run.name, run.state, run.error.partition("\n")[0]] for run in runs]
     return Table(columns=["not ranked", "state", "error"], rows=rows, text=True)
 
 
-def _test(run: Entrant, board: Board) -> tuple[Figures, Mapping[str, Figures]]:
-    if board.traded and (backtest := run.details.get("backtest")):
+def _test(run: Candidate, board: Leaderboard) -> tuple[Metrics, dict[str, Metrics]]:
+    if board.traded and (backtest := run.result.details.get("backtest")):
         return backtest["metrics"], backtest["baselines"]
-    return run.metrics("test"), run.result.get("baselines", {})
+    return run.result.on("test"), run.result.baselines
 
 
-def _shared(board: Board, split: str) -> list[str]:
-    first, *others = (run.metrics(split) for run in board.runs)
+def _shared(board: Leaderboard, split: str) -> list[str]:
+    first, *others = (run.result.on(split) for run in board.runs)
     return [key for key in first if all(key in each for each in others)]
 
 
@@ -94,14 +130,64 @@ def _distinct(values: list[float], metric: str) -> list[str]:
 
 def _spread(value: float | None, metric: str) -> str:
     shown = figure(value, metric).lstrip("+")
-    return f"{value:.2g}" if value is not None and shown == figure(value) else shown
+    return f"{value:.2g}" if shown == figure(value) != "-" else shown
 
 
-def _mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return statistics.fmean(known) if known else None
+def _over_seeds(statistic: Callable[[list[float]], float], values: Iterable[float]) -> float:
+    """Of the seeds that have a figure; NaN if they are too few."""
+    try:
+        return statistic([value for value in values if not math.isnan(value)])
+    except statistics.StatisticsError:
+        return math.nan
 
 
-def _deviation(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return statistics.stdev(known) if len(known) > 1 else None
+def as_csv(review: Review, folder: Path) -> str:
+    """One row for each run. Folders are relative to `folder`, so that a sweep can be moved."""
+    rows = [
+        {"board": number} | row | _whereabouts(run, folder)
+        for number, standing in enumerate(review.standings, 1)
+        for run, row in _ranked_rows(standing, all_tests=review.all_tests)
+    ]
+    rows += [run.swept | _whereabouts(run, folder) for run in review.unranked]
+    own = dict.fromkeys(k for row in rows for k in row if k not in (*_FIRST, *_MIDDLE, *_LAST))
+    val, test = ([key for key in own if key.startswith(f"{each}/")] for each in ("val", "test"))
+    settings = [key for key in own if key not in (*val, *test)]
+    writer = csv.DictWriter(
+        text := io.StringIO(), [*_FIRST, *settings, *_MIDDLE, *val, *test, *_LAST]
+    )
+    writer.writerow({key: escape_formula(key) for key in writer.fieldnames})
+    writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
+    return text.getvalue()
+
+
+def _ranked_rows(
+    standing: Standing, *, all_tests: bool
+) -> Iterator[tuple[Candidate, dict[str, Any]]]:
+    board, tied = standing.board, standing.tied
+    settings = board.varied
+    for index, group in enumerate(board.groups):
+        shared = {key: values[index] for key, values in settings.items()} | {
+            "rank": index + 1,
+            "ranked_by": board.metric,
+            "seeds": len(group.runs),
+            "mean": board.sign * group.mean,
+            "spread": group.spread,
+            "tied": tied[index] if index < len(tied) else None,
+        }
+        for run in dict.fromkeys([group.middle, *group.runs, *group.repeats]):
+            test = run.result.on("test") if all_tests or not index else {}
+            own = {"seed": run.tree["seed"], "objective": run.objective}
+            yield run, run.swept | shared | own | run.result.on("val") | test
+
+
+def _whereabouts(run: Candidate, folder: Path) -> dict[str, Any]:
+    place = os.path.relpath(run.run.path, folder)
+    return {"name": run.name, "state": run.state, "error": run.error, "folder": place}
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        return escape_formula(value)
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return override_value(value) if isinstance(value, bool | list | dict) else value

@@ -1,22 +1,70 @@
-"""Whether the captions beat the baselines, and whether the model looks at the image at all."""
+"""BLEU, whether the captions beat the baselines, and whether the model uses the image."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
+from sacrebleu.metrics.bleu import BLEU
 
-from trainshed.report.content import Outcome
-from trainshed.report.significance import Estimate, p_text
-from trainshed.workloads.captioning.bleu import Matches, gain
-from trainshed.workloads.captioning.dataset import Ints
+from trainshed.evaluation.estimates import Estimate, Outcome, paired_bootstrap
+from trainshed.evaluation.results import interval_text, p_text, state_verdict
+from trainshed.tables.arrays import Floats
+from trainshed.workloads.captioning.dataset import Ints, Words
 
 NAMES = {"most_common": "the most common caption", "nearest_image": "the nearest image's caption"}
 SHUFFLED = "shuffled_images"
 LEAST_IMAGES, FEW_TRAINING_IMAGES = 30, 2000
+ORDERS = (1, 2, 3, 4)
+RESAMPLES = 2000
 
 
 @dataclass(frozen=True)
-class Contest:
+class Matches:
+    """A row an image: matching n-grams, all n-grams, the caption's and the reference's length.
+
+    Their sums over any images give the corpus BLEU of those images.
+    """
+
+    counts: Ints
+
+    @classmethod
+    def of(cls, captions: Sequence[Words], references: Sequence[Sequence[Words]]) -> Self:
+        metric = BLEU(tokenize="none", effective_order=True)  # the words are the model's own
+        scores = (
+            metric.sentence_score(" ".join(caption), [" ".join(words) for words in theirs])
+            for caption, theirs in zip(captions, references, strict=True)
+        )
+        return cls(np.array([[*s.counts, *s.totals, s.sys_len, s.ref_len] for s in scores]))
+
+    def bleu(self, order: int) -> float:
+        """From 0 to 100."""
+        return _bleu(self.counts.sum(axis=0), order)
+
+
+def _bleu(sums: Ints, order: int) -> float:
+    *counts, length, reference = sums.tolist()
+    matched, written = counts[:order], counts[len(ORDERS) :][:order]
+    score = BLEU.compute_bleu(matched, written, length, reference, "exp", max_ngram_order=order)
+    return min(score.score, 100.0)  # rounding can exceed it
+
+
+def gain(ours: Matches, theirs: Matches, order: int, groups: Ints) -> Estimate:
+    """Both are scored on the same resamples of the images (Koehn, 2004); copies count as one."""
+    distinct, group = np.unique(groups, return_inverse=True)
+
+    def resampled_bleu(matches: Matches) -> Callable[[Floats], Floats]:
+        counts = np.zeros((len(distinct), matches.counts.shape[1]))
+        np.add.at(counts, group, matches.counts)
+        return lambda drawn: np.array([_bleu(row, order) for row in (drawn.T @ counts).astype(int)])
+
+    gains = paired_bootstrap(resampled_bleu(ours), resampled_bleu(theirs), len(distinct), RESAMPLES)
+    return Estimate.from_resamples(ours.bleu(order) - theirs.bleu(order), gains)
+
+
+@dataclass(frozen=True)
+class CaptionComparison:
     model: str
     order: int  # of the BLEU that decides
     ours: Matches
@@ -42,12 +90,7 @@ class Contest:
 
     @property
     def outcome(self) -> Outcome:
-        if self.images < LEAST_IMAGES:
-            return "too_short"
-        decided = self.gains[self.decider]
-        return (
-            "better" if decided.is_positive else "worse" if decided.is_negative else "no_evidence"
-        )
+        return "too_short" if self.images < LEAST_IMAGES else self.gains[self.decider].outcome
 
     def sentence(self) -> str:
         name = self.decider
@@ -61,10 +104,8 @@ class Contest:
                 f"The model has {scores} for {NAMES[name]}."
             )
         verb = {"better": "beats", "worse": "is worse than"}.get(self.outcome, "is level with")
-        return (
-            f"Model {self.model} {verb} {NAMES[name]} on {self.images:,} test images: {scores} "
-            f"({_interval(self.gains[name])})."
-        )
+        finding = f"Model {self.model} {verb} {NAMES[name]} on {self.images:,} test images"
+        return _stated(finding, scores, self.gains[name])
 
     def on_shuffling(self) -> str:
         lost = self.gains[SHUFFLED]
@@ -72,11 +113,13 @@ class Contest:
         if self.images < LEAST_IMAGES:
             return f"With the test images shuffled, {change}."
         finding = "The model uses" if lost.is_positive else "No evidence that the model uses"
-        return f"{finding} the image: with the test images shuffled, {change} ({_interval(lost)})."
+        return _stated(f"{finding} the image", f"with the test images shuffled, {change}", lost)
 
 
-def _interval(estimate: Estimate) -> str:
-    return (
-        f"{estimate.mean:+.1f}, 95% interval {estimate.low:+.1f} to {estimate.high:+.1f}, "
-        f"{p_text(estimate.p_value)}"
-    )
+def _stated(finding: str, figures: str, gain: Estimate) -> str:
+    show = "{:+.1f}".format
+    support = show(gain.mean), interval_text(gain, show), p_text(gain.p_value)
+    return state_verdict(finding, figures, *support)
+
+
+Contest = CaptionComparison  # MOVED

@@ -1,23 +1,24 @@
-"""The test split's forecasts, the model's and the baselines', and their two Parquet files."""
+"""The test split's forecasts, the model's and the baselines': their files and their scores."""
 
-import io
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 import polars as pl
 
-from trainshed.files.atomic import write_atomically
 from trainshed.market.panel import Panel
-from trainshed.market.timeline import Floats, Ints, Mask
 from trainshed.runs.directory import RunDir
+from trainshed.tables.arrays import Floats, Ints, Mask
+from trainshed.tables.frames import write_parquet
 
 QUANTILES = (0.1, 0.5, 0.9)
 MEDIAN = len(QUANTILES) // 2
 COLUMNS = [f"q{level}" for level in QUANTILES]
+NOMINAL_COVERAGE = QUANTILES[-1] - QUANTILES[0]
+LEAST_SYMBOLS_TO_RANK = 10
 
 
 @dataclass(frozen=True)
@@ -68,11 +69,11 @@ class Forecasts:
             actual=self.actual.ravel(),
             **_columns(self.model),
         )
-        write_table(ours, run.predictions)
+        write_parquet(run.predictions, ours)
         theirs: dict[str, Floats] = {}
         for name, quantiles in self.baselines.items():
             theirs |= _columns(quantiles, f"{name}/")
-        write_table(pl.DataFrame(theirs), run.baselines)
+        write_parquet(run.baselines, pl.DataFrame(theirs))
 
     @classmethod
     def read(cls, runs: Sequence[RunDir]) -> Self:
@@ -112,6 +113,84 @@ def _columns(quantiles: Floats, prefix: str = "") -> dict[str, Floats]:
     return {prefix + name: quantiles[..., i].ravel() for i, name in enumerate(COLUMNS)}
 
 
-def write_table(table: pl.DataFrame, path: Path) -> None:
-    table.write_parquet(content := io.BytesIO())
-    write_atomically(path, content.getvalue())
+@dataclass(frozen=True)
+class Scores:
+    """Sums of one forecaster's measures: `pinball`, `mse`, `mae`, `coverage` and `width`."""
+
+    by_cell: dict[str, Floats]  # [symbols, horizon]
+    by_time: dict[str, Floats]  # over all symbols and steps, which pools what moves together
+    windows: Floats  # of each symbol
+    below: Floats  # the share of outcomes under each quantile
+    rank_ic: Floats | None  # at each time with enough symbols
+
+    def overall(self, measure: str) -> float:
+        return float(self.by_horizon(measure).mean())
+
+    def by_horizon(self, measure: str) -> Floats:
+        return self.by_cell[measure].sum(axis=0) / self.windows.sum()
+
+    def by_symbol(self, measure: str) -> Floats:
+        return self.by_cell[measure].mean(axis=1) / self.windows
+
+
+def score(forecasts: Forecasts, quantiles: Floats, *, ranked: bool = False) -> Scores:
+    windows = np.bincount(forecasts.symbol)
+    by_cell, by_time = {}, {}
+    for name, values in _measures(forecasts.actual, quantiles):
+        by_cell[name] = np.add.reduceat(values, windows.cumsum() - windows, dtype=np.float64)
+        by_time[name] = forecasts.by_time(values)
+    below = np.array([np.mean(forecasts.actual < each) for each in np.moveaxis(quantiles, -1, 0)])
+    ranks = rank_ic(forecasts, quantiles[..., MEDIAN]) if ranked else None
+    return Scores(by_cell, by_time, windows.astype(np.float64), below, ranks)
+
+
+def pinball(actual: Floats, quantiles: Floats) -> Floats:
+    """[windows, horizon]: the mean over the quantiles."""
+    total = np.zeros(actual.shape)
+    for index, level in enumerate(QUANTILES):
+        error = actual - quantiles[..., index]
+        total += error * (level - (error < 0))
+    return total / len(QUANTILES)
+
+
+def _measures(actual: Floats, quantiles: Floats) -> Iterator[tuple[str, Floats]]:
+    """Made one at a time, to keep memory low."""
+    low, high = quantiles[..., 0], quantiles[..., -1]
+    yield "pinball", pinball(actual, quantiles)
+    yield "mse", (actual - quantiles[..., MEDIAN]) ** 2
+    yield "mae", np.abs(actual - quantiles[..., MEDIAN])
+    yield "coverage", ((low <= actual) & (actual <= high)).astype(np.float64)
+    yield "width", high - low
+
+
+def rank_ic(forecasts: Forecasts, median: Floats) -> Floats | None:
+    """At each time, Spearman's correlation across symbols of forecast and outcome, over all steps.
+
+    A forecast that is the same for every symbol ranks nothing, and counts as zero.
+    """
+    enough = np.bincount(forecasts.time)[forecasts.time] >= LEAST_SYMBOLS_TO_RANK
+    if not enough.any():
+        return None
+    correlation = pl.corr("median", "actual", method="spearman").fill_nan(0).fill_null(0)
+    steps = [
+        pl.DataFrame({"time": forecasts.time, "median": ours, "actual": actual})
+        .filter(enough)
+        .group_by("time")
+        .agg(ic=correlation)
+        .sort("time")["ic"]
+        for ours, actual in zip(median.T, forecasts.actual.T, strict=True)
+    ]
+    return np.mean(steps, axis=0)
+
+
+def overlap(forecasts: Forecasts) -> int:
+    """How many of the pooled times a horizon spans: more, if the symbols keep different hours."""
+    windows = np.bincount(forecasts.symbol)
+    last = windows.cumsum() - 1
+    spans = forecasts.time[last] - forecasts.time[last - windows + 1] + 1
+    return round(forecasts.horizon * int(spans.sum()) / int(windows.sum()))
+
+
+def skill(ours: float, theirs: float) -> float:
+    """The share by which our loss is lower."""
+    return 1 - ours / theirs if theirs else math.nan

@@ -1,102 +1,182 @@
-"""From forecasts to a run's result and files, for one run and for the folds of a walk forward."""
+"""From forecasts to a run's result and files.
 
-import dataclasses
-import math
-from datetime import UTC, datetime
-from typing import Any
+`evaluate` needs only a function that forecasts, and `pool` only the files of finished runs.
+"""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import cast
 
 import numpy as np
 import polars as pl
 
-from trainshed.contract.result import Result, Training
-from trainshed.report.content import Section, Span, Spans, Table, write_sections
-from trainshed.report.evidence import inherit
-from trainshed.report.numbers import figure
+from trainshed.contract.result import Details, Result, Training
+from trainshed.evaluation.results import Metrics, StoredResult, pooled_training
+from trainshed.market.backtest.tape import decision_rows, tape_of
+from trainshed.market.panel import Panel
+from trainshed.report.content import Section, write_sections
+from trainshed.report.evidence import Losses, Returns, copy_validation, held_out_digest
 from trainshed.runs.directory import RunDir
+from trainshed.runs.paths import cache_folder
+from trainshed.tables.arrays import Floats, Ints
+from trainshed.tables.frames import write_parquet
+from trainshed.tables.timeline import iso
 from trainshed.workloads.forecasting.baselines import NAMES
-from trainshed.workloads.forecasting.forecasts import Forecasts, write_table
-from trainshed.workloads.forecasting.notes import notes
-from trainshed.workloads.forecasting.rule import Signals, with_backtest
-from trainshed.workloads.forecasting.scores import NOMINAL_COVERAGE, skill
-from trainshed.workloads.forecasting.sections import sections
-from trainshed.workloads.forecasting.verdict import Contest, Reach, sentence
+from trainshed.workloads.forecasting.baselines.spread import sample
+from trainshed.workloads.forecasting.baselines.suite import (
+    Baselines,
+    baselines,
+    forecast_rows,
+    validation_rows,
+)
+from trainshed.workloads.forecasting.forecasts import (
+    MEDIAN,
+    NOMINAL_COVERAGE,
+    Forecasts,
+    origins_of,
+    pinball,
+)
+from trainshed.workloads.forecasting.rule import Signals, traded, with_backtest
+from trainshed.workloads.forecasting.sections import (
+    explanation,
+    folds_section,
+    local_time,
+    sections,
+    splits_section,
+)
+from trainshed.workloads.forecasting.verdict import ForecastComparison, Reach, notes, sentence
 
+WINDOWS_TO_EXPLAIN = 1000
 _LEGEND = (
     "Skill is the pinball loss saved against the best on validation. MSE and MAE are the "
     f"median's; coverage and width are the {NOMINAL_COVERAGE:.0%} interval's."
 )
 
 
-def conclude(
+class ForecastDetails(Details):
+    target: str
+    dated: bool
+    reach: dict[str, Sequence[str]]  # a Reach
+    gains: dict[str, dict[str, float]]  # an Estimate against each baseline
+    validation: dict[str, float]  # each baseline's pinball loss
+    splits: list[dict[str, str]]  # for each fit: when each split starts, and when the last ends
+
+
+def evaluate(
     run: RunDir,
-    contest: Contest,
-    validation: dict[str, float],
-    scored_on: str | None,
-    training: Training,
-    splits: list[dict[str, str]],
-    more: list[Section],
-    signals: Signals | None = None,
+    model: str,
+    panel: Panel,
+    forecast: Callable[[Ints], Floats],
+    training: Training | None = None,
+    val_loss: float | None = None,
+    explain: Callable[[Ints], dict[str, Floats]] | None = None,
 ) -> Result:
-    """Write the forecasts, the scores and the report's sections. `splits` has one entry a fit."""
-    contest.forecasts.write(run)
-    write_table(_score_table(contest), run.scores)
-    write_sections(run, [*sections(contest), _splits(splits, contest.dated), *more])
-    result = Result(
-        objective=validation["val/pinball"],
-        metrics=validation | contest.metrics(contest.ours),
-        baselines={name: contest.metrics(scores) for name, scores in contest.theirs.items()},
-        verdict=sentence(contest),
-        training=training,
-        details={
-            "outcome": contest.outcome,
-            "opponent": contest.opponent,
-            "notes": notes(contest),
-            "legend": _LEGEND,
-            "target": contest.target,
-            "dated": contest.dated,
-            "reach": contest.reach._asdict(),
-            "gains": {name: gain._asdict() for name, gain in contest.gains.items()},
-            "validation": contest.validation,
-            "splits": splits,
-            "scored_on": scored_on,
-        },
+    """`forecast` maps rows to quantiles [rows, horizon, quantiles] in the target's units."""
+    theirs = baselines(panel, cache_folder())
+    forecasts, signals = _test_forecasts(panel, forecast(forecast_rows(panel)), theirs.test)
+    validation = {} if val_loss is None else {"val/loss": val_loss}
+    validation |= validate(run, panel, forecast, theirs)
+    test = ForecastComparison(
+        model, panel.target, forecasts, theirs.validation, panel.dated, Reach.of(panel)
     )
-    return with_backtest(result, run, contest.model, signals) if signals else result
+    weights = explain(sample(panel.rows("test"), WINDOWS_TO_EXPLAIN)) if explain else {}
+    splits, more = [_split_times(panel)], explanation(panel, weights)
+    return conclude(run, test, validation, scored_on(panel), training, splits, more, signals)
 
 
 def pool(folds: list[RunDir], parent: RunDir) -> Result:
     """Later folds validate on earlier folds' test data, so the first fold's validation alone
     gives the objective and the opponent: otherwise the test split would steer a sweep.
     """
-    results = [result for fold in folds if (result := fold.result())]
-    assert len(results) == len(folds), "every fold must be finished"
-    given = results.copy()
-    results.sort(key=lambda result: _time(result["details"]["splits"][0]["test"]))
-    first, details, earliest = results[0], results[0]["details"], folds[given.index(results[0])]
+    folds = sorted(folds, key=_test_start)
+    results = StoredResult.of_folds(folds)
+    first, details = results[0], _details(results[0])
     forecasts, reach = Forecasts.read(folds), Reach(**details.get("reach", {}))
-    contest = Contest(
-        first["model"],
-        details["target"],
-        forecasts,
-        details["validation"],
-        details["dated"],
-        reach._replace(untested=sorted(set(reach.untested) - set(forecasts.symbols))),
+    reach = reach._replace(untested=sorted(set(reach.untested) - set(forecasts.symbols)))
+    test = ForecastComparison(
+        first.model, details["target"], forecasts, details["validation"], details["dated"], reach
     )
-    validation = {key: value for key, value in first["metrics"].items() if key.startswith("val/")}
-    fits = [Training(**result["training"]) for result in results]
-    training = dataclasses.replace(
-        fits[-1], steps=sum(fit.steps for fit in fits), epochs=sum(fit.epochs for fit in fits)
+    copy_validation(parent, folds[0])
+    splits = [_details(result)["splits"][0] for result in results]
+    return conclude(
+        parent,
+        test,
+        first.on("val"),
+        details.get("scored_on"),
+        pooled_training(results),
+        splits,
+        [folds_section(results, [fit["test"] for fit in splits], test)],
+        Signals.read(folds) if "backtest" in details else None,
     )
-    splits = [result["details"]["splits"][0] for result in results]
-    signals = Signals.read(folds) if "backtest" in details else None
-    inherit(parent, earliest)
-    scored_on, more = details.get("scored_on"), [_folds(results, contest)]
-    return conclude(parent, contest, validation, scored_on, training, splits, more, signals)
 
 
-def _score_table(contest: Contest) -> pl.DataFrame:
-    symbols, horizon = contest.forecasts.symbols, contest.forecasts.horizon
-    cells = pl.DataFrame({"symbol": symbols, "windows": contest.ours.windows.astype(np.int64)})
+def conclude(
+    run: RunDir,
+    test: ForecastComparison,
+    validation: Metrics,
+    scored_on: str | None,
+    training: Training | None,
+    splits: list[dict[str, str]],
+    more: list[Section],
+    signals: Signals | None,
+) -> Result:
+    """Write the forecasts, the scores and the report's sections, and trade on any signals."""
+    test.forecasts.write(run)
+    write_parquet(run.scores, _score_table(test))
+    write_sections(run, [*sections(test), splits_section(splits, test.dated), *more])
+    result = Result(
+        objective=validation["val/pinball"],
+        metrics=validation | test.metrics(test.ours),
+        baselines={name: test.metrics(scores) for name, scores in test.theirs.items()},
+        verdict=sentence(test),
+        training=training,
+        details=ForecastDetails(
+            outcome=test.outcome,
+            opponent=test.opponent,
+            notes=notes(test),
+            legend=_LEGEND,
+            target=test.target,
+            dated=test.dated,
+            reach=test.reach._asdict(),
+            gains={name: gain._asdict() for name, gain in test.gains.items()},
+            validation=test.validation,
+            splits=splits,
+            scored_on=scored_on,
+        ),
+    )
+    return with_backtest(result, run, test.model, signals) if signals else result
+
+
+def _details(result: Result) -> ForecastDetails:
+    return cast(ForecastDetails, result.details)
+
+
+def _test_start(fold: RunDir) -> datetime:
+    (result,) = StoredResult.of_folds([fold])
+    return local_time(_details(result)["splits"][0]["test"])
+
+
+def _test_forecasts(
+    panel: Panel, ours: Floats, theirs: dict[str, Floats]
+) -> tuple[Forecasts, Signals | None]:
+    """Quantiles for `forecast_rows`, as the windows to score and the signals to trade."""
+    rows, scored, signals = forecast_rows(panel), panel.rows("test"), None
+    if panel.prices:
+        signals = Signals.of(tape_of(panel, "test"), origins_of(panel, rows), ours, theirs)
+        places = np.searchsorted(rows, scored)
+        ours, theirs = ours[places], {name: each[places] for name, each in theirs.items()}
+    return Forecasts(origins_of(panel, scored), panel.actual(scored), ours, theirs), signals
+
+
+def _split_times(panel: Panel) -> dict[str, str]:
+    times = {"train": int(panel.time.min())} | panel.boundaries._asdict()
+    times["end"] = min(times["end"], int(panel.time.max()))
+    return {name: iso(time, panel.time_zone) for name, time in times.items()}
+
+
+def _score_table(test: ForecastComparison) -> pl.DataFrame:
+    symbols, horizon = test.forecasts.symbols, test.forecasts.horizon
+    cells = pl.DataFrame({"symbol": symbols, "windows": test.ours.windows.astype(np.int64)})
     cells = cells[np.arange(len(symbols)).repeat(horizon)]
     return pl.concat(
         cells.select(
@@ -106,58 +186,43 @@ def _score_table(contest: Contest) -> pl.DataFrame:
             "windows",
             **{key: pl.Series(sums.ravel()) / cells["windows"] for key, sums in s.by_cell.items()},
         )
-        for name, s in [(contest.model, contest.ours), *contest.theirs.items()]
+        for name, s in [(test.model, test.ours), *test.theirs.items()]
     )
 
 
-def _splits(fits: list[dict[str, str]], dated: bool) -> Section:
-    parts = {"training": ("train", "val"), "validation": ("val", "test"), "test": ("test", "end")}
-    place = _time if dated else _step
-    spans = [
-        Span(
-            row=f"fold {index}" if len(fits) > 1 else "",
-            label=label,
-            start=place(fit[start]),
-            end=place(fit[end]),
-        )
-        for index, fit in enumerate(fits)
-        for label, (start, end) in parts.items()
-    ]
-    val, test = (_shown(fits[0][name], dated) for name in ("val", "test"))
-    text = f"Validation starts on {val} and the test on {test}, for every series."
-    return Section(name="splits", title="Splits", text=text, charts=[Spans(spans=spans)])
+def validate(
+    run: RunDir, panel: Panel, forecast: Callable[[Ints], Floats], theirs: Baselines
+) -> Metrics:
+    """Also keeps what `compare` needs. The loss is of a sample, but the rule trades every bar."""
+    scored = validation_rows(panel)
+    rows = decision_rows(panel, "val") if panel.prices else scored
+    quantiles = forecast(rows)
+    losses = pinball(panel.actual(scored), quantiles[np.searchsorted(rows, scored)]).mean(axis=1)
+    _losses(panel, scored, losses, theirs).write(run)
+    metrics = {"val/pinball": float(losses.mean())}
+    if panel.prices:
+        ledger = traded(tape_of(panel, "val"), quantiles[:, -1, MEDIAN])
+        Returns.of(ledger, panel).write(run)
+        metrics |= {"val/net_return": ledger.net_return, "val/sharpe": ledger.sharpe}
+    return metrics
 
 
-def _folds(results: list[dict[str, Any]], contest: Contest) -> Section:
-    rows = []
-    for index, result in enumerate(results):
-        ours, theirs = result["metrics"], result["baselines"][contest.opponent]
-        rows.append(
-            [
-                str(index),
-                _shown(result["details"]["splits"][0]["test"], contest.dated),
-                f"{result['training']['best_epoch']} of {result['training']['epochs']}",
-                figure(ours["test/pinball"]),
-                figure(skill(ours["test/pinball"], theirs["test/pinball"]), "skill"),
-                figure(ours["test/coverage"], "coverage"),
-            ]
-        )
-    table = Table(columns=["fold", "from", "best epoch", "pinball", "skill", "coverage"], rows=rows)
-    text = f"Model and baselines are refitted for each. Skill is against {NAMES[contest.opponent]}."
-    return Section(name="folds", title="Folds", text=text, table=table)
+def scored_on(panel: Panel) -> str:
+    """A return's label is a sum over the horizon, and any other is the value itself."""
+    return held_out_digest(
+        panel, [panel.values], "pinball", panel.horizon, panel.target == "return"
+    )
 
 
-def _shown(text: str, dated: bool) -> str:
-    if not dated:
-        return f"step {_step(text):,}"
-    return f"{_time(text):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
-
-
-def _step(text: str) -> int:
-    """Steps stand as seconds from 1970."""
-    return math.ceil(_time(text).replace(tzinfo=UTC).timestamp())
-
-
-def _time(text: str) -> datetime:
-    """On the data's own clock."""
-    return datetime.fromisoformat(text).replace(tzinfo=None)
+def _losses(panel: Panel, rows: Ints, losses: Floats, theirs: Baselines) -> Losses:
+    time = panel.time[rows]
+    held_out_series = np.unique(panel.symbol[panel.time >= panel.boundaries.val])
+    series = np.searchsorted(held_out_series, panel.symbol[rows])  # whichever others it trained on
+    table = {"series": series, "time": time, "loss": losses}
+    times = np.unique(time)
+    spans = np.searchsorted(times, panel.time[rows + panel.horizon]) - np.searchsorted(times, time)
+    return Losses(
+        pl.DataFrame(table | {"baseline": theirs.best_losses}),
+        NAMES[min(theirs.validation, key=theirs.validation.__getitem__)],
+        max(1, int(np.median(spans))),
+    )

@@ -7,18 +7,17 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from trainshed.contract.result import Result
+from trainshed.contract.result import Details, Result
 from trainshed.market.backtest.ledger import FLAT, POSITIONS, Ledger
-from trainshed.market.backtest.performance import sharpe_of
 from trainshed.market.backtest.tape import Tape
-from trainshed.market.timeline import Floats
-from trainshed.report.backtest.notes import caveats, notes
-from trainshed.report.backtest.sections import LEGEND, comparison, sections
-from trainshed.report.backtest.verdict import Backtest, sentence
+from trainshed.market.backtest.verdict import Backtest, caveats, notes, sentence
+from trainshed.report.backtest_sections import LEGEND, comparison, sections
 from trainshed.report.content import Section, read_sections, write_sections
 from trainshed.runs.directory import RunDir
+from trainshed.tables.arrays import Floats
+from trainshed.tables.frames import write_parquet
 from trainshed.workloads.forecasting.baselines import NAMES
-from trainshed.workloads.forecasting.forecasts import MEDIAN, Forecasts, write_table
+from trainshed.workloads.forecasting.forecasts import MEDIAN, Forecasts
 
 _RULE = (
     "The rule takes a side when the median return over the horizon would pay for getting in and "
@@ -56,14 +55,14 @@ class Signals:
 
 
 def _medians(origins: pl.DataFrame, ours: Floats, theirs: dict[str, Floats]) -> pl.DataFrame:
-    entrants = {_OURS: ours} | theirs
-    return origins.with_columns(**{name: q[:, -1, MEDIAN] for name, q in entrants.items()})
+    everyone = {_OURS: ours} | theirs
+    return origins.with_columns(**{name: q[:, -1, MEDIAN] for name, q in everyone.items()})
 
 
 def _stored(run: RunDir) -> pl.DataFrame:
     if run.signals.exists():
         return pl.read_parquet(run.signals, glob=False)
-    made = Forecasts.read([run])  # all that format 1 keeps
+    made = Forecasts.read([run])  # a fold in format 1 has no signals.parquet
     return _medians(made.origins, made.model, made.baselines)
 
 
@@ -82,7 +81,7 @@ def with_backtest(result: Result, run: RunDir, model: str, signals: Signals) -> 
     named = {f"trading on {NAMES[name]}": ledger for name, ledger in rivals.items()}
     test = Backtest(f"trading on {model}", signals.traded(), rivals=named)
     test.ledger.write(run.path)
-    write_table(signals.table, run.signals)
+    write_parquet(run.signals, signals.table)
     said = sentence(test)
     said = said[0].upper() + said[1:]
     text = " ".join([_RULE, *notes(test), LEGEND])
@@ -90,7 +89,7 @@ def with_backtest(result: Result, run: RunDir, model: str, signals: Signals) -> 
     write_sections(run, [*read_sections(run), overview, *sections(test)])
     theirs = {name: result.baselines[name] | _headline(ledger) for name, ledger in rivals.items()}
     backtest = {"outcome": test.outcome, "verdict": said, "notes": notes(test)}
-    details = {
+    details: Details = {
         "notes": [*result.details["notes"], said, *caveats(test)],
         "backtest": backtest | {"metrics": test.ours, "baselines": test.theirs},
     }
@@ -99,4 +98,4 @@ def with_backtest(result: Result, run: RunDir, model: str, signals: Signals) -> 
 
 
 def _headline(ledger: Ledger) -> dict[str, float]:
-    return {"test/sharpe": sharpe_of(ledger), "test/net_return": ledger.total(ledger.net)}
+    return {"test/sharpe": ledger.sharpe, "test/net_return": ledger.net_return}

@@ -1,37 +1,47 @@
 """The forecaster's part of the report."""
 
-from datetime import datetime
+import math
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from trainshed.market.timeline import Floats
-from trainshed.report.content import Band, Bars, Line, Lines, Role, Section, Table
-from trainshed.report.numbers import figure, heading
-from trainshed.report.significance import p_text
+from trainshed.evaluation.results import StoredResult, p_text
+from trainshed.market.panel import Panel
+from trainshed.report.content import Band, Bars, Line, Lines, Role, Section, Span, Spans, Table
+from trainshed.report.text import figure, metric_table
+from trainshed.tables.arrays import Floats, Ints
 from trainshed.workloads.forecasting.baselines import NAMES
-from trainshed.workloads.forecasting.forecasts import MEDIAN, QUANTILES
-from trainshed.workloads.forecasting.scores import NOMINAL_COVERAGE, Scores, skill
-from trainshed.workloads.forecasting.verdict import Contest
+from trainshed.workloads.forecasting.forecasts import (
+    MEDIAN,
+    NOMINAL_COVERAGE,
+    QUANTILES,
+    Scores,
+    skill,
+)
+from trainshed.workloads.forecasting.verdict import ForecastComparison
 
 _POINTS = 400  # on a line over the whole test split
 _FAN_WINDOWS = 150
-_MOST_ROWS, _MOST_BARS = 200, 16
+_MOST_ROWS, _MOST_BARS, _MOST_INPUTS = 200, 16, 12
+_CAUTION = "Mean weights over test windows. They show what the network uses, not what is causal."
 _INTERVAL = f"{NOMINAL_COVERAGE:.0%} interval"
 
 
-def sections(contest: Contest) -> list[Section]:
-    found = [_fan(contest), _evidence(contest), _calibration(contest)]
-    if contest.forecasts.horizon > 1:
-        found.append(_by_horizon(contest))
-    if len(contest.forecasts.symbols) > 1:
-        found.append(_by_symbol(contest))
+def sections(test: ForecastComparison) -> list[Section]:
+    found = [_fan(test), _evidence(test), _calibration(test)]
+    if test.forecasts.horizon > 1:
+        found.append(_by_horizon(test))
+    if len(test.forecasts.symbols) > 1:
+        found.append(_by_symbol(test))
     return found
 
 
-def _fan(contest: Contest) -> Section:
-    forecasts = contest.forecasts
-    code = int(contest.ours.windows.argmax())
+def _fan(test: ForecastComparison) -> Section:
+    forecasts = test.forecasts
+    code = int(test.ours.windows.argmax())
     rows = np.flatnonzero(forecasts.symbol == code)[-_FAN_WINDOWS:]
     times = _axis(forecasts.origins["time"][rows])
 
@@ -44,17 +54,17 @@ def _fan(contest: Contest) -> Section:
             Line(label="outcome", y=actual.tolist(), role="actual"),
         ]
         band = Band(label=_INTERVAL, low=low, high=high)
-        return Lines(title=title, x=x, lines=lines, band=band, percent=contest.of_returns)
+        return Lines(title=title, x=x, lines=lines, band=band, percent=test.of_returns)
 
     next_step = fan("One step ahead", times, forecasts.actual[rows, 0], forecasts.model[rows, 0])
-    charts = [next_step.model_copy(update={"gapless": contest.dated})]
+    charts = [next_step.model_copy(update={"gapless": test.dated})]
     if forecasts.horizon > 1:
         last = rows[-1]
         whole = fan(
-            "The last forecast", _steps(contest), forecasts.actual[last], forecasts.model[last]
+            "The last forecast", _steps(test), forecasts.actual[last], forecasts.model[last]
         )
         charts.append(whole.model_copy(update={"x_label": "steps ahead"}))
-    target = "log return" if contest.of_returns else contest.target
+    target = "log return" if test.of_returns else test.target
     text = (
         f"The last {len(rows)} test forecasts for {forecasts.symbols[code]}, each at the time "
         f"when it was made. Target: {target}."
@@ -62,50 +72,50 @@ def _fan(contest: Contest) -> Section:
     return Section(name="forecasts", title="Forecasts", text=text, charts=charts)
 
 
-def _evidence(contest: Contest) -> Section:
-    times, ours = contest.forecasts.times, contest.ours.by_time["pinball"]
-    shown = _thinned(len(times))
+def _evidence(test: ForecastComparison) -> Section:
+    times, ours = test.forecasts.times, test.ours.by_time["pinball"]
+    shown = _thinned(len(times), _POINTS)
     lines = []
-    for name, scores in contest.theirs.items():
+    for name, scores in test.theirs.items():
         if total := (theirs := scores.by_time["pinball"]).sum():
             saved = (theirs - ours).cumsum()[shown] / total
-            lines.append(Line(label=name, y=saved.tolist(), role=_role(contest, name)))
+            lines.append(Line(label=name, y=saved.tolist(), role=_role(test, name)))
     chosen = [line for line in lines if line.role == "opponent"]
     charts = [
         Lines(title=title, x=_axis(times[shown]), lines=each, percent=True, level=0)
         for title, each in (
-            (f"Loss saved so far against {NAMES[contest.opponent]}", chosen),
+            (f"Loss saved so far against {NAMES[test.opponent]}", chosen),
             ("Against every baseline", lines),
         )
     ]
     rows = [
         [
             name,
-            figure(contest.validation[name]),
+            figure(test.validation[name]),
             figure(gain.mean, "skill"),
             f"{figure(gain.low, 'skill')} to {figure(gain.high, 'skill')}",
-            "-" if np.isnan(gain.p_value) else p_text(gain.p_value),
+            "-" if gain.outcome == "too_short" else p_text(gain.p_value),
         ]
-        for name, gain in contest.gains.items()
+        for name, gain in test.gains.items()
     ]
     columns = ["against", "its validation loss", "loss saved", "95% interval", "Diebold-Mariano"]
     text = (
         "The pinball loss saved, as a share of each baseline's total: an edge builds up steadily, "
         "and luck comes in a few jumps. The tests pool "
-        f"{len(contest.forecasts.actual):,} windows into {len(times):,} times. An edge is "
+        f"{len(test.forecasts.actual):,} windows into {len(times):,} times. An edge is "
         "claimed only if every interval lies above zero."
     )
     table = Table(columns=columns, rows=rows)
     return Section(name="evidence", title="Evidence", text=text, charts=charts, table=table)
 
 
-def _calibration(contest: Contest) -> Section:
-    forecasts = contest.forecasts
+def _calibration(test: ForecastComparison) -> Section:
+    forecasts = test.forecasts
     count = len(forecasts.times)
     blocks = np.unique(np.linspace(0, count, min(max(count // 60, 2), 24), endpoint=False) // 1)
     starts = blocks.astype(np.int64)
     outcomes = np.add.reduceat(np.bincount(forecasts.time), starts) * forecasts.horizon
-    rivals = [each for each in _entrants(contest) if each[1] != "other"]
+    rivals = [each for each in _forecasters(test) if each[1] != "other"]
     over_time = Lines(
         title=f"Outcomes inside the {_INTERVAL}",
         x=_axis(forecasts.times[(starts + np.append(starts[1:], count)) // 2]),
@@ -131,107 +141,163 @@ def _calibration(contest: Contest) -> Section:
         percent=True,
         level=0,
     )
-    shares = ", ".join(f"{share:.1%}" for share in contest.ours.below)
+    shares = ", ".join(f"{share:.1%}" for share in test.ours.below)
     text = (
-        f"The {_INTERVAL} held {contest.ours.overall('coverage'):.1%} of the outcomes. "
+        f"The {_INTERVAL} held {test.ours.overall('coverage'):.1%} of the outcomes. "
         f"Below the quantiles {', '.join(map(str, QUANTILES))} fell {shares}."
     )
     charts = [over_time, by_quantile]
     return Section(name="calibration", title="Calibration", text=text, charts=charts)
 
 
-def _by_horizon(contest: Contest) -> Section:
-    def chart(title: str, measure: str, level: float | None = None) -> Lines:
-        lines = [
-            Line(label=name, y=scores.by_horizon(measure).tolist(), role=role)
-            for name, role, scores in _entrants(contest)
-        ]
-        return Lines(
-            title=title,
-            x=_steps(contest),
-            x_label="steps ahead",
-            lines=lines,
-            percent=level is not None,
-            level=level,
-        )
+def _by_horizon(test: ForecastComparison) -> Section:
+    chart = partial(Lines, x=_steps(test), x_label="steps ahead")
 
-    opponent = contest.theirs[contest.opponent]
-    steps = np.unique(np.linspace(0, contest.forecasts.horizon - 1, 8).round().astype(int))
-    table = _breakdown(
-        "steps ahead",
-        [str(step + 1) for step in steps],
-        {name: contest.ours.by_horizon(name)[steps] for name in contest.ours.by_cell},
-        opponent.by_horizon("pinball")[steps],
-    )
-    skills = _skills(contest.ours.by_horizon("pinball"), opponent.by_horizon("pinball"))
-    gain = Lines(
-        title=f"Skill against {NAMES[contest.opponent]}",
-        x=_steps(contest),
-        x_label="steps ahead",
-        lines=[Line(label=contest.model, y=skills.tolist(), role="model")],
-        percent=True,
-        level=0,
-    )
-    coverage = chart("Coverage", "coverage", NOMINAL_COVERAGE)
-    charts = [chart("Pinball loss", "pinball"), gain, coverage]
+    def lines(measure: str) -> list[Line]:
+        return [
+            Line(label=name, y=scores.by_horizon(measure).tolist(), role=role)
+            for name, role, scores in _forecasters(test)
+        ]
+
+    ours = _with_skill(test, Scores.by_horizon)
+    skills = [Line(label=test.model, y=ours["skill"].tolist(), role="model")]
+    charts = [
+        chart(title="Pinball loss", lines=lines("pinball")),
+        chart(title=f"Skill against {NAMES[test.opponent]}", lines=skills, percent=True, level=0),
+        chart(title="Coverage", lines=lines("coverage"), percent=True, level=NOMINAL_COVERAGE),
+    ]
+    steps = _thinned(test.forecasts.horizon, 8)
+    table = _breakdown("steps ahead", {str(step + 1): step for step in steps}, ours)
     return Section(name="horizon", title="Error by horizon", charts=charts, table=table)
 
 
-def _by_symbol(contest: Contest) -> Section:
-    ours = {name: contest.ours.by_symbol(name) for name in contest.ours.by_cell}
-    theirs = contest.theirs[contest.opponent].by_symbol("pinball")
-    skills = _skills(ours["pinball"], theirs)
-    order, names = np.argsort(-skills), np.array(contest.forecasts.symbols, dtype=object)
-    rows, bars = _ends(order, _MOST_ROWS), _ends(order, _MOST_BARS)
-    table = _breakdown(
-        "series", list(names[rows]), {name: each[rows] for name, each in ours.items()}, theirs[rows]
-    )
+def _by_symbol(test: ForecastComparison) -> Section:
+    ours, names = _with_skill(test, Scores.by_symbol), test.forecasts.symbols
+    skills, order = ours["skill"], np.argsort(-ours["skill"])
+    table = _breakdown("series", {names[code]: code for code in _ends(order, _MOST_ROWS)}, ours)
+    bars = _ends(order, _MOST_BARS)
     ends = f": the best and the worst {len(bars) // 2}" if len(bars) < len(order) else ""
     chart = Bars(
-        title=f"Skill against {NAMES[contest.opponent]}{ends}",
-        labels=list(names[bars]),
+        title=f"Skill against {NAMES[test.opponent]}{ends}",
+        labels=[names[code] for code in bars],
         values=skills[bars].tolist(),
         percent=True,
     )
     text = (
-        f"Its loss is below that of {NAMES[contest.opponent]} on {(skills > 0).sum():,} of "
+        f"Its loss is below that of {NAMES[test.opponent]} on {(skills > 0).sum():,} of "
         f"{len(skills):,} series. scores.parquet has every series at every step."
     )
     charts = [chart] if len(order) > 2 else []
     return Section(name="series", title="Error by series", text=text, charts=charts, table=table)
 
 
-def _breakdown(by: str, labels: list[str], ours: dict[str, Floats], theirs: Floats) -> Table:
-    columns = {"pinball": ours["pinball"], "skill": _skills(ours["pinball"], theirs)} | ours
-    rows = [
-        [label, *(figure(values[index], name) for name, values in columns.items())]
-        for index, label in enumerate(labels)
+def _with_skill(test: ForecastComparison, by: Callable[[Scores, str], Floats]) -> dict[str, Floats]:
+    """The model's measures by horizon or by symbol, and its skill against the opponent."""
+    ours = {measure: by(test.ours, measure) for measure in test.ours.by_cell}
+    skills = list(map(skill, ours["pinball"], by(test.theirs[test.opponent], "pinball")))
+    return {"pinball": ours["pinball"], "skill": np.array(skills)} | ours
+
+
+def _breakdown(corner: str, places: dict[str, int], columns: dict[str, Floats]) -> Table:
+    rows = ((name, {key: each[at] for key, each in columns.items()}) for name, at in places.items())
+    return metric_table(corner, rows, columns)
+
+
+def explanation(panel: Panel, weights: dict[str, Floats]) -> list[Section]:
+    """What a network looks at, if it can say. `weights` are the means of `Forecaster.explain`."""
+    inputs = {
+        "past": [*panel.observed_names, *panel.known_names],
+        "future": panel.known_names,
+        "static": panel.static_names,
+    }
+    importance = [
+        _largest(f"{kind.capitalize()} inputs", names, weights[kind])
+        for kind, names in inputs.items()
+        if kind in weights and len(names) > 1
     ]
-    return Table(columns=[by, *map(heading, columns)], rows=rows)
+    found = []
+    if importance:
+        title = "Variable importance"
+        found.append(Section(name="importance", title=title, text=_CAUTION, charts=importance))
+    if "attention" in weights:
+        chart = Lines(
+            title="Mean attention of the forecast steps",
+            x=list(range(1 - panel.context, panel.horizon + 1)),
+            x_label="steps from the last row seen",
+            lines=[Line(label="attention", y=weights["attention"].tolist(), role="model")],
+            percent=True,
+            mark=0,
+        )
+        found.append(Section(name="attention", title="Attention", charts=[chart]))
+    return found
 
 
-def _skills(ours: Floats, theirs: Floats) -> Floats:
-    return np.array([skill(*pair) for pair in zip(ours, theirs, strict=True)])
+def _largest(title: str, names: list[str], weights: Floats) -> Bars:
+    order = np.argsort(-weights)[:_MOST_INPUTS]
+    if len(order) < len(names):
+        title += f": the top {len(order)} of {len(names)}"
+    labels = [names[index] for index in order]
+    return Bars(title=title, labels=labels, values=weights[order].tolist(), percent=True)
 
 
-def _entrants(contest: Contest) -> list[tuple[str, Role, Scores]]:
-    theirs = [(name, _role(contest, name), scores) for name, scores in contest.theirs.items()]
-    return [(contest.model, "model", contest.ours), *theirs]
+def splits_section(fits: list[dict[str, str]], dated: bool) -> Section:
+    parts = {"training": ("train", "val"), "validation": ("val", "test"), "test": ("test", "end")}
+    place = local_time if dated else _step
+    spans = [
+        Span(
+            row=f"fold {index}" if len(fits) > 1 else "",
+            label=label,
+            start=place(fit[start]),
+            end=place(fit[end]),
+        )
+        for index, fit in enumerate(fits)
+        for label, (start, end) in parts.items()
+    ]
+    val, test = (_shown(fits[0][name], dated) for name in ("val", "test"))
+    text = f"Validation starts on {val} and the test on {test}, for every series."
+    return Section(name="splits", title="Splits", text=text, charts=[Spans(spans=spans)])
 
 
-def _role(contest: Contest, baseline: str) -> Role:
-    return "opponent" if baseline == contest.opponent else "other"
+def folds_section(
+    results: list[StoredResult], starts: list[str], test: ForecastComparison
+) -> Section:
+    """`starts` are the times at which the folds' test splits begin."""
+    rows = []
+    for index, (result, start) in enumerate(zip(results, starts, strict=True)):
+        ours, theirs = result.metrics, result.baselines[test.opponent]
+        rows.append(
+            [
+                str(index),
+                _shown(start, test.dated),
+                result.best_epoch,
+                figure(ours["test/pinball"]),
+                figure(skill(ours["test/pinball"], theirs["test/pinball"]), "skill"),
+                figure(ours["test/coverage"], "coverage"),
+            ]
+        )
+    table = Table(columns=["fold", "from", "best epoch", "pinball", "skill", "coverage"], rows=rows)
+    text = f"Model and baselines are refitted for each. Skill is against {NAMES[test.opponent]}."
+    return Section(name="folds", title="Folds", text=text, table=table)
 
 
-def _steps(contest: Contest) -> list[float]:
-    return list(range(1, contest.forecasts.horizon + 1))
+def _forecasters(test: ForecastComparison) -> list[tuple[str, Role, Scores]]:
+    theirs = [(name, _role(test, name), scores) for name, scores in test.theirs.items()]
+    return [(test.model, "model", test.ours), *theirs]
 
 
-def _thinned(count: int) -> np.ndarray:
-    return np.unique(np.linspace(0, count - 1, _POINTS).round().astype(np.int64))
+def _role(test: ForecastComparison, baseline: str) -> Role:
+    return "opponent" if baseline == test.opponent else "other"
 
 
-def _ends(order: np.ndarray, most: int) -> np.ndarray:
+def _steps(test: ForecastComparison) -> list[float]:
+    return list(range(1, test.forecasts.horizon + 1))
+
+
+def _thinned(count: int, most: int) -> Ints:
+    return np.unique(np.linspace(0, count - 1, most).round().astype(np.int64))
+
+
+def _ends(order: Ints, most: int) -> Ints:
     return order if len(order) <= most else np.r_[order[: most // 2], order[-most // 2 :]]
 
 
@@ -240,3 +306,19 @@ def _axis(times: pl.Series) -> list[float] | list[datetime]:
     if times.dtype.is_integer():
         return times.to_list()
     return times.dt.replace_time_zone(None).dt.cast_time_unit("us").to_list()
+
+
+def _shown(text: str, dated: bool) -> str:
+    if not dated:
+        return f"step {_step(text):,}"
+    return f"{local_time(text):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+
+
+def _step(text: str) -> int:
+    """Steps stand as seconds from 1970."""
+    return math.ceil(local_time(text).replace(tzinfo=UTC).timestamp())
+
+
+def local_time(text: str) -> datetime:
+    """On the data's own clock."""
+    return datetime.fromisoformat(text).replace(tzinfo=None)

@@ -8,15 +8,24 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from trainshed.market.jumps import JUMP, are_jumps
+from trainshed.errors import some
+from trainshed.evaluation.estimates import Estimate, Outcome, mean_of, times_needed
+from trainshed.evaluation.results import Metrics, interval_text, p_text, state_verdict, under
 from trainshed.market.panel import Panel
-from trainshed.report.content import Outcome
-from trainshed.report.significance import Estimate, mean_of, p_text, times_needed
+from trainshed.market.reading.spikes import JUMP, are_jumps
+from trainshed.tables.arrays import Floats
 from trainshed.workloads.forecasting.baselines import NAMES
-from trainshed.workloads.forecasting.forecasts import Forecasts
-from trainshed.workloads.forecasting.scores import Scores, overlap, score, skill
+from trainshed.workloads.forecasting.forecasts import (
+    NOMINAL_COVERAGE,
+    Forecasts,
+    Scores,
+    overlap,
+    score,
+    skill,
+)
 
 _AFTERMATH = 100  # windows in which a jump still swells the baselines' volatility
+_COVERAGE_WORTH_A_NOTE = 0.04
 
 
 class Reach(NamedTuple):
@@ -35,7 +44,7 @@ class Reach(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Contest:
+class ForecastComparison:
     model: str
     target: str
     forecasts: Forecasts
@@ -84,7 +93,7 @@ class Contest:
         return sorted(names, key=lambda name: self.gains[name].mean)
 
     @cached_property
-    def without_jumps(self) -> "Contest | None":
+    def without_jumps(self) -> "ForecastComparison | None":
         """On the windows that no jump in the prices touches; None if there are none such."""
         made = self.forecasts
         if self.target not in ("return", "volatility"):
@@ -101,54 +110,140 @@ class Contest:
     @property
     def outcome(self) -> Outcome:
         """Validation can pick a weak opponent by chance, so an edge must hold against all."""
-        gain = self.gains[self.opponent]
-        if math.isnan(gain.p_value):
-            return "too_short"
-        if not self.unbeaten:
-            calm = self.without_jumps
-            return "better" if calm and not calm.unbeaten else "no_evidence"
-        return "worse" if gain.is_negative else "no_evidence"
+        if (outcome := self.gains[self.opponent].outcome) != "better":
+            return outcome
+        if self.unbeaten or not (calm := self.without_jumps) or calm.unbeaten:
+            return "no_evidence"
+        return "better"
 
-    def metrics(self, scores: Scores) -> dict[str, float]:
+    def metrics(self, scores: Scores) -> Metrics:
         values = {"pinball": scores.overall("pinball")}
         values["skill"] = skill(values["pinball"], self.theirs[self.opponent].overall("pinball"))
         values |= {measure: scores.overall(measure) for measure in scores.by_cell}
         if scores.rank_ic is not None:
             values["rank_ic"] = float(scores.rank_ic.mean())
-        return {f"test/{name}": value for name, value in values.items()}
+        return under("test", values)
 
 
-def sentence(contest: Contest) -> str:
-    gain = contest.gains[contest.opponent]
-    claim = f"{contest.model} beats {NAMES[contest.opponent]}, the best baseline on validation"
+def sentence(test: ForecastComparison) -> str:
+    gain, opponent = test.gains[test.opponent], NAMES[test.opponent]
+    claim = f"{test.model} beats {opponent}, the best baseline on validation"
+    doubt, p = f"No evidence that {claim}", p_text(gain.p_value)
     if not math.isfinite(gain.mean):
-        return f"No evidence that {claim}, which makes no error at all on the test split."
+        return f"{doubt}, which makes no error at all on the test split."
     side = "lower" if gain.mean > 0 else "higher"
     loss = f"its test pinball loss is {percent(abs(gain.mean))} {side}"
-    if contest.outcome == "too_short":
-        have, need = len(contest.forecasts.times), times_needed(contest.overlap)
-        return (
-            f"No evidence that {claim}: {loss}, but the test split is too short to tell "
-            f"({have} times, of the {need} needed)."
-        )
-    p = p_text(gain.p_value)
-    if contest.outcome == "better":
-        return f"{claim}: {loss} (95% interval {percent(gain.low)} to {percent(gain.high)}, {p})."
-    if contest.outcome == "worse":
-        return f"No evidence that {claim}: {loss}, which is significantly worse ({p})."
-    if not contest.unbeaten:
-        return (
-            f"No evidence that {claim}: {loss} ({p}), but that does not hold without the jumps in "
-            "the prices, which may be splits, and the bars after them."
-        )
-    if gain.is_positive:
-        return (
-            f"No evidence that {contest.model} beats {NAMES[contest.unbeaten[0]]}, although "
-            f"against {NAMES[contest.opponent]}, the best baseline on validation, {loss} ({p})."
-        )
-    return f"No evidence that {claim}: {loss}, which is within noise ({p})."
+    if test.outcome == "better":
+        return state_verdict(claim, loss, interval_text(gain, percent), p)
+    if test.outcome == "worse":
+        return state_verdict(doubt, f"{loss}, which is significantly worse", p)
+    if test.outcome == "too_short":
+        times = f"{len(test.forecasts.times)} times, of the {times_needed(test.overlap)} needed"
+        return state_verdict(doubt, loss, caveat=f"the test split is too short to tell ({times})")
+    if not gain.is_positive:
+        return state_verdict(doubt, f"{loss}, which is within noise", p)
+    if not test.unbeaten:
+        jumps = "the jumps in the prices, which may be splits, and the bars after them"
+        return state_verdict(doubt, loss, p, caveat=f"that does not hold without {jumps}")
+    return (
+        f"No evidence that {test.model} beats {NAMES[test.unbeaten[0]]}, although against "
+        f"{opponent}, the best baseline on validation, {loss} ({p})."
+    )
 
 
 def percent(share: float) -> str:
     """A small share is not rounded to nothing."""
     return f"{share:.1%}" if share >= 0.001 else f"{share:.2%}"
+
+
+def notes(test: ForecastComparison) -> list[str]:
+    """What a reader would otherwise wrongly take from the verdict.
+
+    Like the verdict, each claim here must hold against every baseline.
+    """
+    found = (note(test) for note in (_reach, _direction, _ranking, _coverage, _dominance))
+    return [note for note in found if note]
+
+
+def _closest_rival(gains: dict[str, Estimate]) -> str:
+    """One that is not beaten, if there is any; of those, the one that the model leads least."""
+    return min(gains, key=lambda name: (gains[name].is_positive, gains[name].mean))
+
+
+def _reach(test: ForecastComparison) -> str | None:
+    untested, untrained = test.reach
+    facts = [f"{some(untested)} had no window in the test split"] if untested else []
+    facts += [f"{some(untrained)} was scored but never trained on"] if untrained else []
+    if not facts:
+        return None
+    said = f"All series are split at the same times, so {', and '.join(facts)}."
+    if len(untested) + len(untrained) <= len(test.forecasts.symbols) // 2:
+        return said
+    return (
+        f"{said} Only {some(test.forecasts.symbols)} stands behind this verdict. To score every "
+        "series, choose a data.split within the times that they share. If they are unrelated rows "
+        "of a table, 'data.time=[]' counts each one's steps from its own start."
+    )
+
+
+def _direction(test: ForecastComparison) -> str | None:
+    """Pinball loss rewards a good forecast of volatility, which says nothing of direction."""
+    if not test.of_returns or test.outcome == "too_short":
+        return None
+    forecasts, ours = test.forecasts, test.ours.by_time["mae"]
+    errors = {"zero": forecasts.by_time(np.abs(forecasts.actual))}
+    errors |= {NAMES[name]: scores.by_time["mae"] for name, scores in test.theirs.items()}
+    gains = {name: mean_of(each - ours, test.overlap) for name, each in errors.items()}
+    best = _closest_rival(gains)
+    if gains[best].is_positive:
+        return (
+            f"Its median is {percent(gains[best].mean / errors[best].mean())} closer to the return "
+            f"than the best baseline, {best} ({p_text(gains[best].p_value)}), before costs."
+        )
+    constants = (name for name in gains if name in ("zero", NAMES["unconditional"]))
+    plain = min(constants, key=lambda name: gains[name].mean)
+    if gains[plain].is_positive:
+        return (
+            f"Its median is {percent(gains[plain].mean / errors[plain].mean())} closer to the "
+            f"return than a constant is, but there is no evidence that it is closer than {best}."
+        )
+    return (
+        f"No evidence that it foresees the direction of returns better than {best}: its median is "
+        "not measurably closer to them."
+    )
+
+
+def _ranking(test: ForecastComparison) -> str | None:
+    if (ours := test.ours.rank_ic) is None:
+        return None
+    rivals: dict[str, Floats] = {"chance": np.zeros(len(ours))}
+    rivals |= {NAMES[name]: s.rank_ic for name, s in test.theirs.items() if s.rank_ic is not None}
+    gains = {name: mean_of(ours - each, test.overlap) for name, each in rivals.items()}
+    best = _closest_rival(gains)
+    if gains[best].outcome == "too_short":
+        return None
+    lead = "It ranks" if gains[best].is_positive else "No evidence that it ranks"
+    return (
+        f"{lead} the symbols better than {best}: rank IC {ours.mean():.3f} against "
+        f"{rivals[best].mean():.3f} ({p_text(gains[best].p_value)})."
+    )
+
+
+def _coverage(test: ForecastComparison) -> str | None:
+    coverage = test.ours.overall("coverage")
+    if abs(coverage - NOMINAL_COVERAGE) < _COVERAGE_WORTH_A_NOTE:
+        return None
+    return f"Its {NOMINAL_COVERAGE:.0%} interval held {coverage:.0%} of the test outcomes."
+
+
+def _dominance(test: ForecastComparison) -> str | None:
+    losses = test.theirs[test.opponent].by_cell["pinball"].sum(axis=1)
+    if losses.max() <= max(0.5, 1.6 / len(losses)) * losses.sum():
+        return None
+    return (
+        f"{test.forecasts.symbols[losses.argmax()]} makes up {losses.max() / losses.sum():.0%} "
+        "of the loss, so the verdict is mostly about that one series."
+    )
+
+
+Contest = ForecastComparison  # MOVED

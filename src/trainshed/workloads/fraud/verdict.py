@@ -1,48 +1,145 @@
-"""Whether the graph helped: the model against the same trees on history features alone."""
+"""How well scores rank frauds, and whether the graph helped the trees beyond chance."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
+from sklearn.metrics import average_precision_score, precision_recall_curve, roc_auc_score
 
-from trainshed.market.timeline import Floats, Ints, Mask
-from trainshed.report.content import Outcome
-from trainshed.report.significance import Estimate
-from trainshed.workloads.fraud import scores
+from trainshed.errors import counted
+from trainshed.evaluation.estimates import Estimate, Outcome, paired_bootstrap
+from trainshed.evaluation.results import interval_text, state_verdict, under
+from trainshed.tables.arrays import Floats, Ints, Mask
 from trainshed.workloads.fraud.splits import LEAST_TO_JUDGE
 
 OURS, HISTORY, RAW = "gnn_xgboost", "xgb_history", "xgb_raw"
+RESAMPLES = 500
 _NARROW = 0.01  # of PR-AUC
-_OPENINGS = {
+_FINDINGS = {
     "better": "The graph helped",
     "no_evidence": "No evidence that the graph helped",
     "worse": "The graph did harm",
 }
 
 
-@dataclass(frozen=True)
-class Entry:
+class Confusion(NamedTuple):
+    caught: int
+    missed: int
+    false_alarms: int
+    passed: int
+
+    @classmethod
+    def of(cls, fraud: Mask, flagged: Mask) -> Self:
+        return cls(*(int((a & b).sum()) for a in (fraud, ~fraud) for b in (flagged, ~flagged)))
+
+
+def pr_auc(fraud: Mask, scores: Floats) -> float:
+    """Average precision: a sum over steps, since interpolating this curve flatters."""
+    return float(average_precision_score(fraud, scores)) if fraud.any() else math.nan
+
+
+def best_threshold(fraud: Mask, scores: Floats) -> float:
+    """The score from which on flagging gives the highest F1."""
+    precision, recall, thresholds = precision_recall_curve(fraud, scores)
+    f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-300)
+    return float(thresholds[f1[:-1].argmax()])
+
+
+def daily_precision(fraud: Mask, scores: Floats, days: Ints, k: int) -> Floats:
+    """For each day, the share of frauds among its `k` highest scores."""
+    order = np.lexsort((-scores, days))
+    starts = np.flatnonzero(np.diff(days[order])) + 1
+    return np.array([ranked[:k].mean() for ranked in np.split(fraud[order], starts)])
+
+
+def metrics(fraud: Mask, scores: Floats, days: Ints, k: int, threshold: float) -> dict[str, float]:
+    caught, missed, false_alarms, _ = Confusion.of(fraud, scores >= threshold)
+    found = {
+        "pr_auc": pr_auc(fraud, scores),
+        "roc_auc": float(roc_auc_score(fraud, scores)) if 0 < fraud.mean() < 1 else math.nan,
+        "precision_at_k": float(daily_precision(fraud, scores, days, k).mean()),
+        "precision": _share(caught, caught + false_alarms),
+        "recall": _share(caught, caught + missed),
+        "f1": _share(2 * caught, 2 * caught + missed + false_alarms),
+    }
+    if not fraud.any():
+        found = dict.fromkeys(found, math.nan)  # 0 would read as a failure
+    return under("test", found)
+
+
+def _share(part: int, whole: int) -> float:
+    return part / whole if whole else math.nan
+
+
+class Ranking:
+    """Rows counted by group between the frauds' scores, so that a resample needs no sorting."""
+
+    def __init__(self, fraud: Mask, scores: Floats, group: Ints) -> None:
+        steps = np.unique(-scores[fraud])
+        step, shape = np.searchsorted(steps, -scores), (len(steps), int(group.max()) + 1)
+        self._frauds, self._rows = (
+            sparse.csr_array((np.ones(kept.sum()), (step[kept], group[kept])), shape)
+            for kept in (fraud, step < len(steps))
+        )
+
+    def pr_auc(self, times: Floats) -> Floats:
+        """`times` is [groups, resamples]: how often each was drawn. NaN where no fraud was."""
+        frauds = self._frauds @ times
+        precision = frauds.cumsum(0) / np.maximum((self._rows @ times).cumsum(0), 1)
+        with np.errstate(invalid="ignore"):
+            return (frauds * precision).sum(0) / frauds.sum(0)
+
+
+def lead(fraud: Mask, ours: Floats, theirs: Floats, keys: Ints) -> Estimate:
+    """The gain in PR-AUC, by a paired bootstrap of the groups of rows that share a key.
+
+    The interval is Student's, from the bootstrap's standard error and the number of groups with a
+    fraud, since percentiles of a few days are too narrow. Under two such groups there is none.
+    """
+    gain = pr_auc(fraud, ours) - pr_auc(fraud, theirs)
+    distinct, group = np.unique(keys, return_inverse=True)
+    if (freedom := len(np.unique(group[fraud])) - 1) < 1:
+        return Estimate(gain)
+    first, second = (Ranking(fraud, scores, group).pr_auc for scores in (ours, theirs))
+    gains = paired_bootstrap(first, second, len(distinct), RESAMPLES)
+    return Estimate.from_error(gain, float(np.nanstd(gains, ddof=1)), freedom)
+
+
+class ModelScores(NamedTuple):
     scores: Floats  # of the test split
     threshold: float  # chosen on validation
     val_pr_auc: float
 
+    @classmethod
+    def of(cls, test_scores: Floats, val_fraud: Mask, val_scores: Floats) -> Self:
+        return cls(
+            test_scores, best_threshold(val_fraud, val_scores), pr_auc(val_fraud, val_scores)
+        )
+
 
 @dataclass(frozen=True)
-class Contest:
+class FraudComparison:
+    """The model against the same trees on history features alone, on the test split."""
+
     fraud: Mask
     days: Ints
     nodes: Ints  # [rows, 2]
     k: int
-    entries: dict[str, Entry]
+    models: dict[str, ModelScores]
 
     def metrics(self, name: str) -> dict[str, float]:
-        entry = self.entries[name]
-        return scores.metrics(self.fraud, entry.scores, self.days, self.k, entry.threshold)
+        model = self.models[name]
+        return metrics(self.fraud, model.scores, self.days, self.k, model.threshold)
 
-    def confusion(self, name: str) -> scores.Confusion:
-        entry = self.entries[name]
-        return scores.Confusion.of(self.fraud, entry.scores >= entry.threshold)
+    def pr_auc(self, name: str) -> float:
+        return pr_auc(self.fraud, self.models[name].scores)
+
+    def confusion(self, name: str) -> Confusion:
+        model = self.models[name]
+        return Confusion.of(self.fraud, model.scores >= model.threshold)
 
     @cached_property
     def leads(self) -> dict[str, Estimate]:
@@ -50,9 +147,10 @@ class Contest:
         if self.fraud.sum() < LEAST_TO_JUDGE:
             return {}
         keys = {"day": self.days, "user": self.nodes[:, 0], "merchant": self.nodes[:, 1]}
-        varied = {name: each for name, each in keys.items() if np.ptp(each)}
-        ours, theirs = self.entries[OURS].scores, self.entries[HISTORY].scores
-        return scores.lead(self.fraud, ours, theirs, varied)
+        ours, theirs = self.models[OURS].scores, self.models[HISTORY].scores
+        return {
+            name: lead(self.fraud, ours, theirs, key) for name, key in keys.items() if np.ptp(key)
+        }
 
     @property
     def grouping(self) -> str:
@@ -61,9 +159,7 @@ class Contest:
 
     @property
     def outcome(self) -> Outcome:
-        if not self.leads or math.isnan((lead := self.leads[self.grouping]).low):
-            return "too_short"
-        return "better" if lead.is_positive else "worse" if lead.is_negative else "no_evidence"
+        return self.leads[self.grouping].outcome if self.leads else "too_short"
 
     def sentence(self) -> str:
         if not self.leads:
@@ -74,20 +170,20 @@ class Contest:
             )
         if self.outcome == "too_short":
             return f"Too little to judge the model by: the test's frauds share one {self.grouping}."
-        lead = self.leads[self.grouping]
-        ours, theirs = (scores.pr_auc(self.fraud, self.entries[n].scores) for n in (OURS, HISTORY))
-        return (
-            f"{_OPENINGS[self.outcome]}: test PR-AUC is {ours:.3f}, against {theirs:.3f} on "
-            f"history features alone ({lead.mean:+.3f}, 95% interval {lead.low:+.3f} to "
-            f"{lead.high:+.3f})."
+        gain, show = self.leads[self.grouping], "{:+.3f}".format
+        figures = (
+            f"test PR-AUC is {self.pr_auc(OURS):.3f}, against {self.pr_auc(HISTORY):.3f} on "
+            "history features alone"
         )
+        finding = _FINDINGS[self.outcome]
+        return state_verdict(finding, figures, show(gain.mean), interval_text(gain, show))
 
     def notes(self) -> list[str]:
         if self.outcome == "too_short":
             return []
         frauds, days = int(self.fraud.sum()), len(np.unique(self.days))
         notes = [
-            f"The test split has {frauds:,} frauds in {days:,} day{'s' * (days > 1)}. Random "
+            f"The test split has {frauds:,} frauds in {counted(days, 'day')}. Random "
             f"scores would have a PR-AUC of {self.fraud.mean():.3f}."
         ]
         if self.outcome == "better" and self.leads[self.grouping].low < _NARROW:
@@ -100,7 +196,11 @@ class Contest:
                 f"Precision at k says little here: {self.k:,} alerts a day cover most "
                 "transactions. Lower data.alerts_per_day."
             )
-        best = max(scores.pr_auc(self.fraud, self.entries[name].scores) for name in (OURS, HISTORY))
-        if scores.pr_auc(self.fraud, self.entries[RAW].scores) > best:
+        if self.pr_auc(RAW) > max(self.pr_auc(OURS), self.pr_auc(HISTORY)):
             notes.append("The transaction's own columns alone score higher than either.")
         return notes
+
+
+FraudComparison.entries = property(lambda self: self.models)  # TEMPORARY
+Contest = FraudComparison  # MOVED
+Entry = ModelScores  # MOVED

@@ -1,78 +1,94 @@
 """From a ledger to a run's result and files, for one run and for the folds of a walk forward."""
 
-import dataclasses
-from typing import Any
+from typing import cast
 
-from trainshed.contract.result import Result, Training
+from trainshed.contract.result import Details, Result, Training
+from trainshed.evaluation.results import Metrics, StoredResult, pooled_training, under
 from trainshed.market.backtest.ledger import Ledger
-from trainshed.report.backtest.notes import notes
-from trainshed.report.backtest.sections import LEGEND, sections
-from trainshed.report.backtest.verdict import Backtest, sentence
+from trainshed.market.backtest.tape import Tape
+from trainshed.market.backtest.verdict import Backtest, notes, sentence
+from trainshed.market.panel import Panel
+from trainshed.report.backtest_sections import LEGEND, sections
 from trainshed.report.content import Section, Table, write_sections
-from trainshed.report.evidence import inherit
-from trainshed.report.numbers import figure, heading
+from trainshed.report.evidence import Returns, copy_validation
+from trainshed.report.text import figure, heading
 from trainshed.runs.directory import RunDir
 
 _FOLD_FIGURES = ("test/sharpe", "test/net_return", "test/drawdown", "test/exposure")
 
 
-def conclude(
+class TradingDetails(Details):
+    test_days: int
+    first_test_day: str
+    daily_profit: dict[str, float]  # an Estimate, like the next
+    daily_timing: dict[str, float]
+
+
+def evaluate(
     run: RunDir,
-    test: Backtest,
-    validation: dict[str, float],
-    scored_on: str | None,
-    training: Training,
-    more: list[Section],
+    model: str,
+    panel: Panel,
+    val: Ledger,
+    test: Ledger,
+    trained_on: Tape,
+    training: Training | None,
+    val_loss: float,
 ) -> Result:
-    test.ledger.write(run.path)
-    write_sections(run, [*sections(test), *more])
-    return Result(
-        objective=validation["val/loss"],
-        metrics=validation | _of_test(test.ours),
-        baselines={name: _of_test(figures) for name, figures in test.theirs.items()},
-        verdict=sentence(test),
-        training=training,
-        details={
-            "outcome": test.outcome,
-            "notes": notes(test),
-            "legend": LEGEND,
-            "test_days": test.days,
-            "first_test_day": str(test.ledger.tape.days[0]),
-            "daily_profit": test.profit._asdict(),
-            "daily_timing": test.timing._asdict(),
-            "scored_on": scored_on,
-        },
-    )
+    """Judge an agent by its positions on both splits, and write the backtest's files."""
+    (returns := Returns.of(val, panel)).write(run)
+    validation = {"val/loss": val_loss, "val/net_return": val.net_return, "val/sharpe": val.sharpe}
+    backtest = Backtest(model, test, trained_on)
+    return conclude(run, backtest, validation, returns.traded_on, training, [])
 
 
 def pool(folds: list[RunDir], parent: RunDir) -> Result:
     """`folds` are in order. Later ones validate on the test data of earlier ones, so the first
     fold's validation alone gives the objective: otherwise the test split would steer a sweep.
     """
-    results = [result for fold in folds if (result := fold.result())]
-    assert len(results) == len(folds), "every fold must be finished"
-    test = Backtest(results[0]["model"], Ledger.read([fold.path for fold in folds]))
-    validation = {k: v for k, v in results[0]["metrics"].items() if k.startswith("val/")}
-    fits = [Training(**result["training"]) for result in results]
-    training = dataclasses.replace(
-        fits[-1], steps=sum(fit.steps for fit in fits), epochs=sum(fit.epochs for fit in fits)
+    results = StoredResult.of_folds(folds)
+    first, training = results[0], pooled_training(results)
+    copy_validation(parent, folds[0])
+    test = Backtest(first.model, Ledger.read([fold.path for fold in folds]))
+    scored_on = first.details.get("scored_on")
+    return conclude(parent, test, first.on("val"), scored_on, training, [_folds(results)])
+
+
+def conclude(
+    run: RunDir,
+    test: Backtest,
+    validation: Metrics,
+    scored_on: str | None,
+    training: Training | None,
+    more: list[Section],
+) -> Result:
+    test.ledger.write(run.path)
+    write_sections(run, [*sections(test), *more])
+    return Result(
+        objective=validation["val/loss"],
+        metrics=validation | under("test", test.ours),
+        baselines={name: under("test", figures) for name, figures in test.theirs.items()},
+        verdict=sentence(test),
+        training=training,
+        details=TradingDetails(
+            outcome=test.outcome,
+            notes=notes(test),
+            legend=LEGEND,
+            test_days=test.days,
+            first_test_day=str(test.ledger.tape.days[0]),
+            daily_profit=test.profit._asdict(),
+            daily_timing=test.timing._asdict(),
+            scored_on=scored_on,
+        ),
     )
-    inherit(parent, folds[0])
-    scored_on = results[0]["details"].get("scored_on")
-    return conclude(parent, test, validation, scored_on, training, [_folds(results)])
 
 
-def _of_test(figures: dict[str, float]) -> dict[str, float]:
-    return {f"test/{name}": value for name, value in figures.items()}
-
-
-def _folds(results: list[dict[str, Any]]) -> Section:
+def _folds(results: list[StoredResult]) -> Section:
     rows = [
         [
             str(index),
-            result["details"]["first_test_day"],
-            f"{result['training']['best_epoch']} of {result['training']['epochs']}",
-            *(figure(result["metrics"][key], key) for key in _FOLD_FIGURES),
+            cast(TradingDetails, result.details)["first_test_day"],
+            result.best_epoch,
+            *(figure(result.metrics[key], key) for key in _FOLD_FIGURES),
         ]
         for index, result in enumerate(results)
     ]

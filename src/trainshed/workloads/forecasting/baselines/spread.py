@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from trainshed.market.panel import Panel
-from trainshed.market.timeline import Floats, Ints, Timeline
+from trainshed.tables.arrays import Floats, Ints
+from trainshed.tables.timeline import Timeline
 from trainshed.workloads.forecasting.forecasts import MEDIAN, QUANTILES
 
 # From origins to [rows, horizon, quantiles], using nothing later than each origin.

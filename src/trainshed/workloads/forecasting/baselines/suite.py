@@ -10,10 +10,9 @@ from trainshed.files.cache import Contents, cached
 from trainshed.market.backtest.tape import decision_rows
 from trainshed.market.panel import Panel
 from trainshed.tables.arrays import Floats, Ints
-from trainshed.workloads.forecasting.baselines import garch, levels, returns, ridge, trees
+from trainshed.workloads.forecasting.baselines import levels, returns
 from trainshed.workloads.forecasting.baselines.spread import Baseline, chunks, sample
-from trainshed.workloads.forecasting.forecasts import QUANTILES
-from trainshed.workloads.forecasting.scores import pinball
+from trainshed.workloads.forecasting.forecasts import QUANTILES, pinball
 
 # Limits on windows times horizon, which keep the baselines a small share of a large run.
 _MOST_TO_FIT, _MOST_TO_VALIDATE = 3_000_000, 2_000_000
@@ -61,9 +60,9 @@ def validation_rows(panel: Panel) -> Ints:
 def _methods(panel: Panel, train: Ints) -> list[Callable[[Panel, Ints], Baseline]]:
     if panel.target != "return":
         constant = [levels.constant] if levels.is_like_returns(panel, train) else []
-        return [levels.last_value, levels.seasonal_naive, *constant, ridge.ridge]
+        return [levels.last_value, levels.seasonal_naive, *constant, levels.ridge]
     by_time = [returns.ewma_time_of_day] if returns.is_intraday(panel, train) else []
-    return [returns.unconditional, returns.ewma, garch.garch, *by_time, trees.boosted_trees]
+    return [returns.unconditional, returns.ewma, returns.garch, *by_time, returns.boosted_trees]
 
 
 def _computed(panel: Panel) -> Contents:

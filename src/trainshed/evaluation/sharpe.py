@@ -1,17 +1,40 @@
-"""Whether the best of many tries is better than luck would have made it."""
+"""The Sharpe ratio of daily returns, its interval, and its discount for many tries."""
 
 import math
-import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from numpy.lib.stride_tricks import sliding_window_view
 
-from trainshed.market.backtest.performance import sharpe
-from trainshed.market.timeline import Floats
-from trainshed.report.significance import LEVEL, long_run_variance
+from trainshed.evaluation.estimates import long_run_variance
+from trainshed.tables.arrays import Floats
 
-RESAMPLES = 1000
+RESAMPLES = 2000
+LEAST_DAYS_FOR_AN_INTERVAL, LEAST_DAYS_FOR_A_VERDICT = 20, 60
+
+
+def sharpe(daily: Floats, days_a_year: float) -> float:
+    """Returns that never vary, such as those of staying flat, score 0."""
+    return float(_ratio(daily.mean(), np.mean(daily**2), len(daily))) * math.sqrt(days_a_year)
+
+
+def sharpe_interval(daily: Floats, days_a_year: float) -> tuple[float, float]:
+    """95%, from a circular block bootstrap: blocks keep runs of good, bad and wild days whole."""
+    days = len(daily)
+    if days < LEAST_DAYS_FOR_AN_INTERVAL:
+        return math.nan, math.nan
+    length = round(days ** (1 / 3))
+    blocks = sliding_window_view(np.concatenate([daily, daily[: length - 1]]), length)
+    picks = np.random.default_rng(0).integers(days, size=(RESAMPLES, days // length))
+    mean, square = (each.mean(axis=1)[picks].mean(axis=1) for each in (blocks, blocks**2))
+    low, high = np.quantile(_ratio(mean, square, days), [0.025, 0.975]) * math.sqrt(days_a_year)
+    return float(low), float(high)
+
+
+def _ratio(mean: Any, square: Any, count: int) -> Floats:
+    """The mean over the sample standard deviation, from the means of x and of x squared."""
+    variance = (square - mean**2) * count / max(count - 1, 1)
+    return mean / np.sqrt(np.where(variance > 1e-12 * square, variance, np.inf))
 
 
 class Deflated(NamedTuple):
@@ -24,6 +47,8 @@ class Deflated(NamedTuple):
 
 def expected_best(tries: int) -> float:
     """The expected maximum of independent standard normal values."""
+    from scipy.special import ndtri  # slow to import, and training need not wait
+
     if tries < 2:
         return 0.0
     near, far = ndtri(1 - 1 / tries), ndtri(1 - 1 / (tries * math.e))
@@ -34,6 +59,8 @@ def deflated_sharpe(
     ratio: float, periods: float, tries: int, variance: float, skew: float, kurtosis: float
 ) -> float:
     """Bailey and López de Prado (2014). `ratio` and the tries' `variance` are not annualised."""
+    from scipy.special import ndtr
+
     luck = math.sqrt(variance) * expected_best(tries)
     error = math.sqrt((1 - skew * ratio + (kurtosis - 1) / 4 * ratio**2) / (periods - 1))
     return float(ndtr((ratio - luck) / error))
@@ -57,34 +84,3 @@ def deflate(daily: Floats, days_a_year: float, tries: int) -> Deflated:
         math.sqrt(variance) * expected_best(tries) * annual,
         deflated_sharpe(ratio, periods, tries, variance, skew, kurtosis),
     )
-
-
-def superiority(baseline: Floats, losses: Floats, overlap: int) -> float:
-    """Hansen's (2005) p-value that no column of `losses` [times, tries] beats the baseline.
-
-    It is not studentised, so that its statistic is the lead of the very try that is ranked first.
-    That costs power, but scaling each column by its own estimated deviation did not keep the level.
-    """
-    from arch.bootstrap import SPA
-
-    block = _block(len(losses), overlap)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of equal columns
-        test = SPA(baseline, losses, block, RESAMPLES, studentize=False, seed=0)
-        test.compute()
-    return (1 + RESAMPLES * float(test.pvalues["consistent"])) / (1 + RESAMPLES)  # never 0
-
-
-def confidence_set(losses: Floats, overlap: int) -> list[bool]:
-    """Which columns cannot be told from the best (Hansen, Lunde and Nason, 2011)."""
-    from arch.bootstrap import MCS
-
-    distinct, which = np.unique(losses, axis=1, return_inverse=True)  # it cannot take twins
-    if distinct.shape[1] < 2:
-        return [True] * losses.shape[1]
-    test = MCS(distinct, LEVEL, RESAMPLES, _block(len(losses), overlap), seed=0)
-    test.compute()
-    return [index in test.included for index in which.ravel().tolist()]
-
-
-def _block(times: int, overlap: int) -> int:
-    return max(round(math.sqrt(times)), 2 * overlap)

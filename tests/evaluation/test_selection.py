@@ -4,13 +4,8 @@ import numpy as np
 import pytest
 
 from tests.support.contests import persistent
-from trainshed.report.selection import (
-    confidence_set,
-    deflate,
-    deflated_sharpe,
-    expected_best,
-    superiority,
-)
+from trainshed.evaluation.selection import confidence_set, superiority
+from trainshed.evaluation.sharpe import deflate, deflated_sharpe, expected_best
 
 
 def test_the_deflated_sharpe_ratio_is_that_of_the_papers_example():

@@ -4,12 +4,11 @@ from datetime import datetime
 
 import numpy as np
 
-from trainshed.market.backtest.ledger import Ledger, baselines
-from trainshed.market.backtest.performance import drawdowns, figures
-from trainshed.market.timeline import Floats, Ints
-from trainshed.report.backtest.verdict import NAMES, Backtest
+from trainshed.market.backtest.ledger import Ledger, baselines, drawdowns, figures
+from trainshed.market.backtest.verdict import NAMES, Backtest
 from trainshed.report.content import Line, Lines, Role, Section, Table
-from trainshed.report.numbers import figure, heading
+from trainshed.report.text import metric_table
+from trainshed.tables.arrays import Floats, Ints
 
 LEGEND = (
     "For an equal-weight portfolio. Returns and drawdown are shares of a fixed capital over the "
@@ -25,20 +24,19 @@ def sections(test: Backtest) -> list[Section]:
 
 
 def comparison(test: Backtest) -> Table:
-    rows = {test.model: test.ours} | test.theirs
-    return _table("test split", rows)
+    return _table("test split", {test.model: test.ours} | test.theirs)
 
 
 def _equity(test: Backtest) -> Section:
     tape, others = test.ledger.tape, baselines(test.ledger.tape)
-    entrants: list[tuple[str, Role, Ledger]] = [
+    books: list[tuple[str, Role, Ledger]] = [
         (test.model, "model", test.ledger),
         (NAMES["buy_and_hold"], "opponent", others["buy_and_hold"]),
         (NAMES["momentum"], "other", others["momentum"]),
     ]
     times, starts, ends = _blocks(test.ledger, _MOST_POINTS)
     equity, depth = [], []
-    for label, role, ledger in entrants:
+    for label, role, ledger in books:
         returns = tape.by_time(ledger.net)
         deepest = np.maximum.reduceat(drawdowns(returns), starts)
         equity.append(Line(label=label, role=role, y=returns.cumsum()[ends].tolist()))
@@ -76,9 +74,8 @@ def _symbols(test: Backtest) -> list[Section]:
     rows = {}
     for name, ledger in list(test.ledger.by_symbol())[:_MOST_SYMBOLS]:
         others = baselines(ledger.tape)
-        rows[name] = figures(ledger) | {
-            each: others[each].total(others[each].net) for each in ("buy_and_hold", "momentum")
-        }
+        theirs = {each: others[each].net_return for each in ("buy_and_hold", "momentum")}
+        rows[name] = figures(ledger) | theirs
     text = "Each on its own capital. Among many symbols, some look good by chance."
     if len(test.ledger.tape.symbols) > _MOST_SYMBOLS:
         text += f" These are the first {_MOST_SYMBOLS}; backtest.parquet has all."
@@ -87,9 +84,8 @@ def _symbols(test: Backtest) -> list[Section]:
 
 
 def _table(corner: str, rows: dict[str, dict[str, float]]) -> Table:
-    keys = max((list(row) for row in rows.values()), key=len)  # a flat book lacks some
-    cells = [[name, *(figure(row.get(key), key) for key in keys)] for name, row in rows.items()]
-    return Table(columns=[corner, *map(heading, keys)], rows=cells)
+    keys = max(rows.values(), key=len)  # a book that stays flat lacks some figures
+    return metric_table(corner, rows.items(), keys)
 
 
 def _blocks(ledger: Ledger, most: int) -> tuple[list[datetime], Ints, Ints]:

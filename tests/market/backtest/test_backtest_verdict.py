@@ -8,9 +8,8 @@ from tests.support.markets import RULES, bars, planted, simulated, tape
 from tests.support.panels import prepared
 from trainshed.market.backtest.ledger import Ledger, baselines
 from trainshed.market.backtest.tape import decision_rows, tape_of
-from trainshed.report.backtest.notes import notes
-from trainshed.report.backtest.sections import sections
-from trainshed.report.backtest.verdict import Backtest, sentence
+from trainshed.market.backtest.verdict import Backtest, notes, sentence
+from trainshed.report.backtest_sections import sections
 
 
 def judged(*arguments, **market):

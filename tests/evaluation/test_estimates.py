@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from statsmodels.api import OLS
 
-from trainshed.report.significance import long_run_variance, mean_of
+from trainshed.evaluation.estimates import long_run_variance, mean_of
 
 
 def overlapping(seed, count, overlap):

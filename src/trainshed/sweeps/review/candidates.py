@@ -1,0 +1,213 @@
+"""The runs to compare, read from their folders, and their validation series side by side."""
+
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from trainshed.config.identity import flatten, is_resumable_key
+from trainshed.config.schema import RunConfig
+from trainshed.config.secrets import conceal
+from trainshed.errors import UserError
+from trainshed.evaluation.results import StoredResult
+from trainshed.evaluation.selection import AlignedLosses
+from trainshed.report.evidence import Losses, Returns
+from trainshed.runs.directory import RunDir
+from trainshed.runs.provenance import Data
+from trainshed.runs.sweep_record import SWEEP_FILE, SweepRecord, TrialRecord, read_record
+from trainshed.tables.arrays import Floats
+
+# These may change between a run's attempts, yet they decide which model it ends with.
+_ALSO_SETTINGS = ("epochs", "max_steps", "callbacks", "trainer.max_time")
+_NO_SETTINGS = ("seed", "hardware.share")
+_DEFINE_THE_TASK = ("kind", "target", "horizon", "split", "fold")
+_KEYS = ["series", "time"]
+_MOST_BLOCKS = 1000  # more times are summed in blocks, which bounds the cost of resampling
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A run or a trial, in any state. Only one with an `objective` is ranked."""
+
+    run: RunDir
+    name: str
+    state: str
+    error: str = ""
+    epochs: int = 1  # each was a look at the validation split
+    swept: dict[str, Any] = field(default_factory=dict)
+    config: RunConfig | None = None
+    data: Data | None = None
+    result: StoredResult = field(default_factory=StoredResult)
+    returns: Returns | None = None
+
+    @property
+    def objective(self) -> float | None:
+        value = self.result.objective
+        return value if isinstance(value, int | float) and math.isfinite(value) else None
+
+    @property
+    def fingerprint(self) -> str:
+        return self.data.fingerprint if self.data else ""
+
+    @cached_property
+    def tree(self) -> dict[str, Any]:
+        """The whole config, under dotted keys. A stored run may hold what now counts as secret."""
+        return flatten(conceal(self.config.dump())) if self.config else {}
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The config values that make it another setting, and not just another seed."""
+        swept = (key for key in self.swept if key.partition(".")[0] not in ("model", "data"))
+        wanted = tuple(f"{key}." for key in (*_ALSO_SETTINGS, *swept))
+        model = self.config and self.config.model
+        aliases = [f"model.{alias}" for alias in model.aliases] if model else []
+        return {
+            key: value
+            for key, value in self.tree.items()
+            if key not in (*_NO_SETTINGS, *aliases)
+            and (not is_resumable_key(key) or f"{key}.".startswith(wanted))
+        }
+
+    @property
+    def kind(self) -> frozenset[str]:
+        """Workloads are told apart by what they measure."""
+        return frozenset(self.result.on("val"))
+
+    @cached_property
+    def scored_on(self) -> str:
+        """Equal for runs whose objectives can be compared."""
+        if own := self.result.details.get("scored_on"):
+            return str(own)
+        summary = self.data.summary if self.data else {}
+        sizes = sorted(item for item in summary.items() if item[0].startswith(("val", "test")))
+        task = [self.tree.get(f"data.{key}") for key in _DEFINE_THE_TASK]
+        return repr([sorted(self.kind), self.fingerprint, sizes, task])
+
+
+def gather(places: Iterable[Path]) -> tuple[list[Candidate], list[Candidate]]:
+    """The runs in these folders of runs or sweeps, and the other trials of the same sweeps."""
+    named: dict[Path, Candidate] = {}
+    sweeps: dict[Path, dict[Path, Candidate]] = {}
+
+    def trials_in(folder: Path) -> dict[Path, Candidate]:
+        if folder not in sweeps:
+            sweeps[folder] = _trials(folder, read_record(folder))
+        return sweeps[folder]
+
+    for place in map(Path.resolve, places):
+        if (place / SWEEP_FILE).exists():
+            named |= trials_in(place)
+        else:
+            siblings = trials_in(place.parent) if (place.parent / SWEEP_FILE).exists() else {}
+            named[place] = siblings.get(place) or _read(RunDir(place))
+    others = [each for trials in sweeps.values() for at, each in trials.items() if at not in named]
+    return list(named.values()), others
+
+
+def _trials(folder: Path, record: SweepRecord) -> dict[Path, Candidate]:
+    """A sweep that lists no trials is older than the list."""
+    found = (path.parent.name for path in sorted(folder.glob("*/status.json")))
+    trials = record.trials or [TrialRecord(folder=name, name=name) for name in found]
+    return {folder / each.folder: _read(RunDir(folder / each.folder), each) for each in trials}
+
+
+def _read(run: RunDir, trial: TrialRecord | None = None) -> Candidate:
+    """One damaged run must not hide the others."""
+    candidate = Candidate(run, trial.name if trial else run.path.name, "not started")
+    candidate.swept = trial.values if trial else {}
+    if not run.exists():
+        return candidate
+    try:
+        status = run.current_status()
+        candidate.name, candidate.state, candidate.error = (
+            status.name,
+            status.state,
+            status.error or "",
+        )
+        candidate.epochs = max(1, status.epoch)
+        if trial and trial.pruned:
+            candidate.state = "pruned"
+        elif result := StoredResult.read(run):
+            Losses.read(run)  # only to find damage; they are too large to keep
+            candidate.config, candidate.data = run.config(), run.provenance().data
+            candidate.returns, candidate.result = Returns.read(run), result
+            candidate.state, candidate.epochs = "finished", _epochs(run, result)
+    except UserError as error:
+        candidate.state, candidate.error = "unreadable", str(error)
+    return candidate
+
+
+def _epochs(run: RunDir, result: StoredResult) -> int:
+    """A walk forward is ranked by its first fold."""
+    with suppress(UserError):
+        result = StoredResult.read(run.fold(0)) or result
+    return max(1, result.training.epochs) if result.training else 1
+
+
+def shared_losses(runs: Sequence[Candidate]) -> dict[Candidate, float] | None:
+    """Each run's mean loss on the examples that all have; None if all have the same.
+
+    A longer context has no forecast for the first rows of a series that starts late.
+    """
+    shared, most = _shared_rows(runs)
+    if shared is None or len(shared) == most:
+        return None
+    return {run: float(_on(shared, run).table["loss"].to_numpy().mean()) for run in runs}
+
+
+def aligned_losses(groups: Sequence[Sequence[Candidate]], first: Candidate) -> AlignedLosses | None:
+    """Beside the baseline of the run `first`. None unless every run kept its losses."""
+    shared, _ = _shared_rows([run for group in groups for run in group])
+    if shared is None:
+        return None
+    time = shared["time"].rank("dense").to_numpy().astype(np.int64) - 1
+    size = math.ceil((time.max() + 1) / _MOST_BLOCKS)
+
+    def sums(losses: Losses, column: str) -> Floats:
+        return np.bincount(time // size, losses.table[column].to_numpy()).astype(np.float64)
+
+    means = [np.mean([sums(_on(shared, run), "loss") for run in group], axis=0) for group in groups]
+    own = _on(shared, first)
+    overlap = math.ceil(own.overlap / size)
+    return AlignedLosses(np.column_stack(means), overlap, sums(own, "baseline"), own.baseline)
+
+
+def aligned_returns(groups: Sequence[Sequence[Candidate]], *, by_sharpe: bool) -> AlignedLosses:
+    """Minus the daily returns; for Sharpe ratios, in units of each run's own deviation."""
+    tables = {run: run.returns.table for group in groups for run in group if run.returns}
+    days = pl.concat(table.select("day") for table in tables.values()).unique().sort("day")
+
+    def losses(run: Candidate) -> Floats:
+        net = days.join(tables[run], "day", "left", maintain_order="left")["net"].fill_null(0)
+        values = net.to_numpy()
+        return -values / ((by_sharpe and values.std()) or 1)
+
+    means = [np.mean([losses(run) for run in group], axis=0) for group in groups]
+    return AlignedLosses(np.column_stack(means), overlap=1)
+
+
+def _shared_rows(runs: Sequence[Candidate]) -> tuple[pl.DataFrame | None, int]:
+    """Also the most rows that a run has. One file is in memory at a time."""
+    shared, most = None, 0
+    for run in runs:
+        if not (losses := Losses.read(run.run)):
+            return None, 0
+        rows, most = losses.table.select(_KEYS), max(most, len(losses.table))
+        if shared is None or rows.equals(shared):
+            shared = rows
+        else:
+            shared = shared.join(rows, _KEYS, "semi", maintain_order="left")
+    return (shared if shared is not None and len(shared) else None), most
+
+
+def _on(rows: pl.DataFrame, run: Candidate) -> Losses:
+    losses = Losses.read(run.run)
+    assert losses
+    table = rows.join(losses.table, _KEYS, "left", maintain_order="left")
+    return Losses(table, losses.baseline, losses.overlap)

@@ -1,0 +1,243 @@
+"""Which runs can be ranked together, their order on validation, and how to name and repeat them."""
+
+import json
+import re
+import shlex
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from trainshed.config import overrides
+from trainshed.config.compose import Composer
+from trainshed.config.identity import flatten
+from trainshed.config.paths import is_path_key
+from trainshed.errors import UserError
+from trainshed.evaluation.sharpe import sharpe
+from trainshed.runs.paths import program
+from trainshed.sweeps.review.candidates import Candidate, shared_losses
+
+By = Literal["auto", "objective", "sharpe"]
+T = TypeVar("T")
+
+_CONFIG_GROUPS = {"model.name": "model", "data.kind": "data", "hardware.name": "hardware"}
+_PLAIN = re.compile(r"[A-Za-z/~][\w./-]*")
+_MOST_SHOWN = 6
+
+
+@dataclass(frozen=True)
+class SeedGroup:
+    """The runs of one setting, which differ in their seeds."""
+
+    scores: dict[Candidate, float]  # lower is better, and the best comes first
+    repeats: list[Candidate]  # of a seed that is counted already
+
+    @property
+    def runs(self) -> list[Candidate]:
+        return list(self.scores)
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.scores.values())
+
+    @property
+    def spread(self) -> float | None:
+        return statistics.stdev(self.scores.values()) if len(self.scores) > 1 else None
+
+    @property
+    def middle(self) -> Candidate:
+        """The run that speaks for the group: never the luckier of two."""
+        return self.runs[len(self.scores) // 2]
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    """Groups that were scored on the same rows in the same units, the best first."""
+
+    groups: list[SeedGroup]
+    metric: str  # what they are ranked by
+    sign: int  # a score times this is that metric
+    traded: bool  # whether they are judged as strategies
+    trimmed: bool  # whether scores leave out rows that only some runs have
+
+    @property
+    def winner(self) -> SeedGroup:
+        return self.groups[0]
+
+    @property
+    def runs(self) -> list[Candidate]:
+        return [run for group in self.groups for run in (*group.runs, *group.repeats)]
+
+    @cached_property
+    def varied(self) -> dict[str, list[Any]]:
+        """The keys that tell the groups apart, and each group's value.
+
+        A key is left out where it only follows from the choice of a model, data or hardware.
+        """
+        runs = [group.middle for group in self.groups]
+        keys = list(dict.fromkeys(key for run in runs for key in run.settings))
+        if len({_as_json(run.settings) for run in runs}) < len(
+            runs
+        ):  # other files, the same outcomes
+            keys += [key for key in runs[0].tree if is_path_key(key.rpartition(".")[2])]
+        swept = {key for run in runs for key in run.swept}
+        kept = [
+            key for key in keys if _varies(key, runs, alone=key in _CONFIG_GROUPS or key in swept)
+        ]
+        kept.sort(key=lambda key: key not in _CONFIG_GROUPS)
+        return {_CONFIG_GROUPS.get(key, key): [run.tree.get(key) for run in runs] for key in kept}
+
+    @property
+    def winner_label(self) -> str:
+        words = (override(key, rounded(values[0])) for key, values in self.varied.items())
+        return " ".join(words) or override("model", self.winner.middle.result.model)
+
+
+def leaderboards(finished: Sequence[Candidate], by: By = "auto") -> list[Leaderboard]:
+    """The largest first. Objectives of different kinds have only their backtests in common."""
+    if by == "sharpe" and (idle := [each for each in finished if not each.returns]):
+        raise UserError(
+            f"{idle[0].run.shown} has no backtest of its validation split, so it has no Sharpe "
+            "ratio to rank by. Agents and forecasters of returns have one."
+        )
+    boards, rest = [], []
+    for runs in partition(finished, lambda each: each.returns and each.returns.traded_on):
+        mixed = len({each.kind for each in runs}) > 1
+        if runs[0].returns and (by == "sharpe" or (by == "auto" and mixed)):
+            boards.append(_by_sharpe(runs))
+        else:
+            rest += runs
+    boards += map(_by_objective, partition(rest, lambda each: each.scored_on))
+    return sorted(boards, key=lambda board: -len(board.runs))
+
+
+def partition(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    parts = defaultdict(list)
+    for item in items:
+        parts[key(item)].append(item)
+    return list(parts.values())
+
+
+def _by_sharpe(runs: list[Candidate]) -> Leaderboard:
+    scores = {
+        each: -sharpe(each.returns.daily, each.returns.days_a_year) for each in runs if each.returns
+    }
+    return Leaderboard(_groups(scores), "val/sharpe", -1, traded=True, trimmed=False)
+
+
+def _by_objective(runs: list[Candidate]) -> Leaderboard:
+    shared = shared_losses(runs)
+    scores = shared or {each: each.objective for each in runs if each.objective is not None}
+    traded = all(each.returns and each.returns.traded_on == each.scored_on for each in runs)
+    return Leaderboard(_groups(scores), *_metric(runs), traded=traded, trimmed=bool(shared))
+
+
+def _metric(runs: list[Candidate]) -> tuple[str, int]:
+    """The validation metric that the objective is, or is the negative of; `val/loss` says least."""
+    objectives = np.array([each.objective for each in runs])
+    for key in sorted(runs[0].kind, key=lambda key: (key == "val/loss", key)):
+        values = np.array([each.result.metrics.get(key, np.nan) for each in runs])
+        for sign in (1, -1):
+            if np.allclose(sign * values, objectives, rtol=1e-6, atol=0):
+                return key, sign
+    return "objective", 1
+
+
+def _groups(scores: dict[Candidate, float]) -> list[SeedGroup]:
+    groups = []
+    for runs in partition(scores, lambda run: _as_json([run.settings, run.fingerprint])):
+        seeds = partition(runs, lambda each: each.tree["seed"])
+        counted = sorted((same[0] for same in seeds), key=scores.__getitem__)
+        repeats = [each for same in seeds for each in same[1:]]
+        groups.append(SeedGroup({each: scores[each] for each in counted}, repeats))
+    return sorted(groups, key=lambda group: group.mean)
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+def _varies(key: str, runs: list[Candidate], *, alone: bool) -> bool:
+    choices = partition(
+        runs, lambda run: alone or _as_json([run.settings.get(k) for k in _CONFIG_GROUPS])
+    )
+    return any(len({_as_json(run.tree.get(key)) for run in same}) > 1 for same in choices)
+
+
+def override(key: str, value: Any) -> str:
+    return f"{_CONFIG_GROUPS.get(key, key)}={override_value(value)}"
+
+
+def override_value(value: Any) -> str:
+    """In the override grammar, without the quotes that it can do without."""
+    plain = isinstance(value, str) and _PLAIN.fullmatch(value)
+    if plain and value.lower() not in ("null", "true", "false", "inf", "nan"):
+        return str(value)
+    return overrides.write(value)
+
+
+def rounded(value: Any) -> Any:
+    """A search draws 17 digits. The command that repeats a run has them all."""
+    return float(f"{value:.4g}") if isinstance(value, float) else value
+
+
+def titles(boards: Sequence[Leaderboard]) -> list[str]:
+    """What sets each apart: its data's keys, else also its metric, else also its content."""
+    agreed = [_agreed_facts(board) for board in boards]
+    for hidden in (("metric", "content"), ("content",), ()):
+        keys = [key for key in agreed[0] if key not in hidden]
+        keys = [key for key in keys if len({each.get(key) for each in agreed} - {None}) > 1]
+        found = [" ".join(each[k] for k in keys[:_MOST_SHOWN] if k in each) for each in agreed]
+        if len(set(found)) == len(boards) and all(found):
+            return found
+    return [f"as {board.winner.middle.name}" for board in boards]
+
+
+def _agreed_facts(board: Leaderboard) -> dict[str, str]:
+    def facts(run: Candidate) -> dict[str, str]:
+        found = {k: override(k, v) for k, v in run.tree.items() if k.startswith("data.")}
+        found.pop("data._target_", None)
+        content = f"(data fingerprint {run.fingerprint[:8]})" if run.data else ""
+        return found | {"metric": f"({board.metric})", "content": content}
+
+    first, *others = map(facts, board.runs)
+    return {key: fact for key, fact in first.items() if all(o.get(key) == fact for o in others)}
+
+
+def repeat_command(group: SeedGroup) -> str:
+    """The command that trains a group again: by plain overrides, or else from its config.yaml."""
+    run = group.middle
+    words = _overrides(run) or ["--config-path", run.run.shown, "run_name=null"]
+    seeds = sorted(each.tree["seed"] for each in group.runs)
+    sweep = ["-m"] if len(seeds) > 1 else []
+    words = ["train", *sweep, *words, "seed=" + ",".join(map(str, seeds))]
+    return f"{program()} {shlex.join(words)}"
+
+
+def _overrides(run: Candidate) -> list[str] | None:
+    """None for a model from the user's own YAML, whose folder the run does not record."""
+    paths = (key for key in run.tree if key.startswith("data.") and is_path_key(key.split(".")[-1]))
+    wanted = run.settings | {key: run.tree[key] for key in (*paths, "refit", "python_path")}
+    words = [override("model.name", run.tree["model.name"])]
+    with suppress(UserError):
+        defaults = _composed(words)
+        for choice in ("data.kind", "hardware.name"):
+            if choice in wanted and defaults[choice] != wanted[choice]:
+                words.append(override(choice, wanted[choice]))
+                defaults = _composed(words)
+        words += [
+            override(key, value) for key, value in wanted.items() if defaults.get(key) != value
+        ]
+        composed = _composed(words)
+        if all(composed.get(key) == value for key, value in wanted.items()):
+            return words
+    return None
+
+
+def _composed(words: list[str]) -> dict[str, Any]:
+    return flatten(Composer().config(words).dump())
