@@ -5,11 +5,16 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from tests.support.bar_files import save, walk
+from trainshed.files import cache
 from trainshed.files.cache import Contents, cached, code_version, locked_entry
+from trainshed.market.source import BarsSource
+from trainshed.workloads.forecasting.table import TableSource
 
 
 class Builder:
@@ -155,3 +160,21 @@ def test_a_pattern_for_the_code_cannot_match_nothing(tmp_path):
     assert code_version("files/*.py") != code_version("files/*.py", "tables/*.py")
     with pytest.raises(LookupError, match="moved"):
         cached(tmp_path, "a", Builder(), write=False, code=["moved/*.py"])
+
+
+@pytest.mark.parametrize("source", [BarsSource, TableSource])
+def test_the_key_covers_the_code_that_prepares_data(source, tmp_path, monkeypatch):
+    patterns, called = [], set()
+    monkeypatch.setattr(cache, "code_version", lambda *given: patterns.extend(given))
+    save(tmp_path / "X.csv", walk(400))
+    preparing = source(source.Config(path=str(tmp_path / "X.csv")))
+    sys.setprofile(lambda frame, *_: called.add(Path(frame.f_code.co_filename)))
+    try:
+        preparing.prepare(tmp_path, write=False)
+    finally:
+        sys.setprofile(None)
+    package = Path(cache.__file__).parents[1]
+    ours = {file for file in called if file.is_relative_to(package)}
+    assert package / "tables/text.py" in ours
+    hashed = {file for pattern in patterns for file in package.glob(pattern)}
+    assert ours - hashed <= {package / "errors.py"}

@@ -3,8 +3,8 @@ import csv
 import polars as pl
 import pytest
 
-from trainshed.cli.use import _write_csv
 from trainshed.files.spreadsheets import escape_formula
+from trainshed.tables.writing import _write_csv
 
 FORMULAS = [
     "=1+1",

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from trainshed.tables.caption_lists import texts_in
 from trainshed.tables.delimited import caption_table, find_named_header, split_rows
-from trainshed.tables.prose import texts_in
 
 
 def captions(body):

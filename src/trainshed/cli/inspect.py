@@ -9,6 +9,7 @@ import typer
 
 from trainshed.cli.targets import refuse_inputs, refuse_record
 from trainshed.errors import UserError, suggest
+from trainshed.files.atomic import replacing
 from trainshed.runs.paths import refuse_url
 
 if TYPE_CHECKING:
@@ -96,11 +97,11 @@ def _write(bars: "Bars", out: Path) -> None:
     import polars as pl
 
     from trainshed.market.reading.bars import ADJUSTED
-    from trainshed.tables.frames import write_parquet
 
     frame = bars.frame.drop("raw_close").cast({"symbol": pl.String, "contract": pl.String})
     try:
-        write_parquet(out, frame, ADJUSTED)
+        with replacing(out) as partial:
+            frame.write_parquet(partial, metadata=ADJUSTED)
     except (OSError, pl.exceptions.PolarsError) as error:
         raise UserError(f"Cannot write {out}: {error}") from None
 

@@ -11,8 +11,7 @@ from typing import Any
 
 import xxhash
 
-from trainshed.config.extras import how_to_install
-from trainshed.errors import UserError, suggest
+from trainshed.errors import UserError, how_to_install, suggest
 from trainshed.files.limits import MB, check_size
 from trainshed.files.walk import files_of, is_clutter, is_glob, is_hidden, require_matches, root_of
 

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, model_validator
 
 from trainshed.config.parts import Settings
-from trainshed.errors import UserError, suggest
+from trainshed.errors import UserError, counted, some, suggest
 from trainshed.files.cache import Contents
 from trainshed.market.calendar import Calendar
 from trainshed.market.panel import Panel
-from trainshed.market.reading.bars import counted, some
 from trainshed.market.reading.options import one_or_many
 from trainshed.market.scaling import Ratios, Statistics, find_placeholders, is_size
 from trainshed.tables.arrays import Floats, Mask

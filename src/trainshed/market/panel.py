@@ -225,9 +225,6 @@ class Panel:
         return {k: v for k, v in vars(self).items() if k not in ("_runs", "_target")}
 
 
-from trainshed.files.cache import Contents  # noqa  # MOVED
-
-
 def dates_of(panel: Panel, *, refit: bool = False) -> Dates:
     summary = panel.summary
     if refit:

@@ -6,6 +6,4 @@ from trainshed.tables.timeline import DAY  # noqa  # MOVED
 from trainshed.tables.timeline import HOUR  # noqa  # MOVED
 from trainshed.tables.timeline import MINUTE  # noqa  # MOVED
 from trainshed.tables.timeline import Timeline  # noqa  # MOVED
-from trainshed.tables.timeline import iso  # noqa  # MOVED
 from trainshed.tables.timeline import stamps  # noqa  # MOVED
-from trainshed.tables.timeline import zone_of  # noqa  # MOVED

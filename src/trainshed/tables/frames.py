@@ -1,6 +1,6 @@
 """Frames in memory: telling polars' and pandas' from other objects, reading and writing them."""
 
-import os
+import io
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeGuard
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 import polars as pl
 
 from trainshed.errors import UserError
-from trainshed.files.atomic import put_in_place
+from trainshed.files.atomic import write_atomically
 from trainshed.tables.header import column_names
 from trainshed.tables.sheet import Sheet, check_columns, sheet_of
 
@@ -81,11 +81,5 @@ def _series(values: Any) -> pl.Series:
 
 
 def write_parquet(path: Path, frame: pl.DataFrame, metadata: dict[str, str] | None = None) -> None:
-    """It leaves either the old file or the new one, whatever happens."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        frame.write_parquet(partial, metadata=metadata)
-        put_in_place(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+    frame.write_parquet(content := io.BytesIO(), metadata=metadata)
+    write_atomically(path, content.getvalue())

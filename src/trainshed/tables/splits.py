@@ -171,7 +171,3 @@ def _recorded_time(time: Time, zone: str | None) -> int:
     if not (zone and moment.tzinfo):
         moment = moment.replace(tzinfo=ZoneInfo(zone or "UTC"))
     return round(moment.timestamp() * 1e6) * 1000
-
-
-def cut(timeline: Timeline, split: Split) -> Cuts:  # MOVED
-    return find_cuts(timeline.time, timeline.zone, split)

@@ -1,6 +1,5 @@
 """Write a table that comes in parts as CSV or Parquet, without holding all of it."""
 
-import os
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -9,7 +8,9 @@ import polars as pl
 import polars.selectors as cs
 import pyarrow.parquet as pq
 
+from trainshed.files.atomic import replacing
 from trainshed.files.spreadsheets import FORMULA, NUMBER, escape_formula
+from trainshed.tables.times import is_text
 
 _ROWS_A_WRITE = 100_000
 
@@ -18,14 +19,8 @@ def write_table(parts: Iterator[pl.DataFrame], out: Path) -> int:
     """The file has another name until it is whole. Returns the number of rows."""
     first = next(parts)  # bad data is refused before anything is created
     write = _write_csv if out.suffix.lower() == ".csv" else _write_parquet
-    out.parent.mkdir(parents=True, exist_ok=True)
-    partial = out.with_name(f".{out.name}.{os.getpid()}")
-    try:
-        rows = write(first, parts, partial)
-        partial.replace(out)
-    finally:
-        partial.unlink(missing_ok=True)
-    return rows
+    with replacing(out) as partial:
+        return write(first, parts, partial)
 
 
 def _write_csv(first: pl.DataFrame, rest: Iterator[pl.DataFrame], path: Path) -> int:
@@ -41,8 +36,7 @@ def _write_csv(first: pl.DataFrame, rest: Iterator[pl.DataFrame], path: Path) ->
 
 def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
     """`escape_formula` for every text, at the speed of polars."""
-    kinds = (pl.String, pl.Categorical, pl.Enum)
-    texts = (pl.col(cells.name).cast(pl.String) for cells in frame if cells.dtype in kinds)
+    texts = (pl.col(cells.name).cast(pl.String) for cells in frame if is_text(cells))
     return frame.with_columns(
         pl.when(text.str.contains(FORMULA) & ~text.str.contains(NUMBER))
         .then("'" + text)

@@ -11,9 +11,8 @@ from typing import Any, Protocol, Self, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.errors import UserError, suggest
+from trainshed.errors import UserError, some, suggest
 from trainshed.market.panel import Panel
-from trainshed.market.reading.bars import some
 from trainshed.runs.model_folder import Column
 from trainshed.tables.frames import UNNAMED
 from trainshed.workloads.loading import Folder

@@ -1,12 +1,13 @@
 """What the reader returns, and the helpers that its steps share."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Self, SupportsInt
 
 import numpy as np
 import polars as pl
+
+from trainshed.errors import some
 
 PRICES = ("open", "high", "low", "close")
 COLUMNS = ("symbol", "time", *PRICES, "volume", "contract", "raw_close")
@@ -91,16 +92,6 @@ class Bars(ReadNotes):
         return replace(self, frame=frame, warnings=warnings, unfinished=[])
 
 
-def some(names: Iterable[str], most: int = 4) -> str:
-    listed = list(names)
-    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + rest
-
-
-def counted(count: SupportsInt, noun: str) -> str:
-    return f"{int(count):,} {noun}{'' if int(count) == 1 else 's'}"
-
-
 def tally(dropped: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in dropped.items())
 
@@ -145,3 +136,7 @@ def move_rows(frame: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
     """Move rows out of `frame` a column at a time, so that memory never holds it twice."""
     rows = rows.cast(pl.UInt32)
     return pl.DataFrame([frame.drop_in_place(name).gather(rows) for name in frame.columns])
+
+
+from trainshed.errors import counted  # noqa  # MOVED
+from trainshed.errors import some  # noqa  # MOVED

@@ -8,16 +8,14 @@ from functools import cache
 
 import polars as pl
 
-from trainshed.errors import UserError
+from trainshed.errors import UserError, counted, some
 from trainshed.market.reading.bars import (
     PRICES,
     REPEATED,
     SAME_SYMBOL,
     ReadNotes,
-    counted,
     first_of,
     rows_where,
-    some,
 )
 from trainshed.market.reading.sessions import describe_interval
 from trainshed.tables.timeline import DAY, zone_of

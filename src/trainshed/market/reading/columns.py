@@ -10,8 +10,8 @@ from typing import NoReturn
 import numpy as np
 import polars as pl
 
-from trainshed.errors import UserError
-from trainshed.market.reading.bars import PRICES, some
+from trainshed.errors import UserError, some
+from trainshed.market.reading.bars import PRICES
 from trainshed.tables.arrays import Floats
 from trainshed.tables.conventions import Conventions
 from trainshed.tables.header import name_key, name_tiers, name_words

@@ -7,8 +7,8 @@ from datetime import date
 
 import polars as pl
 
-from trainshed.errors import UserError, suggest
-from trainshed.market.reading.bars import ReadNotes, counted, some, symbols_of, with_sorted_symbols
+from trainshed.errors import UserError, counted, some, suggest
+from trainshed.market.reading.bars import ReadNotes, symbols_of, with_sorted_symbols
 from trainshed.market.reading.sessions import describe_interval, intervals
 
 _MONTHS = "FGHJKMNQUVXZ"

@@ -7,16 +7,15 @@ from datetime import date
 import numpy as np
 import polars as pl
 
+from trainshed.errors import counted, some
 from trainshed.market.reading.bars import (
     PRICES,
     SAME_SYMBOL,
     ReadNotes,
     Roll,
-    counted,
     move_rows,
     rename_symbols,
     rows_where,
-    some,
 )
 from trainshed.market.reading.contracts import Contract
 from trainshed.market.reading.sessions import futures_sessions

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from trainshed.errors import UserError, suggest
-from trainshed.market.reading.bars import PRICES, some
+from trainshed.errors import UserError, some, suggest
+from trainshed.market.reading.bars import PRICES
 from trainshed.market.reading.columns import NAMES, OTHER, find_time_columns, roles_by_position
 from trainshed.market.reading.options import quote_override
 from trainshed.tables.header import is_value, name_key, name_words

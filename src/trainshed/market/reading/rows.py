@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from trainshed.errors import UserError, suggest
+from trainshed.errors import UserError, counted, suggest
 from trainshed.market.reading import databento
-from trainshed.market.reading.bars import ADJUSTED, PRICES, ReadNotes, counted
+from trainshed.market.reading.bars import ADJUSTED, PRICES, ReadNotes
 from trainshed.market.reading.options import ReadOptions
 from trainshed.market.reading.roles import find_roles
 from trainshed.tables.dates import read_clock

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import polars as pl
 
-from trainshed.errors import UserError
-from trainshed.market.reading.bars import COLUMNS, STEP, ReadNotes, counted, first_of
+from trainshed.errors import UserError, counted
+from trainshed.market.reading.bars import COLUMNS, STEP, ReadNotes, first_of
 from trainshed.market.reading.options import Hours, ReadOptions, parse_hours, parse_interval
 from trainshed.tables.time_columns import localized, midnights
 from trainshed.tables.timeline import DAY, HOUR, MINUTE, SECOND, zone_of

@@ -10,11 +10,11 @@ from pathlib import Path, PurePosixPath
 
 import polars as pl
 
-from trainshed.errors import UserError
+from trainshed.errors import UserError, counted
 from trainshed.files.find import SUFFIX, redact
 from trainshed.files.parts import Part
 from trainshed.market.reading import databento
-from trainshed.market.reading.bars import Layout, ReadNotes, counted, with_sorted_symbols
+from trainshed.market.reading.bars import Layout, ReadNotes, with_sorted_symbols
 from trainshed.market.reading.cleaning import refuse_mixed_intervals
 from trainshed.market.reading.options import ReadOptions
 from trainshed.market.reading.rows import BarScan

@@ -17,7 +17,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from trainshed.market.reading.bars import PRICES, SAME_SYMBOL, ReadNotes, counted, first_of
+from trainshed.errors import counted
+from trainshed.market.reading.bars import PRICES, SAME_SYMBOL, ReadNotes, first_of
 from trainshed.tables.arrays import Floats, Ints, Mask
 
 _LEAST_WICK = 1.9  # a flash crash can truly take a low 40% under the open and the close

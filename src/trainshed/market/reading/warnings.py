@@ -7,14 +7,13 @@ from datetime import date, timedelta
 
 import polars as pl
 
+from trainshed.errors import counted, some
 from trainshed.market.reading.bars import (
     SAME_SYMBOL,
     STEP,
     ReadNotes,
-    counted,
     first_of,
     rows_where,
-    some,
     symbols_of,
 )
 from trainshed.market.reading.sessions import describe_interval, intervals, is_daily

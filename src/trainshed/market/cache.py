@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.files.cache
-from trainshed.files.cache import *  # noqa

@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.tables.time_columns
-from trainshed.tables.time_columns import *  # noqa
