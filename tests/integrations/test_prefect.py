@@ -100,8 +100,9 @@ def test_a_failure_raises_with_the_logs_tail_and_a_retry_resumes(server, flow, o
 
 
 @pytest.mark.service
-def test_a_cancelled_flow_stops_the_run_with_a_checkpoint(flow, outputs, tmp_path):
-    with flow("called", *callback("Pause", step=13, flag=tmp_path / "flag")) as process:
+@pytest.mark.parametrize("how", ["called", "submitted"])
+def test_a_cancelled_flow_stops_the_run_with_a_checkpoint(flow, outputs, tmp_path, how):
+    with flow(how, *callback("Pause", step=13, flag=tmp_path / "flag")) as process:
         wait_for((tmp_path / "flag").exists, process)
         process.terminate()  # as Prefect's runner cancels
         assert finish(process)[0]

@@ -127,7 +127,7 @@ def pull(
     chosen = [run for word in runs or () for run in find_runs(word)]
     chosen = chosen if runs else [run for run in known_runs() if run.remote_file.exists()]
     if not chosen:
-        print("No run is away.")
+        print("No run is on another machine or in Slurm.")
     problems = []
     for run in chosen:
         try:

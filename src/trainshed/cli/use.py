@@ -119,7 +119,7 @@ def _show(model: "SavedModel", parts: Iterator["pl.DataFrame"], most: int) -> No
         frame = frame.vstack(part)
     shown = frame[: min(most, len(frame))]
     if (passages := model.as_text(shown)) is not None:
-        print(*map(_harmless, passages), sep=f"\n{'-' * 40}\n")
+        print(*map(_printable, passages), sep=f"\n{'-' * 40}\n")
     else:
         filled = {each.name: _cells(each) for each in shown if each.count() or shown.is_empty()}
         print_table(list(filled), list(zip(*filled.values(), strict=True)))
@@ -127,7 +127,7 @@ def _show(model: "SavedModel", parts: Iterator["pl.DataFrame"], most: int) -> No
         print(f"These are the first {most} rows. --out F.csv writes them all.", file=sys.stderr)
 
 
-def _harmless(text: str) -> str:
+def _printable(text: str) -> str:
     """Without the control characters that a terminal would obey, or those that it lacks."""
     text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
     encoding = sys.stdout.encoding or "utf-8"

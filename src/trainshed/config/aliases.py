@@ -1,4 +1,4 @@
-"""Settings that a model takes by other ways: from a file, or under a second name.
+"""A model's settings that have a second name, or are read from a file.
 
 A model's YAML declares both. `readers` maps a key that names a file to a function from the file's
 bytes to values by key. `aliases` maps a key of the model to the root key that it stands for.
@@ -24,14 +24,14 @@ def expand_aliases(values: list[Override], tree: Mapping[str, Any]) -> list[Over
     if not isinstance(model, dict):
         return values
     aliases = {f"model.{alias}": key for alias, key in _declared(model, "aliases").items()}
-    flat, from_files, spent = flatten(tree), [], []
+    flat, from_files, cleared = flatten(tree), [], []
     for key, reader in _declared(model, "readers").items():
         if (name := (flat | _given(values)).get(f"model.{key}")) is not None:
             from_files += _read(f"model.{key}", str(name), reader)
-            spent.append(_override(f"model.{key}", None))
+            cleared.append(_override(f"model.{key}", None))
     given = [*_by_both_names(from_files, aliases), *_by_both_names(values, aliases)]
-    refuse(_at_odds(aliases, flat, _given(given)))
-    return [*given, *spent]
+    refuse(_conflicts(aliases, flat, _given(given)))
+    return [*given, *cleared]
 
 
 def _declared(model: dict[str, Any], name: str) -> dict[str, str]:
@@ -72,7 +72,9 @@ def _by_both_names(values: list[Override], aliases: dict[str, str]) -> list[Over
     return [*values, *added]
 
 
-def _at_odds(aliases: dict[str, str], flat: dict[str, Any], given: Container[str]) -> Iterator[str]:
+def _conflicts(
+    aliases: dict[str, str], flat: dict[str, Any], given: Container[str]
+) -> Iterator[str]:
     for alias, key in aliases.items():
         if key not in given and flat.get(alias) not in (f"${{{key}}}", flat.get(key)):
             yield (

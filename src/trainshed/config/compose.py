@@ -57,7 +57,7 @@ class Composer:
 
     def compose(self, words: Sequence[str], *, with_hydra: bool = False) -> DictConfig:
         """The composed tree, with its interpolations unresolved."""
-        groups, values = self._sort(words)
+        groups, values = self._parse(words)
         chosen = [str(group.input_line) for group in groups]
         files = (file for each in self.folders for name in YAML_FILES for file in each.glob(name))
         texts = tuple((file, file.read_bytes()) for file in files if file.is_file())
@@ -70,7 +70,7 @@ class Composer:
 
     def amend(self, stored: RunConfig, words: Sequence[str]) -> RunConfig:
         """A run's stored config with overrides on top."""
-        groups, values = self._sort(words)
+        groups, values = self._parse(words)
         tree = stored.dump()
         for group in groups:
             if (key := group.key_or_group) not in tree:
@@ -85,7 +85,7 @@ class Composer:
         here = any(Path(name).is_dir() or Path(f"{name}.py").exists() for name in own_modules(tree))
         return self._finish(tree, Path.cwd() if here else None)
 
-    def _sort(self, words: Sequence[str]) -> tuple[list[Override], list[Override]]:
+    def _parse(self, words: Sequence[str]) -> tuple[list[Override], list[Override]]:
         """Parse the words into choices of groups and values of keys."""
         groups, values, problems = [], [], []
         for word in words:

@@ -84,7 +84,7 @@ def own_modules(tree: dict[str, Any]) -> list[str]:
 
 
 @cache
-def frozen() -> dict[str, Any]:
+def frozen_origin() -> dict[str, Any]:
     """If this package is a copy that a launcher froze, what it records of the original tree."""
     file = _ROOT / FROZEN_FILE
     return json.loads(file.read_bytes()) if file.is_file() else {}
@@ -92,7 +92,7 @@ def frozen() -> dict[str, Any]:
 
 def frozen_folders() -> list[str]:
     """The copies of the folders in `python_path`."""
-    return [str(_ROOT / folder) for folder in frozen().get("python_path", ())]
+    return [str(_ROOT / folder) for folder in frozen_origin().get("python_path", ())]
 
 
 from trainshed.files.walk import root_of  # noqa  # MOVED

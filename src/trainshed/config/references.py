@@ -30,7 +30,7 @@ from trainshed.config.secrets import (
 )
 
 # These describe one machine. Handed to another, or to a container, they would replace its own.
-OF_THE_MACHINE = re.compile(
+_MACHINE_VARIABLES = re.compile(
     r"HOME|USER|LOGNAME|HOSTNAME|SHELL|LANG|PWD|TMPDIR|PATH|PYTHONPATH|LD_LIBRARY_PATH"
     r"|CUDA_VISIBLE_DEVICES|OMP_NUM_THREADS|TRAINSHED_OUTPUTS|SLURM_(?!JWT)\w+"
 )
@@ -52,7 +52,7 @@ class FromEnvironment:
 
 
 def _mark(name: str, *default: Any) -> str | None:
-    is_portable = name.isidentifier() and name.isascii() and not OF_THE_MACHINE.fullmatch(name)
+    is_portable = name.isidentifier() and name.isascii() and not _MACHINE_VARIABLES.fullmatch(name)
     if name in os.environ and is_portable:
         _read.get().append(name)
         return f"TRAINSHED_BEGIN_{name}_TRAINSHED_END"

@@ -210,6 +210,3 @@ def expand(text: str) -> Any:
 
         return OmegaConf.to_container(OmegaConf.create([text]), resolve=True)[0]  # type: ignore[index]
     return REFERENCE.sub(lambda found: os.environ.get(found[1], found[0]), text)
-
-
-guard = treat_as_secret  # MOVED

@@ -107,6 +107,3 @@ def load_part(part: Part, key: str) -> tuple[Any, Any]:
         )
     settings = reveal({key: part.settings})[key] if is_own_class(part.class_path) else part.settings
     return part_class, validate(part_class.Config, settings, under=key)
-
-
-search_also = extend_import_path  # MOVED

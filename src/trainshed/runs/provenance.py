@@ -19,7 +19,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from trainshed.config.catalog import CONF
-from trainshed.config.paths import frozen, own_modules
+from trainshed.config.paths import frozen_origin, own_modules
 from trainshed.config.schema import RunConfig
 from trainshed.config.secret_patterns import (
     STARS,
@@ -99,8 +99,8 @@ def new_attempt(
 
 def present_code(config: RunConfig | None = None, earlier: Sequence[Attempt] = ()) -> list[Code]:
     """Each repository that the run depends on: the user's first, and this package's last."""
-    if frozen():
-        return [Code(**code) for code in frozen()["code"]]
+    if frozen_origin():
+        return [Code(**code) for code in frozen_origin()["code"]]
     checkout = [CONF.parent] if (CONF.parent / ".git").exists() else []
     folders: dict[Path, list[Path]] = {}
     for folder in (*_own_folders(config), *_working_folders(earlier), *checkout):

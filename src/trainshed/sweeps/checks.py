@@ -104,7 +104,7 @@ def _has_work_left(sweep: Sweep, trial: Trial) -> bool:
     run = sweep.run_of(trial)
     if run.remote():  # its files must be pulled, or it must be stopped as pruned
         return True
-    if (entry := sweep.entry(trial)) and entry.pruned:
+    if (entry := sweep.record_of(trial)) and entry.pruned:
         if not run.result_file.exists():
             return False
         entry.pruned = False  # the user has resumed it by itself

@@ -37,7 +37,7 @@ class Search:
     def __init__(self, sweep: Sweep) -> None:
         assert sweep.plan.space and sweep.settings.search
         self.sweep, self.space, self.settings = sweep, sweep.plan.space, sweep.settings.search
-        self._trials = {trial.folder: self._as_found(trial) for trial in sweep.plan.trials}
+        self._trials = {trial.folder: self._read_trial(trial) for trial in sweep.plan.trials}
         self._digests = {trial.digest(sweep.record.keys) for trial in sweep.plan.trials}
         self._study: optuna.Study | None = None
         self._used_up = False
@@ -48,7 +48,7 @@ class Search:
             return None
         # Seeded by the trial's number, so that a search that resumes does not start over.
         seed = zlib.crc32(f"{self.settings.seed} {len(self._trials)}".encode())
-        study = self._build(optuna.samplers.TPESampler(seed=seed, constant_liar=True))
+        study = self._build_study(optuna.samplers.TPESampler(seed=seed, constant_liar=True))
         drawn = set()
         for draw in range(DRAWS):
             if draw == 1:
@@ -56,21 +56,21 @@ class Search:
             base, point = self._draw(study.ask())
             if (values := tuple(point.items())) not in drawn:
                 drawn.add(values)
-                if trial := self._if_new(base, point):
+                if trial := self._plan_if_new(base, point):
                     return trial
         self._used_up = True
         return None
 
     def note_start(self, trial: Trial) -> None:
-        self._trials[trial.folder] = self._frozen(trial, TrialState.RUNNING)
+        self._trials[trial.folder] = self._as_optuna_trial(trial, TrialState.RUNNING)
 
     def note_end(self, trial: Trial) -> None:
-        self._trials[trial.folder], self._study = self._as_found(trial), None
+        self._trials[trial.folder], self._study = self._read_trial(trial), None
 
     def is_hopeless(self, losses: list[float]) -> bool:
         if not self.settings.prune_after or len(losses) < self.settings.prune_after:
             return False
-        self._study = self._study or self._build()
+        self._study = self._study or self._build_study()
         pruner = optuna.pruners.MedianPruner(FINISHED_BEFORE_PRUNING)
         running = optuna.trial.create_trial(
             state=TrialState.RUNNING, intermediate_values=dict(enumerate(losses))
@@ -88,7 +88,7 @@ class Search:
         storage.remove_session()
         partial.replace(self.sweep.folder / STUDY)
 
-    def _build(self, sampler: optuna.samplers.BaseSampler | None = None) -> optuna.Study:
+    def _build_study(self, sampler: optuna.samplers.BaseSampler | None = None) -> optuna.Study:
         study = optuna.create_study(sampler=sampler)
         for trial in self._trials.values():
             if sampler and trial.state == TrialState.FAIL:  # or it would keep trying there
@@ -104,7 +104,7 @@ class Search:
         values = {axis.key: _suggest(asked, self._param(base, axis), axis) for axis in base.axes}
         return base, self.space.ordered(chosen | values)
 
-    def _if_new(self, base: BaseConfig, point: Point) -> Trial | None:
+    def _plan_if_new(self, base: BaseConfig, point: Point) -> Trial | None:
         keys = self.sweep.record.keys
         with suppress(UserError):  # values that are each valid, but not together
             trial = plan_trial(base.config_at(point), point, keys)
@@ -125,20 +125,20 @@ class Search:
         same = all(a == axis for b in self.space.bases for a in b.axes if a.key == axis.key)
         return axis.key if same else f"{axis.key} of {' '.join(base.chosen.values())}"
 
-    def _as_found(self, trial: Trial) -> FrozenTrial:
+    def _read_trial(self, trial: Trial) -> FrozenTrial:
         run = self.sweep.run_of(trial)
         objective = run.objective()
         losses = LossCurve(run, has_folds=bool(trial.config.folds)).read()
         if objective is not None and math.isfinite(objective):
             # One that stopped early stays in the median with its best, or only the good would.
             losses += losses[-1:] * (trial.config.epochs - len(losses))
-            return self._frozen(trial, TrialState.COMPLETE, losses, objective)
+            return self._as_optuna_trial(trial, TrialState.COMPLETE, losses, objective)
         if self.sweep.is_pruned(trial):
-            return self._frozen(trial, TrialState.PRUNED, losses)
+            return self._as_optuna_trial(trial, TrialState.PRUNED, losses)
         interrupted = run.exists() and run.status().state not in ("failed", "finished")
-        return self._frozen(trial, TrialState.RUNNING if interrupted else TrialState.FAIL)
+        return self._as_optuna_trial(trial, TrialState.RUNNING if interrupted else TrialState.FAIL)
 
-    def _frozen(
+    def _as_optuna_trial(
         self,
         trial: Trial,
         state: TrialState,

@@ -109,14 +109,14 @@ class Sweep:
     def run_of(self, trial: Trial) -> RunDir:
         return RunDir(self.folder / trial.folder)
 
-    def entry(self, trial: Trial) -> TrialRecord | None:
+    def record_of(self, trial: Trial) -> TrialRecord | None:
         return self.record.trial(trial.folder)
 
     def is_pruned(self, trial: Trial) -> bool:
-        return bool((entry := self.entry(trial)) and entry.pruned)
+        return bool((entry := self.record_of(trial)) and entry.pruned)
 
     def set_pruned(self, trial: Trial, *, pruned: bool) -> None:
-        if (entry := self.entry(trial)) and entry.pruned != pruned:
+        if (entry := self.record_of(trial)) and entry.pruned != pruned:
             entry.pruned = pruned
             self.save_record()
 
@@ -144,7 +144,7 @@ class Sweep:
         if trial not in self.plan.trials:
             self.plan.trials.append(trial)
             self._save_plan()
-        if not self.entry(trial):
+        if not self.record_of(trial):
             self.record.trials.append(TrialRecord(folder=trial.folder, name=trial.name))
             self._describe([trial])
             self.save_record()
@@ -162,7 +162,7 @@ class Sweep:
 
     def _describe(self, trials: list[Trial]) -> None:
         for trial in trials:
-            if entry := self.entry(trial):
+            if entry := self.record_of(trial):
                 entry.name, entry.values = trial.name, trial.values(self.record.keys)
 
 

@@ -14,7 +14,7 @@ from trainshed.tracking.store import (
     ARTIFACTS,
     SQLITE,
     Cursor,
-    folder_of,
+    folder_uri,
     mlflow_environment,
     short_digest,
     sqlite_file,
@@ -118,7 +118,7 @@ def find_or_create(
     if not cursor.run_id:
         cursor.run_id = stored.info.run_id
         cursor.since = client.get_experiment(stored.info.experiment_id).creation_time
-        cursor.folder = folder_of(run)
+        cursor.folder = folder_uri(run)
         cursor.save(run)
     return stored, cursor
 

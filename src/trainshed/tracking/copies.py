@@ -71,7 +71,7 @@ def files_changed_by_separating(run: RunDir) -> list[Path]:
     return [top / SWEEP_FILE, *files, *(f for m in members for f in m.mirror_state.glob("*.json"))]
 
 
-def separate(run: RunDir, parent: Parent | None = None) -> None:
+def separate_copy(run: RunDir, parent: Parent | None = None) -> None:
     """Make a copy a run of its own, with the run or sweep that it was copied in."""
     if not original_of(run):
         return
@@ -120,3 +120,6 @@ def _give_new_id(run: RunDir, parent: Parent | None) -> None:
     write_origin(run, status)
     if config.mlflow.enabled:
         mark_unsent(run)
+
+
+separate = separate_copy  # MOVED

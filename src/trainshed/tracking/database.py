@@ -13,7 +13,7 @@ from pathlib import Path
 
 from trainshed.runs.outputs import known_runs, note_former_place
 from trainshed.runs.paths import outputs_folder
-from trainshed.tracking.store import ARTIFACTS, carry_over, path_of, sqlite_file, store_lock
+from trainshed.tracking.store import ARTIFACTS, carry_cursor_over, path_of, sqlite_file, store_lock
 
 # Each table and column in which MLflow keeps an absolute location of artifacts.
 _LOCATIONS = (
@@ -64,7 +64,7 @@ def relocate_store() -> None:
             if file.parent == outputs_folder():
                 note_former_place(old.parent)
             for run in known_runs():
-                carry_over(run, old.with_name(file.name))
+                carry_cursor_over(run, old.with_name(file.name))
             with _transaction(file) as store:  # last, so that a kill repeats it all
                 _replace_root(store, root, new.as_uri())
                 _replace_root(store, str(old), str(new))

@@ -113,13 +113,13 @@ def _file(run: RunDir, store: str | None = None) -> Path:
     return run.mirror_state / f"{digest}.json"
 
 
-def folder_of(run: RunDir) -> str | None:
+def folder_uri(run: RunDir) -> str | None:
     """What `Cursor.folder` should be."""
     is_default_store = sqlite_file() == outputs_folder() / "mlflow.db"
     return None if is_default_store else Path(os.path.realpath(run.path)).as_uri()
 
 
-def carry_over(run: RunDir, former_store: Path) -> None:
+def carry_cursor_over(run: RunDir, former_store: Path) -> None:
     """For a store that has moved, or is a copy: go on from what it had in its former place."""
     former = _file(run, str(former_store))
     if former.exists() and not Cursor.load(run).run_id:
@@ -131,7 +131,7 @@ def carry_over(run: RunDir, former_store: Path) -> None:
 def mark_unsent(run: RunDir) -> None:
     """Note that the run is meant for this store, before anything can go wrong with the store."""
     if not _file(run).exists():
-        Cursor(folder=folder_of(run)).save(run)
+        Cursor(folder=folder_uri(run)).save(run)
 
 
 def ending(status: Status) -> str | None:

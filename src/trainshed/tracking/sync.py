@@ -30,10 +30,10 @@ from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import index_run, known_runs, readable_runs
 from trainshed.runs.status import Lock
 from trainshed.tracking import tags
-from trainshed.tracking.copies import Known, has_own_attempts, original_of, separate
+from trainshed.tracking.copies import Known, has_own_attempts, original_of, separate_copy
 from trainshed.tracking.metrics import send_metrics
 from trainshed.tracking.model import send_model
-from trainshed.tracking.store import Cursor, ending, folder_of, shown_store
+from trainshed.tracking.store import Cursor, ending, folder_uri, shown_store
 from trainshed.tracking.sweep import send_parent, trial_facts
 
 INTERIM_SECONDS = 30
@@ -51,7 +51,7 @@ def sync(
         status, cursor, run_id = run.current_status(), Cursor.load(run), None
         if not is_copy:
             stored, cursor = find_or_create(client, run, status, resend=resend)
-            cursor.folder, cursor.deleted = folder_of(run), not stored or is_deleted(stored)
+            cursor.folder, cursor.deleted = folder_uri(run), not stored or is_deleted(stored)
             if stored and not is_outdated(run, stored):
                 mirrored = MirroredRun(client, run, status, stored, cursor)
                 if not cursor.deleted:
@@ -111,7 +111,7 @@ def _is_only_a_copy(run: RunDir, known: Known | None) -> bool:
     # One that has trained on, and was not seen to be a copy then, becomes a run of its own now.
     if has_own_attempts(run, original) and (lock := Lock.acquire(run.lock_file)):
         with lock:
-            separate(run)
+            separate_copy(run)
         return False
     return True
 
