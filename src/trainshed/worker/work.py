@@ -111,7 +111,7 @@ def _conclude(run: RunDir, parts: Parts, result: Result, more: dict[str, Any]) -
 
 def _write(run: RunDir, stored: dict[str, Any]) -> None:
     from trainshed.report.page import write_report
-    from trainshed.report.summary import summary_table
+    from trainshed.report.text import summary_table
 
     write_report(run, stored)
     write_json(run.result_file, stored)  # last: it is what makes the run finished

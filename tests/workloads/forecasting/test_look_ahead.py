@@ -10,7 +10,7 @@ from tests.support.markets import planted, weekdays
 from tests.support.panels import PRICES, hours, random_bars
 from tests.support.trained import finished
 from tests.support.training import HERE, result, run
-from trainshed.report.summary import summary_table
+from trainshed.report.text import summary_table
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 

@@ -1,24 +1,13 @@
 """What every forecasting network takes and gives."""
 
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
 from trainshed.config.parts import Settings
+from trainshed.workloads.forecasting.model import WORKLOAD, Sizes
 
-
-@dataclass(frozen=True)
-class Sizes:
-    """The sizes that come from the data."""
-
-    context: int
-    horizon: int
-    observed: int
-    known: int
-    categories: tuple[int, ...]  # how many values each static category has; at least one category
-    static_reals: int
-    quantiles: int  # odd; the middle one is the median
+__all__ = ["Forecaster", "Inputs", "Sizes"]
 
 
 class Inputs(NamedTuple):
@@ -38,8 +27,7 @@ class Forecaster(nn.Module):
     """
 
     Config: ClassVar[type[Settings]]
-    # A name, so that checking a config does not import Lightning.
-    workload: ClassVar[str] = "trainshed.workloads.forecasting.workload.Forecasting"
+    workload: ClassVar[str] = WORKLOAD
     launch_bound: ClassVar[bool] = False  # a loop of tiny kernels; see engine/compiling.py
 
     def explain(self, inputs: Inputs) -> dict[str, Tensor]:

@@ -1,63 +1,67 @@
-"""A forecaster opened from its model folder. Folders name this class, so it must not move."""
+"""A forecaster in its model folder. Folders name `TrainedForecaster`, so it must not move."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
-import torch
 from numpy.typing import ArrayLike, NDArray
-from pydantic import BaseModel
+from pydantic import Field
 
-from trainshed.config.validation import validate
-from trainshed.contract.saved_model import SavedModel
-from trainshed.market.panel import Panel
+from trainshed.contract.saved_model import Folder, PathLike, SavedClass, SavedModel
+from trainshed.contract.workload import Job
+from trainshed.market.panel import Panel, Windows
 from trainshed.runs.lineage import Lineage
-from trainshed.runs.model_folder import MANIFEST
-from trainshed.workloads.exporting import export_onnx
-from trainshed.workloads.forecasting.forecasts import origins_of
-from trainshed.workloads.forecasting.network import Forecaster, Inputs, Sizes
-from trainshed.workloads.loading import Folder, PathLike
-from trainshed.workloads.networks import WEIGHTS, restored
-from trainshed.workloads.new_data import Reader
+from trainshed.runs.model_folder import Column, write_folder
+from trainshed.tables.arrays import Floats, Ints
+from trainshed.workloads.forecasting.forecasts import QUANTILES, origins_of
+from trainshed.workloads.forecasting.model import ForecastModel, Sizes
+from trainshed.workloads.forecasting.network import Forecaster
+from trainshed.workloads.forecasting.neural import Neural
+from trainshed.workloads.networks import WEIGHTS
+from trainshed.workloads.new_data import NewDataReader, bar_columns, usual_steps
 
+ModelClass = type[ForecastModel] | type[Forecaster]
 _STEPS_A_BATCH = 8192  # windows times their length, which is what a network's memory grows with
 
 
-class Details(BaseModel):
+def build_model(kind: ModelClass, config: Any, sizes: Sizes) -> ForecastModel:
+    return Neural(kind, config, sizes) if issubclass(kind, Forecaster) else kind(config, sizes)
+
+
+class StoredForecaster(SavedClass):
     """A forecaster's part of model.json."""
 
-    network: str
-    code: str | None  # a digest of the file that defines a user's network
-    settings: dict[str, Any]
     sizes: Sizes
     quantiles: list[float]
     source: str
     intervals: list[int | None]
     preprocessing: dict[str, Any]
-    seen: Lineage = [None]
+    seen: Lineage = Field([None])  # not known, in a folder that lacks it
 
 
 @dataclass(frozen=True)
 class Batch:
-    """The steps before and after the network, which any runtime may stand between."""
+    """The steps before and after a network, so that any runtime can stand between them."""
 
     panel: Panel
-    rows: NDArray[np.int64]
+    rows: Ints
     quantiles: list[float]
 
     @property
     def inputs(self) -> dict[str, NDArray[Any]]:
-        windows = self.panel.windows(self.rows)
-        return {name: getattr(windows, name) for name in Inputs._fields}
+        return dict(zip(Windows._fields[:-1], self.panel.windows(self.rows), strict=False))
 
     def forecasts(self, output: ArrayLike) -> pl.DataFrame:
         """The network's output as the rows of `predict`."""
+        return self.table(self.panel.unscale(self.rows, np.asarray(output)))
+
+    def table(self, quantiles: Floats) -> pl.DataFrame:
+        """Forecasts in the target's units as the rows of `predict`."""
         panel, each = self.panel, self.rows.repeat(self.panel.horizon)
-        values = panel.unscale(self.rows, np.asarray(output)).reshape(len(each), -1)
+        values = quantiles.reshape(len(each), -1)
         levels = {f"q{level}": values[:, i] for i, level in enumerate(self.quantiles)}
         columns = {
             **origins_of(panel, each).to_dict(),
@@ -65,7 +69,7 @@ class Batch:
             "actual": pl.Series(panel.actual(self.rows).ravel(), nan_to_null=True),
             **levels,
         }
-        if (closes := closes_of(panel)) is not None:
+        if (closes := _closes(panel)) is not None:
             columns["close"] = close = closes[each]
             columns |= {f"price_{name}": close * np.exp(level) for name, level in levels.items()}
         return pl.DataFrame(columns)
@@ -76,53 +80,81 @@ class TrainedForecaster(SavedModel):
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
-        details = validate(
-            Details, folder.manifest.revealed(), f"{folder.path / MANIFEST}: details"
+        self._stored = stored = folder.details(StoredForecaster)
+        self._reader = NewDataReader.of(
+            folder, stored.source, stored.preprocessing, stored.intervals
         )
-        self._reader = Reader.of(folder, details.source, details.preprocessing, details.intervals)
-        kind = folder.subclass(details.network, Forecaster)
-        config = validate(kind.Config, details.settings, "model")
-        self._details = details
-        self.network = restored(folder, kind, details.code, config, details.sizes)
+        bases: tuple[type[Any], ...] = Forecaster, ForecastModel
+        self.model = build_model(*stored.located(folder, *bases), stored.sizes)
+        self.model.load(folder)
 
     def batches(
         self, data: Any, *, newest: bool = False, symbol: str = "", encoding: str = ""
     ) -> Iterator[Batch]:
-        """The windows that `predict` feeds to the network, for use with the ONNX export."""
+        """The windows that `predict` feeds to the model, for use with the ONNX export."""
         panel, rows = self._reader.read(data, newest=newest, symbol=symbol, encoding=encoding)
         size = max(1, _STEPS_A_BATCH // (panel.context + panel.horizon))
         for start in range(0, len(rows), size):
-            yield Batch(panel, rows[start : start + size], self._details.quantiles)
+            yield Batch(panel, rows[start : start + size], self._stored.quantiles)
 
     def _parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
         for batch in self.batches(data, **options):
-            with torch.no_grad():
-                output = self.network(Inputs(*map(torch.from_numpy, batch.inputs.values())))
-            yield batch.forecasts(output.numpy())
+            yield batch.table(self.model.forecast(batch.panel, batch.rows))
 
     def export(self, path: PathLike) -> float:
-        details, names = self._details, ("symbols", "observed_names", "known_names", "static_names")
-        facts = {name: self.folder.manifest.details["preprocessing"][name] for name in names}
-        facts |= {"quantiles": details.quantiles, "weights": self.folder.manifest.files[WEIGHTS]}
-        example = partial(_random_inputs, details.sizes)
-        return export_onnx(self.network, example, "quantiles", facts, Path(path))
+        manifest, names = self.folder.manifest, ("observed_names", "known_names", "static_names")
+        facts = {name: manifest.details["preprocessing"][name] for name in ("symbols", *names)}
+        facts |= {"quantiles": self._stored.quantiles, "weights": manifest.files.get(WEIGHTS)}
+        return self.model.export(Path(path), facts)
 
 
-def closes_of(panel: Panel) -> NDArray[Any] | None:
+def save_model(
+    job: Job, kind: ModelClass, model: ForecastModel, panel: Panel, seen: Lineage
+) -> None:
+    data = job.config.data
+    stored = StoredForecaster(
+        **SavedClass.fields_of(job.config, kind),
+        sizes=model.sizes,
+        quantiles=list(QUANTILES),
+        source=data.class_path,
+        intervals=usual_steps(panel),
+        preprocessing=panel.preprocessing,
+        seen=seen,
+    )
+    write_folder(
+        job.run,
+        TrainedForecaster,
+        model.save(),
+        inputs=_table_columns(panel) if data.kind == "table" else bar_columns(panel),
+        outputs=_forecast_columns(panel),
+        options={"newest": False, "symbol": ""},
+        details=stored.model_dump(mode="json"),
+    )
+
+
+def _closes(panel: Panel) -> Floats | None:
     """The prices that forecast returns start from; other targets have none."""
     return panel.close if panel.target == "return" else None
 
 
-def _random_inputs(sizes: Sizes, batch: int) -> Inputs:
-    """Real inputs have about unit variance, and now and then a weekend between two rows."""
-    source = torch.Generator().manual_seed(batch)
-    normal = partial(torch.randn, batch, generator=source)
-    return Inputs(
-        observed=normal(sizes.context, sizes.observed),
-        known=normal(sizes.context + sizes.horizon, sizes.known),
-        categories=torch.stack(
-            [torch.randint(count, (batch,), generator=source) for count in sizes.categories], 1
-        ),
-        static_reals=normal(sizes.static_reals),
-        elapsed=torch.where(normal(sizes.context) > 2, 49.0, 1.0),
-    )
+def _table_columns(panel: Panel) -> list[Column]:
+    learnt = panel.preprocessing["learnt"]
+    roles = learnt["roles"]
+    types = dict.fromkeys(roles["time"] or (), "time" if learnt["dated"] else "integer")
+    types |= {roles["series"]: "text"} if roles["series"] else {}
+    for role in ("target", "observed", "known"):
+        for name in roles[role]:
+            types[name] = "number" if learnt.get(f"levels/{role}/{name}") is None else "text"
+    return [Column(name=name, type=kind) for name, kind in types.items()]
+
+
+def _forecast_columns(panel: Panel) -> list[Column]:
+    levels = [f"q{level}" for level in QUANTILES]
+    prices = [] if _closes(panel) is None else ["close", *(f"price_{name}" for name in levels)]
+    return [
+        Column(name="symbol", type="text"),
+        Column(name="time", type="time" if panel.dated else "integer"),
+        Column(name="horizon", type="integer"),
+        Column(name="actual", type="number", required=False),
+        *(Column(name=name, type="number") for name in (*levels, *prices)),
+    ]

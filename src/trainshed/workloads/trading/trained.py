@@ -19,7 +19,7 @@ from trainshed.runs.model_folder import Column, write_folder
 from trainshed.tables.arrays import Ints
 from trainshed.workloads.exporting import export_onnx
 from trainshed.workloads.networks import WEIGHTS, load_network, weights_of
-from trainshed.workloads.new_data import Reader, bar_columns, intervals
+from trainshed.workloads.new_data import NewDataReader, bar_columns, usual_steps
 from trainshed.workloads.trading.agent import Agent, choices
 from trainshed.workloads.trading.observations import Observer
 
@@ -42,7 +42,9 @@ class TrainedAgent(SavedModel):
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
         stored = folder.details(StoredAgent)
-        self._reader = Reader.of(folder, stored.source, stored.preprocessing, stored.intervals)
+        self._reader = NewDataReader.of(
+            folder, stored.source, stored.preprocessing, stored.intervals
+        )
         kind, config = stored.located(folder, Agent)
         self.network = load_network(folder, kind, config, len(stored.observation))
 
@@ -117,7 +119,7 @@ def save_agent(
         **SavedClass.fields_of(job.config, type(agent)),
         observation=observation,
         source=job.config.data.class_path,
-        intervals=intervals(panel),
+        intervals=usual_steps(panel),
         preprocessing=panel.preprocessing,
         seen=loaded(seen),
     )
