@@ -106,6 +106,6 @@ def test_bad_settings_are_refused(word, message):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr("trainshed.config.extras.find_spec", lambda name: name != "xgboost")
+    monkeypatch.setattr("trainshed.errors.find_spec", lambda name: name != "xgboost")
     with pytest.raises(UserError, match=r"needs xgboost.*pip install '\.\[fraud\]'"):
         load_parts(Composer().config(["model=gnn_xgboost"]))

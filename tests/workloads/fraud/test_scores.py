@@ -3,7 +3,8 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from trainshed.workloads.fraud import verdict
-from trainshed.workloads.fraud.verdict import HISTORY, OURS, RAW, FraudComparison, ModelScores
+from trainshed.workloads.fraud.model import HISTORY, OURS, RAW
+from trainshed.workloads.fraud.verdict import FraudComparison, ModelScores
 
 
 def test_metrics_of_a_case_worked_by_hand():
@@ -28,7 +29,9 @@ def test_a_resample_scores_as_its_repeated_rows_would():
     fraud, group = random.random(400) < 0.1, random.integers(20, size=400)
     tied, times = (random.normal(size=400) + fraud).round(1), random.poisson(1, (20, 5))
     plain = [average_precision_score(fraud.repeat(t), tied.repeat(t)) for t in times[group].T]
-    assert verdict.Ranking(fraud, tied, group).pr_auc(times.astype(float)) == pytest.approx(plain)
+    assert verdict.GroupedRanking(fraud, tied, group).pr_auc(times.astype(float)) == pytest.approx(
+        plain
+    )
 
 
 def contest(seed, edge=0.0, run=15, frauds=180):

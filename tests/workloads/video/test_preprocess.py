@@ -123,7 +123,7 @@ def test_mistakes_exit_2(capfd, words, message):
 
 
 def test_a_missing_extra_names_its_command(tmp_path, monkeypatch, capfd):
-    monkeypatch.setattr("trainshed.config.extras.find_spec", lambda name: name != "av")
+    monkeypatch.setattr("trainshed.errors.find_spec", lambda name: name != "av")
     assert preprocess(tmp_path / "run") == 2
     assert "pip install '.[vision]'" in capfd.readouterr().err
 

@@ -4,10 +4,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from trainshed.config import extras
 from trainshed.config.parts import Settings
 from trainshed.config.schema import Count, CountOrAuto, RunConfig
-from trainshed.errors import UserError
+from trainshed.errors import UserError, require_extra
 
 OURS, HISTORY, RAW = "gnn_xgboost", "xgb_history", "xgb_raw"  # the model and its baselines
 REASONS = 3  # the features that a prediction names
@@ -55,7 +54,7 @@ class GnnXgboost:
 
     @staticmethod
     def check(config: RunConfig) -> None:
-        require_extra()
+        require_packages()
         if config.refit:
             raise UserError(
                 "refit=true is for forecasters: the trees' rounds and the threshold need a "
@@ -63,5 +62,5 @@ class GnnXgboost:
             )
 
 
-def require_extra() -> None:
-    extras.require("fraud", ("torch_geometric", "xgboost"), user="gnn_xgboost")
+def require_packages() -> None:
+    require_extra("fraud", ("torch_geometric", "xgboost"), user="gnn_xgboost")

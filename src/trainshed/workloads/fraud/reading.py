@@ -4,8 +4,7 @@ The frame has `row` (its place in the table), `time`, `user`, `merchant`, `amoun
 or null), perhaps `id`, and the declared columns as `number:NAME` and `category:NAME`.
 """
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import polars as pl
@@ -15,13 +14,12 @@ from trainshed.config.parts import Settings
 from trainshed.config.validation import refuse
 from trainshed.errors import UserError, suggest
 from trainshed.files.text import EncodingName
+from trainshed.tables.caption_lists import plain_name
 from trainshed.tables.cards import quoted
 from trainshed.tables.conventions import Conventions
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
-from trainshed.tables.table import read_table
+from trainshed.tables.table import Warn, read_table
 from trainshed.tables.time_columns import as_time, find_time, has_dates
-
-Warn = Callable[[str], None]
 
 NUMBER, CATEGORY = "number:", "category:"
 READ_OPTIONS = ("dayfirst", "decimal", "encoding")
@@ -31,7 +29,7 @@ _LABELS |= dict.fromkeys(("0", "no", "n", "false", "f", "legit", "legitimate", "
 _LABELS |= dict.fromkeys(("not fraud", "no fraud", "non fraud", "normal"), 0)
 _LABELS |= {"wahr": 1, "falsch": 0, "ja": 1, "nein": 0, "vrai": 1, "faux": 0, "oui": 1, "non": 0}
 _ROLES = ("time", "user", "merchant", "amount", "features", "categories", "label", "id")
-# In order of preference, as `_plain` spells them.
+# In order of preference, as `plain_name` spells them.
 _USUAL_NAMES = {
     "user": "cardid cardnumber ccnum customerid userid accountid clientid customer user card",
     "merchant": "merchantid terminalid merchantname merchant terminal",
@@ -80,7 +78,7 @@ class ColumnRoles(Settings):
 
 def find_columns(given: ColumnRoles, table: pl.DataFrame) -> ColumnRoles:
     """The columns that the user named, and the others by their usual names."""
-    names = {_plain(name): name for name in reversed(table.columns)}
+    names = {plain_name(name): name for name in reversed(table.columns)}
     found: dict[str, Any] = {
         role: next((names[word] for word in words.split() if word in names), None)
         for role, words in _USUAL_NAMES.items()
@@ -111,10 +109,6 @@ def require_columns(columns: ColumnRoles, table: pl.DataFrame) -> None:
         )
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
-
-
 def _missing_roles(columns: ColumnRoles, table: pl.DataFrame) -> Iterator[str]:
     roles = ("time", "user", "merchant", "amount", "label")
     if missing := [role for role in roles if not columns.named(role)]:
@@ -130,7 +124,7 @@ def _conflicts(columns: ColumnRoles) -> Iterator[str]:
     for name in declared:
         if declared.count(name) > 1:
             yield f"{name} stands twice in data.features and data.categories. Name it once."
-        if _plain(name) == "txfraudscenario":
+        if plain_name(name) == "txfraudscenario":
             yield f"{name} gives the label away, so it cannot be a feature."
 
 

@@ -22,15 +22,9 @@ from trainshed.report.content import (
 from trainshed.runs.directory import RunDir
 from trainshed.tables.arrays import Floats, Mask
 from trainshed.tables.timeline import DAY
+from trainshed.workloads.fraud.model import HISTORY, OURS, RAW
 from trainshed.workloads.fraud.source import SYNTHETIC, Transactions
-from trainshed.workloads.fraud.verdict import (
-    HISTORY,
-    OURS,
-    RAW,
-    FraudComparison,
-    ModelScores,
-    daily_precision,
-)
+from trainshed.workloads.fraud.verdict import FraudComparison, ModelScores, daily_precision
 
 _ROLES: dict[str, Role] = {OURS: "model", HISTORY: "opponent"}
 _RECALLS = list(range(1, 101))
@@ -60,7 +54,10 @@ def conclude(
     test = FraudComparison(
         ledger.fraud[rows], days, ledger.nodes[rows], data.alerts_per_day, models
     )
-    write_sections(run, sections(test, data, effects))
+    sections = [_ranking(test)] if test.fraud.any() else []
+    if test.outcome != "too_short":
+        sections.append(_lead(test))
+    write_sections(run, [*sections, _confusion(test), _effects(effects), _splits(data)])
     verdict, notes = test.sentence(), test.notes()
     if data.synthetic:
         verdict = f"On the synthetic sample, {verdict[0].lower()}{verdict[1:]}"
@@ -87,12 +84,6 @@ def conclude(
             rounds=rounds,
         ),
     )
-
-
-def sections(test: FraudComparison, data: Transactions, effects: dict[str, float]) -> list[Section]:
-    ranking = [_ranking(test)] if test.fraud.any() else []
-    lead = [_lead(test)] if test.outcome != "too_short" else []
-    return [*ranking, *lead, _confusion(test), _effects(effects), _splits(data)]
 
 
 def _ranking(test: FraudComparison) -> Section:

@@ -17,6 +17,7 @@ from trainshed.files.cache import Contents, cached
 from trainshed.files.find import content_key
 from trainshed.tables.cards import hide_cards, mask
 from trainshed.tables.splits import Split
+from trainshed.tables.table import Warn
 from trainshed.tables.timeline import DAY
 from trainshed.workloads.fraud.cards import (
     card_warnings,
@@ -29,13 +30,12 @@ from trainshed.workloads.fraud.features import Encoding, Features, Levels, displ
 from trainshed.workloads.fraud.ledger import TransactionLedger
 from trainshed.workloads.fraud.reading import (
     ColumnRoles,
-    Warn,
     find_columns,
     parse_transactions,
     sort_transactions,
 )
 from trainshed.workloads.fraud.sample import sample_frame
-from trainshed.workloads.fraud.splits import Splits, check_labels, split_rows
+from trainshed.workloads.fraud.splits import Splits, check_labels, split_transactions
 
 SYNTHETIC = (
     "This is the built-in synthetic sample: it shows the pipeline, and nothing of real fraud."
@@ -117,7 +117,7 @@ class TransactionSource:
         frame = sort_transactions(mask_columns(given, others)) if others else given
         warnings += card_warnings(["user", *others] if masked else others)
         ledger = TransactionLedger.of(frame, self.delay)
-        splits = split_rows(ledger, config.split)
+        splits = split_transactions(ledger, config.split)
         warnings += check_labels(ledger, splits)
         # Masking changes neither the fingerprint nor a level's code, which a resumed run relies on.
         levels = _masked_levels(levels_of(given, splits.train), others)

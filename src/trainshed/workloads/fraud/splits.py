@@ -27,7 +27,7 @@ class Splits(NamedTuple):
     test: Ints
 
 
-def split_rows(ledger: TransactionLedger, split: Split) -> Splits:
+def split_transactions(ledger: TransactionLedger, split: Split) -> Splits:
     time = ledger.time
     val, test, end = find_cuts(time, ledger.zone, split).boundaries
     val_end, test_start, test_end = np.searchsorted(time, [test - ledger.delay, test, end])
@@ -100,6 +100,8 @@ def _later_split(ledger: TransactionLedger, val: Time, test: Time) -> str | None
             break
         parts = [part.strip('"') for part in text[1:-1].split(",")]
         with suppress(UserError):
-            check_labels(ledger, split_rows(ledger, TypeAdapter(Split).validate_python(parts)))
+            check_labels(
+                ledger, split_transactions(ledger, TypeAdapter(Split).validate_python(parts))
+            )
             return text
     return None

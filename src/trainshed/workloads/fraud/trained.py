@@ -22,7 +22,7 @@ from trainshed.tables.timeline import DAY, zone_of
 from trainshed.workloads.fraud.cards import mask_columns, mask_users
 from trainshed.workloads.fraud.features import Encoding, Features
 from trainshed.workloads.fraud.ledger import TransactionLedger, history_needed
-from trainshed.workloads.fraud.model import REASONS, Gnn, require_extra
+from trainshed.workloads.fraud.model import REASONS, Gnn, require_packages
 from trainshed.workloads.fraud.reading import (
     READ_OPTIONS,
     ColumnRoles,
@@ -66,7 +66,7 @@ class TrainedFraudModel(SavedModel):
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
-        require_extra()  # and only then the imports that need it
+        require_packages()  # and only then the imports that need it
         from trainshed.workloads.fraud.network import Embedder
         from trainshed.workloads.fraud.trees import booster_from
 
@@ -80,7 +80,7 @@ class TrainedFraudModel(SavedModel):
 
     def _parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
         from trainshed.workloads.fraud.network import Graph, embed
-        from trainshed.workloads.fraud.trees import Scorer, TreeInputs, in_parts
+        from trainshed.workloads.fraud.trees import Scorer, TreeInputs, row_batches
 
         details, new = self._details, self._read(data, options)
         given = new.select(pl.selectors.by_name("id", "user", "merchant", require_all=False))
@@ -95,7 +95,7 @@ class TrainedFraudModel(SavedModel):
         outputs = [column.name for column in self.folder.manifest.outputs]
         in_given_order = frame["row"].arg_sort(nulls_last=True).to_numpy()[: len(new)].astype(int)
         given, done = given[new["row"].arg_sort()], 0  # the caller gets its own names back
-        for rows in in_parts(in_given_order):
+        for rows in row_batches(in_given_order):
             part = frame[rows].with_columns(given.slice(done, len(rows)))
             done += len(rows)
             part = part.hstack(scorer.with_reasons(rows))
@@ -206,10 +206,11 @@ def save_model(
         masked=data.masked,
         masked_columns=data.masked_columns,
     )
+    data.frame[start:].drop("row", "id", strict=False).write_parquet(history := io.BytesIO())
     files = {
         WEIGHTS: weights_of(embedder),
         TREES_FILE: bytes(booster.save_raw("ubj")),
-        HISTORY_FILE: as_parquet(data.frame[start:].drop("row", "id", strict=False)),
+        HISTORY_FILE: history.getvalue(),
     }
     inputs = [
         Column(name=name, type=_INPUT_TYPES.get(role, "text"), required=role not in ("label", "id"))
@@ -224,11 +225,6 @@ def save_model(
         options={"only_flagged": False, "dayfirst": "", "decimal": ""},
         details=details.model_dump(mode="json"),
     )
-
-
-def as_parquet(frame: pl.DataFrame) -> bytes:
-    frame.write_parquet(content := io.BytesIO())
-    return content.getvalue()
 
 
 def _outputs(*, with_id: bool) -> list[Column]:

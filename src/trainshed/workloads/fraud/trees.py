@@ -212,7 +212,7 @@ class Scorer:
         return [*map(display_name, self.inputs.features.encoding.names), "graph"]
 
     def scores(self, rows: Ints) -> Floats:
-        matrices = map(self.inputs.matrix, in_parts(rows))
+        matrices = map(self.inputs.matrix, row_batches(rows))
         return np.concatenate([self.booster.predict(matrix) for matrix in matrices])
 
     def explain(self, rows: Ints) -> tuple[Floats, Floats]:
@@ -233,5 +233,5 @@ class Scorer:
         return pl.DataFrame(columns)
 
 
-def in_parts(rows: Ints) -> Iterator[Ints]:
+def row_batches(rows: Ints) -> Iterator[Ints]:
     return (rows[start : start + _ROWS_PER_PART] for start in range(0, len(rows), _ROWS_PER_PART))

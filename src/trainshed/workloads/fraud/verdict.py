@@ -13,9 +13,9 @@ from trainshed.errors import counted
 from trainshed.evaluation.estimates import Estimate, Outcome, paired_bootstrap
 from trainshed.evaluation.results import interval_text, state_verdict, under
 from trainshed.tables.arrays import Floats, Ints, Mask
+from trainshed.workloads.fraud.model import HISTORY, OURS, RAW
 from trainshed.workloads.fraud.splits import LEAST_TO_JUDGE
 
-OURS, HISTORY, RAW = "gnn_xgboost", "xgb_history", "xgb_raw"
 RESAMPLES = 500
 _NARROW = 0.01  # of PR-AUC
 _FINDINGS = {
@@ -74,7 +74,7 @@ def _share(part: int, whole: int) -> float:
     return part / whole if whole else math.nan
 
 
-class Ranking:
+class GroupedRanking:
     """Rows counted by group between the frauds' scores, so that a resample needs no sorting."""
 
     def __init__(self, fraud: Mask, scores: Floats, group: Ints) -> None:
@@ -103,7 +103,7 @@ def lead(fraud: Mask, ours: Floats, theirs: Floats, keys: Ints) -> Estimate:
     distinct, group = np.unique(keys, return_inverse=True)
     if (freedom := len(np.unique(group[fraud])) - 1) < 1:
         return Estimate(gain)
-    first, second = (Ranking(fraud, scores, group).pr_auc for scores in (ours, theirs))
+    first, second = (GroupedRanking(fraud, scores, group).pr_auc for scores in (ours, theirs))
     gains = paired_bootstrap(first, second, len(distinct), RESAMPLES)
     return Estimate.from_error(gain, float(np.nanstd(gains, ddof=1)), freedom)
 
@@ -199,8 +199,3 @@ class FraudComparison:
         if self.pr_auc(RAW) > max(self.pr_auc(OURS), self.pr_auc(HISTORY)):
             notes.append("The transaction's own columns alone score higher than either.")
         return notes
-
-
-FraudComparison.entries = property(lambda self: self.models)  # TEMPORARY
-Contest = FraudComparison  # MOVED
-Entry = ModelScores  # MOVED

@@ -3,13 +3,11 @@
 import logging
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 import polars as pl
 import torch
 import torch.nn.functional as F
-import xxhash
 from torch import Tensor, nn
 
 from trainshed.contract.result import Result
@@ -19,19 +17,17 @@ from trainshed.engine.fit import Fit
 from trainshed.engine.randomness import derive
 from trainshed.engine.task import Split, Task
 from trainshed.engine.update import Loss
-from trainshed.files.atomic import write_atomically
-from trainshed.report.content import write_sections
 from trainshed.tables.arrays import Floats, Ints
-from trainshed.workloads.fraud.model import HISTORY, OURS, RAW, GnnXgboost
+from trainshed.tables.frames import write_parquet
+from trainshed.workloads.fraud.model import OURS, GnnXgboost
 from trainshed.workloads.fraud.network import Embedder, Graph, embed
 from trainshed.workloads.fraud.reading import CATEGORY, NUMBER
-from trainshed.workloads.fraud.scores import best_threshold, pr_auc
-from trainshed.workloads.fraud.sections import sections
-from trainshed.workloads.fraud.source import SYNTHETIC, Transactions
+from trainshed.workloads.fraud.results import conclude
+from trainshed.workloads.fraud.source import Transactions
 from trainshed.workloads.fraud.splits import dates_of, downsample
-from trainshed.workloads.fraud.trained import as_parquet, save_model
+from trainshed.workloads.fraud.trained import save_model
 from trainshed.workloads.fraud.trees import Boosting, Scorer, TrainedNetwork
-from trainshed.workloads.fraud.verdict import Contest, Entry
+from trainshed.workloads.fraud.verdict import ModelScores
 
 logger = logging.getLogger(__name__)
 
@@ -103,71 +99,29 @@ class Fraud:
         data, run, task = self.data, self.job.run, self.fit.task
         assert task.state.best_loss is not None
         logger.info("Scoring the test split, with the network of epoch %d.", task.state.best_epoch)
-        scorer = self.boosting.scorers[OURS]
-        contest = self._contest()
-        ours = contest.entries[OURS]
-        save_model(run, task.embedder, scorer.booster, data, ours.threshold, task.state.seen)
-        self._write_scores(contest)
-        write_sections(run, sections(contest, data, self._effects(scorer, ours.scores)))
-        validation = {"val/loss": task.state.best_loss, "val/pr_auc": ours.val_pr_auc}
-        return Result(
-            objective=-ours.val_pr_auc,
-            metrics=validation | contest.metrics(OURS),
-            baselines={name: contest.metrics(name) for name in (HISTORY, RAW)},
-            verdict=_on_the_sample(contest.sentence()) if data.synthetic else contest.sentence(),
-            training=self.fit.training,
-            details=self._details(contest),
-        )
-
-    def _contest(self) -> Contest:
-        data, boosting = self.data, self.boosting
-        val, test = data.ledger.fraud[data.splits.val], data.splits.test
-        entries = {}
-        for name, scorer in boosting.scorers.items():
-            chosen_on, scores = boosting.val_scores[name], scorer.scores(test)
-            entries[name] = Entry(scores, best_threshold(val, chosen_on), pr_auc(val, chosen_on))
-        days = data.frame["time"].gather(test).dt.date().to_physical().to_numpy()
-        fraud, nodes = data.ledger.fraud[test], data.ledger.nodes[test]
-        return Contest(fraud, days, nodes, data.alerts_per_day, entries)
-
-    def _write_scores(self, contest: Contest) -> None:
-        run, ours = self.job.run, contest.entries[OURS]
-        scores = {
-            name: pl.Series(e.scores, dtype=pl.Float64) for name, e in contest.entries.items()
+        scorers, val_fraud = self.boosting.scorers, data.ledger.fraud[data.splits.val]
+        models = {
+            name: ModelScores.of(scorers[name].scores(data.splits.test), val_fraud, val_scores)
+            for name, val_scores in self.boosting.val_scores.items()
         }
+        ours, scorer = models[OURS], scorers[OURS]
+        save_model(run, task.embedder, scorer.booster, data, ours.threshold, task.state.seen)
+        self._write_scores(models)
+        effects = self._effects(scorer, ours.scores)
+        rounds = {name: each.booster.num_boosted_rounds() for name, each in scorers.items()}
+        return conclude(run, data, models, effects, rounds, self.fit.training, task.state.best_loss)
+
+    def _write_scores(self, models: dict[str, ModelScores]) -> None:
+        run, ours = self.job.run, models[OURS]
+        scores = {name: pl.Series(each.scores, dtype=pl.Float64) for name, each in models.items()}
         declared = pl.selectors.starts_with(NUMBER, CATEGORY)
         test = self.data.frame.drop(declared)[self.data.splits.test]
         test = test.with_columns(score=scores.pop(OURS), flagged=ours.scores >= ours.threshold)
-        for frame, path in ((test, run.predictions), (pl.DataFrame(scores), run.baselines)):
-            write_atomically(path, as_parquet(frame))
+        write_parquet(run.predictions, test)
+        write_parquet(run.baselines, pl.DataFrame(scores))
 
     def _effects(self, scorer: Scorer, scores: Floats) -> dict[str, float]:
+        """The mean size of each feature's contribution, over the highest 1% of the scores."""
         highest = np.argsort(-scores, kind="stable")[: min(len(scores) // 100 + 1, _MOST_EXPLAINED)]
         _, contributions = scorer.explain(self.data.splits.test[highest])
         return dict(zip(scorer.names, np.abs(contributions).mean(axis=0).tolist(), strict=True))
-
-    def _details(self, contest: Contest) -> dict[str, Any]:
-        data, entries, boosters = (
-            self.data,
-            contest.entries,
-            {n: s.booster for n, s in self.boosting.scorers.items()},
-        )
-        rows = np.concatenate([data.splits.val, data.splits.test])
-        scored_on = data.ledger.time[rows].tobytes() + data.ledger.fraud[rows].tobytes()
-        return {
-            "outcome": contest.outcome,
-            "notes": [SYNTHETIC] * data.synthetic + contest.notes(),
-            "legend": f"{RAW} sees the transaction's own columns, and {HISTORY} its user's and "
-            f"merchant's past as well. k is {contest.k:,} a day. Precision, recall and F1 are at "
-            "the threshold chosen on validation.",
-            "scored_on": xxhash.xxh3_64_hexdigest(scored_on),
-            "leads": {name: lead._asdict() for name, lead in contest.leads.items()},
-            "validation": {name: entry.val_pr_auc for name, entry in entries.items()},
-            "thresholds": {name: entry.threshold for name, entry in entries.items()},
-            "confusion": {name: contest.confusion(name)._asdict() for name in entries},
-            "rounds": {name: booster.num_boosted_rounds() for name, booster in boosters.items()},
-        }
-
-
-def _on_the_sample(sentence: str) -> str:
-    return f"On the synthetic sample, {sentence[0].lower()}{sentence[1:]}"

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from trainshed.config.schema import Precision
 from trainshed.errors import RunError, UserError
+from trainshed.tables.arrays import Floats
 from trainshed.workloads.video.pipeline import LIBRARIES, Pipeline
 
 MOST_TOKENS = 512  # as in Wan's pipelines
 DTYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
-Floats = NDArray[np.float32]
 
 
 class Encoders:

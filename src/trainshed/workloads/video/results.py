@@ -7,7 +7,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from trainshed.contract.result import Details, Result
-from trainshed.errors import UserError
+from trainshed.errors import UserError, counted
 from trainshed.files.atomic import write_atomically
 from trainshed.files.spreadsheets import escape_formula
 from trainshed.report.content import Card, Section, Table, write_sections
@@ -64,7 +64,7 @@ def conclude(run: RunDir, clip_set: ClipSet, records: list[ShardRecord]) -> Resu
     clips = "synthetic clips" if clip_set.is_sample else "clips"
     verdict = (
         f"Wrote {whole.rows:,} of {whole.end:,} {clips} to "
-        f"{len(files):,} {'shards' if len(files) > 1 else 'shard'}, {size / 1e6:,.1f} MB."
+        f"{counted(len(files), 'shard')}, {size / 1e6:,.1f} MB."
     )
     if skipped:
         why = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())

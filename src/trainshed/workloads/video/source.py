@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from trainshed.config import extras
 from trainshed.contract.source import Conversion
-from trainshed.errors import UserError
+from trainshed.errors import UserError, require_extra
 from trainshed.files.downloads import ONLY_WHAT_IS_NAMED
 from trainshed.files.find import find_files, is_url
 from trainshed.workloads.video.clips import ClipSet, find_file
@@ -22,7 +21,7 @@ class VideoSource:
     def prepare(self, cache: Path, *, write: bool = True) -> ClipSet:
         settings = self.config
         encoders = ("diffusers", "transformers") if settings.model_path else ()
-        extras.require("vision", ("av", "PIL", *encoders), user="data=video")
+        require_extra("vision", ("av", "PIL", *encoders), user="data=video")
         if settings.model_path and not is_hub_id(settings.model_path):
             find_pipeline(settings, download=False)  # refuses an unfit one
         clip_set = ClipSet(settings, cache, write=write)

@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.workloads.fraud.results
-from trainshed.workloads.fraud.results import *  # noqa
