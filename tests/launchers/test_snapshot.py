@@ -7,7 +7,7 @@ from tests.support.projects import fill, git, names
 from tests.support.training import ROOT
 from trainshed.config.compose import Composer
 from trainshed.config.overrides import write
-from trainshed.launchers.remote import environment, snapshot
+from trainshed.launchers.remote import site, snapshot
 from trainshed.launchers.remote.job import SendContext
 
 
@@ -63,11 +63,11 @@ def test_the_copy_runs_by_itself_and_a_sweep_keeps_its_first(tmp_path):
 
 @pytest.mark.parametrize("checkout", [ROOT, None], ids=["checkout", "installed"])
 def test_an_environment_is_pinned_and_named_by_its_requirements(monkeypatch, checkout):
-    monkeypatch.setattr(environment, "CHECKOUT", checkout)
-    wanted, pins = environment.requirements(["polars==2.2"])
+    monkeypatch.setattr(site, "CHECKOUT", checkout)
+    wanted, pins = site.requirements(["polars==2.2"])
     assert {"torch>=2.13", "xgboost>=3", "polars==2.2"} <= set(wanted)
     assert not [line for line in wanted if line.startswith(("mlflow", "pytest", "prefect"))]
     assert "torch==2.13.0" in pins
     assert not [pin for pin in pins if pin.startswith("polars==")]
-    folders = {environment.environment_folder("w", more) for more in ([], [], ["ta-lib"])}
+    folders = {site.environment_folder("w", more) for more in ([], [], ["ta-lib"])}
     assert len(folders) == 2

@@ -8,7 +8,8 @@ import pytest
 from filelock import FileLock
 
 from tests.support.training import wait_for
-from trainshed.runs.pulse import EVERY_RANK, Pulse, split_pulse
+from trainshed.runs.events import split_line
+from trainshed.runs.pulse import EVERY_RANK, Pulse
 from trainshed.supervisor.process import ProcessTree
 from trainshed.supervisor.stalls import StallWatch
 
@@ -23,7 +24,7 @@ class Clock:
     def step(self, phase):
         self.beats, self.phase = self.beats + 1, phase
         for rank in self.ranks:
-            self.watch.hear(Pulse(rank, phase, self.beats, moved=True))
+            self.watch.note_pulse(Pulse(rank, phase, self.beats, moved=True))
         return self
 
     def wait(self, seconds, *states):
@@ -31,7 +32,7 @@ class Clock:
         for second in range(1, seconds + 1):
             self.now += 1
             for rank, state in zip(self.ranks, states, strict=False):
-                self.watch.hear(Pulse(rank, self.phase, self.beats, **state))
+                self.watch.note_pulse(Pulse(rank, self.phase, self.beats, **state))
             if self.watch.is_stalled_at(self.now):
                 return second
         return None
@@ -82,7 +83,7 @@ def test_a_suspended_machine_has_not_stalled():
 def test_no_time_passes_before_the_first_pulse_or_between_a_clusters_groups():
     clock = Clock()
     assert clock.wait(1000) is None
-    clock.step("training").watch.hear(Pulse(EVERY_RANK, "ended"))
+    clock.step("training").watch.note_pulse(Pulse(EVERY_RANK, "ended"))
     assert clock.wait(1000) is None
 
 
@@ -153,8 +154,8 @@ def test_real_hangs_are_found_with_their_stacks_and_real_work_is_left_alone(tmp_
             for name, watch in watches.items():
                 lines = trees[name].read_lines(0)
                 assert trees[name].exit_code is None, lines
-                for _, pulse in map(split_pulse, lines):
-                    watch.hear(pulse)
+                for _, pulse in map(split_line, lines):
+                    watch.note_pulse(pulse)
                 if watch.is_stalled_at(time.monotonic()):
                     stalled[name] = watch.stacks()[0]
             is_late = all(watches[name].since_step > 20 for name in LIVE)

@@ -23,7 +23,9 @@ def main(path: Path, descriptor: int) -> int:
         if not plan:
             return Follower(run, watcher, LogReader(run, Console()), stops=False).follow()
         launcher, _ = launcher_for(run.config())
-        return supervise(run, Plan.model_validate_json(plan), launcher, watcher).exit_code
+        return supervise(
+            run, Plan.model_validate_json(plan), launcher, watcher, Console()
+        ).exit_code
 
 
 if __name__ == "__main__":

@@ -11,11 +11,10 @@ from trainshed.contract.launcher import Place, Plan
 from trainshed.errors import UserError
 from trainshed.hardware.probe import Machine
 from trainshed.launchers.local import Local, foresee_hardware, worker_command
-from trainshed.launchers.remote.environment import environment_folder
 from trainshed.launchers.remote.host import Host, Survey, survey_all
 from trainshed.launchers.remote.job import SendContext, Sender, Unreachable, plan_unprobed
 from trainshed.launchers.remote.replica import Replica
-from trainshed.launchers.remote.site import HostSettings, Site, variables
+from trainshed.launchers.remote.site import HostSettings, Site, environment_folder, variables
 from trainshed.launchers.remote.upload import send_inputs
 from trainshed.runs.directory import RunDir
 

@@ -12,8 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter
 
 from trainshed.runs.provenance import Data
-
-MARK = "\x1etrainshed "
+from trainshed.runs.pulse import MARK, Pulse
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class Ended:
     kind: Literal["ended"] = "ended"
 
 
-Event = Said | DataReady | HardwareChanged | Progress | Checkpointed | Answered | Ended
+Event = Said | DataReady | HardwareChanged | Progress | Checkpointed | Answered | Pulse | Ended
 Emit = Callable[[Event], None]
 _CODEC: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
 

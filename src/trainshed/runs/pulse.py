@@ -1,6 +1,6 @@
 """The signs of life of each rank, from which its supervisor tells a slow run from a hung one.
 
-They travel as marked lines, as events do. Only the standard library is imported here, since a small
+A pulse is an event (see events.py). Only the standard library is imported here, since a small
 process beside each rank writes them.
 """
 
@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Literal
 
-MARK = "\x1epulse "
+MARK = "\x1etrainshed "  # begins each event in a worker's output
 PULSES = "TRAINSHED_PULSES"  # names a pipe to write pulses to, in place of the output
 PULSE_SECONDS = 0.5
 EVERY_RANK = "*"
@@ -25,22 +25,14 @@ class Pulse:
     rank: str
     phase: Phase
     beats: int = 0
-    work: float = 0.0  # the seconds that its computing and its I/O since the last pulse stand for
-    bulk: float = 0.0  # those of them that show one long call to be getting somewhere
+    work: float = 0.0  # its CPU time and I/O since the last pulse, as seconds of being busy
+    bulk: float = 0.0  # the same for heavy I/O and child processes: progress within one call
     moved: bool = False  # its code has not stayed in one call
     stack: str = ""  # sent when it has changed
+    kind: Literal["pulse"] = "pulse"
 
     def line(self) -> bytes:
         return f"{MARK}{json.dumps(asdict(self), ensure_ascii=False)}\n".encode(errors="replace")
-
-
-def split_pulse(line: str) -> tuple[str, Pulse | None]:
-    """A line of a worker's output, as the rest of it and its pulse."""
-    text, mark, rest = line.partition(MARK)
-    try:
-        return (text, Pulse(**json.loads(rest))) if mark else (line, None)
-    except (ValueError, TypeError):
-        return line, None
 
 
 @dataclass

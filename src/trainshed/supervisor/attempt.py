@@ -13,7 +13,7 @@ from trainshed.runs import events
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Ended, Event
 from trainshed.runs.metrics import append_row
-from trainshed.runs.pulse import RESTART_SIGNAL, Phase, split_pulse
+from trainshed.runs.pulse import RESTART_SIGNAL, Phase, Pulse
 from trainshed.runs.status import now
 from trainshed.runs.stopping import StopRequest
 from trainshed.supervisor.console import Console, Watcher, describe
@@ -29,6 +29,8 @@ QUIET_SECONDS = 15  # a log gets a line of progress after this long without one
 
 
 class Timer:
+    """For loops that poll. It starts again each time that it is found due."""
+
     def __init__(self, seconds: float, first: float | None = None) -> None:
         self._seconds = seconds
         self._due = time.monotonic() + (seconds if first is None else first)
@@ -37,18 +39,20 @@ class Timer:
         self._due = time.monotonic() + self._seconds
 
     def is_due(self) -> bool:
-        if ringing := time.monotonic() >= self._due:
+        if is_due := time.monotonic() >= self._due:
             self.restart()
-        return ringing
+        return is_due
 
 
 class Supervisor:
     def __init__(
-        self, run: RunDir, plan: Plan, watcher: Watcher, console: Console | None, *, on_host: bool
+        self, run: RunDir, plan: Plan, watcher: Watcher, console: Console, *, on_host: bool
     ) -> None:
         self.run, self.plan, self.watcher, self.on_host = run, plan, watcher, on_host
         self.config, self.record = run.config(), Record(run)
-        self.console = console or Console(bar=not plan.in_process)
+        self.console = console
+        if plan.in_process:  # a bar would be drawn over a debugger's prompt
+            console.has_bar = False
         self.mirror = Mirror(run) if self.config.mlflow.enabled and not on_host else None
         self.stop = StopRequest()
         self.trained = False
@@ -186,11 +190,8 @@ class Supervisor:
         return ended.exit_code
 
     def _read_output(self, lines: list[str]) -> None:
-        for line, pulse in map(split_pulse, lines):
-            text, event = events.split_line(line)
-            if pulse:
-                self._stalls.hear(pulse)
-            if text or not (event or pulse):
+        for text, event in map(events.split_line, lines):
+            if text or not event:
                 self.record.log(text)
                 # What follows a stop or a reported failure is torchrun's account of it.
                 if not (self.stop.signum or (self._ended and self._ended.exit_code)):
@@ -201,6 +202,8 @@ class Supervisor:
     def _on_event(self, event: Event) -> None:
         status, provenance = self.record.status, self.record.provenance
         match event:
+            case Pulse():
+                self._stalls.note_pulse(event)
             case events.Said() if not (self._ended and self._ended.state == "failed"):
                 self.say(event.text, warning=event.warning)
             case events.DataReady():

@@ -244,8 +244,8 @@ def run_detached(
     module: str,
     folder: Path,
     lock: Lock,
-    *,
     request: str = "",
+    *,
     output: Path = Path(os.devnull),
     errors: Path = Path(os.devnull),
 ) -> None:

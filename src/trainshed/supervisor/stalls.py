@@ -12,7 +12,7 @@ from trainshed.runs.pulse import EVERY_RANK, Phase, Pulse
 MOST_STALLS = 3  # in a row, without a new checkpoint
 PAUSES = 10  # a limit is at least this many times the longest pause
 LENIENCE = 3  # times the timeout, where no steps are due or the ranks are busy
-LONGEST_TICK = 1.0  # of a longer gap the supervisor slept too, as on a suspended laptop
+LONGEST_TICK = 1.0  # a longer gap means that the supervisor slept too, as on a suspended laptop
 STEPPING: tuple[Phase, ...] = ("training", "validating")
 GIVING_UP = (
     f"That is {MOST_STALLS} stalls in a row. If it is meant to wait that long, raise "
@@ -28,7 +28,7 @@ DOING = {
 
 
 @dataclass
-class Rank:
+class RankState:
     phase: Phase
     beats: int
     stack: str = ""
@@ -47,7 +47,7 @@ class Clocks:
 @dataclass
 class StallWatch:
     timeout: float
-    ranks: dict[str, Rank] = field(default_factory=dict)
+    ranks: dict[str, RankState] = field(default_factory=dict)
     phase: Phase = "preparing"  # the latest that any rank has entered
     since_step: float = 0.0
     in_a_row: int = 0
@@ -58,13 +58,13 @@ class StallWatch:
     _longest: Clocks = field(default_factory=Clocks)
     _saved_step: int | None = None
 
-    def hear(self, pulse: Pulse) -> None:
+    def note_pulse(self, pulse: Pulse) -> None:
         if pulse.rank == EVERY_RANK:
             self.forget_ranks()
         elif pulse.phase == "ended":
             self.ranks.pop(pulse.rank, None)
         else:
-            rank = self.ranks.setdefault(pulse.rank, Rank(pulse.phase, -1))
+            rank = self.ranks.setdefault(pulse.rank, RankState(pulse.phase, -1))
             if pulse.beats != rank.beats:
                 self.note_step()
                 self.phase, rank.phase, rank.beats = pulse.phase, pulse.phase, pulse.beats
@@ -86,7 +86,7 @@ class StallWatch:
             rank.idle = 0.0
 
     def is_stalled_at(self, time: float) -> bool:
-        """Moves the clocks on. They stand until a rank has been heard of."""
+        """Advances the clocks, which start with the first pulse."""
         seconds, self._time = min(time - self._time, LONGEST_TICK), time
         if not (ranks := self.ranks.values()):
             return False
@@ -96,7 +96,9 @@ class StallWatch:
             rank.idle += seconds
         now = Clocks(min(rank.idle for rank in ranks), self._still)
         self._pause.raise_to(now)
-        timeout = self.timeout * 2**self.in_a_row  # in case it was only slow
+        timeout = (
+            self.timeout * 2**self.in_a_row
+        )  # doubled, in case the last stall was only slowness
         idle_limit = timeout if self._all_in(*STEPPING) else LENIENCE * timeout
         if now.idle > max(idle_limit, PAUSES * self._longest.idle):
             return True

@@ -31,7 +31,7 @@ def supervise(
     plan: Plan,
     launcher: Launcher,
     watcher: Watcher,
-    console: Console | None = None,
+    console: Console,
     *,
     undo: Undo | None = None,
     on_host: bool = False,

@@ -117,14 +117,14 @@ class Monitor:
 
     def pulse(self, seconds: float) -> Pulse:
         sample, moved, self._moved = self._sample, self._moved, False
-        if sample.beats != self._beats:  # so a fit at full speed pays for no measuring
+        if sample.beats != self._beats:  # steps prove life, so a fit at full speed measures nothing
             self._beats, self._usage = sample.beats, None
             return Pulse(self.name, sample.phase, sample.beats, moved=True)
         work, bulk = (round(each, 3) for each in self._measure(seconds))
         return Pulse(self.name, sample.phase, sample.beats, work, bulk, moved, self._new_stack())
 
     def _measure(self, seconds: float) -> tuple[float, float]:
-        """Work and bulk; see `Pulse`. What is certain counts double, since a look may miss it."""
+        """A pulse's work and bulk. Sure signs of life count double, as a sample may miss them."""
         sample, before = self._sample, self._usage
         self._usage = usage_of(self.rank, self._own_bytes, sample.exchanged or 0)
         if before is None or sample.awaits_lock:

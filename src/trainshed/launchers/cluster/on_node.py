@@ -181,20 +181,16 @@ def find_facts(folder: Path, query: AddressQuery) -> NodeFacts:
 
 def _own_interface(query: AddressQuery) -> Interface:
     known = {each.address: each for each in interfaces() if query.interface in (None, each.name)}
-    wanted = query.address or (None if query.interface else _source_for(query.towards))
+    try:
+        wanted = query.address or (None if query.interface else source_address(query.towards))
+    except OSError as error:
+        raise _no_route(query.towards, error) from None
     if (address := wanted or next(iter(known), "")) not in known:
         raise UserError(
             f"It has no interface {' with '.join(filter(None, (query.interface, wanted)))}. "
             f"Set its interface in launcher.nodes to one of {', '.join(psutil.net_if_addrs())}."
         )
     return known[address]
-
-
-def _source_for(address: str) -> str:
-    try:
-        return source_address(address)
-    except OSError as error:
-        raise _no_route(address, error) from None
 
 
 def _no_route(address: str, error: OSError) -> UserError:

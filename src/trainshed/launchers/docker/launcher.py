@@ -23,12 +23,11 @@ from trainshed.hardware.probe import probe
 from trainshed.launchers.docker.engine import Engine, find_engine, image_id, try_container
 from trainshed.launchers.docker.mounts import Mount, csv_field, mounts_for
 from trainshed.launchers.local import foresee_hardware, worker_command
-from trainshed.launchers.remote.selection import Selection, own_parts, select
+from trainshed.launchers.remote.selection import PACKAGE, Selection, select, selection_key
 from trainshed.runs.directory import RunDir
 from trainshed.runs.paths import cache_folder, outputs_folder, slug
 from trainshed.supervisor.checks import require_data
 
-PACKAGE = Path(__file__).resolve().parents[2]
 INSIDE = ["-P", "-m", "trainshed.launchers.docker.inside"]
 # These would give the container the whole machine, or take it from its supervisor.
 REFUSED = re.compile(
@@ -174,7 +173,7 @@ def _mounts(
     ]
     data = [text for text in dict.fromkeys([*files, *more]) if text.startswith("/")]
     code: dict[Path, set[str]] = {}
-    for config in {own_parts(config): config for config in configs}.values():
+    for config in {selection_key(config): config for config in configs}.values():
         for selection in code_to_mount(config):
             code.setdefault(selection.root, set()).update(selection.goes)
     if (target := _package_inside()) == PACKAGE:

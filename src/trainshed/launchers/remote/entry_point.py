@@ -21,7 +21,7 @@ def start(folder: Path, request: dict[str, Any]) -> None:
     from trainshed.launchers.plan import launcher_on_host
     from trainshed.supervisor.checks import check_configs, data_so_far
     from trainshed.supervisor.claim import admit, claim
-    from trainshed.supervisor.console import Watcher
+    from trainshed.supervisor.console import Console, Watcher
     from trainshed.supervisor.record import record_attempt
     from trainshed.supervisor.supervise import supervise
 
@@ -38,7 +38,7 @@ def start(folder: Path, request: dict[str, Any]) -> None:
             return
         _leave_session(run.log)
         with watcher.catching_signals():
-            sys.exit(supervise(run, plan, launcher, watcher, on_host=True).exit_code)
+            sys.exit(supervise(run, plan, launcher, watcher, Console(), on_host=True).exit_code)
 
 
 def _leave_session(log: Path) -> None:

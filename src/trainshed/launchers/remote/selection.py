@@ -62,8 +62,8 @@ def select(roots: list[Path], config: RunConfig, largest: int | None = None) -> 
     return [_select(root, config, included, largest) for root in roots]
 
 
-def own_parts(config: RunConfig) -> str:
-    """Equal for configs that get the same selection, as most trials of a sweep do."""
+def selection_key(config: RunConfig) -> str:
+    """It is equal for configs that get the same selection, as most trials of a sweep do."""
     tree = config.dump()
     files = [sorted(_mentioned(Path(folder), tree)) for folder in config.python_path]
     return repr([config.python_path, config.launcher.include, own_targets(tree), files])

@@ -14,7 +14,7 @@ from trainshed.config.paths import FROZEN_FILE
 from trainshed.config.schema import RunConfig
 from trainshed.config.secret_patterns import is_data, is_hidden
 from trainshed.launchers.remote.job import SendContext
-from trainshed.launchers.remote.selection import PACKAGE, Selection, own_parts, select
+from trainshed.launchers.remote.selection import PACKAGE, Selection, select, selection_key
 from trainshed.runs.paths import outputs_folder
 from trainshed.runs.provenance import git, present_code, repository_of
 
@@ -31,7 +31,7 @@ def freeze(config: RunConfig, context: SendContext) -> Path:
         if context.sweep is None:
             return _freeze(config, context)
         copies = _of_sweeps.setdefault((context.sweep, *config.python_path), {})
-        if (parts := own_parts(config)) not in copies:
+        if (parts := selection_key(config)) not in copies:
             copies[parts] = _freeze(config, context, first=next(iter(copies.values()), None))
         return copies[parts]
 

@@ -14,7 +14,7 @@ from trainshed.launchers.plan import launcher_on_host
 from trainshed.launchers.slurm.job import call
 from trainshed.runs.directory import RunDir
 from trainshed.runs.stopping import handling
-from trainshed.supervisor.console import Watcher
+from trainshed.supervisor.console import Console, Watcher
 from trainshed.supervisor.record import record_attempt, update_status
 from trainshed.supervisor.supervise import supervise
 
@@ -41,7 +41,7 @@ def main(run: RunDir) -> int:
         except UserError as error:
             return _fail(run, str(error), 2)
         record_attempt(run, config, plan.hardware, None, on_host=True)
-        ended = supervise(run, plan, launcher, watcher, on_host=True)
+        ended = supervise(run, plan, launcher, watcher, Console(), on_host=True)
         if watcher.signum and ended.state != "finished" and not ended.stopped_by_user:
             advanced = run.status().checkpoint_step != before.checkpoint_step
             return _requeue(run, ended.exit_code, advanced=advanced)
