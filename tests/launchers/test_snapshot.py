@@ -48,7 +48,7 @@ def test_the_copy_runs_by_itself_and_a_sweep_keeps_its_first(tmp_path):
     assert [name.split("/", 1)[1] for name in names(first / "own")] == ["mine.py"]
     program = (
         "from trainshed.config import catalog, validation; from trainshed.runs import provenance\n"
-        f"validation.search_also([{str(plain)!r}]); import mine\n"
+        f"validation.extend_import_path([{str(plain)!r}]); import mine\n"
         "print(mine.__file__, catalog.CONF, provenance.present_code()[-1].commit)"
     )
     said = subprocess.check_output(

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from trainshed.cli.table import print_table
+from trainshed.cli.summary import print_table
 from trainshed.errors import UserError
 
 

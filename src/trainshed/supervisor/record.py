@@ -17,7 +17,7 @@ from trainshed.runs.outputs import index_run
 from trainshed.runs.provenance import new_attempt
 from trainshed.runs.recovery import write_origin
 from trainshed.runs.status import Parent, Status, now
-from trainshed.tracking.copies import files_changed_by_separating, separate
+from trainshed.tracking.copies import files_changed_by_separating, separate_copy
 
 RESERVE_BYTES = 64 * 1024
 
@@ -48,7 +48,7 @@ def record_queued(
     """Record that a run is about to start. Which run a folder holds is not a host's to decide."""
     undo = Undo(run, on_host=on_host)
     if not on_host:
-        separate(run, parent)
+        separate_copy(run, parent)
     if run.has_begun() or _holds(run, config):
         status = run.status()
     else:  # whatever is here never trained, and had other settings

@@ -120,6 +120,3 @@ def plan_unprobed(
             "unknown": tuple(key for key in is_unknown if is_unknown[key]),
         }
     )
-
-
-Errand = SendContext  # MOVED

@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.hardware.profiles
-from trainshed.hardware.profiles import *  # noqa

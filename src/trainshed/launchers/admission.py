@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.supervisor.claim
-from trainshed.supervisor.claim import *  # noqa

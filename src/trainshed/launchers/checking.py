@@ -1,1 +1,0 @@
-from trainshed.launchers.plan import check  # noqa  # MOVED

@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.supervisor.console
-from trainshed.supervisor.console import *  # noqa

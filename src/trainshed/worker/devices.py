@@ -1,1 +1,0 @@
-from trainshed.worker.hardware import hiding_unused_gpus as keeping_to  # noqa  # MOVED
