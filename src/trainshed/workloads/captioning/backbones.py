@@ -1,7 +1,10 @@
 """Frozen networks that turn an image into a grid of feature vectors."""
 
+import hashlib
+import logging
 import math
 import os
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -16,15 +19,21 @@ from torch import Tensor
 
 from trainshed.engine.ranks import CPU, cuda_works
 from trainshed.errors import UserError
-from trainshed.workloads.captioning import hub
+from trainshed.files.find import redact
+from trainshed.files.hub import download_model
+
+logger = logging.getLogger(__name__)
 
 HOG, DEFAULT = "hog", "facebook/dinov2-small"
 Features = NDArray[np.float16]
+_CONFIG, _PROCESSOR = "config.json", "preprocessor_config.json"
+_WEIGHTS = ["model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json"]
+_HUB_ID = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@([\w./-]+))?")
 
 
 class Backbone(Protocol):
-    name: str  # for `open_backbone`
-    digest: str
+    name: str  # finds it again: hog, a folder, or a hub id with its revision
+    digest: str  # of the content, so it is the same for a hub's model and for a copy of it
     grid: int
 
     def encode(self, images: Sequence[Image.Image]) -> Features:
@@ -32,7 +41,22 @@ class Backbone(Protocol):
 
 
 def open_backbone(name: str, grid: int, download_to: Path | None = None) -> Backbone:
-    return Hog(grid) if name == HOG else Pretrained(hub.locate(name, download_to), grid)
+    """What is on this machine is used without asking the hub, so a run keeps its revision."""
+    if name == HOG:
+        return Hog(grid)
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        name = str(folder := folder.absolute())
+    elif hub_id := _HUB_ID.fullmatch(name):
+        folder = _cached(*hub_id.groups()) or _download(hub_id[1], hub_id[2], download_to)
+        name = f"{hub_id[1]}@{folder.name}"
+    else:
+        raise UserError(
+            f"The backbone {redact(name)} is neither a folder nor a hub id such as {DEFAULT}."
+        )
+    if defect := _defect(folder):
+        raise UserError(f"The backbone {name} {defect}")
+    return Pretrained(name, folder, grid)
 
 
 def _regions(maps: Tensor, grid: int) -> Features:
@@ -68,13 +92,13 @@ class Hog:
 class Pretrained:
     """The last hidden states of an image model of transformers. It is loaded at its first use."""
 
-    def __init__(self, files: hub.Files, grid: int) -> None:
-        self.name, self.digest, self.grid = files.name, files.digest, grid
-        self._folder = files.folder
+    def __init__(self, name: str, folder: Path, grid: int) -> None:
+        self.name, self.digest, self.grid = name, _digest(folder), grid
+        self._folder = folder
 
     def encode(self, images: Sequence[Image.Image]) -> Features:
         try:
-            return self._encode(*self._parts, images)
+            return self._encode(*self._loaded_parts, images)
         except torch.OutOfMemoryError:
             if len(images) == 1:
                 raise
@@ -91,11 +115,11 @@ class Pretrained:
         return _regions(states, self.grid)
 
     @cached_property
-    def _parts(self) -> tuple[Any, Any]:
+    def _loaded_parts(self) -> tuple[Any, Any]:
         try:
             with torch.random.fork_rng(devices=[]):
-                processor, model = _loaded(self._folder)
-                self._try_out(processor, model)
+                processor, model = _load(self._folder)
+                self._check_output(processor, model)
         except Exception as error:  # transformers has no base class for its errors
             reason = " ".join(str(error).split())[:300].partition(". ")[0].rstrip(".")
             raise UserError(
@@ -105,7 +129,7 @@ class Pretrained:
             ) from None
         return processor, model.to(_device())
 
-    def _try_out(self, processor: Any, model: Any) -> None:
+    def _check_output(self, processor: Any, model: Any) -> None:
         square = Image.radial_gradient("L").convert("RGB")
         images = (square, square, square.resize((256, 128)))
         first, again, oblong = (self._encode(processor, model, [image]) for image in images)
@@ -115,7 +139,7 @@ class Pretrained:
             raise ValueError("its features differ from call to call")
 
 
-def _loaded(folder: Path) -> tuple[Any, Any]:
+def _load(folder: Path) -> tuple[Any, Any]:
     import transformers
 
     transformers.logging.set_verbosity_error()  # it would list the classifier that is left out
@@ -125,7 +149,7 @@ def _loaded(folder: Path) -> tuple[Any, Any]:
         folder, use_safetensors=True, output_loading_info=True, **safely
     )
     if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
-        raise ValueError(f"its weights lack {len(missing)} tensors, such as {missing[0]}")
+        raise ValueError(f"its weights defect {len(missing)} tensors, such as {missing[0]}")
     processor = transformers.AutoImageProcessor.from_pretrained(folder, **safely)
     return processor, getattr(model, "vision_model", model).float().eval()  # CLIP has two towers
 
@@ -135,3 +159,58 @@ def _device() -> torch.device:
     if os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not cuda_works():
         return CPU
     return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    return sorted(file for pattern in _WEIGHTS[:2] for file in folder.glob(pattern))
+
+
+def _defect(folder: Path) -> str | None:
+    """What keeps a folder from being a backbone, as the end of a sentence."""
+    for file in (_CONFIG, _PROCESSOR):
+        if not (folder / file).is_file():
+            return (
+                f"has no {file}. Use an image model in the format of transformers, such as "
+                "facebook/dinov2-small, or save both your model and its image processor with "
+                "save_pretrained(FOLDER)."
+            )
+    weights = _weight_files(folder)
+    parts = re.search(r"-of-(\d+)", weights[0].name) if weights else None
+    if len(weights) < (int(parts[1]) if parts else 1):
+        return (
+            "lacks its weights as model.safetensors. Other forms are pickles, which can run code. "
+            "If you trust them, load the model yourself and save it with save_pretrained(FOLDER)."
+        )
+    return None
+
+
+def _digest(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in (folder / _CONFIG, folder / _PROCESSOR, *_weight_files(folder)):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:24]
+
+
+def _cached(repository: str, revision: str | None) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        config = try_to_load_from_cache(repository, _CONFIG, revision=revision)
+    except ValueError:  # no valid id; the download says so
+        return None
+    folder = Path(config).parent if isinstance(config, str) else None
+    return folder if folder and not _defect(folder) else None
+
+
+def _download(repository: str, revision: str | None, cache: Path | None) -> Path:
+    """The weights come only after the small files have shown that it is an image model."""
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    def fetch(*files: str) -> Path:
+        return download_model(repository, files, "backbone_path", revision=revision, cache=cache)
+
+    logger.info("Downloading the backbone %s.", repository)
+    disable_progress_bars()
+    folder = fetch(_CONFIG, _PROCESSOR)
+    return fetch(_CONFIG, _PROCESSOR, *_WEIGHTS) if (folder / _PROCESSOR).is_file() else folder

@@ -8,12 +8,12 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.workloads.captioning.dataset import Dataset, Ints, Words
+from trainshed.workloads.captioning.dataset import CaptionData, Ints, Words
 
 _CHUNK = 256
 
 
-def most_common(data: Dataset) -> Words:
+def most_common(data: CaptionData) -> Words:
     """The caption of the most training images. Among equals, which is usual, the most typical."""
     captions = [data.words[image] for image in data.splits["train"]]
     counts = Counter(words for each in captions for words in dict.fromkeys(map(tuple, each)))
@@ -22,7 +22,7 @@ def most_common(data: Dataset) -> Words:
     return _most_typical(tied, [words for each in captions for words in each])
 
 
-def nearest(data: Dataset, images: Ints) -> list[Words]:
+def nearest(data: CaptionData, images: Ints) -> list[Words]:
     """The most typical caption of the training image whose mean features are nearest by cosine."""
     train = data.splits["train"]
     known = _means(data, train)
@@ -39,7 +39,7 @@ def _parts(images: Ints) -> list[Ints]:
     return np.split(images, range(_CHUNK, len(images), _CHUNK))
 
 
-def _means(data: Dataset, images: Ints) -> NDArray[np.float32]:
+def _means(data: CaptionData, images: Ints) -> NDArray[np.float32]:
     means = [data.features(part).mean(axis=1, dtype=np.float32) for part in _parts(images)]
     return np.concatenate(means)
 

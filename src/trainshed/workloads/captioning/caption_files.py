@@ -1,180 +1,163 @@
-"""One file of captions, in any of the forms that they come in."""
+"""One file of captions: Flickr8k's lines, COCO's or Karpathy's JSON, or any table."""
 
-import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from trainshed.errors import UserError
-from trainshed.tables import prose
-from trainshed.tables.files import find_files
-from trainshed.tables.formats import open_sheets
-from trainshed.tables.limits import MB, check_size
-from trainshed.tables.parts import Part, open_parts
-from trainshed.workloads.captioning import delimited
-from trainshed.workloads.captioning.collection import Split, counted, some, split_named_in
+from trainshed.files.find import find_files
+from trainshed.files.limits import check_size
+from trainshed.files.parts import Part, open_parts
+from trainshed.tables.caption_lists import (
+    MAX_LIST_BYTES,
+    ListReader,
+    ListRow,
+    is_parquet_or_workbook,
+    json_values,
+    plain_name,
+)
+from trainshed.tables.delimited import unquoted
+from trainshed.workloads.captioning.images import (
+    SUFFIXES,
+    CaptionedImage,
+    counted,
+    list_names,
+    split_named_in,
+)
 
-MOST_BYTES = 1024 * MB
-# In order of preference, in lower case and without spaces or marks.
-_IMAGE = "filename imagepath filepath imagename imagefile image img imgpath file path photo picture"
-_IMAGE_NAMES = [*_IMAGE.split(), "imageid", "imgid", "name", "id"]
-_CAPTION_NAMES = ["caption", "cap", "sentence", "comment", "description", "text", "raw", "alttext"]
-_SPLIT_NAMES = ["split", "set", "subset"]
+# In order of preference.
+_IMAGE_COLUMNS = (
+    "filename imagepath filepath imagename imagefile image img imgpath file path photo picture "
+    "imageid imgid name id"
+)
+_CAPTION_COLUMNS = "caption cap sentence comment description text raw alttext"
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+_FILE = rf"\.(?:{'|'.join(suffix[1:] for suffix in sorted(SUFFIXES))})(?:\.\d+)?"
+_IMAGE_NAME = re.compile(rf"{_FILE}(?:#\d+)?$", re.IGNORECASE)
+# Flickr8k's `name.jpg#0<TAB>caption`, and a name and a caption without the number or a header.
+_PAIR = re.compile(
+    rf"""\s*"?([^\t;|"]*?{_FILE}|[^\s,;|"]+(?=\#\d))(?:\#\d+)?"?(?: *[\t,;|] *| +|$)(.*)""",
+    re.IGNORECASE,
+)
 
 
 class NoCaptions(UserError):
-    """A file that is something else."""
+    """A file that holds something else."""
 
 
-class Row(NamedTuple):
-    image: str
-    caption: str
-    split: Split | None = None
+class CaptionReader:
+    """`image` and `caption` name the columns; unset, they are found by their usual names."""
 
+    def __init__(
+        self, image: str | None = None, caption: str | None = None, encoding: str | None = None
+    ) -> None:
+        self.encoding, self.warnings = encoding, list[str]()
+        self._needs_header = bool(image or caption)
+        images = [plain_name(image)] if image else _IMAGE_COLUMNS.split()
+        numbered = [rf"{name}s?\d*" for name in _CAPTION_COLUMNS.split()]
+        captions = [f"{plain_name(caption)}s?"] if caption else numbered
+        self._lists = ListReader(_IMAGE_NAME, [f"{n}s?" for n in images], captions, _no_columns)
 
-class _Places(NamedTuple):
-    image: int
-    captions: list[int]
-    split: int | None
+    def read(self, path: Path) -> list[CaptionedImage]:
+        """One entry for each name in the file."""
+        entries: dict[str, CaptionedImage] = {}
+        for part in open_parts(find_files(str(path))[0], self.encoding):
+            if part.name != path.name:
+                raise NoCaptions(f"{path} is an archive. Unpack it, and name the folder.")
+            for row in self._rows(part):
+                if isinstance(row.name, bytes | dict):
+                    raise UserError(
+                        f"{path} holds the images themselves. Save them as files first."
+                    )
+                if row.name is None or row.is_header or not (name := str(row.name).strip()):
+                    continue
+                if (name := re.sub(r"#\d+$", "", name)) not in entries:
+                    entries[name] = CaptionedImage(name, [], split_named_in(row.split))
+                entries[name].captions += row.captions or [""]
+        if not entries:
+            raise NoCaptions(f"{path} holds no captions.")
+        return list(entries.values())
 
-
-@dataclass(frozen=True)
-class Columns:
-    """The names that the user gave; the others are found by their usual names."""
-
-    image: str | None = None
-    caption: str | None = None
-
-    def among(self, header: Sequence[str]) -> _Places | None:
-        images = _called(self.image, _IMAGE_NAMES, header)
-        captions = _called(self.caption, _CAPTION_NAMES, header, numbered=True)
-        split = min(_called(None, _SPLIT_NAMES, header), default=None)
-        return _Places(images[0], captions, split) if images and captions else None
-
-    def last_caption(self, header: Sequence[str]) -> int | None:
-        return max(places.captions) if (places := self.among(header)) else None
-
-
-def _called(
-    given: str | None, usual: list[str], header: Sequence[str], numbered: bool = False
-) -> list[int]:
-    plain = list(map(prose.plain_name, header))
-    for name in [prose.plain_name(given)] if given else usual:
-        pattern = re.escape(name) + (r"s?\d*" if numbered and not given else "s?")
-        if found := [place for place, each in enumerate(plain) if re.fullmatch(pattern, each)]:
-            return found
-    return []
-
-
-def read_captions(
-    path: Path, columns: Columns, warnings: list[str], encoding: str | None = None
-) -> list[Row]:
-    rows: list[Row] = []
-    for part in open_parts(find_files(str(path))[0], encoding):
-        if part.name != path.name:
-            raise NoCaptions(f"{path} is an archive. Unpack it, and name the folder.")
-        if prose.is_binary_table(part):
-            rows += _from_sheets(part, columns)
+    def _rows(self, part: Part) -> Iterable[ListRow]:
+        if is_parquet_or_workbook(part):
+            rows: Iterable[ListRow] = chain(*self._lists.read_sheets(part))
         elif _JSON.match(text := _text(part)):
-            rows += _from_json(text, part.label, columns)
-        elif text.strip():
-            rows += _from_text(text, part, columns, warnings)
-    if not rows:
-        raise NoCaptions(f"{path} holds no captions.")
-    return rows
+            rows = self._lists.read_records(_json_records(text, part.label), part.label)
+        elif table := self._lists.read_delimited(text, part.label):
+            rows = table
+        else:
+            return self._rows_without_header(text, part) if text.strip() else []
+        return (row._replace(captions=list(map(on_one_line, row.captions))) for row in rows)
+
+    def _rows_without_header(self, text: str, part: Part) -> list[ListRow]:
+        rows, others = [], []  # the numbers of the lines that hold no name and caption
+        for number, line in enumerate(text.split("\n"), 1):
+            if found := _PAIR.fullmatch(line):
+                rows.append(ListRow(found[1], [unquoted(found[2].strip())]))
+            elif line.strip(' \t,;|"'):
+                others.append(number)
+        first = re.split("[\t,;|]", text.lstrip().partition("\n")[0].rstrip("\t,;| "))
+        header = first if others[:1] == [1] else []
+        if self._needs_header or len(others) >= len(rows) or len(header) > 2:
+            raise _no_columns(first, part.label)
+        if all(re.search(r"\t|^\d+[,;|]", row.captions[0]) for row in rows):
+            raise NoCaptions(
+                f"{part.label} has more than two columns. Add a header that names them."
+            )
+        if len(header) == 2:
+            self.warnings.append(
+                f"{part.name}: took the column {list_names(header[1:])} for the captions."
+            )
+        if skipped := [str(number) for number in others if number > 1]:
+            self.warnings.append(
+                f"{part.name}: left out {counted(len(skipped), 'line')} without an image's name "
+                f"(line {list_names(skipped)})."
+            )
+        return rows if any(row.captions[0] for row in rows) else []
 
 
-def text_of(path: Path, encoding: str | None) -> str:
-    return _text(Part.at(path, path.name, str(path), encoding))
+def on_one_line(caption: str) -> str:
+    return " ".join(caption.split())
+
+
+def read_lines(path: Path, encoding: str | None) -> list[str]:
+    """Those that are not blank, without the spaces around them."""
+    text = _text(Part.at(path, path.name, str(path), encoding))
+    return list(filter(None, map(str.strip, text.split("\n"))))
 
 
 def _text(part: Part) -> str:
-    check_size(part.packed_size, part.label, MOST_BYTES)
+    check_size(part.packed_size, part.label, MAX_LIST_BYTES)
     if not part.is_text:
         raise NoCaptions(
             f"{part.label} is not text, JSON, Parquet or Excel. Name a file of captions."
         )
-    return prose.as_text(part)
-
-
-def _from_text(text: str, part: Part, columns: Columns, warnings: list[str]) -> Iterable[Row]:
-    if table := prose.with_header(text, part.label, delimited.IMAGE_NAME, columns.last_caption):
-        return _from_table(*table, columns, part.label)
-    pairs, others = delimited.pairs(text)
-    first = re.split("[\t,;|]", text.lstrip().partition("\n")[0].rstrip("\t,;| "))
-    header = first if others[:1] == [1] else []
-    if columns != Columns() or len(others) >= len(pairs) or len(header) > 2:
-        raise _no_columns(first, part.label)
-    if all(re.search(r"\t|^\d+[,;|]", caption) for _, caption in pairs):
-        raise NoCaptions(f"{part.label} has more than two columns. Add a header that names them.")
-    if len(header) == 2:
-        warnings.append(f"{part.name}: took the column {some(header[1:])} for the captions.")
-    if others := [number for number in others if number > 1]:
-        warnings.append(
-            f"{part.name}: left out {counted(len(others), 'line')} without an image's name "
-            f"(line {some(list(map(str, others)))})."
-        )
-    rows = [Row(name, caption) for name, caption in pairs]
-    return rows if any(row.caption for row in rows) else []
-
-
-def _from_sheets(part: Part, columns: Columns) -> Iterator[Row]:
-    sheets = open_sheets(part)
-    for sheet in [s for s in sheets if columns.among(s.sample.columns)] or sheets[:1]:
-        header = sheet.sample.columns
-        for chunk in sheet.chunks(header):
-            rows = chunk.select(header).iter_rows()
-            yield from _from_table(header, rows, columns, sheet.label)
-
-
-def _from_table(
-    header: Sequence[str], rows: Iterable[Sequence[Any]], columns: Columns, label: str
-) -> Iterator[Row]:
-    if (places := columns.among(header)) is None:
-        raise _no_columns(header, label)
-    for row in rows:
-        cells = dict(enumerate(row))
-        image = cells.get(places.image)
-        if isinstance(image, bytes | dict):
-            raise UserError(f"{label} holds the images themselves. Save them as files first.")
-        if image is None or not str(image).strip() or image == header[places.image]:
-            continue
-        split = None if places.split is None else split_named_in(str(cells.get(places.split)))
-        texts = (text for place in places.captions for text in prose.texts_in(cells.get(place)))
-        captions = [" ".join(text.split()) for text in texts]
-        name = re.sub(r"#\d+$", "", str(image).strip())
-        yield from (Row(name, caption, split) for caption in captions or [""])
+    return part.text()
 
 
 def _no_columns(header: Sequence[str], label: str) -> NoCaptions:
     return NoCaptions(
         f"{label} has no columns of images and captions that are known by name; it starts with: "
-        f"{some([name.strip() for name in header], 12)}. Name them with data.image=COLUMN "
+        f"{list_names([name.strip() for name in header], 12)}. Name them with data.image=COLUMN "
         "data.caption=COLUMN."
     )
 
 
-def _from_json(text: str, label: str, columns: Columns) -> Iterator[Row]:
+def _json_records(text: str, label: str) -> list[Any]:
+    values = json_values(text, label)
     try:
-        values = prose.json_values(text)
-        records = _records(values[0] if len(values) == 1 else values)
-    except json.JSONDecodeError as error:
-        raise UserError(f"{label} is not valid JSON ({error}). Download it again.") from None
-    except (LookupError, TypeError, AttributeError, RecursionError):
+        return _records(values[0]) if len(values) == 1 else values
+    except (LookupError, TypeError, AttributeError):
         raise NoCaptions(
             f"{label} holds no captions. Of COCO's annotations, use the captions_*.json files."
         ) from None
-    header = list(dict.fromkeys(key for record in records for key in record))
-    rows = ([record.get(key) for key in header] for record in records)
-    return _from_table(header, rows, columns, label)
 
 
-def _records(tree: Any) -> list[dict[str, Any]]:
+def _records(tree: Any) -> list[Any]:
     if isinstance(tree, list):
-        return [dict(record.items()) for record in tree]
+        return tree
     if "annotations" in tree:  # COCO
         files = {str(image["id"]): image["file_name"] for image in tree.get("images", ())}
         pairs = [(str(each["image_id"]), each.get("caption")) for each in tree["annotations"]]

@@ -2,6 +2,7 @@
 
 Departures: norms come before each layer; there is no encoder beyond a projection of the frozen
 features, which are standardised on the training images; regions have learnt positions.
+Captions are written by beam search.
 """
 
 import math
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 
 from trainshed.config.parts import Settings
 from trainshed.layers.dropout import Dropout
+from trainshed.workloads.captioning.dataset import END, PAD, START, UNKNOWN
 
 KeysValues = Tensor  # [2, batch, heads, places, head width]
 
@@ -67,14 +69,14 @@ class Captioner(nn.Module):
     def forward(self, features: Tensor, tokens: Tensor) -> Tensor:
         """The state after each token, [batch, length, width]. Padding must come last."""
         states = self._embed(tokens, 0)
-        for block, image in zip(self.blocks, self.see(features), strict=True):
+        for block, image in zip(self.blocks, self.encode_images(features), strict=True):
             states, _ = block(states, image, None)
         return states
 
     def logits(self, states: Tensor) -> Tensor:
         return F.linear(self.norm(states), self.embedding.weight, self.bias)
 
-    def see(self, features: Tensor) -> list[KeysValues]:
+    def encode_images(self, features: Tensor) -> list[KeysValues]:
         """From [images, regions, features], what each block attends to."""
         regions = self.project(self.dropout((features.float() - self.centre) / self.spread))
         regions = self.image_norm(regions + self.places)
@@ -136,3 +138,56 @@ class _Block(nn.Module):
         asking = self.norms[1](states).view(image.shape[1], -1, states.shape[2])
         states = states + self.dropout(self.to_image(asking, image).view_as(states))
         return states + self.dropout(self.mix(self.norms[2](states))), words
+
+
+class BestCaptions(NamedTuple):
+    tokens: Tensor  # [images, longest + 1]: the words, the end, and padding
+    scores: Tensor  # [images]: the mean log probability of the words and the end
+
+
+@torch.no_grad()
+def beam_search(network: Captioner, features: Tensor, beam_size: int, longest: int) -> BestCaptions:
+    """The best caption found for each image, of 1 to `longest` known words.
+
+    A caption that ends takes its place in the beam with it, so the search stops after `beam_size`
+    of them. A beam of one is greedy, and one as wide as all captions is exhaustive.
+    """
+    count, device = len(features), features.device
+    images, rows = network.encode_images(features), torch.arange(count, device=device)
+    totals = torch.full((count, beam_size), -math.inf, device=device)
+    totals[:, 0] = 0
+    tokens = torch.full((count, beam_size, 1), START, device=device)
+    room = torch.full((count, 1), beam_size, device=device)
+    best = BestCaptions(
+        tokens.new_full((count, longest + 1), PAD), torch.full_like(totals[:, 0], -math.inf)
+    )
+    past: list[Tensor] = []
+    for length in range(longest + 1):
+        logits, past = network.step(images, tokens[:, :, -1].flatten(), past)
+        steps = _mask_forbidden(logits.float().log_softmax(dim=1), length, longest)
+        candidates = totals[:, :, None] + steps.unflatten(0, (count, beam_size))
+        totals, chosen = candidates.flatten(1).topk(beam_size)
+        totals[torch.arange(beam_size, device=device) >= room] = -math.inf
+        parents, words = chosen // steps.shape[1], chosen % steps.shape[1]
+        tokens = torch.cat([tokens[rows[:, None], parents], words[:, :, None]], dim=2)
+        past = [each[:, (rows[:, None] * beam_size + parents).flatten()] for each in past]
+
+        ended = (words == END) & totals.isfinite()
+        scores, beams = (totals.where(ended, -math.inf) / (length + 1)).max(dim=1)
+        better = scores > best.scores
+        best.scores[better] = scores[better]
+        best.tokens[better, : length + 1] = tokens[rows, beams, 1:][better]
+        room -= ended.sum(dim=1, keepdim=True)
+        totals[ended] = -math.inf
+        if not totals.isfinite().any():
+            break
+    return best
+
+
+def _mask_forbidden(steps: Tensor, length: int, longest: int) -> Tensor:
+    steps[:, [PAD, START, UNKNOWN]] = -math.inf
+    if length == 0:
+        steps[:, END] = -math.inf
+    if length == longest:
+        steps[:, UNKNOWN + 1 :] = -math.inf
+    return steps

@@ -1,25 +1,38 @@
-"""Image files as upright RGB pictures."""
+"""Images with their captions, how they are decoded, and why some are left out."""
 
 import io
 import os
+import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from trainshed.errors import UserError
+
 _SUFFIXES = ".jpg .jpeg .jfif .png .webp .avif .bmp .gif .tif .tiff .ppm .pgm .heic"
 SUFFIXES = frozenset(_SUFFIXES.split())  # HEIC cannot be decoded, but is reported, not passed over
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM")  # none starts a program
-MOST_PIXELS, MOST_BYTES = 80_000_000, 256 << 20
+MAX_PIXELS, MAX_BYTES = 80_000_000, 256 << 20
 _LONGEST_SIDE = 1024  # no backbone's input is larger
-_MOST_OBLONG = 8
-LOOK_SIDE = 16
+_MAX_ASPECT_RATIO = 8
+THUMBNAIL_SIDE = 16
+
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+_SPLIT_WORDS: dict[str, Split] = {
+    **dict.fromkeys(("train", "training", "restval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val"),
+    **dict.fromkeys(("test", "testing", "holdout"), "test"),
+}
 
 
-class Unusable(Exception):
+class UnusableImage(Exception):
     """One image that has to be left out; the message is the reason."""
 
 
@@ -36,12 +49,33 @@ class Picture:
 def _content(path: Path) -> bytes:
     try:
         if not path.is_file():
-            raise Unusable("not a regular file")
-        if path.stat().st_size > MOST_BYTES:
-            raise Unusable(f"larger than {MOST_BYTES >> 20} MB")
+            raise UnusableImage("not a regular file")
+        if path.stat().st_size > MAX_BYTES:
+            raise UnusableImage(f"larger than {MAX_BYTES >> 20} MB")
         return path.read_bytes()
     except OSError as error:
-        raise Unusable(f"unreadable ({error.strerror})") from None
+        raise UnusableImage(f"unreadable ({error.strerror})") from None
+
+
+@dataclass
+class CaptionedImage:
+    name: str
+    captions: list[str]
+    split: Split | None = None  # where the data comes with splits
+    picture: Picture | None = None  # ready-made features need none
+
+
+class CaptionSet(NamedTuple):
+    entries: list[CaptionedImage]
+    origin: str  # for people
+    warnings: list[str]
+
+
+def split_named_in(text: str) -> Split | None:
+    """As in captions_val2017 or Flickr_8k.trainImages."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", text)
+    named = {_SPLIT_WORDS[word] for word in map(str.lower, words) if word in _SPLIT_WORDS}
+    return named.pop() if len(named) == 1 else None
 
 
 def is_image(path: Path) -> bool:
@@ -52,19 +86,19 @@ def decode(content: bytes) -> Image.Image:
     Image.init()
     try:
         image = Image.open(io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN])
-        if image.width * image.height > MOST_PIXELS:
+        if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         image.draft(None, (_LONGEST_SIDE, _LONGEST_SIDE))  # a JPEG decodes faster at a fraction
         upright = _rgb(ImageOps.exif_transpose(image))
     except Image.DecompressionBombError:
-        raise Unusable(f"larger than {MOST_PIXELS // 10**6} megapixels") from None
+        raise UnusableImage(f"larger than {MAX_PIXELS // 10**6} megapixels") from None
     except UnidentifiedImageError:
-        raise Unusable("not in a known image format") from None
+        raise UnusableImage("not in a known image format") from None
     except Exception:  # each of Pillow's decoders fails in its own way
-        raise Unusable("damaged or cut short") from None
+        raise UnusableImage("damaged or cut short") from None
     upright.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     # Backbones scale by the shorter side, which would make a thin strip enormous.
-    longest = _MOST_OBLONG * min(upright.size)
+    longest = _MAX_ASPECT_RATIO * min(upright.size)
     size = (min(upright.width, longest), min(upright.height, longest))
     return upright if size == upright.size else ImageOps.fit(upright, size)
 
@@ -79,9 +113,9 @@ def _rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def look_of(image: Image.Image) -> NDArray[np.uint8]:
-    """A miniature, by which a copy is recognised after it was resized or saved again."""
-    return np.asarray(image.resize((LOOK_SIDE, LOOK_SIDE), Image.Resampling.BILINEAR))
+def thumbnail_of(image: Image.Image) -> NDArray[np.uint8]:
+    """By it a copy is recognised after it was resized or saved again."""
+    return np.asarray(image.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR))
 
 
 def jpeg_of(image: Image.Image, side: int) -> bytes:
@@ -91,3 +125,32 @@ def jpeg_of(image: Image.Image, side: int) -> bytes:
     small.info.clear()
     small.save(content := io.BytesIO(), "JPEG", quality=85)
     return content.getvalue()
+
+
+class LeftOut:
+    """The images that could not be used, by reason."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, name: str, reason: object) -> None:
+        self._names[str(reason)].append(name)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"Left out {counted(len(names), 'image')}, {reason}: {list_names(names)}."
+            for reason, names in self._names.items()
+        ]
+
+    def nothing_usable(self) -> UserError:
+        return UserError(" ".join(["No image can be used.", *self.warnings]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def list_names(names: list[str], most: int = 5) -> str:
+    shown = ", ".join("".join(filter(str.isprintable, name[:100])) for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -11,15 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainshed.errors import UserError
-from trainshed.tables.folders import Downloads, files_under
+from trainshed.files.downloads import Downloads
+from trainshed.files.walk import require_matches, walk
 from trainshed.workloads.captioning.backbones import Features
-from trainshed.workloads.captioning.caption_files import text_of
-from trainshed.workloads.captioning.collection import Entry
-from trainshed.workloads.captioning.extraction import reported
-from trainshed.workloads.captioning.finder import Finder
-from trainshed.workloads.captioning.images import LOOK_SIDE, Unusable
-from trainshed.workloads.captioning.layouts import existing
-from trainshed.workloads.captioning.store import Store, digest_of
+from trainshed.workloads.captioning.caption_files import read_lines
+from trainshed.workloads.captioning.features import Extracted, with_progress
+from trainshed.workloads.captioning.images import CaptionedImage, UnusableImage
+from trainshed.workloads.captioning.layouts import NameMatcher
 
 _SUFFIXES = (".npz", ".npy", ".safetensors")
 _PICKLES = (".pkl", ".pickle", ".p", ".pt", ".pth", ".joblib")
@@ -33,14 +31,14 @@ _CONVERT = (
 Arrays = dict[str, Callable[[], NDArray[Any]]]
 
 
-class ReadyMade:
+class ReadyMadeFeatures:
     name = "ready-made"
 
     def __init__(self, path: str, downloads: Downloads, encoding: str | None = None) -> None:
         self._arrays: Arrays = {}
         path = downloads.local(path, lambda name: name.endswith((*_SUFFIXES, ".txt")), "features")
-        for named in existing(path):
-            files = list(files_under(named)) if named.is_dir() else [named]
+        for named in require_matches(path):
+            files = list(walk(named)) if named.is_dir() else [named]
             usable = [file for file in files if file.suffix.lower() in _SUFFIXES]
             others = [file for file in files if file.suffix.lower() in _PICKLES or file == named]
             for file in usable or others[:1]:
@@ -49,7 +47,7 @@ class ReadyMade:
         if not self._arrays:
             raise UserError(f"{path} holds no features in .npz, .npy or .safetensors files.")
         self.names, self._label = list(self._arrays), path
-        self._finder = Finder(self.names)
+        self._matcher = NameMatcher(self.names)
         self._shape: tuple[int, ...] | None = None
 
     @property
@@ -58,7 +56,7 @@ class ReadyMade:
         return f"ready-made-{'x'.join(map(str, self._shape or ()))}"
 
     def features(self, name: str) -> Features:
-        with _reading(self._label):
+        with _explaining_errors(self._label):
             array = _as_regions(self._arrays[name](), name)
         self._shape = self._shape or array.shape
         if array.shape != self._shape:
@@ -69,32 +67,30 @@ class ReadyMade:
         with np.errstate(over="ignore"):
             features = array.astype(np.float16, order="C")
         if not np.isfinite(features).all():
-            raise Unusable("with features that are NaN or beyond 65,504")
+            raise UnusableImage("with features that are NaN or beyond 65,504")
         return features
 
-    def _of(self, entry: Entry) -> Features:
+    def _features_of(self, entry: CaptionedImage) -> Features:
         try:
-            name = self._finder.find(entry.name, entry.split)
-        except Unusable:
+            name = self._matcher.find(entry.name, entry.split)
+        except UnusableImage:
             if len(self.names) == 1:
                 raise UserError(
                     f"{self._label} holds one array, {self.names[0]}, and no names for its rows. "
                     f"List those beside a .npy file, one a line, in {self.names[0]}.txt; or put "
                     "them into a .npz file, as `names`."
                 ) from None
-            raise Unusable(f"without features (those are named like {self.names[0]})") from None
+            raise UnusableImage(
+                f"without features (those are named like {self.names[0]})"
+            ) from None
         return self.features(name)
 
-    def digest(self, entry: Entry) -> bytes:
-        return digest_of(self._of(entry).tobytes())
+    def content(self, entry: CaptionedImage) -> bytes:
+        return self._features_of(entry).tobytes()
 
-    def fill(self, store: Store, missing: dict[bytes, Entry]) -> dict[bytes, str]:
-        digests, size = list(missing), 256
-        for start in reported(range(0, len(digests), size), "Copying features", len(digests)):
-            part = digests[start : start + size]
-            unseen = np.zeros((len(part), LOOK_SIDE, LOOK_SIDE, 3), np.uint8)
-            store.add(part, unseen, np.stack([self._of(missing[digest]) for digest in part]))
-        return {}
+    def extract(self, entries: Sequence[CaptionedImage]) -> Iterator[Extracted]:
+        for index in with_progress(range(len(entries)), "Copying features"):
+            yield Extracted(self._features_of(entries[index]))
 
 
 def _as_regions(array: NDArray[Any], name: str) -> NDArray[Any]:
@@ -115,13 +111,13 @@ def _arrays_in(file: Path, root: Path, encoding: str | None) -> Arrays:
     if suffix not in _SUFFIXES:
         other = "must be a .npz, .npy or .safetensors file."
         raise UserError(f"{file} {_CONVERT if suffix in _PICKLES else other}")
-    with _reading(str(file)):
+    with _explaining_errors(str(file)):
         if suffix == ".safetensors":
             return _in_safetensors(file)
         if suffix == ".npz":
             return _in_npz(file)
         if (listing := file.with_suffix(".txt")).is_file():
-            names = list(filter(None, map(str.strip, text_of(listing, encoding).split("\n"))))
+            names = read_lines(listing, encoding)
             return _by_row(names, np.load(file, "r", allow_pickle=False), file)
     return {file.relative_to(root).as_posix()[:-4]: partial(np.load, file, allow_pickle=False)}
 
@@ -153,7 +149,7 @@ def _by_row(names: Sequence[str], stack: NDArray[Any], file: Path) -> Arrays:
 
 
 @contextmanager
-def _reading(label: str) -> Iterator[None]:
+def _explaining_errors(label: str) -> Iterator[None]:
     from safetensors import SafetensorError
 
     try:

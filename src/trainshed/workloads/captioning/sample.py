@@ -1,12 +1,10 @@
 """The built-in sample: synthetic pictures of two coloured shapes, each with two captions."""
 
 import random
-from functools import cache
 
 import numpy as np
 
-from trainshed.workloads.captioning.collection import Collection, Entry
-from trainshed.workloads.captioning.images import Picture
+from trainshed.workloads.captioning.images import CaptionedImage, CaptionSet, Picture
 
 IMAGES, SIDE = 1000, 48
 COLOURS = {
@@ -25,14 +23,13 @@ SHAPES = {
 _RELATIONS = (("left of", "right of"), ("above", "below"))
 
 
-@cache
-def shapes(count: int = IMAGES, seed: int = 0) -> Collection:
+def shapes(count: int = IMAGES, seed: int = 0) -> CaptionSet:
     draws = random.Random(seed)
-    entries = [_entry(f"synthetic-{number:04}.ppm", draws) for number in range(count)]
-    return Collection(entries, "synthetic shapes and colours", [], synthetic=True)
+    entries = [_draw_image(f"synthetic-{number:04}.ppm", draws) for number in range(count)]
+    return CaptionSet(entries, "synthetic shapes and colours", [])
 
 
-def _entry(name: str, draws: random.Random) -> Entry:
+def _draw_image(name: str, draws: random.Random) -> CaptionedImage:
     pixels = np.full((SIDE, SIDE, 3), draws.randint(225, 255), np.uint8)
     stacked, things = draws.randrange(2), []
     y, x = np.ogrid[:SIDE, :SIDE]
@@ -45,4 +42,4 @@ def _entry(name: str, draws: random.Random) -> Entry:
     (first, second), (before, after) = things, _RELATIONS[stacked]
     content = b"P6 %d %d 255\n" % (SIDE, SIDE) + pixels.tobytes()  # the same bytes everywhere
     captions = [f"{first} {before} {second}", f"{second} {after} {first}"]
-    return Entry(name, captions, picture=Picture(name, lambda: content))
+    return CaptionedImage(name, captions, picture=Picture(name, lambda: content))

@@ -1,43 +1,36 @@
-"""The captioning workload: one fit, then the test images beside the baselines."""
+"""Train a captioner by teacher forcing, then caption the test images."""
 
-import io
 import logging
 import math
-import statistics
 
 import numpy as np
-import polars as pl
+import torch
+import torch.nn.functional as F
+from torch import Tensor
 
 from trainshed.contract.result import Result
-from trainshed.contract.workload import Stage
+from trainshed.contract.workload import Job, Stage
+from trainshed.engine.feeding import send
 from trainshed.engine.fit import Fit
-from trainshed.engine.job import Job
+from trainshed.engine.memory import in_parts
 from trainshed.engine.refit import Refit
-from trainshed.files.atomic import write_atomically
-from trainshed.report.content import write_sections
-from trainshed.workloads.captioning import baselines
-from trainshed.workloads.captioning.bleu import ORDERS, Matches
-from trainshed.workloads.captioning.dataset import Dataset, Ints, Words
-from trainshed.workloads.captioning.decoder import Captioner, Sizes
-from trainshed.workloads.captioning.gallery import gallery
-from trainshed.workloads.captioning.task import CaptionTask
+from trainshed.engine.task import Split, Task
+from trainshed.engine.update import Loss
+from trainshed.workloads.captioning.dataset import PAD, CaptionData, Ints, Words
+from trainshed.workloads.captioning.decoder import Captioner, Sizes, beam_search
+from trainshed.workloads.captioning.results import conclude
 from trainshed.workloads.captioning.trained import save_model
-from trainshed.workloads.captioning.verdict import FEW_TRAINING_IMAGES, SHUFFLED, Contest
-from trainshed.workloads.captioning.words import sentence_of
 
 logger = logging.getLogger(__name__)
 
-_LEGEND = (
-    "BLEU runs from 0 to 100, over all of each image's captions; higher is better. Perplexity is "
-    f"per token; lower is better. {SHUFFLED} is the model itself, shown another test image."
-)
+_IMAGES_TO_STANDARDISE_ON = 512
 
 
 class Captioning:
     def __init__(
-        self, network: type[Captioner], config: Captioner.Config, data: Dataset, job: Job
+        self, network: type[Captioner], config: Captioner.Config, data: CaptionData, job: Job
     ) -> None:
-        self.config, self.data, self.job = config, data, job
+        self.beam_size, self.data, self.job = config.beam_size, data, job
         sizes = self.sizes = Sizes(len(data.vocabulary), *data.stored.shape[1:])
         self.fit = Fit(lambda job: CaptionTask(job, network(config, sizes), data))
         self.refit = Refit(
@@ -50,115 +43,76 @@ class Captioning:
 
     def evaluate(self) -> Result:
         job, data, task = self.job, self.data, self.fit.task
-        assert task.state.best_loss is not None
+        assert job.config.model and task.state.best_loss is not None
         kept = self.refit.task if job.config.refit else task
-        save_model(job, kept.network, self.config, self.sizes, data)
+        save_model(job, kept.network, self.beam_size, self.sizes, data)
         logger.info("Captioning the test images with the best epoch, %d.", task.state.best_epoch)
-        test, others = data.splits["test"], derangement(len(data.splits["test"]))
-        ours = task.describe(test, self.config.beam_size)
-        on_validation, theirs = self._baselines()
-        theirs[SHUFFLED] = [ours[other] for other in others]
-        contest = self._contest(ours, theirs, on_validation)
-        self._write_predictions(ours, theirs)
-        write_sections(job.run, [gallery(data, ours, theirs["nearest_image"])])
-
-        scores = {name: _bleus(matches) for name, matches in contest.theirs.items()}
-        scores[SHUFFLED]["test/perplexity"] = task.perplexity(test, test[others])
-        loss = task.state.best_loss
-        return Result(
-            objective=loss,
-            metrics={"val/loss": loss, "val/perplexity": math.exp(min(loss, 700))}
-            | _bleus(contest.ours)
-            | {"test/perplexity": task.perplexity(test, test)},
-            baselines=scores,
-            verdict=contest.sentence(),
-            training=self.fit.training,
-            details={
-                "outcome": contest.outcome,
-                "opponent": contest.opponent,
-                "notes": [contest.on_shuffling(), *self._cautions()],
-                "legend": _LEGEND,
-                "scored_on": data.scored_on,
-                "bleu_order": contest.order,
-                "gains": {name: gain._asdict() for name, gain in contest.gains.items()},
-            },
+        captions = task.write_captions(data.splits["test"], self.beam_size)
+        name, training = job.config.model.name, self.fit.training
+        return conclude(
+            job.run, name, data, captions, task.perplexity, training, task.state.best_loss
         )
 
-    def _baselines(self) -> tuple[dict[str, list[Words]], dict[str, list[Words]]]:
-        """Their captions for the validation images, and for the test images."""
-        val, test = self.data.splits["val"], self.data.splits["test"]
-        both = np.concatenate([val, test])
-        captions = {
-            "most_common": [baselines.most_common(self.data)] * len(both),
-            "nearest_image": baselines.nearest(self.data, both),
+
+class CaptionTask(Task):
+    """A sample is one caption, and it weighs as much as it has tokens."""
+
+    def __init__(
+        self, job: Job, network: Captioner, data: CaptionData, on_all_images: bool = False
+    ) -> None:
+        super().__init__(job)
+        self.network, self.data = network, data
+        train = data.splits["train"]
+        network.standardise_on(self._features(train[:_IMAGES_TO_STANDARDISE_ON]))
+        learnt = np.concatenate(list(data.splits.values())) if on_all_images else train
+        self.captions = {
+            "train": data.captions_of(learnt),
+            "val": data.captions_of(data.splits["val"]),
         }
-        return (
-            {name: each[: len(val)] for name, each in captions.items()},
-            {name: each[len(val) :] for name, each in captions.items()},
+
+    def samples(self, split: Split) -> int:
+        return len(self.captions[split])
+
+    def loss(self, split: Split, indices: Tensor) -> Loss:
+        captions = self.captions[split][indices.numpy()]
+        return self._loss(captions, self.data.image_of[captions])
+
+    def _loss(self, captions: Ints, images: Ints) -> Loss:
+        tokens = torch.from_numpy(self.data.tokens(captions))
+        return cross_entropy(self.network, self._features(images), tokens)
+
+    def _features(self, images: Ints) -> Tensor:
+        return send(self.data.features(images), self.device)
+
+    def perplexity(self, images: Ints, shown: Ints) -> float:
+        """Of the captions of `images`, when the network sees `shown` in their places."""
+        captions = self.data.captions_of(images)
+        seen = shown[np.searchsorted(images, self.data.image_of[captions])]
+        size = 2 * self.job.hardware.micro_batch_size
+        losses = list(
+            in_parts(lambda at: self._loss(captions[at], seen[at]), np.arange(len(seen)), size)
         )
+        mean = sum(loss.total.item() for loss in losses) / sum(loss.weight for loss in losses)
+        return math.exp(min(mean, 700))
 
-    def _contest(
-        self,
-        ours: list[Words],
-        theirs: dict[str, list[Words]],
-        on_validation: dict[str, list[Words]],
-    ) -> Contest:
-        data, model = self.data, self.job.config.model
-        assert model
-        train, val, test = data.splits.values()
-        # Captions of three words hold no 4-gram, so BLEU-4 would be zero for all.
-        usual = statistics.median_low(len(words) for image in train for words in data.words[image])
-        order = min(usual, ORDERS[-1])
-        merits = {name: self._matches(c, val).bleu(order) for name, c in on_validation.items()}
-        return Contest(
-            model.name,
-            order,
-            self._matches(ours, test),
-            {name: self._matches(captions, test) for name, captions in theirs.items()},
-            opponent=max(merits, key=merits.__getitem__),
-            groups=data.groups[test],
-        )
+    def write_captions(self, images: Ints, beam_size: int) -> list[Words]:
+        def search(part: Ints) -> list[list[int]]:
+            found = beam_search(self.network, self._features(part), beam_size, self.data.longest)
+            return found.tokens.tolist()
 
-    def _matches(self, captions: list[Words], images: Ints) -> Matches:
-        return Matches.of(captions, [self.data.words[image] for image in images])
-
-    def _cautions(self) -> list[str]:
-        data, cautions = self.data, []
-        if data.synthetic:
-            cautions.append("The images are synthetic shapes, which say nothing of photographs.")
-        elif (count := len(data.splits["train"])) < FEW_TRAINING_IMAGES:
-            cautions.append(
-                f"With photographs, {count:,} training images test the pipeline, not the quality "
-                "of captions."
-            )
-        known = set(data.vocabulary.words)
-        words = [w for image in data.splits["test"] for each in data.words[image] for w in each]
-        if (unknown := sum(word not in known for word in words) / len(words)) >= 0.01:
-            cautions.append(
-                f"{unknown:.0%} of the test captions' words are not in the vocabulary. Perplexity "
-                "counts them as one word, which flatters it; BLEU counts them as missed."
-            )
-        return cautions
-
-    def _write_predictions(self, ours: list[Words], theirs: dict[str, list[Words]]) -> None:
-        entries = [self.data.entries[image] for image in self.data.splits["test"]]
-        frame = pl.DataFrame(
-            {
-                "image": [entry.name for entry in entries],
-                "caption": list(map(sentence_of, ours)),
-                "references": [entry.captions for entry in entries],
-                **{name: list(map(sentence_of, each)) for name, each in theirs.items()},
-            }
-        )
-        frame.sort("image").write_parquet(content := io.BytesIO())
-        write_atomically(self.job.run.predictions, content.getvalue())
+        parts = in_parts(search, images, 2 * self.job.hardware.micro_batch_size)
+        return [self.data.vocabulary.decode(tokens) for part in parts for tokens in part]
 
 
-def derangement(count: int) -> Ints:
-    """For each place, another one at random; a single place can only have itself."""
-    order = np.random.default_rng(0).permutation(count)
-    return np.roll(order, 1)[np.argsort(order)]
+def cross_entropy(network: Captioner, features: Tensor, tokens: Tensor) -> Loss:
+    """Summed over the words and ends. Padding never reaches the widest layer, the last.
 
-
-def _bleus(matches: Matches) -> dict[str, float]:
-    return {f"test/bleu{order}": matches.bleu(order) for order in ORDERS}
+    `tokens` is on the CPU, where finding the padding makes no one wait.
+    """
+    targets = tokens[:, 1:].flatten().numpy()
+    real = np.flatnonzero(targets != PAD)
+    seen, places, wanted = (
+        send(each, features.device) for each in (tokens[:, :-1].numpy(), real, targets[real])
+    )
+    logits = network.logits(network(features, seen).flatten(0, 1).index_select(0, places))
+    return Loss(F.cross_entropy(logits.float(), wanted, reduction="sum"), len(real))
