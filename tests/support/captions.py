@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from trainshed.config.compose import Composer
-from trainshed.runs.outputs import cache_folder
+from trainshed.runs.paths import cache_folder
 from trainshed.workloads.captioning.source import CaptionSource
 
 DEFAULTS = Composer().config(["model=caption"]).data.settings

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from trainshed.errors import UserError
+from trainshed.files.limits import MB
+from trainshed.files.parts import Part
 from trainshed.tables.formats import open_sheets
-from trainshed.tables.limits import MB
-from trainshed.tables.parts import Part
 from trainshed.tables.prose import with_header
 from trainshed.tables.sheet import Sheet
 

@@ -11,7 +11,7 @@ import pytest
 import zstandard
 
 from trainshed.errors import UserError
-from trainshed.tables.files import File
+from trainshed.files.find import File
 from trainshed.workloads.language import decoding
 from trainshed.workloads.language.documents import read_files
 

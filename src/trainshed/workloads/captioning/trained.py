@@ -21,7 +21,7 @@ from trainshed.files.downloads import Downloads
 from trainshed.files.find import redact
 from trainshed.files.walk import require_matches, walk
 from trainshed.runs.model_folder import Column, write_folder
-from trainshed.runs.outputs import cache_folder
+from trainshed.runs.paths import cache_folder
 from trainshed.workloads.captioning.backbones import Backbone, Features, open_backbone
 from trainshed.workloads.captioning.dataset import CaptionData, Vocabulary, sentence_of
 from trainshed.workloads.captioning.decoder import Captioner, Sizes, beam_search

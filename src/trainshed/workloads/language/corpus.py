@@ -2,34 +2,53 @@
 
 import logging
 import math
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, field_validator, model_validator
 
 from trainshed.config.parts import Settings
 from trainshed.errors import UserError, suggest
+from trainshed.files.find import find_files
 from trainshed.files.text import EncodingName
-from trainshed.tables.files import find_files
-from trainshed.workloads.language import sample, store
+from trainshed.runs.model_folder import MANIFEST, Manifest
+from trainshed.workloads.language import sample
 from trainshed.workloads.language.documents import is_wanted, read_files
-from trainshed.workloads.language.index import Index
-from trainshed.workloads.language.sharding import RawSource, Recipe
-from trainshed.workloads.language.splits import SPLITS, Shares, Split
-from trainshed.workloads.language.tokens import BYTES_ONLY, Tokenizer
-from trainshed.workloads.language.vocabulary import found_at
-from trainshed.workloads.language.windows import Mix, Stream
+from trainshed.workloads.language.preparation import RawSource, Recipe, prepare_shards
+from trainshed.workloads.language.shards import (
+    INDEX,
+    SPLITS,
+    Shard,
+    ShardIndex,
+    Shares,
+    Split,
+    open_prepared,
+)
+from trainshed.workloads.language.tokenizer import (
+    BYTES_ONLY,
+    TOKEN,
+    Merge,
+    Tokenizer,
+    Tokens,
+    read_tokenizer,
+)
 
 logger = logging.getLogger(__name__)
 
 ONLY_SOURCE = "text"  # the name of what `data.path` holds
-MOST_SAMPLES = 200_000_000  # an epoch's order takes 8 bytes for each
+MAX_SAMPLES = 200_000_000  # an epoch's order takes 8 bytes for each
+PADDING = -1  # stands after a stream's end
 _MANY_REPEATS = 4
 
 
-class Ingredient(Settings):
+class SourceSettings(Settings):
     path: str | None = Field(None, min_length=1)
     weight: float | None = Field(None, ge=0)
     column: str | None = None
@@ -39,7 +58,7 @@ class Ingredient(Settings):
 class CorpusSource:
     class Config(Settings):
         path: str | None
-        sources: dict[str, Ingredient]
+        sources: dict[str, SourceSettings]
         column: str | None
         encoding: EncodingName | None = None
         context: int = Field(ge=2, le=65_536)
@@ -56,7 +75,7 @@ class CorpusSource:
 
         @field_validator("sources")
         @classmethod
-        def _are_names(cls, sources: dict[str, Ingredient]) -> dict[str, Ingredient]:
+        def _are_names(cls, sources: dict[str, SourceSettings]) -> dict[str, SourceSettings]:
             for name in sources:  # each becomes part of a metric's name
                 if not name.replace("-", "_").replace("_", "a").isalnum() or len(name) > 40:
                     raise ValueError(f"{name!r} must be at most 40 letters, digits, - and _")
@@ -74,13 +93,13 @@ class CorpusSource:
 
     def prepare(self, cache: Path, *, write: bool = True) -> "Corpus":
         config = self.config
-        if found := config.path and store.from_prepared(config.path, cache, write=write):
+        if found := config.path and open_prepared(config.path, cache, write=write):
             return Corpus(*found, config)
         sources = self._raw_sources(cache)
         _weights([source.name for source in sources], config)  # a mistake is refused at once
-        merges = found_at(config.tokenizer_path).merges if config.tokenizer_path else None
+        merges = _merges_at(config.tokenizer_path) if config.tokenizer_path else None
         recipe = Recipe(config.split, config.vocabulary, merges)
-        corpus = Corpus(*store.from_raw(sources, recipe, cache, write=write), config)
+        corpus = Corpus(*prepare_shards(sources, recipe, cache, write=write), config)
         if write:
             logger.info("Token shards: %s", corpus.folder)
         return corpus
@@ -98,7 +117,7 @@ class CorpusSource:
                 "data.sources.NAME.path=..."
             )
         if config.path:
-            named = {ONLY_SOURCE: Ingredient(path=config.path)}
+            named = {ONLY_SOURCE: SourceSettings(path=config.path)}
         if not named:
             files = sample.library_files()
             return [
@@ -109,27 +128,35 @@ class CorpusSource:
 
 
 def _raw_source(
-    name: str, own: Ingredient, config: CorpusSource.Config, outputs: Path
+    name: str, own: SourceSettings, config: CorpusSource.Config, outputs: Path
 ) -> RawSource:
-    path, column, encoding = (
-        own.path or "",
-        own.column or config.column,
-        own.encoding or config.encoding,
-    )
-    files = find_files(path, is_wanted, "text")
-    if not Path(path).is_relative_to(outputs := outputs.absolute()):
+    assert own.path
+    column, encoding = own.column or config.column, own.encoding or config.encoding
+    files = find_files(own.path, is_wanted, "text")
+    if not Path(own.path).is_relative_to(outputs := outputs.absolute()):
         # Or a corpus of the current folder would change with every run.
         ours = [outputs / each for each in ("runs", "sweeps", "cache")]
         files = [f for f in files if not any(map(Path(f.location).is_relative_to, ours))] or files
-    return RawSource(
-        name, files, column, partial(read_files, files, column, encoding=encoding), encoding
+    read = partial(read_files, files, column, encoding=encoding)
+    return RawSource(name, files, column, read, encoding)
+
+
+def _merges_at(path: str) -> list[Merge]:
+    for folder in (Path(path), Path(path, "model")):
+        if (folder / MANIFEST).is_file():
+            return read_tokenizer(folder, Manifest.read(folder)).merges
+        if (folder / INDEX).is_file():
+            return ShardIndex.read(folder).merges
+    raise UserError(
+        f"data.tokenizer_path={path} must be the folder of a finished run, of its model, or of a "
+        "prepared corpus."
     )
 
 
 def _weights(names: list[str], config: CorpusSource.Config) -> dict[str, float | None]:
     for name in config.sources.keys() - set(names):
         raise UserError(f"data.sources.{name} is no source of this corpus. {suggest(name, names)}")
-    weights = {name: config.sources.get(name, Ingredient()).weight for name in names}
+    weights = {name: config.sources.get(name, SourceSettings()).weight for name in names}
     unset = [name for name, weight in weights.items() if weight is None]
     if unset and any(weights.values()):
         raise UserError(
@@ -141,12 +168,86 @@ def _weights(names: list[str], config: CorpusSource.Config) -> dict[str, float |
     return weights
 
 
+class TokenStream:
+    """One split of one source. It starts with a boundary, the only token never predicted."""
+
+    def __init__(self, folder: Path, shards: list[Shard]) -> None:
+        self._paths = [folder / shard.name for shard in shards]
+        self._starts = [0, *accumulate(shard.size // TOKEN.itemsize for shard in shards)]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def windows(self, context: int) -> int:
+        return math.ceil(max(0, len(self) - 1) / context)
+
+    def read(self, start: int, stop: int) -> Tokens:
+        """Mapped for each read, so neither open files nor resident pages add up."""
+        parts, stop = [np.empty(0, TOKEN)], min(stop, len(self))
+        while start < stop:
+            shard = bisect_right(self._starts, start) - 1
+            first, end = self._starts[shard : shard + 2]
+            mapped = np.memmap(self._paths[shard], TOKEN, "r", shape=end - first)
+            parts.append(mapped[start - first : stop - first])
+            start += len(parts[-1])
+        return np.concatenate(parts)
+
+    def padded(self, start: int, length: int) -> NDArray[np.int64]:
+        row, tokens = np.full(length, PADDING), self.read(start, start + length)
+        row[: len(tokens)] = tokens
+        return row
+
+
+class Mix:
+    """Numbered windows from several streams. A number means the same text on any machine.
+
+    Without weights, each window has one number. With them, each stream gets its share of the
+    numbers, and there are just enough for none to lose a window, so the smaller ones repeat.
+    """
+
+    def __init__(
+        self, streams: Sequence[TokenStream], context: int, weights: Sequence[float] | None
+    ) -> None:
+        self.streams, self.context = streams, context
+        self.sizes = self.counts = [stream.windows(context) for stream in streams]
+        if weights is not None:
+            pairs = list(zip(self.sizes, weights, strict=True))
+            scale = max((size / weight for size, weight in pairs if weight), default=0)
+            self.counts = [round(scale * weight) if size else 0 for size, weight in pairs]
+
+    def __len__(self) -> int:
+        return sum(self.counts)
+
+    def thin(self, most: int) -> "Mix":
+        """Keep about `most` samples, in the same shares and evenly spread."""
+        kept = min(1, most / max(1, len(self)))
+        self.counts = [math.ceil(count * kept) for count in self.counts]
+        return self
+
+    def locate(self, sample: int) -> tuple[int, int]:
+        """The stream, and the window in it."""
+        for stream, count in enumerate(self.counts):
+            if sample < count:
+                return stream, sample * self.sizes[stream] // count
+            sample -= count
+        raise IndexError(sample)
+
+    def rows(self, samples: Sequence[int]) -> NDArray[np.int64]:
+        """(samples, context + 1): a window's last token is the next one's first."""
+        return np.stack(
+            [
+                self.streams[stream].padded(window * self.context, self.context + 1)
+                for stream, window in map(self.locate, samples)
+            ]
+        )
+
+
 @dataclass
 class Corpus:
     """The prepared data. `folder` alone is enough to train on, here or elsewhere."""
 
     folder: Path
-    index: Index
+    index: ShardIndex
     config: CorpusSource.Config
 
     def __post_init__(self) -> None:
@@ -158,9 +259,9 @@ class Corpus:
                 f"The corpus has {size:,} bytes, with too few different passages to train, "
                 "validate and test on. Add text, or hold out more with data.split."
             )
-        if (samples := len(self.mix("train"))) > MOST_SAMPLES:
+        if (samples := len(self.mix("train"))) > MAX_SAMPLES:
             raise UserError(
-                f"An epoch would have {samples:,} windows; the limit is {MOST_SAMPLES:,}. Give "
+                f"An epoch would have {samples:,} windows; the limit is {MAX_SAMPLES:,}. Give "
                 "the largest source more weight, or raise data.context."
             )
 
@@ -168,9 +269,9 @@ class Corpus:
     def tokenizer(self) -> Tokenizer:
         return Tokenizer(self.index.merges)
 
-    def stream(self, name: str, split: Split) -> Stream:
+    def stream(self, name: str, split: Split) -> TokenStream:
         shards = [each for each in self.index.shards if (each.source, each.split) == (name, split)]
-        return Stream(self.folder, shards)
+        return TokenStream(self.folder, shards)
 
     @property
     def trained_on(self) -> list[str]:

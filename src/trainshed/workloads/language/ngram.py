@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.workloads.language.tokens import Tokens
+from trainshed.workloads.language.tokenizer import Tokens
 
 Hashes = NDArray[np.uint64]
 Floats = NDArray[np.float64]

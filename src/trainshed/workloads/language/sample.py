@@ -9,8 +9,8 @@ from importlib.util import decode_source
 from pathlib import Path
 
 from trainshed.errors import UserError
-from trainshed.tables.files import File
-from trainshed.workloads.language.documents import Chunk
+from trainshed.files.find import File
+from trainshed.workloads.language.documents import Passage
 
 # Named, so that the sample is much the same in every distribution, and holds no generated tables.
 _PACKAGES = (
@@ -36,20 +36,20 @@ def library_files() -> list[File]:
     ]
 
 
-def code(files: list[File]) -> Iterator[Chunk]:
+def code(files: list[File]) -> Iterator[Passage]:
     """Each module without its documentation strings, which are the other source."""
     for file in files:
         if file.name != _TOPICS:
-            yield Chunk(_DOCSTRING.sub("", _source(file)).encode(), True)
+            yield Passage(_DOCSTRING.sub("", _source(file)).encode(), True)
 
 
-def docs(files: list[File]) -> Iterator[Chunk]:
+def docs(files: list[File]) -> Iterator[Passage]:
     """Each paragraph once: the reference repeats whole topics, which would leak across splits."""
     seen = set()
     for paragraphs in (each for file in files for each in _documents(file)):
         new = [each for each in dict.fromkeys(paragraphs) if each and each not in seen]
         seen.update(new)
-        yield Chunk("".join(f"{each}\n\n" for each in new).encode(), True)
+        yield Passage("".join(f"{each}\n\n" for each in new).encode(), True)
 
 
 def _documents(file: File) -> Iterator[list[str]]:

@@ -2,19 +2,19 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from trainshed.workloads.language.corpus import Corpus
+from trainshed.contract.workload import Job
+from trainshed.engine.memory import in_parts
+from trainshed.workloads.language.corpus import PADDING, Corpus, TokenStream
 from trainshed.workloads.language.ngram import Floats, kneser_ney, seen_before
-from trainshed.workloads.language.splits import Split
-from trainshed.workloads.language.task import NextToken
-from trainshed.workloads.language.tokens import BOUNDARY, TOKEN, Tokens
-from trainshed.workloads.language.windows import NOTHING, Stream
+from trainshed.workloads.language.shards import Split
+from trainshed.workloads.language.tokenizer import BOUNDARY, TOKEN, Tokens
 
 SCORED_TOKENS = 1 << 18  # of each source and split
 COUNTED_TOKENS = 1 << 23  # of the training split, by the n-gram
@@ -32,7 +32,7 @@ class Excerpt:
 
     source: str
     split: Split
-    stream: Stream
+    stream: TokenStream
     stretch: int
     firsts: NDArray[np.int64]
     bytes: NDArray[np.int64] = field(init=False)  # this and the others: for each stretch
@@ -50,11 +50,11 @@ class Excerpt:
         starts, length = np.maximum(self.firsts - lead, 0), lead + self.stretch
         rows = np.stack([self.stream.padded(start, length) for start in starts.tolist()])
         offset = np.arange(length) - (self.firsts - starts)[:, None]
-        return rows, (offset >= 0) & (offset < self.stretch) & (rows != NOTHING)
+        return rows, (offset >= 0) & (offset < self.stretch) & (rows != PADDING)
 
 
 @dataclass(frozen=True)
-class Scores:
+class TextScores:
     val: list[Excerpt]
     test: list[Excerpt]
     order: int  # of the n-gram that did best on validation
@@ -62,18 +62,23 @@ class Scores:
     digest: str  # of the scored text
 
 
-def score(task: NextToken, corpus: Corpus) -> Scores:
-    most_stretches, most_counted = _limits(task, corpus)
+def score(
+    job: Job, corpus: Corpus, token_losses: Callable[[NDArray[np.int64]], torch.Tensor], steps: int
+) -> TextScores:
+    """`token_losses` gives the nats of each token of some rows, after `steps` of training."""
+    most_stretches, most_counted = _limits(job, corpus, steps)
     val, test = (list(_excerpts(corpus, split, most_stretches)) for split in ("val", "test"))
     digest = hashlib.sha256()
     for excerpt in val + test:
         rows, scored = excerpt.rows(corpus.config.context + 1 - excerpt.stretch)
         excerpt.bytes = (corpus.tokenizer.lengths[rows] * scored).sum(axis=1)
-        excerpt.model = (_surprise(task, rows) * scored[:, 1:]).sum(axis=1) / math.log(2)
+        parts = in_parts(token_losses, rows, job.hardware.micro_batch_size)
+        nats = torch.cat([part.cpu() for part in parts]).double().numpy()
+        excerpt.model = (nats * scored[:, 1:]).sum(axis=1) / math.log(2)
         digest.update(corpus.tokenizer.decode(rows[scored].tolist()))
     train, counted = _counted_text(corpus, most_counted)
     order = _score_ngram(corpus, train, val + test)
-    return Scores(val, test, order, counted, digest.hexdigest()[:16])
+    return TextScores(val, test, order, counted, digest.hexdigest()[:16])
 
 
 def bits_per_byte(excerpts: list[Excerpt], *, of_ngram: bool = False) -> float:
@@ -81,15 +86,15 @@ def bits_per_byte(excerpts: list[Excerpt], *, of_ngram: bool = False) -> float:
     return float(bits / sum(each.bytes.sum() * each.scale for each in excerpts))
 
 
-def _limits(task: NextToken, corpus: Corpus) -> tuple[int | None, int]:
+def _limits(job: Job, corpus: Corpus, steps: int) -> tuple[int | None, int]:
     """A run that validates on a few batches is meant to be quick, and is scored on as few.
 
     Its n-gram still counts as many tokens as the model has read.
     """
-    batches, size = task.job.config.trainer.get("limit_val_batches"), task.job.hardware.batch_size
+    batches, size = job.config.trainer.get("limit_val_batches"), job.hardware.batch_size
     if not isinstance(batches, int):
         return None, COUNTED_TOKENS
-    read = task.state.step * size * corpus.config.context
+    read = steps * size * corpus.config.context
     return math.ceil(batches * size / len(corpus.names)), min(COUNTED_TOKENS, read)
 
 
@@ -101,13 +106,6 @@ def _excerpts(corpus: Corpus, split: Split, most: int | None) -> Iterator[Excerp
             count = min(whole, math.ceil(SCORED_TOKENS / stretch), most or whole)
             firsts = 1 + stretch * (np.arange(count) * whole // count)
             yield Excerpt(name, split, stream, stretch, firsts)
-
-
-def _surprise(task: NextToken, rows: NDArray[np.int64]) -> Floats:
-    size = task.job.hardware.micro_batch_size
-    with torch.no_grad():
-        parts = [task.surprise(rows[at : at + size]).cpu() for at in range(0, len(rows), size)]
-    return torch.cat(parts).double().numpy()
 
 
 def _counted_text(corpus: Corpus, most: int) -> tuple[Tokens, float]:
@@ -127,7 +125,7 @@ def _score_ngram(corpus: Corpus, train: Tokens, excerpts: list[Excerpt]) -> int:
     """Raise the order while validation gains by it. Returns the order."""
     parts = [excerpt.rows(2**COPY_DOUBLINGS) for excerpt in excerpts]
     rows, scored = (np.concatenate(each) for each in zip(*parts, strict=True))
-    asked = np.where(rows == NOTHING, BOUNDARY, rows).astype(TOKEN).ravel()
+    asked = np.where(rows == PADDING, BOUNDARY, rows).astype(TOKEN).ravel()
     counts = [len(excerpt.firsts) for excerpt in excerpts]
     validates = np.repeat([excerpt.split == "val" for excerpt in excerpts], counts)
 

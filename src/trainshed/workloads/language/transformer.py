@@ -23,7 +23,7 @@ _SHARPNESS = 12  # times the cosine of query and key; the usual scale is too sof
 
 
 @dataclass
-class Past:
+class KeyValueCache:
     """One layer's key-value cache, (batch, heads, positions, head width)."""
 
     keys: Tensor | None = None
@@ -68,7 +68,7 @@ class Transformer(nn.Module):
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
         self.norm = nn.LayerNorm(config.width, bias=False)
 
-    def forward(self, tokens: Tensor, cache: list[Past] | None = None) -> Tensor:
+    def forward(self, tokens: Tensor, cache: list[KeyValueCache] | None = None) -> Tensor:
         """(batch, time) to logits (batch, time, vocabulary). A cache is continued and extended."""
         cache = cache or self.empty_cache()
         positions = len(cache[0]) + torch.arange(tokens.shape[1], device=tokens.device)
@@ -78,8 +78,8 @@ class Transformer(nn.Module):
             x = block(x, turns, past)
         return F.linear(self.norm(x), self.embedding.weight)
 
-    def empty_cache(self) -> list[Past]:
-        return [Past() for _ in self.blocks]
+    def empty_cache(self) -> list[KeyValueCache]:
+        return [KeyValueCache() for _ in self.blocks]
 
 
 class Block(nn.Module):
@@ -91,7 +91,7 @@ class Block(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
         nn.init.zeros_(self.down.weight)
 
-    def forward(self, x: Tensor, turns: Tensor, past: Past) -> Tensor:
+    def forward(self, x: Tensor, turns: Tensor, past: KeyValueCache) -> Tensor:
         x = x + self.dropout(self.attention(normalised(x), turns, past))
         return x + self.dropout(self.down(self.up(normalised(x)).relu().square()))
 
@@ -106,7 +106,7 @@ class Attention(nn.Module):
         self.shift = nn.Parameter(torch.linspace(0, 1, heads).repeat_interleave(width // heads))
         nn.init.zeros_(self.out.weight)
 
-    def forward(self, x: Tensor, turns: Tensor, past: Past) -> Tensor:
+    def forward(self, x: Tensor, turns: Tensor, past: KeyValueCache) -> Tensor:
         key = self.key(x)
         first = torch.zeros_like(key[:, :1]) if past.last_key is None else past.last_key
         past.last_key = key[:, -1:]

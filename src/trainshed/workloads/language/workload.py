@@ -1,27 +1,38 @@
-"""The language workload: one fit, then held-out bits per byte beside an n-gram."""
+"""Train a language model to predict each next token, then score it beside an n-gram."""
 
 import logging
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from trainshed.contract.result import Result
 from trainshed.contract.workload import Stage
+from trainshed.engine.feeding import send
 from trainshed.engine.fit import Fit
 from trainshed.engine.job import Job
-from trainshed.report.content import write_sections
-from trainshed.workloads.language import verdict
-from trainshed.workloads.language.corpus import Corpus
-from trainshed.workloads.language.generation import Writer
-from trainshed.workloads.language.scoring import Excerpt, bits_per_byte, score
-from trainshed.workloads.language.sections import sections
-from trainshed.workloads.language.task import NextToken
-from trainshed.workloads.language.trained import save_model
+from trainshed.engine.task import Split, Task
+from trainshed.engine.update import Loss
+from trainshed.errors import UserError
+from trainshed.workloads.language.corpus import PADDING, Corpus
+from trainshed.workloads.language.muon import Muon
+from trainshed.workloads.language.results import conclude
+from trainshed.workloads.language.scoring import score
+from trainshed.workloads.language.trained import TextGenerator, save_model
 from trainshed.workloads.language.transformer import Transformer
 
 logger = logging.getLogger(__name__)
 
-_LEGEND = (
-    "Bits needed for each byte of the test text, over all sources and for each; lower is better. "
-    "The n-gram has Kneser-Ney smoothing, and the order that did best on validation."
-)
+WARM_UP_STEPS = 20
+COOL_DOWN = 0.6  # the last share of the budget, over which the learning rate falls to zero
+VALIDATION_TOKENS = 1 << 18
+_TOKENS_A_THREAD = 1024  # in one pass on a CPU, where larger tensors cost more for each token
 
 
 class LanguageModelling:
@@ -29,7 +40,9 @@ class LanguageModelling:
         self, network: type[Transformer], config: Transformer.Config, corpus: Corpus, job: Job
     ) -> None:
         self.corpus, self.job = corpus, job
-        self.fit = Fit(lambda job: NextToken(job, network(config, len(corpus.tokenizer)), corpus))
+        self.fit = Fit(
+            lambda job: NextTokenTask(job, network(config, len(corpus.tokenizer)), corpus)
+        )
 
     def stages(self) -> list[Stage]:
         return [self.fit]
@@ -37,30 +50,78 @@ class LanguageModelling:
     def evaluate(self) -> Result:
         job, corpus, task = self.job, self.corpus, self.fit.task
         assert job.config.model and task.state.best_loss is not None
-        writer = Writer(task.network, corpus.tokenizer, corpus.config.context)
+        writer = TextGenerator(task.network, corpus.tokenizer, corpus.config.context)
         save_model(job, writer)
         logger.info("Scoring the best epoch, %d, beside an n-gram.", task.state.best_epoch)
-        name, scores = job.config.model.name, score(task, corpus)
-        write_sections(job.run, sections(name, scores, corpus, writer))
-        return Result(
-            objective=bits_per_byte(scores.val),
-            metrics={"val/loss": task.state.best_loss}
-            | _metrics(scores.val)
-            | _metrics(scores.test),
-            baselines={"ngram": _metrics(scores.test, of_ngram=True)},
-            verdict=verdict.verdict(name, scores),
-            training=self.fit.training,
-            details={
-                "outcome": verdict.outcome_of(verdict.saving(scores.test)),
-                "notes": verdict.notes(scores, corpus),
-                "legend": _LEGEND,
-                "scored_on": scores.digest,
-                "ngram_order": scores.order,
-            },
+        scores = score(job, corpus, task.token_losses, task.state.step)
+        name, training = job.config.model.name, self.fit.training
+        return conclude(job.run, name, scores, corpus, writer, training, task.state.best_loss)
+
+
+class NextTokenTask(Task):
+    def __init__(self, job: Job, network: Transformer, corpus: Corpus) -> None:
+        super().__init__(job)
+        self.network = network
+        digest = zlib.crc32(np.array(corpus.tokenizer.merges, "<u2").tobytes())
+        self.tokenizer_digest = nn.Buffer(torch.tensor(digest))
+        self.register_load_state_dict_pre_hook(_refuse_other_tokens)
+        most = math.ceil(VALIDATION_TOKENS / corpus.config.context)
+        self.mixes = {"train": corpus.mix("train"), "val": corpus.mix("val").thin(most)}
+
+    def samples(self, split: Split) -> int:
+        return len(self.mixes[split])
+
+    def loss(self, split: Split, indices: Tensor) -> Loss:
+        """Nats, and the number of tokens."""
+        rows = self.mixes[split].rows(indices.tolist())
+        return Loss(self.token_losses(rows).sum(), int((rows[:, 1:] != PADDING).sum()))
+
+    def token_losses(self, rows: NDArray[np.int64]) -> Tensor:
+        """The nats of each token but a row's first; 0 after a stream's end."""
+        tokens = send(rows, self.device)
+        if not tokens.is_cpu:
+            return self._token_losses(tokens)
+        at_once = math.ceil(_TOKENS_A_THREAD * torch.get_num_threads() / tokens.shape[1])
+        return torch.cat([self._token_losses(part) for part in tokens.split(at_once)])
+
+    def _token_losses(self, tokens: Tensor) -> Tensor:
+        logits, targets = self.network(tokens[:, :-1].clamp(min=0)), tokens[:, 1:]
+        nats = F.cross_entropy(
+            logits.flatten(0, 1).float(), targets.flatten(), ignore_index=PADDING, reduction="none"
+        )
+        return nats.view(targets.shape)
+
+    def learn(self, indices: Tensor) -> None:
+        config = self.job.config
+        whole = config.epochs * int(self.trainer.num_training_batches)
+        pace = lr_factor(self.state.step, min(whole, config.max_steps or whole))
+        for group in self.trainer.optimizers[0].param_groups:
+            # As a ratio, so that cuts on a plateau stay in force.
+            group["lr"], group["pace"] = group["lr"] * pace / group.get("pace", 1.0), pace
+        super().learn(indices)
+
+    def configure_optimizers(self) -> Any:
+        super().configure_optimizers()
+        config, plateau = self.job.config, self.scheduler
+        hidden = [each for each in self.network.blocks.parameters() if each.ndim > 1]
+        others = [each for each in self.parameters() if not any(each is h for h in hidden)]
+        optimizer = Muon(hidden, others, config.lr, config.weight_decay)
+        self.scheduler = ReduceLROnPlateau(
+            optimizer, factor=plateau.factor, patience=plateau.patience, threshold=0
+        )
+        return [optimizer], [self.scheduler]
+
+
+def _refuse_other_tokens(task: NextTokenTask, weights: dict[str, Tensor], *_: Any) -> None:
+    """Embeddings of another corpus's tokens have the right shape and the wrong meaning."""
+    theirs = weights.get("tokenizer_digest")
+    if theirs is not None and theirs.item() != task.tokenizer_digest.item():
+        raise UserError(
+            "The weights of init_from were trained on other tokens than this corpus has. Prepare "
+            "it with that run's: add data.tokenizer_path=RUN/model."
         )
 
 
-def _metrics(excerpts: list[Excerpt], *, of_ngram: bool = False) -> dict[str, float]:
-    key = f"{excerpts[0].split}/bits_per_byte"
-    groups = {key: excerpts} | {f"{key}/{each.source}": [each] for each in excerpts}
-    return {name: bits_per_byte(group, of_ngram=of_ngram) for name, group in groups.items()}
+def lr_factor(step: int, budget: int) -> float:
+    """The share of `lr` for the update after `step`: it rises, holds, and falls."""
+    return min(1.0, (step + 1) / WARM_UP_STEPS, max(1, budget - step) / (COOL_DOWN * budget))

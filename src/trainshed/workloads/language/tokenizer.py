@@ -1,4 +1,4 @@
-"""Byte-pair encoding over bytes (Sennrich et al. 2016; Radford et al. 2019).
+"""Byte-pair encoding over bytes (Sennrich et al. 2016; Radford et al. 2019), by `tokenizers`.
 
 Tokens 0 to 255 are the bytes, 256 opens a document, and each merge adds one. So any text can be
 encoded, and each token stands for a known number of bytes.
@@ -11,11 +11,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, repeat
+from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import tokenizers
 from numpy.typing import NDArray
+from pydantic import AfterValidator, BaseModel, ValidationError
 
+from trainshed.errors import UserError
+from trainshed.runs.model_folder import Manifest
+
+TOKENIZER_FILE = "tokenizer.json"  # in a model folder, whose format covers it
 BOUNDARY = 256
 BYTES_ONLY = BOUNDARY + 1  # the size of a vocabulary without merges
 TOKEN = np.dtype("<u2")
@@ -35,20 +42,19 @@ _CHARACTERS = "latin-1"  # the library works on text, so each byte stands as one
 _PARALLELISM = "TOKENIZERS_PARALLELISM"
 _WORDS_TO_LEARN_FROM = 30_000
 _WORDS_TO_REMEMBER = 200_000
+_LONGEST_WORD = 32  # bytes
 
 
-def words(text: bytes) -> list[bytes]:
+def split_words(text: bytes) -> list[bytes]:
     return _WORD.findall(text)
 
 
 class Tokenizer:
     def __init__(self, merges: Sequence[Merge]) -> None:
         self.merges = list(merges)
-        self.pieces = [bytes([byte]) for byte in range(256)] + [b""]
-        for left, right in merges:
-            self.pieces.append(self.pieces[left] + self.pieces[right])
+        self.pieces = _pieces(merges)
         self.lengths = np.array([len(piece) for piece in self.pieces])
-        self._encoded = _WordCache(self.pieces, merges)
+        self._cache = _WordCache(self.pieces, merges)
 
     def __len__(self) -> int:
         return len(self.pieces)
@@ -56,7 +62,7 @@ class Tokenizer:
     def encode(self, text: bytes) -> Tokens:
         if not self.merges:
             return np.frombuffer(text, np.uint8).astype(TOKEN)
-        return np.frombuffer(b"".join(map(self._encoded.__getitem__, words(text))), TOKEN)
+        return np.frombuffer(b"".join(map(self._cache.__getitem__, split_words(text))), TOKEN)
 
     def decode(self, tokens: Iterable[int]) -> bytes:
         return b"".join(self.pieces[token] for token in tokens)
@@ -82,7 +88,7 @@ class _WordCache(dict[bytes, bytes]):
         return encoded
 
 
-def learn(texts: Iterable[bytes], size: int) -> Tokenizer:
+def learn_tokenizer(texts: Iterable[bytes], size: int) -> Tokenizer:
     """Merge the most frequent pair until there are `size` tokens, or no pair occurs twice.
 
     A checkpoint holds only a digest of the merges. So a run whose cache is gone resumes only if the
@@ -90,7 +96,7 @@ def learn(texts: Iterable[bytes], size: int) -> Tokenizer:
     """
     if size == BYTES_ONLY:
         return Tokenizer([])
-    counts = Counter(word for text in texts for word in words(text))
+    counts = Counter(word for text in texts for word in split_words(text))
     common = counts.most_common(_WORDS_TO_LEARN_FROM)
     trainer = tokenizers.trainers.BpeTrainer(
         vocab_size=size - 1,  # without the boundary
@@ -121,13 +127,42 @@ def _one_thread() -> Iterator[None]:
             os.environ[_PARALLELISM] = before
 
 
-def checked(merges: list[Merge]) -> list[Merge]:
-    """For stored merges: each joins two earlier tokens into no more than a word."""
-    lengths = [1] * BYTES_ONLY
+def _pieces(merges: Sequence[Merge]) -> list[bytes]:
+    """The text of each token. Stored merges may be damaged, so each is checked."""
+    pieces = [*(bytes([byte]) for byte in range(256)), b""]
     for left, right in merges:
-        if not (0 <= left < len(lengths) and 0 <= right < len(lengths)):
+        if not (0 <= left < len(pieces) and 0 <= right < len(pieces)):
             raise ValueError("a merge names a token that does not exist")
-        lengths.append(lengths[left] + lengths[right])
-        if lengths[-1] > 32:
+        pieces.append(pieces[left] + pieces[right])
+        if len(pieces[-1]) > _LONGEST_WORD:
             raise ValueError("a token is longer than any word")
+    if len(set(pieces)) < len(pieces):
+        raise ValueError("two tokens stand for the same text")
+    return pieces
+
+
+def check_merges(merges: list[Merge]) -> list[Merge]:
+    _pieces(merges)
     return merges
+
+
+StoredMerges = Annotated[list[Merge], AfterValidator(check_merges)]
+
+
+class _StoredTokenizer(BaseModel):
+    merges: StoredMerges
+
+
+def dump_tokenizer(tokenizer: Tokenizer) -> bytes:
+    return _StoredTokenizer(merges=tokenizer.merges).model_dump_json().encode()
+
+
+def read_tokenizer(folder: Path, manifest: Manifest) -> Tokenizer:
+    if TOKENIZER_FILE not in manifest.files:
+        raise UserError(f"{folder} holds a model without a tokenizer.")
+    try:
+        return Tokenizer(
+            _StoredTokenizer.model_validate_json(manifest.content(folder, TOKENIZER_FILE)).merges
+        )
+    except ValidationError:
+        raise UserError(f"The tokenizer in {folder} is not valid.") from None
