@@ -18,9 +18,9 @@ import polars as pl
 
 import trainshed
 from trainshed.workloads.captioning.bleu import Matches, gain
-from trainshed.workloads.captioning.caption_files import Columns
+from trainshed.workloads.captioning.caption_files import CaptionReader
+from trainshed.workloads.captioning.dataset import words_of
 from trainshed.workloads.captioning.layouts import read_layout
-from trainshed.workloads.captioning.words import words_of
 from trainshed.workloads.captioning.workload import derangement
 
 ORDERS = (1, 4)
@@ -33,7 +33,7 @@ SETTINGS = [
 
 
 def write_mismatched(folder, path):
-    entries = read_layout(folder, None, Columns()).entries
+    entries = read_layout(folder, None, CaptionReader()).entries
     train = [entry for entry in entries if entry.split == "train"]
     assert train, "this needs data with splits of its own"
     dealt = [train[other].captions for other in derangement(len(train))]

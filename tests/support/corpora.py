@@ -5,7 +5,7 @@ import random
 
 from trainshed.config.validation import validate
 from trainshed.workloads.language.corpus import CorpusSource
-from trainshed.workloads.language.tokens import BOUNDARY
+from trainshed.workloads.language.tokenizer import BOUNDARY
 
 _WORDS = ["the", "cat", "sat", "on", "a", "mat", "and", "café", "dog", "ran", "日本", "far"]
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from trainshed.errors import UserError
 from trainshed.files.limits import MB
 from trainshed.files.parts import Part
+from trainshed.tables.delimited import caption_table
 from trainshed.tables.formats import open_sheets
-from trainshed.tables.prose import with_header
 from trainshed.tables.sheet import Sheet
 
 MAX_LIST_BYTES = 1024 * MB  # a list is read whole
@@ -75,7 +75,7 @@ class ListReader:
         def last_caption(header: Sequence[str]) -> int | None:
             return max(found.captions) if (found := self.find_columns(header)) else None
 
-        table = with_header(text, label, self.file_name, last_caption)
+        table = caption_table(text, label, self.file_name, last_caption)
         return self._rows(*table, label) if table else None
 
     def _require_columns(self, header: Sequence[str], label: str) -> _Positions:

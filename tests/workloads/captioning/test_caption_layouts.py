@@ -9,7 +9,7 @@ import pytest
 from tests.support.captions import names_in, prepared, write_photos, write_set, write_table
 from tests.support.remote_files import served
 from trainshed.errors import UserError
-from trainshed.workloads.captioning.caption_files import Columns
+from trainshed.workloads.captioning.caption_files import CaptionReader
 from trainshed.workloads.captioning.layouts import read_layout
 
 CAPTIONS = {
@@ -34,7 +34,7 @@ def coco(pairs):
 
 
 def read(path, images_path=None, **columns):
-    return read_layout(str(path), images_path and str(images_path), Columns(**columns))
+    return read_layout(str(path), images_path and str(images_path), CaptionReader(**columns))
 
 
 def captions_of(collection):

@@ -156,7 +156,7 @@ def test_hardware_cpu_keeps_the_backbone_off_the_gpu(tmp_path, monkeypatch):
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("trainshed.config.extras.find_spec", lambda name: name != "sacrebleu")
+    monkeypatch.setattr("trainshed.errors.find_spec", lambda name: name != "sacrebleu")
     assert train(tmp_path / "run") == 2
     assert "needs sacrebleu. In the project's folder, run: pip install '.[vision]'" in "".join(
         capsys.readouterr()

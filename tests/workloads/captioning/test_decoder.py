@@ -5,10 +5,9 @@ from itertools import product
 import pytest
 import torch
 
-from trainshed.workloads.captioning.beam import search
-from trainshed.workloads.captioning.decoder import Captioner, Sizes
-from trainshed.workloads.captioning.task import cross_entropy
-from trainshed.workloads.captioning.words import END, PAD, START
+from trainshed.workloads.captioning.dataset import END, PAD, START
+from trainshed.workloads.captioning.decoder import Captioner, Sizes, beam_search
+from trainshed.workloads.captioning.workload import cross_entropy
 
 WORDS, LONGEST = (4, 5, 6), 3
 ALL = [list(words) for n in range(1, LONGEST + 1) for words in product(WORDS, repeat=n)]
@@ -68,10 +67,10 @@ def test_no_word_sees_a_later_one(network, features):
 def test_a_wide_beam_is_an_exhaustive_search(network, features):
     scores = torch.stack([total(network, features, words) / (len(words) + 1) for words in ALL])
     best = scores.max(dim=0)
-    found = search(network, features, len(ALL), LONGEST)
+    found = beam_search(network, features, len(ALL), LONGEST)
     assert words_found(found) == [ALL[index] for index in best.indices]
     torch.testing.assert_close(found.scores, best.values)
-    assert words_found(search(network, features, 1, LONGEST)) != words_found(found)
+    assert words_found(beam_search(network, features, 1, LONGEST)) != words_found(found)
 
 
 def plain_search(network, image, size):
@@ -92,7 +91,7 @@ def plain_search(network, image, size):
 @torch.no_grad()
 def test_a_batch_is_searched_as_each_image_alone(network, features, size):
     expected = [plain_search(network, image, size) for image in features]
-    assert words_found(search(network, features, size, LONGEST)) == expected
+    assert words_found(beam_search(network, features, size, LONGEST)) == expected
     assert len(set(map(len, expected))) > 1
 
 

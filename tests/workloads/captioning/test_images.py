@@ -9,10 +9,10 @@ from PIL import Image
 
 from tests.support.captions import encoded, names_in, photo, prepared, write_set, write_table
 from trainshed.errors import UserError
-from trainshed.workloads.captioning import extraction, images
+from trainshed.workloads.captioning import features, images
 from trainshed.workloads.captioning.backbones import Hog
-from trainshed.workloads.captioning.copies import groups_of
-from trainshed.workloads.captioning.images import Unusable, decode, jpeg_of, look_of
+from trainshed.workloads.captioning.images import UnusableImage, decode, jpeg_of, thumbnail_of
+from trainshed.workloads.captioning.splits import label_copies
 
 PHOTO, GREY = photo(0), photo(0).convert("L")
 
@@ -44,8 +44,8 @@ def test_an_image_is_seen_as_a_viewer_shows_it(content, expected):
 
 def test_sizes_are_bounded(monkeypatch):
     assert decode(encoded(Image.new("RGB", (900, 2)), "PNG")).size == (16, 2)
-    monkeypatch.setattr(images, "MOST_PIXELS", 1000)
-    with pytest.raises(Unusable, match="megapixels"):
+    monkeypatch.setattr(images, "MAX_PIXELS", 1000)
+    with pytest.raises(UnusableImage, match="megapixels"):
         decode(encoded(PHOTO))
 
 
@@ -114,7 +114,9 @@ def test_real_photographs_are_grouped_with_their_copies_only(real_data):
     files = sorted((real_data / "captions" / "coco").rglob("*.jpg"))
     originals = [decode(file.read_bytes()) for file in files]
     copies = [decode(encoded(image.reduce(2), quality=70)) for image in originals]
-    first, second = groups_of(np.stack(list(map(look_of, originals + copies)))).reshape(2, -1)
+    first, second = label_copies(np.stack(list(map(thumbnail_of, originals + copies))), []).reshape(
+        2, -1
+    )
     assert len(set(first)) == len(files)
     assert (first == second).all()
 
@@ -152,7 +154,7 @@ def computed(monkeypatch):
         return encode(self, batch)
 
     monkeypatch.setattr(Hog, "encode", counting)
-    monkeypatch.setattr(extraction, "BATCH", 5)
+    monkeypatch.setattr(features, "BATCH", 5)
     return sizes
 
 
@@ -176,7 +178,7 @@ def test_each_image_is_computed_once_through_a_stop_and_damage(tmp_path, outputs
 
 
 def test_long_work_reports_its_progress(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(extraction, "EVERY_SECONDS", 0)
+    monkeypatch.setattr(features, "EVERY_SECONDS", 0)
     write_set(tmp_path, 40)
     with caplog.at_level("INFO", "trainshed"):
         prepared(tmp_path)

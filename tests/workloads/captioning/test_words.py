@@ -1,6 +1,6 @@
 import pytest
 
-from trainshed.workloads.captioning.words import (
+from trainshed.workloads.captioning.dataset import (
     END,
     START,
     UNKNOWN,

@@ -1,9 +1,11 @@
 import gzip
 import hashlib
 import json
+import random
 import shutil
 import sys
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 
 import fsspec
@@ -12,17 +14,17 @@ import pytest
 
 from tests.support.corpora import passages_of, prepared, sentences, write_jsonl
 from trainshed.errors import UserError
-from trainshed.workloads.language import sample, sharding
-from trainshed.workloads.language.corpus import CorpusSource
-from trainshed.workloads.language.splits import SPLITS
-from trainshed.workloads.language.windows import NOTHING
+from trainshed.workloads.language import preparation, sample
+from trainshed.workloads.language.corpus import PADDING, CorpusSource
+from trainshed.workloads.language.shards import SPLITS
+from trainshed.workloads.language.tokenizer import learn_tokenizer
 
 TEXTS = sentences(400)
 
 
 @pytest.fixture(autouse=True)
 def small_shards(monkeypatch):
-    monkeypatch.setattr(sharding, "SHARD_BYTES", 3000)
+    monkeypatch.setattr(preparation, "SHARD_BYTES", 3000)
 
 
 @pytest.fixture
@@ -63,7 +65,7 @@ def test_copies_share_a_split_across_sources(cache, path, tmp_path):
 
 @pytest.mark.parametrize("survey", [1 << 20, 5000])
 def test_one_long_file_is_held_out_in_blocks_of_whole_lines(cache, tmp_path, monkeypatch, survey):
-    monkeypatch.setattr(sharding, "SURVEY_BYTES", survey)
+    monkeypatch.setattr(preparation, "SURVEY_BYTES", survey)
     (book := tmp_path / "book").write_bytes("".join(lines := sentences(1000)).encode())
     corpus = prepared(cache, path=str(book))
     blocks = [block for split in SPLITS for block in passages_of(corpus, "text", split)]
@@ -75,8 +77,8 @@ def test_one_long_file_is_held_out_in_blocks_of_whole_lines(cache, tmp_path, mon
 def test_tokens_are_learnt_from_the_training_split_alone(cache, path):
     corpus = prepared(cache, path=path, vocabulary=400)
     training = [text.encode() for text in passages_of(corpus, "text", "train")]
-    assert corpus.index.merges == sharding.tokens.learn(training, 400).merges
-    assert corpus.index.merges != sharding.tokens.learn(map(str.encode, TEXTS), 400).merges
+    assert corpus.index.merges == learn_tokenizer(training, 400).merges
+    assert corpus.index.merges != learn_tokenizer(map(str.encode, TEXTS), 400).merges
 
 
 def test_an_epoch_predicts_each_token_once(cache, two):
@@ -85,7 +87,7 @@ def test_an_epoch_predicts_each_token_once(cache, two):
     targets = mix.rows(range(len(mix)))[:, 1:]
     expected = [each.read(1, len(each)) for each in mix.streams]
     assert len(corpus.index.shards) > 8  # so that windows cross shards
-    assert np.array_equal(targets[targets != NOTHING], np.concatenate(expected))
+    assert np.array_equal(targets[targets != PADDING], np.concatenate(expected))
 
 
 def test_weights_are_shares_and_leave_nothing_out(cache, two):
@@ -111,6 +113,17 @@ def test_the_fingerprint_follows_the_text_alone(cache, path, tmp_path):
     assert prepared(cache, path=path).fingerprint == first
     write_jsonl(Path(path), [TEXTS[0].upper(), *TEXTS[1:]])
     assert prepared(cache, path=path).fingerprint != first
+
+
+def test_a_corpus_is_prepared_again_as_the_release_prepared_it(cache, tmp_path, monkeypatch):
+    """Or a stored run could not resume without its cache. Many pairs tie here."""
+    monkeypatch.setattr(preparation, "SHARD_BYTES", 64 << 20)
+    rng = random.Random(0)
+    words = ("".join(rng.choices("abcdefghiké", k=5)) for _ in range(60_000))
+    texts = [" ".join(islice(words, 100)) for _ in range(600)]
+    corpus = prepared(cache, path=write_jsonl(tmp_path / "a.jsonl", texts), vocabulary=2048)
+    of_6bfd4c5 = "301062c11a9a7bf839d141ce6d6807b7153b390cb2873c3ef1f6a4798b8d12f8"
+    assert corpus.fingerprint == of_6bfd4c5
 
 
 def test_folders_globs_and_urls_skip_what_is_not_text(cache, path):
@@ -217,7 +230,7 @@ def test_the_sample_parts_docs_from_code_and_imports_neither():
 
 
 def test_real_books_are_split_near_their_shares(cache, real_data, monkeypatch):
-    monkeypatch.setattr(sharding, "SHARD_BYTES", 1 << 20)
+    monkeypatch.setattr(preparation, "SHARD_BYTES", 1 << 20)
     books = {"plays": "tinyshakespeare.txt", "wiki": "wikitext-2.valid.txt"}
     paths = {name: real_data / "text" / file for name, file in books.items()}
     sources = {name: {"path": str(path)} for name, path in paths.items()}

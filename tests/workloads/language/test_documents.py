@@ -12,7 +12,7 @@ import zstandard
 
 from trainshed.errors import UserError
 from trainshed.files.find import File
-from trainshed.workloads.language import decoding
+from trainshed.workloads.language import documents
 from trainshed.workloads.language.documents import read_files
 
 TEXTS = ['Crème brûlée,\n"twice".', "Ein Satz\tfür 5 €.", "[a] {b}"]
@@ -22,14 +22,14 @@ RECORDS = [{"url": "u", "Content": each} for each in TEXTS]
 
 @pytest.fixture
 def read(tmp_path, monkeypatch):
-    monkeypatch.setattr(decoding, "MB", 7)  # so that blocks end within characters and line ends
+    monkeypatch.setattr(documents, "MB", 7)  # so that blocks end within characters and line ends
 
     def read(name, content, column=None, encoding=None):
         (path := tmp_path / name).write_bytes(content)
         found, problems = [], []
         files = [File(name, name, str(path), len(content))]
         for chunk in read_files(files, column, problems, encoding):
-            found += [""] * chunk.opens
+            found += [""] * chunk.starts_document
             found[-1] += chunk.text.decode()
         return found, problems
 
@@ -178,7 +178,12 @@ def test_a_file_that_is_cut_short_is_refused(read, name):
         read(name, FILES[name][:-9])
 
 
+def test_an_error_page_that_was_saved_as_a_zip_is_refused(read):
+    with pytest.raises(UserError, match=r"a\.zip is damaged"):
+        read("a.zip", b"<html>404</html>")
+
+
 def test_a_record_has_a_limit(read, monkeypatch):
-    monkeypatch.setattr(decoding, "RECORD_BYTES", 20)
+    monkeypatch.setattr(documents, "RECORD_BYTES", 20)
     with pytest.raises(UserError, match="the limit"):
         read("a.jsonl", LINES.encode())

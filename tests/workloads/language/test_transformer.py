@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from trainshed.workloads.language.generation import Sampling, Writer, draw
 from trainshed.workloads.language.muon import Muon, orthogonalised
-from trainshed.workloads.language.tokens import BOUNDARY, Tokenizer
+from trainshed.workloads.language.tokenizer import BOUNDARY, Tokenizer
+from trainshed.workloads.language.trained import Sampling, TextGenerator, sample_token
 from trainshed.workloads.language.transformer import Transformer
 
 TOKENS = torch.randint(257, (2, 11), generator=torch.Generator().manual_seed(0))
@@ -70,14 +70,16 @@ def test_greedy_text_is_that_of_whole_forward_passes(network):
     while len(tokens) < 6 + 20:
         start = len(tokens) - 4 if len(tokens) - start > 8 else start
         tokens.append(int(network(torch.tensor([tokens[start:]]))[0, -1].argmax()))
-    writer = Writer(network, Tokenizer([]), context=8)
+    writer = TextGenerator(network, Tokenizer([]), context=8)
     written = writer.continuation("ab cd", Sampling(tokens=20, temperature=0))
     assert written.encode() == bytes(tokens[6:])
 
 
 def test_top_p_leaves_out_the_tail():
     logits, source = torch.tensor([0.1, 0.5, 0.1, 0.3]).log(), torch.Generator().manual_seed(0)
-    assert {draw(logits, Sampling(temperature=1, top_p=0.7), source) for _ in range(60)} == {1, 3}
+    assert {
+        sample_token(logits, Sampling(temperature=1, top_p=0.7), source) for _ in range(60)
+    } == {1, 3}
 
 
 def test_the_optimiser_agrees_with_torchs_two():

@@ -20,8 +20,8 @@ from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.runs.model_folder import Manifest
 from trainshed.workloads.language import verdict
-from trainshed.workloads.language.scoring import Excerpt, Scores
-from trainshed.workloads.language.task import pace_at
+from trainshed.workloads.language.scoring import Excerpt, TextScores
+from trainshed.workloads.language.workload import lr_factor
 
 TINY = [
     *("model=lm", *HERE, "model.width=32", "model.layers=1", "model.heads=2", "lr=0.02"),
@@ -168,7 +168,7 @@ def test_init_from_needs_the_same_tokens(run, tmp_path, capsys):
 
 
 def test_the_learning_rate_rises_holds_and_falls():
-    paces = [pace_at(step, 100) for step in (0, 19, 40, 70, 99, 500)]
+    paces = [lr_factor(step, 100) for step in (0, 19, 40, 70, 99, 500)]
     assert paces == pytest.approx([0.05, 1, 1, 0.5, 1 / 60, 1 / 60])
 
 
@@ -182,7 +182,7 @@ def test_the_verdict_follows_the_evidence(sources, outputs, edge, count, words):
     excerpt.bytes, excerpt.copied = np.full(count, 10), np.full(count, 3)
     excerpt.ngram = rng.normal(20, 3, count)
     excerpt.model = excerpt.ngram - rng.normal(edge, 1, count)
-    scores = Scores([], [excerpt], order=3, counted=0.5, digest="")
+    scores = TextScores([], [excerpt], order=3, counted=0.5, digest="")
     assert verdict.verdict("lm", scores).startswith(words)
     notes = " ".join(verdict.notes(scores, corpus))
     assert "At least 30%" in notes and f"{10 * count} of the" in notes and "from 50.0%" in notes

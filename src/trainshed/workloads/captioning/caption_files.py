@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from trainshed.errors import UserError
+from trainshed.errors import UserError, counted
 from trainshed.files.find import find_files
 from trainshed.files.limits import check_size
 from trainshed.files.parts import Part, open_parts
@@ -22,7 +22,6 @@ from trainshed.tables.delimited import unquoted
 from trainshed.workloads.captioning.images import (
     SUFFIXES,
     CaptionedImage,
-    counted,
     list_names,
     split_named_in,
 )

@@ -137,15 +137,13 @@ class FeatureStore:
             if record["checksum"] == _checksum(record):
                 self.rows[record["digest"].tobytes()] = row
 
-    def add(
-        self, images: Iterable[tuple[bytes, Extracted | UnusableImage]]
-    ) -> dict[bytes, UnusableImage]:
-        """Append each as it comes, under its digest. Returns those that are unusable."""
+    def add(self, images: Iterable[tuple[bytes, Extracted | UnusableImage]]) -> dict[bytes, str]:
+        """Append each as it comes, under its digest. Returns the reason for each unusable one."""
         unusable = {}
         with self._file.open("ab") as file:
             for digest, image in images:
                 if isinstance(image, UnusableImage):
-                    unusable[digest] = image
+                    unusable[digest] = str(image)
                     continue
                 if not file.tell():
                     self._start(*image.features.shape)

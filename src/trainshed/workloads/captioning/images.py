@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from trainshed.errors import UserError
+from trainshed.errors import UserError, counted, some
 
 _SUFFIXES = ".jpg .jpeg .jfif .png .webp .avif .bmp .gif .tif .tiff .ppm .pgm .heic"
 SUFFIXES = frozenset(_SUFFIXES.split())  # HEIC cannot be decoded, but is reported, not passed over
@@ -147,10 +147,6 @@ class LeftOut:
         return UserError(" ".join(["No image can be used.", *self.warnings]))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def list_names(names: list[str], most: int = 5) -> str:
-    shown = ", ".join("".join(filter(str.isprintable, name[:100])) for name in names[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    """A few of them, without what a terminal would act on."""
+    return some(("".join(filter(str.isprintable, name[:100])) for name in names), most)

@@ -15,9 +15,8 @@ import numpy as np
 import xxhash
 from pydantic import Field, model_validator
 
-from trainshed.config import extras
 from trainshed.config.parts import Settings
-from trainshed.errors import UserError
+from trainshed.errors import UserError, counted, require_extra
 from trainshed.files.downloads import Downloads
 from trainshed.files.text import EncodingName
 from trainshed.workloads.captioning import backbones
@@ -41,7 +40,6 @@ from trainshed.workloads.captioning.images import (
     CaptionSet,
     LeftOut,
     UnusableImage,
-    counted,
     list_names,
 )
 from trainshed.workloads.captioning.layouts import is_image_or_captions, read_layout
@@ -54,8 +52,8 @@ Fraction = Annotated[float, Field(gt=0, lt=1)]
 _ByDigest = dict[bytes, CaptionedImage]
 
 
-def require_extra() -> None:
-    extras.require("vision", _EXTRA, user="Captioning")
+def require_packages() -> None:
+    require_extra("vision", _EXTRA, user="Captioning")
 
 
 class CaptionSource:
@@ -83,7 +81,7 @@ class CaptionSource:
             return self
 
     def __init__(self, config: Config) -> None:
-        require_extra()
+        require_packages()
         self.config = config
 
     def prepare(self, cache: Path, *, write: bool = True) -> CaptionData | DataOutline:
@@ -94,11 +92,10 @@ class CaptionSource:
         images = _distinct_images(entries, source, left_out, warnings)
         if not images:
             raise left_out.nothing_usable()
+        fingerprint = _fingerprint(images, source)  # before decoding, which a dry run skips
         summary = {"captions_from": origin, "features": source.name}
-        outline = DataOutline(_fingerprint(images, source), summary, warnings)
         if not write:
-            warnings += left_out.warnings
-            return outline
+            return DataOutline(fingerprint, summary, warnings + left_out.warnings)
         with open_store(cache, source.key) as store:
             missing = {digest: each for digest, each in images.items() if digest not in store.rows}
             found = zip(missing, source.extract(list(missing.values())), strict=True)
@@ -107,7 +104,7 @@ class CaptionSource:
             if not images:
                 raise left_out.nothing_usable()
             records, rows = store.records(), np.array([store.rows[digest] for digest in images])
-        warnings += left_out.warnings
+        outline = DataOutline(fingerprint, summary, warnings + left_out.warnings)
         return self._dataset(outline, list(images.values()), records, rows, source)
 
     def require_all_named(self) -> None:

@@ -10,13 +10,12 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from trainshed.errors import UserError
+from trainshed.errors import UserError, counted
 from trainshed.workloads.captioning.images import (
     SPLITS,
     THUMBNAIL_SIDE,
     CaptionedImage,
     Split,
-    counted,
     list_names,
 )
 

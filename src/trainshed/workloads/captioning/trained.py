@@ -22,13 +22,14 @@ from trainshed.files.find import redact
 from trainshed.files.walk import require_matches, walk
 from trainshed.runs.model_folder import Column, write_folder
 from trainshed.runs.paths import cache_folder
+from trainshed.tables.frames import is_frame
 from trainshed.workloads.captioning.backbones import Backbone, Features, open_backbone
 from trainshed.workloads.captioning.dataset import CaptionData, Vocabulary, sentence_of
 from trainshed.workloads.captioning.decoder import Captioner, Sizes, beam_search
 from trainshed.workloads.captioning.features import BATCH, Extracted, run_backbone
 from trainshed.workloads.captioning.images import LeftOut, Picture, UnusableImage, is_image
 from trainshed.workloads.captioning.ready_made import ReadyMadeFeatures
-from trainshed.workloads.captioning.source import require_extra
+from trainshed.workloads.captioning.source import require_packages
 from trainshed.workloads.networks import WEIGHTS, load_network, weights_of
 
 logger = logging.getLogger(__name__)
@@ -87,7 +88,7 @@ class TrainedCaptioner(SavedModel):
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
-        require_extra()
+        require_packages()
         self.details = folder.details(StoredCaptioner)
         kind, config = self.details.located(folder, Captioner)
         self.network = load_network(folder, kind, config, self.details.sizes)
@@ -174,7 +175,7 @@ def _read_ready_made(data: Any, downloads: Downloads, encoding: str | None) -> I
 def _find_pictures(data: Any, downloads: Downloads) -> list[Picture]:
     """A file, folder, glob or URL; or a frame whose column `image` holds the files' content."""
     if not isinstance(data, str | os.PathLike):
-        if "image" not in getattr(data, "columns", ()):
+        if not is_frame(data) or "image" not in data.columns:
             raise UserError("Give a path, or a frame with the images' bytes in a column `image`.")
         cells = enumerate(data["image"].to_list())
         return [Picture(str(row), partial(_content_of, cell)) for row, cell in cells]

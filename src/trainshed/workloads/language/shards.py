@@ -14,7 +14,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
-from trainshed.errors import UserError
+from trainshed.errors import UserError, some
 from trainshed.files.atomic import write_atomically
 from trainshed.files.cache import locked_entry
 from trainshed.files.find import File, is_url, redact
@@ -102,9 +102,8 @@ def open_prepared(path: str, cache: Path, *, write: bool) -> tuple[Path, ShardIn
         return None
     index = ShardIndex.read(folder)
     if names := index.damaged(folder):
-        raise UserError(
-            f"{describe_damage(names, path)} Copy the folder again, or name the raw sources instead."
-        )
+        damage = describe_damage(names, path)
+        raise UserError(f"{damage} Copy the folder again, or name the raw sources instead.")
     return folder, index
 
 
@@ -143,5 +142,4 @@ def _find_remote_index(url: str) -> tuple[Any, str] | None:
 
 
 def describe_damage(names: list[str], where: str) -> str:
-    more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
-    return f"Damaged or missing in {where}: {', '.join(names[:5])}{more}."
+    return f"Damaged or missing in {where}: {some(names, most=5)}."
