@@ -122,7 +122,7 @@ def _one_thread() -> Iterator[None]:
         yield
     finally:
         if before is None:
-            del os.environ[_PARALLELISM]
+            os.environ.pop(_PARALLELISM, None)
         else:
             os.environ[_PARALLELISM] = before
 

@@ -16,7 +16,7 @@ from trainshed.contract.result import Result
 from trainshed.contract.workload import Stage
 from trainshed.engine.feeding import send
 from trainshed.engine.fit import Fit
-from trainshed.engine.job import Job
+from trainshed.contract.workload import Job
 from trainshed.engine.task import Split, Task
 from trainshed.engine.update import Loss
 from trainshed.errors import UserError
