@@ -17,11 +17,11 @@ import numpy as np
 import polars as pl
 
 import trainshed
-from trainshed.workloads.captioning.bleu import Matches, gain
 from trainshed.workloads.captioning.caption_files import CaptionReader
 from trainshed.workloads.captioning.dataset import words_of
 from trainshed.workloads.captioning.layouts import read_layout
-from trainshed.workloads.captioning.workload import derangement
+from trainshed.workloads.captioning.results import derangement
+from trainshed.workloads.captioning.verdict import Matches, gain
 
 ORDERS = (1, 4)
 SETTINGS = [

@@ -5,7 +5,7 @@ import pytest
 from sacrebleu.metrics import BLEU
 
 from tests.support.captions import prepared, write_table
-from trainshed.workloads.captioning import baselines, verdict
+from trainshed.workloads.captioning import verdict
 from trainshed.workloads.captioning.results import derangement
 from trainshed.workloads.captioning.verdict import SHUFFLED, CaptionComparison, Matches, gain
 
@@ -91,8 +91,8 @@ def test_the_baselines_take_their_captions_from_training_images(tmp_path):
     rows = [(name, c, split) for name, (_, split, captions) in images.items() for c in captions]
     write_table(tmp_path / "captions.csv", rows, ("image", "caption", "split"))
     data = prepared(tmp_path / "captions.csv", features_path=str(tmp_path / "f.npz"))
-    assert baselines.most_common(data) == ["a", "bird"]
+    assert verdict.most_common_caption(data) == ["a", "bird"]
     test = data.splits["test"]
-    found = zip(test, baselines.nearest(data, test), strict=True)
+    found = zip(test, verdict.nearest_captions(data, test), strict=True)
     named = {data.entries[image].name: " ".join(words) for image, words in found}
     assert named == {"f": "a brown dog runs", "g": "a cat"}

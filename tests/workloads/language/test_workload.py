@@ -19,7 +19,7 @@ from trainshed.cli.main import run as command
 from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.runs.model_folder import Manifest
-from trainshed.workloads.language import verdict
+from trainshed.workloads.language import results
 from trainshed.workloads.language.scoring import Excerpt, TextScores
 from trainshed.workloads.language.workload import lr_factor
 
@@ -183,6 +183,6 @@ def test_the_verdict_follows_the_evidence(sources, outputs, edge, count, words):
     excerpt.ngram = rng.normal(20, 3, count)
     excerpt.model = excerpt.ngram - rng.normal(edge, 1, count)
     scores = TextScores([], [excerpt], order=3, counted=0.5, digest="")
-    assert verdict.verdict("lm", scores).startswith(words)
-    notes = " ".join(verdict.notes(scores, corpus))
+    assert results.verdict("lm", scores).startswith(words)
+    notes = " ".join(results.notes(scores, corpus))
     assert "At least 30%" in notes and f"{10 * count} of the" in notes and "from 50.0%" in notes

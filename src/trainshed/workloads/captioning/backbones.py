@@ -149,7 +149,7 @@ def _load(folder: Path) -> tuple[Any, Any]:
         folder, use_safetensors=True, output_loading_info=True, **safely
     )
     if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
-        raise ValueError(f"its weights defect {len(missing)} tensors, such as {missing[0]}")
+        raise ValueError(f"its weights lack {len(missing)} tensors, such as {missing[0]}")
     processor = transformers.AutoImageProcessor.from_pretrained(folder, **safely)
     return processor, getattr(model, "vision_model", model).float().eval()  # CLIP has two towers
 

@@ -12,18 +12,17 @@ from trainshed.contract.result import Details, Result, Training
 from trainshed.report.content import Card, Section, write_sections
 from trainshed.runs.directory import RunDir
 from trainshed.tables.frames import write_parquet
-from trainshed.workloads.captioning import baselines
-from trainshed.workloads.captioning.collection import Entry
-from trainshed.workloads.captioning.dataset import Dataset, Ints, Words
-from trainshed.workloads.captioning.images import Unusable, decode, jpeg_of
+from trainshed.workloads.captioning.dataset import CaptionData, Ints, Words, sentence_of
+from trainshed.workloads.captioning.images import CaptionedImage, UnusableImage, decode, jpeg_of
 from trainshed.workloads.captioning.verdict import (
     FEW_TRAINING_IMAGES,
     ORDERS,
     SHUFFLED,
     CaptionComparison,
     Matches,
+    most_common_caption,
+    nearest_captions,
 )
-from trainshed.workloads.captioning.words import sentence_of
 
 CARDS, _SIDE, _REFERENCES, _LONGEST_TEXT = 16, 224, 2, 300
 _LEGEND = (
@@ -40,7 +39,7 @@ class CaptionDetails(Details):
 def conclude(
     run: RunDir,
     model: str,
-    data: Dataset,
+    data: CaptionData,
     ours: list[Words],
     perplexity: Callable[[Ints, Ints], float],
     training: Training | None,
@@ -56,8 +55,8 @@ def conclude(
     usual = statistics.median_low(len(words) for image in train for words in data.words[image])
     order, others = min(usual, ORDERS[-1]), derangement(len(images))
     held_out = {
-        "most_common": [baselines.most_common(data)] * (len(val) + len(images)),
-        "nearest_image": baselines.nearest(data, np.concatenate([val, images])),
+        "most_common": [most_common_caption(data)] * (len(val) + len(images)),
+        "nearest_image": nearest_captions(data, np.concatenate([val, images])),
     }
     opponent = max(held_out, key=lambda name: matches(held_out[name][: len(val)], val).bleu(order))
     theirs = {name: captions[len(val) :] for name, captions in held_out.items()}
@@ -99,7 +98,7 @@ def _bleus(matches: Matches) -> dict[str, float]:
     return {f"test/bleu{order}": matches.bleu(order) for order in ORDERS}
 
 
-def _cautions(data: Dataset) -> list[str]:
+def _cautions(data: CaptionData) -> list[str]:
     cautions = []
     if data.synthetic:
         cautions.append("The images are synthetic shapes, which say nothing of photographs.")
@@ -119,7 +118,7 @@ def _cautions(data: Dataset) -> list[str]:
 
 
 def _write_predictions(
-    run: RunDir, data: Dataset, ours: list[Words], theirs: dict[str, list[Words]]
+    run: RunDir, data: CaptionData, ours: list[Words], theirs: dict[str, list[Words]]
 ) -> None:
     entries = [data.entries[image] for image in data.splits["test"]]
     columns = {
@@ -131,7 +130,7 @@ def _write_predictions(
     write_parquet(run.predictions, pl.DataFrame(columns).sort("image"))
 
 
-def gallery(data: Dataset, ours: Sequence[Words], nearest: Sequence[Words]) -> Section:
+def gallery(data: CaptionData, ours: Sequence[Words], nearest: Sequence[Words]) -> Section:
     """The test split is in the order of its digests, so its first images are a fair draw."""
     cards = []
     for place, image in enumerate(data.splits["test"][:CARDS]):
@@ -154,9 +153,9 @@ def _shortened(text: str) -> str:
     return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
 
 
-def _jpeg(entry: Entry) -> str:
+def _jpeg(entry: CaptionedImage) -> str:
     try:
         image = decode(entry.picture.read()) if entry.picture else None
-    except Unusable:  # it was moved or changed while the run trained
+    except UnusableImage:  # it was moved or changed while the run trained
         return ""
     return base64.b64encode(jpeg_of(image, _SIDE)).decode() if image else ""

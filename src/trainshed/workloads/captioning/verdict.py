@@ -1,23 +1,81 @@
-"""BLEU, whether the captions beat the baselines, and whether the model uses the image."""
+"""Baselines that take no training, BLEU, and whether the model beats them and uses the image."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 from sacrebleu.metrics.bleu import BLEU
 
 from trainshed.evaluation.estimates import Estimate, Outcome, paired_bootstrap
 from trainshed.evaluation.results import interval_text, p_text, state_verdict
 from trainshed.tables.arrays import Floats
-from trainshed.workloads.captioning.dataset import Ints, Words
+from trainshed.workloads.captioning.dataset import CaptionData, Ints, Words
 
 NAMES = {"most_common": "the most common caption", "nearest_image": "the nearest image's caption"}
 SHUFFLED = "shuffled_images"
 LEAST_IMAGES, FEW_TRAINING_IMAGES = 30, 2000
 ORDERS = (1, 2, 3, 4)
 RESAMPLES = 2000
+_CHUNK = 256
+
+
+def most_common_caption(data: CaptionData) -> Words:
+    """The caption of the most training images. Among equals, which is usual, the most typical."""
+    captions = [data.words[image] for image in data.splits["train"]]
+    counts = Counter(words for each in captions for words in dict.fromkeys(map(tuple, each)))
+    most = max(counts.values())
+    tied = [list(words) for words, count in counts.items() if count == most]
+    return _most_typical(tied, [words for each in captions for words in each])
+
+
+def nearest_captions(data: CaptionData, images: Ints) -> list[Words]:
+    """The most typical caption of the training image whose mean features are nearest by cosine."""
+    train = data.splits["train"]
+    known = _mean_features(data, train)
+    centre = known.mean(axis=0)
+    known -= centre
+    known /= np.maximum(np.linalg.norm(known, axis=1, keepdims=True), 1e-12)
+    found = np.concatenate(
+        [
+            ((_mean_features(data, part) - centre) @ known.T).argmax(axis=1)
+            for part in _chunks(images)
+        ]
+    )
+    return [_most_typical(data.words[image], data.words[image]) for image in train[found]]
+
+
+def _chunks(images: Ints) -> list[Ints]:
+    return np.split(images, range(_CHUNK, len(images), _CHUNK))
+
+
+def _mean_features(data: CaptionData, images: Ints) -> NDArray[np.float32]:
+    means = [data.features(part).mean(axis=1, dtype=np.float32) for part in _chunks(images)]
+    return np.concatenate(means)
+
+
+def _most_typical(candidates: Sequence[Words], among: Sequence[Words]) -> Words:
+    """The one whose words and pairs of words most captions share, for its length.
+
+    Brevity is no merit, as in BLEU: a short caption counts as one of the usual length.
+    """
+    counts = Counter(gram for words in among for gram in _grams(words))
+    usual = sum(map(len, among)) / len(among)
+    return max(
+        candidates,
+        key=lambda words: (
+            sum(math.log(counts[gram]) for gram in _grams(words)) / max(len(words), usual)
+        ),
+    )
+
+
+def _grams(words: Words) -> list[str | tuple[str, str]]:
+    return list(dict.fromkeys([*words, *pairwise(words)]))
 
 
 @dataclass(frozen=True)
@@ -120,6 +178,3 @@ def _stated(finding: str, figures: str, gain: Estimate) -> str:
     show = "{:+.1f}".format
     support = show(gain.mean), interval_text(gain, show), p_text(gain.p_value)
     return state_verdict(finding, figures, *support)
-
-
-Contest = CaptionComparison  # MOVED

@@ -10,15 +10,15 @@ from trainshed.evaluation.results import interval_text, p_text, state_verdict
 from trainshed.report.content import Card, Section, Table, write_sections
 from trainshed.runs.directory import RunDir
 from trainshed.workloads.language.corpus import Corpus
-from trainshed.workloads.language.generation import Sampling, Writer
 from trainshed.workloads.language.scoring import (
     COPY_DOUBLINGS,
     Excerpt,
-    Scores,
+    TextScores,
     bits_per_byte,
 )
-from trainshed.workloads.language.splits import SPLITS
-from trainshed.workloads.language.tokens import BOUNDARY, words
+from trainshed.workloads.language.shards import SPLITS
+from trainshed.workloads.language.tokenizer import BOUNDARY, split_words
+from trainshed.workloads.language.trained import Sampling, TextGenerator
 
 _MUCH_COPIED = 0.05
 _SOURCES_SHOWN, _PROMPT_TOKENS = 6, 40
@@ -36,14 +36,16 @@ class LanguageDetails(Details):
 def conclude(
     run: RunDir,
     model: str,
-    scores: Scores,
+    scores: TextScores,
     corpus: Corpus,
-    writer: Writer,
+    generator: TextGenerator,
     training: Training | None,
     val_loss: float,
 ) -> Result:
     """Judge the scores of the test text, and write the report's sections."""
-    write_sections(run, [_by_source(model, scores), _continuations(scores, writer), _mix(corpus)])
+    write_sections(
+        run, [_by_source(model, scores), _continuations(scores, generator), _mix(corpus)]
+    )
     return Result(
         objective=bits_per_byte(scores.val),
         metrics={"val/loss": val_loss} | _metrics(scores.val) | _metrics(scores.test),
@@ -82,7 +84,7 @@ def interval(estimate: Estimate) -> str:
     return "-" if math.isnan(estimate.low) else f"{estimate.low:+.1%} to {estimate.high:+.1%}"
 
 
-def verdict(name: str, scores: Scores) -> str:
+def verdict(name: str, scores: TextScores) -> str:
     estimate, opponent = saving(scores.test), f"the {scores.order}-gram"
     ours, theirs = bits_per_byte(scores.test), bits_per_byte(scores.test, of_ngram=True)
     figures = f"{ours:.3f} bits per byte against {theirs:.3f}"
@@ -98,7 +100,7 @@ def verdict(name: str, scores: Scores) -> str:
     return state_verdict(f"{finding} on held-out text", figures, *support)
 
 
-def notes(scores: Scores, corpus: Corpus) -> list[str]:
+def notes(scores: TextScores, corpus: Corpus) -> list[str]:
     """What the verdict would hide."""
     found, overall = [], saving(scores.test).outcome
     for excerpt in scores.test:
@@ -122,7 +124,7 @@ def notes(scores: Scores, corpus: Corpus) -> list[str]:
     return found
 
 
-def _by_source(name: str, scores: Scores) -> Section:
+def _by_source(name: str, scores: TextScores) -> Section:
     columns = ["source", "bytes scored", name, f"{scores.order}-gram", "saving", "95% interval"]
     return Section(
         name="sources",
@@ -146,23 +148,23 @@ def _scored(excerpt: Excerpt) -> list[str]:
     ]
 
 
-def _continuations(scores: Scores, writer: Writer) -> Section:
+def _continuations(scores: TextScores, generator: TextGenerator) -> Section:
     shown = scores.test[:_SOURCES_SHOWN]
     return Section(
         name="continuations",
         title="Continuations",
         text="The prompts lie a third and two thirds of the way through each test split. Each is "
         f"continued once, at temperature {_SAMPLING.temperature}; none was picked for its looks.",
-        cards=[_card(excerpt, third, writer) for excerpt in shown for third in (1, 2)],
+        cards=[_card(excerpt, third, generator) for excerpt in shown for third in (1, 2)],
     )
 
 
-def _card(excerpt: Excerpt, third: int, writer: Writer) -> Card:
+def _card(excerpt: Excerpt, third: int, generator: TextGenerator) -> Card:
     start = len(excerpt.stream) * third // 3
     tokens = excerpt.stream.read(start, start + _PROMPT_TOKENS).tolist()
-    text = writer.tokenizer.decode(ord("\n") if each == BOUNDARY else each for each in tokens)
-    prompt = b"".join(words(text)[1:]).decode(errors="ignore")  # the first word may be cut
-    texts = [("prompt", prompt), ("continuation", writer.continuation(prompt, _SAMPLING))]
+    text = generator.tokenizer.decode(ord("\n") if each == BOUNDARY else each for each in tokens)
+    prompt = b"".join(split_words(text)[1:]).decode(errors="ignore")  # the first word may be cut
+    texts = [("prompt", prompt), ("continuation", generator.continuation(prompt, _SAMPLING))]
     return Card(title=excerpt.source, texts=texts, verbatim=True)
 
 
@@ -179,7 +181,3 @@ def _mix(corpus: Corpus) -> Section:
     columns = ["source", "documents", *(f"{split} bytes" for split in SPLITS), "bytes a token"]
     table = Table(columns=[*columns, "share of an epoch", "passes an epoch"], rows=rows)
     return Section(name="corpus", title="The corpus", table=table)
-
-
-outcome_of = Estimate.outcome.fget  # TEMPORARY
-sections = lambda n, s, c, w: [_by_source(n, s), _continuations(s, w), _mix(c)]  # noqa  # TEMPORARY

@@ -61,7 +61,7 @@ class TextGenerator:
     @torch.no_grad()
     def _pieces(self, tokens: list[int], prefix: bytes, sampling: Sampling) -> Iterator[bytes]:
         """The text of each new token. Together they start with `prefix`, which counts as given."""
-        generator, left = torch.Generator().manual_seed(sampling.seed), sampling.tokens
+        rng, left = torch.Generator().manual_seed(sampling.seed), sampling.tokens
         device = self.network.embedding.weight.device
         cache, unread = self.network.empty_cache(), tokens[-self.context :]
         while left:
@@ -69,7 +69,7 @@ class TextGenerator:
                 cache, unread = self.network.empty_cache(), tokens[-(self.context // 2) :]
             logits = self.network(torch.tensor([unread], device=device), cache)[0, -1].cpu()
             token = sample_token(
-                self._mask_to_prefix(logits, prefix) if prefix else logits, sampling, generator
+                self._mask_to_prefix(logits, prefix) if prefix else logits, sampling, rng
             )
             if token == BOUNDARY:
                 return
@@ -85,13 +85,13 @@ class TextGenerator:
         return logits.masked_fill(~torch.tensor(fits), -torch.inf)
 
 
-def sample_token(logits: Tensor, sampling: Sampling, generator: torch.Generator) -> int:
+def sample_token(logits: Tensor, sampling: Sampling, rng: torch.Generator) -> int:
     """From the fewest tokens that hold `top_p` of the probability (Holtzman et al. 2020)."""
     if sampling.temperature < 1e-6:
         return int(logits.argmax())
     chances, tokens = (logits.double() / sampling.temperature).softmax(0).sort(descending=True)
     kept = chances.where(chances.cumsum(0) - chances < sampling.top_p, 0)
-    return int(tokens[torch.multinomial(kept, 1, generator=generator)])
+    return int(tokens[torch.multinomial(kept, 1, generator=rng)])
 
 
 class StoredLanguageModel(SavedClass):
@@ -109,7 +109,7 @@ class TrainedLanguageModel(SavedModel):
         self.tokenizer = read_tokenizer(folder.path, folder.manifest)
         kind, config = details.located(folder, Transformer)
         self.network = load_network(folder, kind, config, len(self.tokenizer))
-        self._writer = TextGenerator(self.network, self.tokenizer, details.context)
+        self._generator = TextGenerator(self.network, self.tokenizer, details.context)
 
     def _parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
         encoding = options.pop("encoding") or None
@@ -118,7 +118,7 @@ class TrainedLanguageModel(SavedModel):
             raise UserError("There is no prompt to continue.")
         for prompt in prompts:
             text = prompt.encode(errors="replace").decode()  # a shell can pass broken bytes
-            continuation = self._writer.continuation(text, sampling)
+            continuation = self._generator.continuation(text, sampling)
             yield pl.DataFrame({PROMPT: [text], CONTINUATION: [continuation]})
 
     def input_paths(self, data: str) -> list[str]:
@@ -164,13 +164,16 @@ def _read_prompts(path: str, encoding: str | None) -> list[str]:
     return prompts
 
 
-def save_model(job: Job, writer: TextGenerator) -> None:
-    fields = SavedClass.fields_of(job.config, type(writer.network))
-    details = StoredLanguageModel(**fields, context=writer.context)
+def save_model(job: Job, generator: TextGenerator) -> None:
+    fields = SavedClass.fields_of(job.config, type(generator.network))
+    details = StoredLanguageModel(**fields, context=generator.context)
     write_folder(
         job.run,
         TrainedLanguageModel,
-        {WEIGHTS: weights_of(writer.network), TOKENIZER_FILE: dump_tokenizer(writer.tokenizer)},
+        {
+            WEIGHTS: weights_of(generator.network),
+            TOKENIZER_FILE: dump_tokenizer(generator.tokenizer),
+        },
         inputs=[Column(name=PROMPT, type="text")],
         outputs=[Column(name=name, type="text") for name in (PROMPT, CONTINUATION)],
         options=Sampling().model_dump(),

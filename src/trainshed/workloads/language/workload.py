@@ -13,10 +13,9 @@ from torch.nn import functional as F
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from trainshed.contract.result import Result
-from trainshed.contract.workload import Stage
+from trainshed.contract.workload import Job, Stage
 from trainshed.engine.feeding import send
 from trainshed.engine.fit import Fit
-from trainshed.contract.workload import Job
 from trainshed.engine.task import Split, Task
 from trainshed.engine.update import Loss
 from trainshed.errors import UserError
@@ -50,12 +49,12 @@ class LanguageModelling:
     def evaluate(self) -> Result:
         job, corpus, task = self.job, self.corpus, self.fit.task
         assert job.config.model and task.state.best_loss is not None
-        writer = TextGenerator(task.network, corpus.tokenizer, corpus.config.context)
-        save_model(job, writer)
+        generator = TextGenerator(task.network, corpus.tokenizer, corpus.config.context)
+        save_model(job, generator)
         logger.info("Scoring the best epoch, %d, beside an n-gram.", task.state.best_epoch)
         scores = score(job, corpus, task.token_losses, task.state.step)
         name, training = job.config.model.name, self.fit.training
-        return conclude(job.run, name, scores, corpus, writer, training, task.state.best_loss)
+        return conclude(job.run, name, scores, corpus, generator, training, task.state.best_loss)
 
 
 class NextTokenTask(Task):

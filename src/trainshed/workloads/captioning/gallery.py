@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.workloads.captioning.results
-from trainshed.workloads.captioning.results import *  # noqa

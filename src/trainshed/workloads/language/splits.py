@@ -1,0 +1,2 @@
+# MOVED MODULE trainshed.workloads.language.shards
+from trainshed.workloads.language.shards import *  # noqa
