@@ -14,7 +14,8 @@ from tests.support.contests import days
 from tests.support.panels import hours, prepared, random_bars
 from trainshed.workloads.forecasting.baselines.suite import baselines, forecast_rows
 from trainshed.workloads.forecasting.forecasts import Forecasts
-from trainshed.workloads.forecasting.sections import sections
+from trainshed.workloads.forecasting.results import split_times
+from trainshed.workloads.forecasting.sections import of_test
 from trainshed.workloads.forecasting.verdict import ForecastComparison
 
 
@@ -39,7 +40,8 @@ def score(panel, theirs):
     scored = np.searchsorted(forecast_rows(panel), rows)
     quantiles = {name: each[scored] for name, each in theirs.test.items()}
     forecasts = Forecasts(origins, panel.actual(rows), quantiles["ewma"], quantiles)
-    return sections(ForecastComparison("model", panel.target, forecasts, theirs.validation))
+    test = ForecastComparison("model", panel.target, forecasts, theirs.validation)
+    return of_test(test, [split_times(panel)])
 
 
 def main():

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from statsmodels.api import OLS
 
-from trainshed.evaluation.estimates import long_run_variance, mean_of
+from trainshed.evaluation.estimates import Estimate, long_run_variance, mean_of, paired_bootstrap
 
 
 def overlapping(seed, count, overlap):
@@ -49,3 +49,28 @@ def test_a_short_series_gets_no_p_value(count, overlap):
 
 def test_equal_losses_are_no_evidence():
     assert mean_of(np.zeros(100)) == (0, 0, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("estimate", "outcome"),
+    [
+        (Estimate(5.0), "too_short"),
+        (Estimate.from_error(5.0, 1.0, 20), "better"),
+        (Estimate.from_error(-5.0, 1.0, 20), "worse"),
+        (Estimate.from_error(2.0, 1.0, 20), "no_evidence"),
+        (Estimate.from_error(0.0, 0.0, 20), "no_evidence"),
+    ],
+)
+def test_an_outcome_takes_the_whole_interval(estimate, outcome):
+    assert estimate.outcome == outcome
+
+
+def test_the_paired_bootstrap_cancels_what_both_share():
+    random = np.random.default_rng(0)
+    shared, lead = random.normal(0, 100, 400), random.normal(1, 1, 400)
+    gains = paired_bootstrap(
+        lambda drawn: (shared + lead) @ drawn / 400, lambda drawn: shared @ drawn / 400, 400, 1000
+    )
+    assert len(gains) == 1000
+    assert gains.std() == pytest.approx(stats.sem(lead), rel=0.1)
+    assert Estimate.from_resamples(lead.mean(), gains).outcome == "better"

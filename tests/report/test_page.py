@@ -1,12 +1,13 @@
 import re
 import subprocess
 import sys
+from dataclasses import asdict
 from datetime import datetime
 
 import matplotlib
 import pytest
 
-from trainshed.contract.result import Training
+from trainshed.contract.result import Result, Training
 from trainshed.report.charts import png
 from trainshed.report.content import Bars, Line, Lines, Section, Span, Spans, Table, write_sections
 from trainshed.report.page import learning_curves, render, write_report
@@ -98,6 +99,33 @@ def test_the_summary_fits_100_columns():
     assert max(map(len, lines)) <= 100
     assert "-1.234e-07" in lines[1] or "-1.235e-07" in lines[1]
     assert lines[2].split()[:2] == ["flat", "-"]
+
+
+def stored(**fields):
+    return {"model": "frozen"} | asdict(Result(**fields))
+
+
+def test_a_result_needs_no_baselines_training_objective_or_logged_rows(run):
+    run.metrics.unlink()
+    result = stored(metrics={"test/score": 0.25})
+    write_report(run, result)
+    html = run.report.read_text()
+    assert ">Metrics<" in html and ">0.2500<" in html
+    assert not any(words in html for words in ("Baselines", "Learning curves", 'class="verdict'))
+    assert summary_table(result).split() == ["test", "split", "score", "frozen", "0.2500"]
+
+
+def test_curves_need_no_record_of_the_fit(run):
+    page = render(run, stored(verdict="It ran."))
+    assert list(page.plots) == ["learning_curves"]
+    assert "It ran." in page.html and "dashed line" not in page.html
+
+
+def test_a_result_without_test_metrics_has_no_table(run):
+    result = stored(metrics={"val/loss": 0.5}, verdict="It ran.", details={"notes": ["Once."]})
+    assert "<table" not in render(run, result).html
+    assert summary_table(result) == "It ran.\nOnce."
+    assert summary_table(stored()) == ""
 
 
 def test_the_report_loads_no_torch():

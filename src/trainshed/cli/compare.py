@@ -9,9 +9,9 @@ import typer
 from trainshed.cli.targets import refuse_record
 from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
-from trainshed.runs.outputs import find_run
+from trainshed.runs.outputs import find_run, find_sweep
 from trainshed.runs.paths import refuse_url
-from trainshed.runs.sweep_record import SWEEP_FILE
+from trainshed.runs.sweep_record import LEADERBOARD, REPORT, SWEEP_FILE
 
 
 class By(StrEnum):
@@ -40,7 +40,6 @@ def compare(
     ] = None,
 ) -> None:
     """Rank runs on validation, and judge the best by how many were tried."""
-    from trainshed.runs.outputs import find_sweep
     from trainshed.sweeps.review.output import as_text, save
     from trainshed.sweeps.review.standings import review_of
 
@@ -57,8 +56,6 @@ def compare(
 
 
 def _check_target(out: Path) -> None:
-    from trainshed.runs.sweep_record import LEADERBOARD, REPORT
-
     refuse_url(out, "--out")
     if out.is_file() or RunDir(out).exists() or (out / SWEEP_FILE).exists():
         raise UserError(

@@ -71,10 +71,6 @@ class StoredResult(Result):
     def on(self, split: str) -> Metrics:
         return {key: value for key, value in self.metrics.items() if key.startswith(f"{split}/")}
 
-    @property
-    def best_epoch(self) -> str:
-        return f"{self.training.best_epoch} of {self.training.epochs}" if self.training else "-"
-
 
 def pooled_training(folds: Sequence[Result]) -> Training | None:
     fits = [fold.training for fold in folds if fold.training]

@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from trainshed.report.content import Bars, Chart, Dots, Lines, Spans, Values
@@ -70,16 +71,9 @@ def _height(chart: Chart) -> float:
     return 2.9
 
 
-def _draw(axes: Axes, chart: Chart) -> None:
+def _draw(axes: Axes, chart: Any) -> None:
     axes.set_title(chart.title)
-    if isinstance(chart, Lines):
-        _lines(axes, chart)
-    elif isinstance(chart, Bars):
-        _bars(axes, chart)
-    elif isinstance(chart, Dots):
-        _dots(axes, chart)
-    else:
-        _spans(axes, chart)
+    {"lines": _lines, "bars": _bars, "dots": _dots, "spans": _spans}[chart.kind](axes, chart)
 
 
 def _lines(axes: Axes, chart: Lines) -> None:
@@ -95,11 +89,8 @@ def _lines(axes: Axes, chart: Lines) -> None:
     for value, draw in ((chart.level, axes.axhline), (chart.mark, axes.axvline)):
         if value is not None:
             draw(value, color=GREY, linewidth=0.8, linestyle=(0, (4, 3)))
-    axes.grid(axis="y")
     axes.set_xlabel(chart.x_label)
-    axes.yaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
-    if chart.percent:
-        axes.yaxis.set_major_formatter(_percent)
+    _value_ticks(axes.yaxis, 6, percent=chart.percent)
     _x_ticks(axes, chart)
 
 
@@ -124,10 +115,7 @@ def _bars(axes: Axes, chart: Bars) -> None:
     axes.set_yticks(range(len(values)), map(_shortened, chart.labels))
     rows = round((axes.figure.bbox.height / _DPI - 0.8) / 0.19)  # neighbours get equal bars
     axes.set_ylim(rows - 0.4, -0.6)
-    axes.grid(axis="x")
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
-    if chart.percent:
-        axes.xaxis.set_major_formatter(_percent)
+    _value_ticks(axes.xaxis, 5, percent=chart.percent)
 
 
 def _dots(axes: Axes, chart: Dots) -> None:
@@ -143,10 +131,7 @@ def _dots(axes: Axes, chart: Dots) -> None:
     y, marked = np.array(chart.y), np.array(chart.marked)
     axes.scatter(x[~marked], y[~marked], 18, _OTHERS[0], alpha=0.75, linewidths=0)
     axes.scatter(x[marked], y[marked], 32, BLUE, linewidths=0, zorder=3)
-    axes.grid(axis="y")
-    axes.yaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
-    if chart.percent:
-        axes.yaxis.set_major_formatter(_percent)
+    _value_ticks(axes.yaxis, 6, percent=chart.percent)
 
 
 def _spans(axes: Axes, chart: Spans) -> None:
@@ -173,6 +158,13 @@ def _legend(figure: Figure) -> None:
         figure.legend(entries.values(), list(entries), loc="outside lower center", ncols=6)
 
 
+def _value_ticks(axis: Axis, most: int, *, percent: bool) -> None:
+    axis.grid(True)
+    axis.set_major_locator(ticker.MaxNLocator(most, steps=[1, 2, 5, 10]))
+    if percent:
+        axis.set_major_formatter(_percent)
+
+
 def _date_ticks(axes: Axes) -> None:
     axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=8))
     axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
@@ -183,6 +175,7 @@ def _numbers(values: Values) -> np.ndarray:
 
 
 def _percent(value: float, _: float) -> str:
+    # Adding 0 turns -0.0 into 0.0.
     return f"{round(100 * value, 8) + 0:g}%".replace("-", "\N{MINUS SIGN}")
 
 

@@ -5,8 +5,9 @@ import textwrap
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from trainshed.contract.result import Result
 from trainshed.evaluation.results import Metrics, StoredResult
-from trainshed.report.content import Table
+from trainshed.report.content import Section, Table
 
 WIDTH = 100
 _LONGEST_NAME = 24
@@ -73,6 +74,16 @@ def comparison(result: StoredResult) -> Table | None:
     if not (result.model and (ours := result.on("test"))):
         return None
     return metric_table("test split", [(result.model, ours), *result.baselines.items()], ours)
+
+
+def folds_section(text: str, folds: Sequence[tuple[Result, str, Metrics]]) -> Section:
+    """Each fold comes as its result, the start of its test split, and the figures to show."""
+    rows = []
+    for index, (result, start, figures) in enumerate(folds):
+        best = f"{fit.best_epoch} of {fit.epochs}" if (fit := result.training) else "-"
+        rows.append([str(index), start, best, *(figure(figures[key], key) for key in figures)])
+    columns = ["fold", "from", "best epoch", *map(heading, folds[0][2])]
+    return Section(name="folds", title="Folds", text=text, table=Table(columns=columns, rows=rows))
 
 
 def aligned(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

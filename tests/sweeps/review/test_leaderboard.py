@@ -1,8 +1,10 @@
 """Ranking, on runs that have only what every result.json has."""
 
 import csv
+import json
 import shlex
 import shutil
+from dataclasses import asdict
 
 import pytest
 
@@ -11,6 +13,7 @@ from tests.support.training import TOY
 from trainshed.cli.main import run
 from trainshed.cli.train import _composer, parse_flags
 from trainshed.config.identity import identity
+from trainshed.contract.result import Result
 from trainshed.runs.directory import RunDir
 from trainshed.runs.sweep_record import read_record, write_record
 from trainshed.sweeps.review import review_sweep
@@ -158,6 +161,56 @@ def test_a_sweep_with_nothing_to_rank_says_so(tmp_path, compare):
     prepared = tmp_path / "prepared"
     assert run(["preprocess", "launcher.in_process=true", f"run_dir={prepared / 'a'}"]) == 0
     assert "only prepare data" in review_sweep(swept(prepared)).text
+
+
+def with_result(folder, result, **config):
+    RunDir(written(folder, **config)).result_file.write_text(
+        json.dumps({"model": "tft"} | asdict(result))
+    )
+    return folder
+
+
+@pytest.mark.parametrize("metrics", [{}, {"test/score": 0.25}])
+def test_a_result_needs_only_an_objective_to_be_ranked(metrics, tmp_path, compare):
+    for index, (lr, seed) in enumerate([(0.2, 0), (0.1, 0), (0.1, 1)]):
+        with_result(tmp_path / f"sweep/{index}", Result(lr, metrics), lr=lr, seed=seed)
+    said = compare(sweep := swept(tmp_path / "sweep"), "--test")
+    assert "1 0.1 2 0.1000" in said and "That is the best of 3 trials" in said
+    assert ("test split score tft 0.2500" in said) == bool(metrics)
+    assert review_sweep(sweep).winner == "2"
+    assert [row["objective"] for row in leaderboard(sweep)] == ["0.1", "0.1", "0.2"]
+    assert ("test split" in (sweep / "report.html").read_text()) == bool(metrics)
+
+
+def test_a_result_without_an_objective_is_listed_but_not_ranked(tmp_path, compare):
+    bare = with_result(tmp_path / "sweep/bare", Result())
+    assert "no run's result has an objective" in compare(bare, code=2)
+    written(tmp_path / "sweep/scored")
+    sweep = swept(tmp_path / "sweep")
+    assert review_sweep(sweep).winner == "scored"
+    assert [(row["rank"], row["state"]) for row in leaderboard(sweep)] == [
+        ("1", "finished"),
+        ("", "finished"),
+    ]
+
+
+def test_figures_that_are_null_stay_empty(tmp_path, compare):
+    for seed, score in enumerate((None, 0.5)):
+        written(tmp_path / f"sweep/{seed}", seed=seed, test=score)
+    sweep = swept(tmp_path / "sweep")
+    assert "tft 0.5000 spread - zero" in compare(sweep)
+    review_sweep(sweep)
+    assert sorted(row["test/score"] for row in leaderboard(sweep)) == ["", "0.5"]
+
+
+@pytest.mark.parametrize(
+    "damage", [{"training": {"laps": 1}}, {"metrics": [1]}, {"baselines": {"zero": 1}}]
+)
+def test_a_result_of_another_shape_sets_only_its_own_run_aside(damage, sweep, compare):
+    run = RunDir(sweep / "fast0")
+    run.result_file.write_text(json.dumps(run.result() | damage))
+    said = compare(sweep)
+    assert "fast0/result.json is damaged" in said and "Winner: lr=0.002" in said
 
 
 def test_what_cannot_be_done_is_refused(sweep, compare):

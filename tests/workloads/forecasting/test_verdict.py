@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -6,7 +8,7 @@ import pytest
 from scipy.stats import spearmanr
 from sklearn.metrics import mean_pinball_loss
 
-from tests.support.contests import SHAPE, contest, mixed_cases, origins
+from tests.support.contests import SHAPE, contest, mixed_cases, origins, planted_bars
 from trainshed.workloads.forecasting.forecasts import QUANTILES, Forecasts, overlap, rank_ic
 from trainshed.workloads.forecasting.verdict import ForecastComparison, notes, sentence
 
@@ -169,3 +171,22 @@ def test_a_win_that_comes_from_the_aftermath_of_a_split_is_not_claimed():
     assert each.gains["garch"].is_positive
     assert each.outcome == "no_evidence"
     assert "does not hold without the jumps" in sentence(each)
+
+
+def test_a_plain_function_is_scored_and_traded_without_a_fit_or_torch(tmp_path):
+    planted_bars(400, 0).write_parquet(tmp_path / "bars.parquet")
+    script = """
+import sys, pathlib, numpy
+from trainshed.market.source import BarsSource
+from trainshed.runs.directory import RunDir
+from trainshed.workloads.forecasting.results import evaluate
+
+run = RunDir(pathlib.Path.cwd())
+config = BarsSource.Config(path=str(run.path / "bars.parquet"), context=4, horizon=1)
+panel = BarsSource(config).prepare(run.path, write=False)
+result = evaluate(run, "oracle", panel, lambda rows: panel.actual(rows)[..., None] + numpy.zeros(3))
+assert (result.objective, result.training, result.details["outcome"]) == (0, None, "better")
+assert result.metrics["test/net_return"] > 0 and run.backtest.exists()
+assert "val/loss" not in result.metrics and "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)

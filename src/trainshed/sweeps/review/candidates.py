@@ -186,7 +186,7 @@ def aligned_returns(groups: Sequence[Sequence[Candidate]], *, by_sharpe: bool) -
     def losses(run: Candidate) -> Floats:
         net = days.join(tables[run], "day", "left", maintain_order="left")["net"].fill_null(0)
         values = net.to_numpy()
-        return -values / ((by_sharpe and values.std()) or 1)
+        return -values / (values.std() or 1) if by_sharpe else -values
 
     means = [np.mean([losses(run) for run in group], axis=0) for group in groups]
     return AlignedLosses(np.column_stack(means), overlap=1)

@@ -25,7 +25,8 @@ from trainshed.sweeps.review.candidates import Candidate, shared_losses
 By = Literal["auto", "objective", "sharpe"]
 T = TypeVar("T")
 
-_CONFIG_GROUPS = {"model.name": "model", "data.kind": "data", "hardware.name": "hardware"}
+# The keys that record a choice in a config group, and the name of that group.
+_CHOICES = {"model.name": "model", "data.kind": "data", "hardware.name": "hardware"}
 _PLAIN = re.compile(r"[A-Za-z/~][\w./-]*")
 _MOST_SHOWN = 6
 
@@ -81,16 +82,13 @@ class Leaderboard:
         """
         runs = [group.middle for group in self.groups]
         keys = list(dict.fromkeys(key for run in runs for key in run.settings))
-        if len({_as_json(run.settings) for run in runs}) < len(
-            runs
-        ):  # other files, the same outcomes
+        if len({_as_json(run.settings) for run in runs}) < len(runs):
+            # Equal settings on other files, which hold the same outcomes.
             keys += [key for key in runs[0].tree if is_path_key(key.rpartition(".")[2])]
         swept = {key for run in runs for key in run.swept}
-        kept = [
-            key for key in keys if _varies(key, runs, alone=key in _CONFIG_GROUPS or key in swept)
-        ]
-        kept.sort(key=lambda key: key not in _CONFIG_GROUPS)
-        return {_CONFIG_GROUPS.get(key, key): [run.tree.get(key) for run in runs] for key in kept}
+        kept = [key for key in keys if _varies(key, runs, alone=key in _CHOICES or key in swept)]
+        kept.sort(key=lambda key: key not in _CHOICES)
+        return {_CHOICES.get(key, key): [run.tree.get(key) for run in runs] for key in kept}
 
     @property
     def winner_label(self) -> str:
@@ -106,17 +104,17 @@ def leaderboards(finished: Sequence[Candidate], by: By = "auto") -> list[Leaderb
             "ratio to rank by. Agents and forecasters of returns have one."
         )
     boards, rest = [], []
-    for runs in partition(finished, lambda each: each.returns and each.returns.traded_on):
+    for runs in group_by(finished, lambda each: each.returns and each.returns.traded_on):
         mixed = len({each.kind for each in runs}) > 1
         if runs[0].returns and (by == "sharpe" or (by == "auto" and mixed)):
             boards.append(_by_sharpe(runs))
         else:
             rest += runs
-    boards += map(_by_objective, partition(rest, lambda each: each.scored_on))
+    boards += map(_by_objective, group_by(rest, lambda each: each.scored_on))
     return sorted(boards, key=lambda board: -len(board.runs))
 
 
-def partition(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def group_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     parts = defaultdict(list)
     for item in items:
         parts[key(item)].append(item)
@@ -150,8 +148,8 @@ def _metric(runs: list[Candidate]) -> tuple[str, int]:
 
 def _groups(scores: dict[Candidate, float]) -> list[SeedGroup]:
     groups = []
-    for runs in partition(scores, lambda run: _as_json([run.settings, run.fingerprint])):
-        seeds = partition(runs, lambda each: each.tree["seed"])
+    for runs in group_by(scores, lambda run: _as_json([run.settings, run.fingerprint])):
+        seeds = group_by(runs, lambda each: each.tree["seed"])
         counted = sorted((same[0] for same in seeds), key=scores.__getitem__)
         repeats = [each for same in seeds for each in same[1:]]
         groups.append(SeedGroup({each: scores[each] for each in counted}, repeats))
@@ -163,14 +161,13 @@ def _as_json(value: Any) -> str:
 
 
 def _varies(key: str, runs: list[Candidate], *, alone: bool) -> bool:
-    choices = partition(
-        runs, lambda run: alone or _as_json([run.settings.get(k) for k in _CONFIG_GROUPS])
-    )
+    """Among all runs if `alone`, and otherwise among those that made the same choices."""
+    choices = group_by(runs, lambda run: alone or _as_json([run.settings.get(k) for k in _CHOICES]))
     return any(len({_as_json(run.tree.get(key)) for run in same}) > 1 for same in choices)
 
 
 def override(key: str, value: Any) -> str:
-    return f"{_CONFIG_GROUPS.get(key, key)}={override_value(value)}"
+    return f"{_CHOICES.get(key, key)}={override_value(value)}"
 
 
 def override_value(value: Any) -> str:
@@ -230,9 +227,7 @@ def _overrides(run: Candidate) -> list[str] | None:
             if choice in wanted and defaults[choice] != wanted[choice]:
                 words.append(override(choice, wanted[choice]))
                 defaults = _composed(words)
-        words += [
-            override(key, value) for key, value in wanted.items() if defaults.get(key) != value
-        ]
+        words += [override(key, new) for key, new in wanted.items() if defaults.get(key) != new]
         composed = _composed(words)
         if all(composed.get(key) == value for key, value in wanted.items()):
             return words

@@ -30,13 +30,12 @@ def ranking(standing: Standing, *, all_tests: bool) -> Table:
     board, tied = standing.board, standing.tied
     groups, metric = board.groups, board.metric
     columns = {"rank": [f"{rank}" for rank in range(1, len(groups) + 1)]}
-    for index in (index for index, ties in enumerate(tied) if ties and sum(tied) > 1):
-        columns["rank"][index] += " ="
+    for index, is_tied in enumerate(tied):
+        if is_tied and sum(tied) > 1:
+            columns["rank"][index] += " ="
     settings = board.varied or {"model": [group.middle.result.model for group in groups]}
     for key, values in settings.items():
-        columns[key] = [
-            "-" if value is None else override_value(rounded(value)) for value in values
-        ]
+        columns[key] = ["-" if each is None else override_value(rounded(each)) for each in values]
     columns["seeds"] = [str(len(group.runs)) for group in groups]
     columns[metric] = _distinct([board.sign * group.mean for group in groups], metric)
     if any(group.spread is not None for group in groups):
@@ -164,9 +163,8 @@ def _ranked_rows(
     standing: Standing, *, all_tests: bool
 ) -> Iterator[tuple[Candidate, dict[str, Any]]]:
     board, tied = standing.board, standing.tied
-    settings = board.varied
     for index, group in enumerate(board.groups):
-        shared = {key: values[index] for key, values in settings.items()} | {
+        shared = {key: values[index] for key, values in board.varied.items()} | {
             "rank": index + 1,
             "ranked_by": board.metric,
             "seeds": len(group.runs),
@@ -175,7 +173,7 @@ def _ranked_rows(
             "tied": tied[index] if index < len(tied) else None,
         }
         for run in dict.fromkeys([group.middle, *group.runs, *group.repeats]):
-            test = run.result.on("test") if all_tests or not index else {}
+            test = run.result.on("test") if all_tests or index == 0 else {}
             own = {"seed": run.tree["seed"], "objective": run.objective}
             yield run, run.swept | shared | own | run.result.on("val") | test
 

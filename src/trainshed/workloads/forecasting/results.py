@@ -4,7 +4,6 @@
 """
 
 from collections.abc import Callable, Sequence
-from datetime import datetime
 from typing import cast
 
 import numpy as np
@@ -21,14 +20,9 @@ from trainshed.runs.paths import cache_folder
 from trainshed.tables.arrays import Floats, Ints
 from trainshed.tables.frames import write_parquet
 from trainshed.tables.timeline import iso
-from trainshed.workloads.forecasting.baselines import NAMES
-from trainshed.workloads.forecasting.baselines.spread import sample
-from trainshed.workloads.forecasting.baselines.suite import (
-    Baselines,
-    baselines,
-    forecast_rows,
-    validation_rows,
-)
+from trainshed.workloads.forecasting import sections
+from trainshed.workloads.forecasting.baselines import NAMES, suite
+from trainshed.workloads.forecasting.baselines.common import sample
 from trainshed.workloads.forecasting.forecasts import (
     MEDIAN,
     NOMINAL_COVERAGE,
@@ -37,13 +31,6 @@ from trainshed.workloads.forecasting.forecasts import (
     pinball,
 )
 from trainshed.workloads.forecasting.rule import Signals, traded, with_backtest
-from trainshed.workloads.forecasting.sections import (
-    explanation,
-    folds_section,
-    local_time,
-    sections,
-    splits_section,
-)
 from trainshed.workloads.forecasting.verdict import ForecastComparison, Reach, notes, sentence
 
 WINDOWS_TO_EXPLAIN = 1000
@@ -72,15 +59,15 @@ def evaluate(
     explain: Callable[[Ints], dict[str, Floats]] | None = None,
 ) -> Result:
     """`forecast` maps rows to quantiles [rows, horizon, quantiles] in the target's units."""
-    theirs = baselines(panel, cache_folder())
-    forecasts, signals = _test_forecasts(panel, forecast(forecast_rows(panel)), theirs.test)
+    theirs = suite.baselines(panel, cache_folder())
+    forecasts, signals = _test_forecasts(panel, forecast(suite.forecast_rows(panel)), theirs.test)
     validation = {} if val_loss is None else {"val/loss": val_loss}
     validation |= validate(run, panel, forecast, theirs)
     test = ForecastComparison(
         model, panel.target, forecasts, theirs.validation, panel.dated, Reach.of(panel)
     )
     weights = explain(sample(panel.rows("test"), WINDOWS_TO_EXPLAIN)) if explain else {}
-    splits, more = [_split_times(panel)], explanation(panel, weights)
+    splits, more = [split_times(panel)], sections.explanation(panel, weights)
     return conclude(run, test, validation, scored_on(panel), training, splits, more, signals)
 
 
@@ -88,26 +75,22 @@ def pool(folds: list[RunDir], parent: RunDir) -> Result:
     """Later folds validate on earlier folds' test data, so the first fold's validation alone
     gives the objective and the opponent: otherwise the test split would steer a sweep.
     """
-    folds = sorted(folds, key=_test_start)
-    results = StoredResult.of_folds(folds)
-    first, details = results[0], _details(results[0])
-    forecasts, reach = Forecasts.read(folds), Reach(**details.get("reach", {}))
+    found = StoredResult.of_folds(folds)
+    details = [cast(ForecastDetails, result.details) for result in found]
+    starts = [sections.local_time(each["splits"][0]["test"]) for each in details]
+    order = sorted(range(len(folds)), key=starts.__getitem__)
+    results, splits = [found[i] for i in order], [details[i]["splits"][0] for i in order]
+    first, known = results[0], details[order[0]]
+    copy_validation(parent, folds[order[0]])
+    forecasts, reach = Forecasts.read(folds), Reach(**known.get("reach", {}))
     reach = reach._replace(untested=sorted(set(reach.untested) - set(forecasts.symbols)))
     test = ForecastComparison(
-        first.model, details["target"], forecasts, details["validation"], details["dated"], reach
+        first.model, known["target"], forecasts, known["validation"], known["dated"], reach
     )
-    copy_validation(parent, folds[0])
-    splits = [_details(result)["splits"][0] for result in results]
-    return conclude(
-        parent,
-        test,
-        first.on("val"),
-        details.get("scored_on"),
-        pooled_training(results),
-        splits,
-        [folds_section(results, [fit["test"] for fit in splits], test)],
-        Signals.read(folds) if "backtest" in details else None,
-    )
+    training, scored_on = pooled_training(results), known.get("scored_on")
+    more = [sections.folds(results, [fit["test"] for fit in splits], test)]
+    signals = Signals.read(folds) if "backtest" in known else None
+    return conclude(parent, test, first.on("val"), scored_on, training, splits, more, signals)
 
 
 def conclude(
@@ -123,7 +106,7 @@ def conclude(
     """Write the forecasts, the scores and the report's sections, and trade on any signals."""
     test.forecasts.write(run)
     write_parquet(run.scores, _score_table(test))
-    write_sections(run, [*sections(test), splits_section(splits, test.dated), *more])
+    write_sections(run, [*sections.of_test(test, splits), *more])
     result = Result(
         objective=validation["val/pinball"],
         metrics=validation | test.metrics(test.ours),
@@ -147,20 +130,11 @@ def conclude(
     return with_backtest(result, run, test.model, signals) if signals else result
 
 
-def _details(result: Result) -> ForecastDetails:
-    return cast(ForecastDetails, result.details)
-
-
-def _test_start(fold: RunDir) -> datetime:
-    (result,) = StoredResult.of_folds([fold])
-    return local_time(_details(result)["splits"][0]["test"])
-
-
 def _test_forecasts(
     panel: Panel, ours: Floats, theirs: dict[str, Floats]
 ) -> tuple[Forecasts, Signals | None]:
     """Quantiles for `forecast_rows`, as the windows to score and the signals to trade."""
-    rows, scored, signals = forecast_rows(panel), panel.rows("test"), None
+    rows, scored, signals = suite.forecast_rows(panel), panel.rows("test"), None
     if panel.prices:
         signals = Signals.of(tape_of(panel, "test"), origins_of(panel, rows), ours, theirs)
         places = np.searchsorted(rows, scored)
@@ -168,7 +142,7 @@ def _test_forecasts(
     return Forecasts(origins_of(panel, scored), panel.actual(scored), ours, theirs), signals
 
 
-def _split_times(panel: Panel) -> dict[str, str]:
+def split_times(panel: Panel) -> dict[str, str]:
     times = {"train": int(panel.time.min())} | panel.boundaries._asdict()
     times["end"] = min(times["end"], int(panel.time.max()))
     return {name: iso(time, panel.time_zone) for name, time in times.items()}
@@ -191,10 +165,10 @@ def _score_table(test: ForecastComparison) -> pl.DataFrame:
 
 
 def validate(
-    run: RunDir, panel: Panel, forecast: Callable[[Ints], Floats], theirs: Baselines
+    run: RunDir, panel: Panel, forecast: Callable[[Ints], Floats], theirs: suite.Baselines
 ) -> Metrics:
     """Also keeps what `compare` needs. The loss is of a sample, but the rule trades every bar."""
-    scored = validation_rows(panel)
+    scored = suite.validation_rows(panel)
     rows = decision_rows(panel, "val") if panel.prices else scored
     quantiles = forecast(rows)
     losses = pinball(panel.actual(scored), quantiles[np.searchsorted(rows, scored)]).mean(axis=1)
@@ -209,12 +183,11 @@ def validate(
 
 def scored_on(panel: Panel) -> str:
     """A return's label is a sum over the horizon, and any other is the value itself."""
-    return held_out_digest(
-        panel, [panel.values], "pinball", panel.horizon, panel.target == "return"
-    )
+    is_sum = panel.target == "return"
+    return held_out_digest(panel, [panel.values], "pinball", panel.horizon, is_sum)
 
 
-def _losses(panel: Panel, rows: Ints, losses: Floats, theirs: Baselines) -> Losses:
+def _losses(panel: Panel, rows: Ints, losses: Floats, theirs: suite.Baselines) -> Losses:
     time = panel.time[rows]
     held_out_series = np.unique(panel.symbol[panel.time >= panel.boundaries.val])
     series = np.searchsorted(held_out_series, panel.symbol[rows])  # whichever others it trained on

@@ -71,7 +71,7 @@ def traded(tape: Tape, medians: Floats) -> Ledger:
     expected = np.expm1(medians)[:, None]
     side = np.sign(expected)
     worth_it = (np.abs(expected) > 2 * tape["fee_seen"][:, None]) | (side == POSITIONS)
-    wanted = np.where(np.isnan(expected), POSITIONS, side * worth_it)
+    wanted = np.where(np.isnan(expected), POSITIONS, np.where(worth_it, side, 0))
     return Ledger.following(tape, FLAT + wanted.astype(np.int64))
 
 

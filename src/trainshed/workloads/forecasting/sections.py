@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,7 @@ import polars as pl
 from trainshed.evaluation.results import StoredResult, p_text
 from trainshed.market.panel import Panel
 from trainshed.report.content import Band, Bars, Line, Lines, Role, Section, Span, Spans, Table
-from trainshed.report.text import figure, metric_table
+from trainshed.report.text import figure, folds_section, metric_table
 from trainshed.tables.arrays import Floats, Ints
 from trainshed.workloads.forecasting.baselines import NAMES
 from trainshed.workloads.forecasting.forecasts import (
@@ -30,44 +31,36 @@ _CAUTION = "Mean weights over test windows. They show what the network uses, not
 _INTERVAL = f"{NOMINAL_COVERAGE:.0%} interval"
 
 
-def sections(test: ForecastComparison) -> list[Section]:
+def of_test(test: ForecastComparison, splits: list[dict[str, str]]) -> list[Section]:
     found = [_fan(test), _evidence(test), _calibration(test)]
     if test.forecasts.horizon > 1:
         found.append(_by_horizon(test))
     if len(test.forecasts.symbols) > 1:
         found.append(_by_symbol(test))
-    return found
+    return [*found, _splits(splits, test.dated)]
 
 
 def _fan(test: ForecastComparison) -> Section:
-    forecasts = test.forecasts
-    code = int(test.ours.windows.argmax())
+    forecasts, code = test.forecasts, int(test.ours.windows.argmax())
     rows = np.flatnonzero(forecasts.symbol == code)[-_FAN_WINDOWS:]
-    times = _axis(forecasts.origins["time"][rows])
 
-    def fan(
-        title: str, x: list[float] | list[datetime], actual: Floats, quantiles: Floats
-    ) -> Lines:
-        low, median, high = quantiles[:, [0, MEDIAN, -1]].T.tolist()
+    def fan(where: Any, **chart: Any) -> Lines:
+        low, median, high = forecasts.model[where][:, [0, MEDIAN, -1]].T.tolist()
         lines = [
             Line(label="median", y=median, role="model"),
-            Line(label="outcome", y=actual.tolist(), role="actual"),
+            Line(label="outcome", y=forecasts.actual[where].tolist(), role="actual"),
         ]
         band = Band(label=_INTERVAL, low=low, high=high)
-        return Lines(title=title, x=x, lines=lines, band=band, percent=test.of_returns)
+        return Lines(lines=lines, band=band, percent=test.of_returns, **chart)
 
-    next_step = fan("One step ahead", times, forecasts.actual[rows, 0], forecasts.model[rows, 0])
-    charts = [next_step.model_copy(update={"gapless": test.dated})]
+    times = _axis(forecasts.origins["time"][rows])
+    charts = [fan((rows, 0), title="One step ahead", x=times, gapless=test.dated)]
     if forecasts.horizon > 1:
-        last = rows[-1]
-        whole = fan(
-            "The last forecast", _steps(test), forecasts.actual[last], forecasts.model[last]
-        )
-        charts.append(whole.model_copy(update={"x_label": "steps ahead"}))
-    target = "log return" if test.of_returns else test.target
+        steps = _steps(test)
+        charts.append(fan(rows[-1], title="The last forecast", x=steps, x_label="steps ahead"))
     text = (
         f"The last {len(rows)} test forecasts for {forecasts.symbols[code]}, each at the time "
-        f"when it was made. Target: {target}."
+        f"when it was made. Target: {'log return' if test.of_returns else test.target}."
     )
     return Section(name="forecasts", title="Forecasts", text=text, charts=charts)
 
@@ -79,7 +72,8 @@ def _evidence(test: ForecastComparison) -> Section:
     for name, scores in test.theirs.items():
         if total := (theirs := scores.by_time["pinball"]).sum():
             saved = (theirs - ours).cumsum()[shown] / total
-            lines.append(Line(label=name, y=saved.tolist(), role=_role(test, name)))
+            role: Role = "opponent" if name == test.opponent else "other"
+            lines.append(Line(label=name, y=saved.tolist(), role=role))
     chosen = [line for line in lines if line.role == "opponent"]
     charts = [
         Lines(title=title, x=_axis(times[shown]), lines=each, percent=True, level=0)
@@ -115,18 +109,14 @@ def _calibration(test: ForecastComparison) -> Section:
     blocks = np.unique(np.linspace(0, count, min(max(count // 60, 2), 24), endpoint=False) // 1)
     starts = blocks.astype(np.int64)
     outcomes = np.add.reduceat(np.bincount(forecasts.time), starts) * forecasts.horizon
-    rivals = [each for each in _forecasters(test) if each[1] != "other"]
+
+    def lines(values: Callable[[Scores], Floats]) -> list[Line]:
+        return [line for line in _lines(test, values) if line.role != "other"]
+
     over_time = Lines(
         title=f"Outcomes inside the {_INTERVAL}",
         x=_axis(forecasts.times[(starts + np.append(starts[1:], count)) // 2]),
-        lines=[
-            Line(
-                label=name,
-                y=(np.add.reduceat(scores.by_time["coverage"], starts) / outcomes).tolist(),
-                role=role,
-            )
-            for name, role, scores in rivals
-        ],
+        lines=lines(lambda scores: np.add.reduceat(scores.by_time["coverage"], starts) / outcomes),
         percent=True,
         level=NOMINAL_COVERAGE,
     )
@@ -134,10 +124,7 @@ def _calibration(test: ForecastComparison) -> Section:
         title="Outcomes below a quantile, less its level",
         x=QUANTILES,
         x_label="quantile",
-        lines=[
-            Line(label=name, y=(scores.below - QUANTILES).tolist(), role=role)
-            for name, role, scores in rivals
-        ],
+        lines=lines(lambda scores: scores.below - QUANTILES),
         percent=True,
         level=0,
     )
@@ -152,19 +139,14 @@ def _calibration(test: ForecastComparison) -> Section:
 
 def _by_horizon(test: ForecastComparison) -> Section:
     chart = partial(Lines, x=_steps(test), x_label="steps ahead")
-
-    def lines(measure: str) -> list[Line]:
-        return [
-            Line(label=name, y=scores.by_horizon(measure).tolist(), role=role)
-            for name, role, scores in _forecasters(test)
-        ]
-
+    losses = _lines(test, lambda scores: scores.by_horizon("pinball"))
+    coverage = _lines(test, lambda scores: scores.by_horizon("coverage"))
     ours = _with_skill(test, Scores.by_horizon)
     skills = [Line(label=test.model, y=ours["skill"].tolist(), role="model")]
     charts = [
-        chart(title="Pinball loss", lines=lines("pinball")),
+        chart(title="Pinball loss", lines=losses),
         chart(title=f"Skill against {NAMES[test.opponent]}", lines=skills, percent=True, level=0),
-        chart(title="Coverage", lines=lines("coverage"), percent=True, level=NOMINAL_COVERAGE),
+        chart(title="Coverage", lines=coverage, percent=True, level=NOMINAL_COVERAGE),
     ]
     steps = _thinned(test.forecasts.horizon, 8)
     table = _breakdown("steps ahead", {str(step + 1): step for step in steps}, ours)
@@ -240,7 +222,7 @@ def _largest(title: str, names: list[str], weights: Floats) -> Bars:
     return Bars(title=title, labels=labels, values=weights[order].tolist(), percent=True)
 
 
-def splits_section(fits: list[dict[str, str]], dated: bool) -> Section:
+def _splits(fits: list[dict[str, str]], dated: bool) -> Section:
     parts = {"training": ("train", "val"), "validation": ("val", "test"), "test": ("test", "end")}
     place = local_time if dated else _step
     spans = [
@@ -258,35 +240,26 @@ def splits_section(fits: list[dict[str, str]], dated: bool) -> Section:
     return Section(name="splits", title="Splits", text=text, charts=[Spans(spans=spans)])
 
 
-def folds_section(
-    results: list[StoredResult], starts: list[str], test: ForecastComparison
-) -> Section:
+def folds(results: list[StoredResult], starts: list[str], test: ForecastComparison) -> Section:
     """`starts` are the times at which the folds' test splits begin."""
     rows = []
-    for index, (result, start) in enumerate(zip(results, starts, strict=True)):
-        ours, theirs = result.metrics, result.baselines[test.opponent]
-        rows.append(
-            [
-                str(index),
-                _shown(start, test.dated),
-                result.best_epoch,
-                figure(ours["test/pinball"]),
-                figure(skill(ours["test/pinball"], theirs["test/pinball"]), "skill"),
-                figure(ours["test/coverage"], "coverage"),
-            ]
-        )
-    table = Table(columns=["fold", "from", "best epoch", "pinball", "skill", "coverage"], rows=rows)
+    for result, start in zip(results, starts, strict=True):
+        loss, coverage = result.metrics["test/pinball"], result.metrics["test/coverage"]
+        saved = skill(loss, result.baselines[test.opponent]["test/pinball"])
+        figures = {"pinball": loss, "skill": saved, "coverage": coverage}
+        rows.append((result, _shown(start, test.dated), figures))
     text = f"Model and baselines are refitted for each. Skill is against {NAMES[test.opponent]}."
-    return Section(name="folds", title="Folds", text=text, table=table)
+    return folds_section(text, rows)
 
 
-def _forecasters(test: ForecastComparison) -> list[tuple[str, Role, Scores]]:
-    theirs = [(name, _role(test, name), scores) for name, scores in test.theirs.items()]
-    return [(test.model, "model", test.ours), *theirs]
-
-
-def _role(test: ForecastComparison, baseline: str) -> Role:
-    return "opponent" if baseline == test.opponent else "other"
+def _lines(test: ForecastComparison, values: Callable[[Scores], Floats]) -> list[Line]:
+    """One for the model, and one for each baseline."""
+    roles: dict[str, Role] = {test.opponent: "opponent"}
+    theirs = [
+        Line(label=name, y=values(scores).tolist(), role=roles.get(name, "other"))
+        for name, scores in test.theirs.items()
+    ]
+    return [Line(label=test.model, y=values(test.ours).tolist(), role="model"), *theirs]
 
 
 def _steps(test: ForecastComparison) -> list[float]:

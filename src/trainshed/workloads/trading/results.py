@@ -9,9 +9,9 @@ from trainshed.market.backtest.tape import Tape
 from trainshed.market.backtest.verdict import Backtest, notes, sentence
 from trainshed.market.panel import Panel
 from trainshed.report.backtest_sections import LEGEND, sections
-from trainshed.report.content import Section, Table, write_sections
+from trainshed.report.content import Section, write_sections
 from trainshed.report.evidence import Returns, copy_validation
-from trainshed.report.text import figure, heading
+from trainshed.report.text import folds_section
 from trainshed.runs.directory import RunDir
 
 _FOLD_FIGURES = ("test/sharpe", "test/net_return", "test/drawdown", "test/exposure")
@@ -83,15 +83,8 @@ def conclude(
 
 
 def _folds(results: list[StoredResult]) -> Section:
-    rows = [
-        [
-            str(index),
-            cast(TradingDetails, result.details)["first_test_day"],
-            result.best_epoch,
-            *(figure(result.metrics[key], key) for key in _FOLD_FIGURES),
-        ]
-        for index, result in enumerate(results)
-    ]
-    table = Table(columns=["fold", "from", "best epoch", *map(heading, _FOLD_FIGURES)], rows=rows)
-    text = "The agent is trained afresh for each, and starts and ends it flat."
-    return Section(name="folds", title="Folds", text=text, table=table)
+    rows = []
+    for result in results:
+        start = cast(TradingDetails, result.details)["first_test_day"]
+        rows.append((result, start, {key: result.metrics[key] for key in _FOLD_FIGURES}))
+    return folds_section("The agent is trained afresh for each, and starts and ends it flat.", rows)

@@ -7,7 +7,7 @@ import numpy as np
 from trainshed.market.panel import Panel, Windows
 from trainshed.tables.arrays import Floats, Ints
 from trainshed.tables.timeline import DAY
-from trainshed.workloads.forecasting.baselines.spread import (
+from trainshed.workloads.forecasting.baselines.common import (
     Baseline,
     Path,
     chunks,

@@ -11,7 +11,7 @@ import numpy as np
 from trainshed.market.panel import Panel, Windows
 from trainshed.tables.arrays import Floats, Ints
 from trainshed.tables.timeline import HOUR, MINUTE, stamps
-from trainshed.workloads.forecasting.baselines.spread import (
+from trainshed.workloads.forecasting.baselines.common import (
     Baseline,
     chunks,
     floor,

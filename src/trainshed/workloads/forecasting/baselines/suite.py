@@ -11,7 +11,7 @@ from trainshed.market.backtest.tape import decision_rows
 from trainshed.market.panel import Panel
 from trainshed.tables.arrays import Floats, Ints
 from trainshed.workloads.forecasting.baselines import levels, returns
-from trainshed.workloads.forecasting.baselines.spread import Baseline, chunks, sample
+from trainshed.workloads.forecasting.baselines.common import Baseline, chunks, sample
 from trainshed.workloads.forecasting.forecasts import QUANTILES, pinball
 
 # Limits on windows times horizon, which keep the baselines a small share of a large run.
