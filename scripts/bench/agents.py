@@ -29,8 +29,8 @@ from trainshed.market.backtest.tape import decision_rows, tape_of
 from trainshed.market.source import BarsSource
 from trainshed.workloads.trading.agent import choices
 from trainshed.workloads.trading.dqn import DQN
+from trainshed.workloads.trading.environment import Observer
 from trainshed.workloads.trading.gym import TradingEnv
-from trainshed.workloads.trading.observations import Observer
 from trainshed.workloads.trading.ppo import PPO
 from trainshed.workloads.trading.task import reward_scale
 

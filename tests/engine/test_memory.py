@@ -59,7 +59,7 @@ def test_a_run_that_is_resumed_on_too_small_a_machine_is_kept(tmp_path, capsys, 
 
 
 def build(function, *gpus):
-    from trainshed.engine.allocation import build_within_memory
+    from trainshed.engine.memory import build_within_memory
     from trainshed.engine.ranks import TorchRanks
 
     job = SimpleNamespace(
@@ -91,7 +91,7 @@ def test_a_large_model_is_measured_without_its_weights(memory, monkeypatch, read
         return nn.Sequential(*layers)
 
     plain = build(network).state_dict()
-    monkeypatch.setattr("trainshed.engine.allocation.LARGE_BYTES", 2 * MB)
+    monkeypatch.setattr("trainshed.engine.memory.LARGE_BYTES", 2 * MB)
     torch.testing.assert_close(build(network).state_dict(), plain, rtol=0, atol=0)
     memory(50 * MB)
     real.clear()
@@ -153,11 +153,12 @@ def test_the_limit_is_the_tightest_of_the_machine_and_its_cgroups(tmp_path, memo
 def test_a_worker_that_the_kernel_kills_for_memory_is_not_told_to_resume(
     tmp_path, capsys, monkeypatch
 ):
-    from trainshed.launchers import local, supervisor
+    from trainshed.launchers import local
+    from trainshed.supervisor import attempt
 
     kill = ["sh", "-c", f"kill -{signal.SIGKILL.value} $$"]
     monkeypatch.setattr(local, "worker_command", lambda *_: kill)
-    monkeypatch.setattr(supervisor, "memory_kills", iter([7, 8]).__next__)
+    monkeypatch.setattr(attempt, "memory_kills", iter([7, 8]).__next__)
     assert run(["train", *TOY, "mlflow.enabled=false", f"run_dir={tmp_path}/run"]) == 1
     said = capsys.readouterr().err
     assert "the kernel killed the worker" in said and "resume" not in said

@@ -1,20 +1,12 @@
-"""What travels between ranks and agents is plain data, and no pickle."""
+"""What travels between ranks is plain data, and no pickle."""
 
-import base64
-import json
-import pickle
 from collections import Counter
-from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from torch.distributed import HashStore
-from torch.distributed.elastic.rendezvous import RendezvousStateError
-from torch.distributed.elastic.rendezvous.dynamic_rendezvous import _NodeDesc, _RendezvousState
 
-from trainshed.distributed.rendezvous import JsonBackend, SharedState
 from trainshed.engine.messages import decode, encode
 from trainshed.errors import RunError
 
@@ -47,20 +39,3 @@ def test_tensors_keep_their_bits_shapes_and_types():
 def test_an_object_is_refused_with_what_to_send():
     with pytest.raises(RunError, match=r"A range cannot be sent.*tensors, numbers"):
         encode({"a": [range(3)]})
-
-
-def test_the_agents_keep_their_state_as_json():
-    state, node = _RendezvousState(), _NodeDesc("10.0.0.2", 7, 0)
-    assert set(SharedState.model_fields) == set(vars(state))
-    state.round, state.deadline, state.participants = 3, datetime.now(UTC), {node: 0}
-    state.wait_list, state.last_heartbeats = {_NodeDesc("b", 1, 2)}, {node: datetime.now(UTC)}
-    backend = JsonBackend(store := HashStore(), "job")
-    assert backend.get_state() is None
-    assert backend.set_state(pickle.dumps(state))[2]
-    assert json.loads(base64.b64decode(store.get("torch.rendezvous.job")))["round"] == 3
-    theirs, _, was_set = backend.set_state(pickle.dumps(_RendezvousState()))  # from an old state
-    assert (vars(pickle.loads(theirs)), was_set) == (vars(state), False)
-
-    store.set("torch.rendezvous.job", base64.b64encode(pickle.dumps(state)))
-    with pytest.raises(RendezvousStateError):
-        backend.get_state()

@@ -28,12 +28,18 @@ def folders(tmp_path):
 
 @pytest.mark.parametrize(
     "settings",
-    [[], ["trainer.val_check_interval=4"], ["trainer.check_val_every_n_epoch=2", "max_steps=47"]],
-    ids=["each epoch", "within epochs", "every other epoch"],
+    [
+        [],
+        ["trainer.val_check_interval=4"],
+        ["trainer.check_val_every_n_epoch=2", "max_steps=47"],
+        ["trainer.check_val_every_n_epoch=null", "trainer.val_check_interval=20"],
+    ],
+    ids=["each epoch", "within epochs", "every other epoch", "across epochs"],
 )
 def test_any_mix_of_stops_and_crashes_ends_in_the_same_bits(folders, settings):
     folder, reference = folders
-    words = [*ROUGH, *settings, *callback("Diary"), "checkpoint.every_steps=4"]
+    words = [*ROUGH, *settings, *callback("Diary"), *callback("Arguments")]
+    words += ["checkpoint.every_steps=4"]
     assert toy(reference, *words) == 0
 
     validated = 14 if "trainer.val_check_interval=4" in settings else 20
@@ -45,7 +51,7 @@ def test_any_mix_of_stops_and_crashes_ends_in_the_same_bits(folders, settings):
     assert toy(folder, *words) == 0
 
     assert_same_run(folder, reference)
-    assert checkpoint(folder)["callbacks"]["Diary"] == checkpoint(reference)["callbacks"]["Diary"]
+    assert checkpoint(folder)["callbacks"] == checkpoint(reference)["callbacks"]
     assert checkpoint(folder)["global_step"] == status(folder)["step"]
 
 

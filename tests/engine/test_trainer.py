@@ -1,8 +1,24 @@
 """Users' own Trainer arguments and callbacks."""
 
+from pathlib import PurePosixPath
+
 import pytest
 
-from tests.support.training import callback, checkpoint, result, status, toy
+from tests.support.toy_task import ToyNetwork, ToyWorkload
+from tests.support.training import (
+    NO_MLFLOW,
+    TOY,
+    callback,
+    checkpoint,
+    command,
+    result,
+    status,
+    toy,
+)
+from trainshed.config.compose import Composer
+from trainshed.config.schema import Part
+from trainshed.engine.ranks import CPU
+from trainshed.engine.trainer import build_trainer
 
 
 def test_limit_train_batches_shortens_the_epoch(tmp_path):
@@ -21,6 +37,58 @@ def test_lightnings_own_callbacks_work(tmp_path):
     training = result(tmp_path / "run")["training"]
     assert (training["steps"], training["ended_by"]) == (10, "callback")
     assert (tmp_path / "theirs/mine.ckpt").exists()
+
+
+def seen_by_callback(folder):
+    return checkpoint(folder)["callbacks"]["Arguments"]["seen"]
+
+
+def test_a_callback_sees_the_runs_counters_and_all_ranks(tmp_path):
+    words = ["hardware.devices=2", "batch_size=200", "epochs=2", *callback("Arguments")]
+    assert command("train", *TOY, NO_MLFLOW, *words, f"run_dir={tmp_path}")[0] == 0
+    hooks = {"batch start": 0, "step": 0, "batch end": 1, "validation": 1, "epoch end": 1}
+    assert seen_by_callback(tmp_path) == [
+        [hook, epoch, epoch + done, 2] for epoch in (0, 1) for hook, done in hooks.items()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "steps"),
+    [
+        (["val_check_interval=0.4"], [4, 8, 14, 18, 24, 25]),
+        (["val_check_interval=7", "check_val_every_n_epoch=null"], [7, 14, 21, 25]),
+        (["val_check_interval=5", "check_val_every_n_epoch=2"], [15, 20, 25]),
+        (["val_check_interval='00:00:00:00'"], list(range(1, 26))),
+        (["val_check_interval='01:00:00:00'"], [25]),
+    ],
+)
+def test_validations_come_when_lightnings_arguments_say_and_at_the_end(tmp_path, words, steps):
+    toy(tmp_path, "max_steps=25", *(f"trainer.{word}" for word in words), *callback("Arguments"))
+    assert [row[2] for row in seen_by_callback(tmp_path) if row[0] == "validation"] == steps
+
+
+def test_a_callbacks_text_stays_text_and_its_nested_targets_are_built():
+    given = {"a": "${oc.env:HOME}", "b": ["???", {"c": "\\${x} 100%25 ${"}], "d": None, "e": "1"}
+    nested = {"path": {"_target_": "pathlib.PurePosixPath", "_args_": ["${x}"]}}
+    part = Part(_target_="tests.support.callbacks.Arguments", **given, **nested)
+    config = Composer().config([]).model_copy(update={"callbacks": {"mine": part}})
+    (built,) = build_trainer(config, CPU).callbacks
+    assert built.given == given | {"path": PurePosixPath("${x}")}
+
+
+def test_a_task_without_parameters_trains_nothing(tmp_path, monkeypatch):
+    build = ToyNetwork.__init__
+
+    def frozen(network, config):
+        build(network, config)
+        network.requires_grad_(False)
+
+    monkeypatch.setattr(ToyNetwork, "__init__", frozen)
+    fits = []
+    monkeypatch.setattr(ToyWorkload, "evaluate", lambda self: fits.append(self.fit) or 1 / 0)
+    toy(tmp_path)
+    assert fits[0].training is None and not fits[0].task.training
+    assert not (tmp_path / "checkpoints").exists()
 
 
 def test_debug_overfit_memorises_one_batch(tmp_path):

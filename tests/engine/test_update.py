@@ -17,7 +17,7 @@ from tests.support.training import (
     toy,
     weights,
 )
-from trainshed.launchers import local
+from trainshed.hardware import choice
 
 PLAIN = ["model.dropout=0", "batch_size=64", "epochs=2"]  # 200 rows: the last batch has 8
 
@@ -126,9 +126,9 @@ def test_bf16_trains_to_about_the_same_loss(tmp_path):
 
 def test_fp16_lowers_its_loss_scale_without_losing_a_step(tmp_path, monkeypatch, capsys):
     toy(tmp_path / "32", "model.dropout=0")
-    choose = local.choose  # which gives fp16 to GPUs only
+    choose = choice.choose  # which gives fp16 to GPUs only
     as_fp16 = {"precision": "16-mixed"}
-    monkeypatch.setattr(local, "choose", lambda *a: choose(*a).model_copy(update=as_fp16))
+    monkeypatch.setattr(choice, "choose", lambda *a: choose(*a).model_copy(update=as_fp16))
     toy(tmp_path / "16", "model.dropout=0")
     assert checkpoint(tmp_path / "16")["trainshed"]["loss_scale"] < 2**16
     assert "skipping" not in capsys.readouterr().out

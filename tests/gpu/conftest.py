@@ -6,8 +6,8 @@ import os
 import pytest
 import torch
 
-from trainshed.engine import burst, feeding, update
-from trainshed.launchers import local
+from trainshed.engine import feeding, fused_update, update
+from trainshed.hardware import choice as hardware_choice
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +20,7 @@ def card_if_marked(request):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request, monkeypatch):
     """Runs of this process train on it, in the precision that they name, or else in full."""
-    kind, choose = request.param, local.choose
+    kind, choose = request.param, hardware_choice.choose
 
     def chosen(profile, *rest):
         choice = choose(profile, *rest)
@@ -31,9 +31,9 @@ def device(request, monkeypatch):
         gpus = choice.gpus if kind == "cuda" else ()
         return choice.model_copy(update={"gpus": gpus, "precision": precision, "notes": ()})
 
-    monkeypatch.setattr(local, "choose", chosen)
+    monkeypatch.setattr(hardware_choice, "choose", chosen)
     if kind == "cpu":
         monkeypatch.setattr(update, "queues_work", lambda _: True)
-        monkeypatch.setattr(burst, "queues_work", lambda _: True)
+        monkeypatch.setattr(fused_update, "queues_work", lambda _: True)
         monkeypatch.setattr(feeding, "room_on", lambda _: math.inf)
     return torch.device(kind)

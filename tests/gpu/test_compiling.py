@@ -55,9 +55,7 @@ def task_of(*networks, compile=False, precision="32-true", capability=(8, 0)):
     gpus = [SimpleNamespace(capability=capability)]
     hardware = SimpleNamespace(gpus=gpus, precision=precision, micro_batch_size=4)
     config = SimpleNamespace(hardware=SimpleNamespace(compile=compile))
-    task = nn.ModuleList(networks)
-    task.job = SimpleNamespace(hardware=hardware, config=config)
-    return task
+    return nn.ModuleList(networks), SimpleNamespace(hardware=hardware, config=config)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +67,7 @@ def test_tf32_is_for_mixed_precision_fits_only(monkeypatch, precision, capabilit
         return torch.get_float32_matmul_precision() == "high", torch.backends.cudnn.allow_tf32
 
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # as a worker sets it
-    with accelerated(task_of(precision=precision, capability=capability)):
+    with accelerated(*task_of(precision=precision, capability=capability)):
         assert tf32() == (used, used)
     assert tf32() == (False, False)
 
@@ -107,7 +105,7 @@ def test_the_cfc_as_graphs_has_the_same_gradients(device, monkeypatch, form, hal
                 each.mul_(0.9)
         return [each.grad for each in network.parameters()]
 
-    with accelerated(task_of(network, compile=True)):
+    with accelerated(*task_of(network, compile=True)):
         for step in range(3):
             passes.clear()
             torch.testing.assert_close(gradients(network, step), gradients(plain, step))

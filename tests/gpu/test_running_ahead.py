@@ -16,7 +16,7 @@ from tests.support.training import (
     weights,
 )
 from trainshed.engine import update
-from trainshed.engine.step_stats import Tally
+from trainshed.engine.step_stats import StepStats
 from trainshed.engine.update import Loss
 from trainshed.workloads.language.muon import Muon
 
@@ -28,8 +28,8 @@ FP16 = ["hardware.precision=fp16", "batch_size=4", "epochs=2", "model.dropout=0"
 @pytest.fixture
 def unread(monkeypatch):
     """How many updates each reading found."""
-    counts, settle = [], Tally.settle
-    monkeypatch.setattr(Tally, "settle", lambda self: counts.append(self.unread) or settle(self))
+    counts, flush = [], StepStats.flush
+    monkeypatch.setattr(StepStats, "flush", lambda self: counts.append(self.unread) or flush(self))
     return counts
 
 
@@ -123,7 +123,7 @@ def test_muon_skips_a_step_that_the_device_refuses(device):
             for each in parameters:
                 each.grad = factor * torch.randn_like(each)
             if on_device:
-                optimizer.found_inf = torch.tensor(float(factor != 1), device=device)
+                optimizer.skip = torch.tensor(float(factor != 1), device=device)
             if on_device or factor == 1:
                 optimizer.step()
         return parameters, optimizer.state_dict()["state"]

@@ -1,7 +1,7 @@
 import torch
 
 from tests.support.networks import shaken
-from trainshed.layers.quantiles import QuantileHead
+from trainshed.layers.horizon import QuantileHead
 
 
 def test_it_starts_at_the_standard_normal():

@@ -121,7 +121,7 @@ class Measure(Callback):
 
     def on_train_batch_end(self, trainer, task, *_):
         self.seen["modules"] = list(sys.modules)
-        from torchmetrics.classification import BinaryAccuracy  # before the package's own names
+        from torchmetrics.classification import BinaryAccuracy
 
         task.accuracy = BinaryAccuracy()
         task.accuracy(torch.tensor([1, 0, 1, 1]), torch.tensor([1, 0, 0, 1]))
@@ -135,6 +135,37 @@ class Measure(Callback):
         self.seen["plot"] = type(task.mean.plot()[0]).__name__
         self.file.write_text(json.dumps(self.seen))
         signal.raise_signal(signal.SIGTERM)
+
+
+class Arguments(Callback):
+    """Its state is what it was built from, and the Trainer's counters at each hook."""
+
+    def __init__(self, **given):
+        self.given, self.seen = given, []
+
+    def note(self, hook, trainer):
+        self.seen.append([hook, trainer.current_epoch, trainer.global_step, trainer.world_size])
+
+    def on_train_batch_start(self, trainer, *_):
+        self.note("batch start", trainer)
+
+    def on_before_optimizer_step(self, trainer, *_):
+        self.note("step", trainer)
+
+    def on_train_batch_end(self, trainer, *_):
+        self.note("batch end", trainer)
+
+    def on_validation_end(self, trainer, *_):
+        self.note("validation", trainer)
+
+    def on_train_epoch_end(self, trainer, *_):
+        self.note("epoch end", trainer)
+
+    def state_dict(self):
+        return {"given": self.given, "seen": self.seen}
+
+    def load_state_dict(self, state):
+        self.seen = state["seen"]
 
 
 class Hoarder(Callback):

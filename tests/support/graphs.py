@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from trainshed.engine import graphs
+from trainshed.engine import compiling
 
 
 class Recording(TorchDispatchMode):
@@ -49,7 +49,7 @@ def cuda_graphs_on_a_cpu(monkeypatch):
     replays = []
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: Recording(replays))
     monkeypatch.setattr(torch.cuda, "graph", capture)
-    monkeypatch.setattr(graphs, "_side_stream", nullcontext)
+    monkeypatch.setattr(compiling, "_side_stream", nullcontext)
     for name in ("synchronize", "Stream", "stream"):
         monkeypatch.setattr(torch.cuda, name, nullcontext)
     monkeypatch.setattr(torch.cuda.graphs, "graph_pool_handle", nullcontext)

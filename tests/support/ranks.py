@@ -16,13 +16,14 @@ from torch.distributed import distributed_c10d
 from tests.support.training import NO_MLFLOW, TOY
 from trainshed.cli.train import _composer, parse_flags
 from trainshed.config.overrides import write
-from trainshed.engine import phases, ranks, rounds
+from trainshed.distributed import cluster, rounds
+from trainshed.engine import ranks
 from trainshed.launchers.plan import make_plan
-from trainshed.launchers.record import enter
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Said
 from trainshed.runs.nodes import Node, Sync, this_node
 from trainshed.runs.stopping import StopRequest
+from trainshed.supervisor.record import record_attempt
 from trainshed.worker.outcome import outcome_of
 from trainshed.worker.work import work
 
@@ -63,7 +64,7 @@ def enter_run(run, words):
     flags = parse_flags([*words, f"run_dir={write(run.path)}"])
     config = _composer(flags, trains=True).config(flags.overrides)
     run.path.mkdir(parents=True, exist_ok=True)
-    enter(run, config, make_plan(config, run).hardware, None)
+    record_attempt(run, config, make_plan(config, run).hardware, None)
 
 
 def _free_port():
@@ -73,7 +74,7 @@ def _free_port():
 
 def _work(run, env):
     os.environ.update({name: str(value) for name, value in env.items()})
-    phases.SECONDS_TO_MEASURE = 0.01
+    cluster.SECONDS_TO_MEASURE = 0.01
     events = []
     ended = outcome_of(lambda: work(run, events.append, StopRequest()), events.append)
     return ended, "".join(f"{event.text}\n" for event in events if isinstance(event, Said))

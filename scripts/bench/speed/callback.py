@@ -5,10 +5,13 @@ import signal
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, Trainer
 
 from speed import scoring
 from speed.stopwatch import Curve, watch_for
+from trainshed.engine.feeding import send
+from trainshed.workloads.forecasting.network import Inputs
 
 
 class Timing(Callback):
@@ -17,7 +20,7 @@ class Timing(Callback):
         self.watch = watch_for(self.request["timing"])
 
     def setup(self, trainer: Trainer, task: Any, stage: str) -> None:
-        if task.job.device.type != (device := self.request["timing"]["device"]):
+        if task.ranks.device.type != (device := self.request["timing"]["device"]):
             raise RuntimeError(f"Our side is on {task.job.device}, and the peer on {device}.")
         inputs, wanted = _inputs(task), self.request["inputs"]
         if inputs != wanted:
@@ -43,7 +46,9 @@ def _inputs(task: Any) -> int:
 def _validate(task: Any) -> float:
     """With the averaged weights, which are the ones that a run validates and saves."""
     task.eval()
-    with task.average.lent():
-        forecasts = task.forecast(scoring.ORIGINS)
+    *arrays, _ = task.panel.windows(scoring.ORIGINS)
+    with task.average.swapped_in(), torch.no_grad():
+        scaled = task.network(Inputs(*(send(array, task.device) for array in arrays)))
+    forecasts = task.panel.unscale(scoring.ORIGINS, scaled.cpu().numpy())
     task.train()
     return scoring.pinball(task.panel.values, forecasts)

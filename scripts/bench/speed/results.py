@@ -4,7 +4,7 @@ from statistics import median
 from typing import Any
 
 from speed.cases import Case, Pair
-from trainshed.report.columns import aligned
+from trainshed.report.text import aligned
 
 Result = dict[str, Any]
 

@@ -1,56 +1,40 @@
-"""`python -m trainshed.distributed.agent RUN_DIR`: the elastic agent of one node of a cluster.
+"""`python -m trainshed.distributed.agent RUN_DIR`: keeps the workers of one node in its cluster.
 
-It differs from the torchrun command where that would lose a run. Only the head ends the job;
-torchrun lets any agent that fails close the rendezvous for all. A silent node is dropped when its
-heartbeat stops, not when an exchange times out. A node that was cut off comes back. And a worker's
-own failure is not retried.
+It differs from torchrun where that would lose a run. Only the head ends the job; torchrun lets any
+agent that fails close the rendezvous for all. A silent node is dropped when its heartbeat stops,
+not when an exchange times out. A node that was cut off comes back. And a worker's own failure is
+not retried.
 """
 
-import logging
-import math
 import os
 import signal
 import socket
+import subprocess
 import sys
 import time
-import uuid
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, cast
 
 from torch.distributed import DistError, Store, TCPStore  # type: ignore[attr-defined]
-from torch.distributed.elastic.agent.server.api import (
-    RunResult,
-    WorkerGroup,
-    WorkerSpec,
-    WorkerState,
-)
-from torch.distributed.elastic.agent.server.local_elastic_agent import LocalElasticAgent
-from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
-from torch.distributed.elastic.rendezvous import RendezvousError
-from torch.distributed.elastic.rendezvous.dynamic_rendezvous import (
-    DynamicRendezvousHandler,
-    RendezvousTimeout,
-)
 
-from trainshed.distributed.relay import Relay
-from trainshed.distributed.rendezvous import JsonBackend
-from trainshed.distributed.stores import GROUP, serve
+from trainshed.distributed.rendezvous import GROUP, Group, Rendezvous, serve
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Ended, Said, emit_to_output
-from trainshed.runs.lifeline import die_with_supervisor
 from trainshed.runs.nodes import REGROUP, Meeting, Node, this_node
-from trainshed.runs.pulse import RESTART_SIGNAL
+from trainshed.runs.processes import die_with_supervisor
+from trainshed.runs.pulse import EVERY_RANK, PULSES, RESTART_SIGNAL, Pulse
 from trainshed.runs.stopping import STOP_SIGNALS
 
-HEARTBEATS = 6  # in each timeout
-LAST_CALL = timedelta(seconds=5)  # for the other survivors to join a new group
+WORKER = [sys.executable, "-P", "-m", "trainshed.worker"]
+TICK_SECONDS = 0.2
 FIRST_CALL_SECONDS = 120  # for all the nodes to start
 CUT_OFF_SECONDS = 3600  # then a node stops trying to reach the head
-STEADY_SECONDS = 600  # without a fault, after which the earlier ones no longer count
+STEADY_SECONDS = 600  # without a crash, after which the earlier ones no longer count
+SECONDS_AFTER_A_FAILURE = 30  # for the node's other workers to say why they end
 MOST_CRASHES = 3
 MOST_GROUPS_IN_VAIN = 10
+PIPE_BYTES = 1 << 20  # more than a pipe holds, so that a read ends with a whole line
 STOPPED = Ended("stopped", 128 + signal.SIGTERM)
 
 
@@ -61,161 +45,225 @@ class Over(BaseException):
         self.ended = ended
 
 
-class Agent(LocalElasticAgent):
-    def __init__(self, run: RunDir, node: Node, meeting: Meeting, store: TCPStore) -> None:
-        self.node, self.meeting, self._run = node, meeting, run
-        self.handler = DynamicRendezvousHandler.from_backend(
-            "trainshed",
-            store,
-            JsonBackend(store, "trainshed"),
-            min_nodes=1,
-            max_nodes=len(meeting.names),
-            local_addr=node.address,
-            timeout=RendezvousTimeout(last_call=LAST_CALL),
-            keep_alive_interval=meeting.timeout / HEARTBEATS,  # type: ignore[arg-type]
-            keep_alive_max_attempt=HEARTBEATS,
-        )
-        spec = WorkerSpec(
-            role="worker",
-            local_world_size=node.processes,
-            rdzv_handler=self.handler,
-            entrypoint=sys.executable,
-            args=("-P", "-m", "trainshed.worker", str(run.path)),
-            max_restarts=sys.maxsize,
-            monitor_interval=0.2,
-        )
-        super().__init__(spec, DefaultLogsSpecs(os.devnull))
-        self._training = self._stopping = False
-        self._relay: Relay | None = None
-        self._stalled = False
-        self._crashes = self._in_vain = 0
-        self._saved_step: int | None = None
-        self._crashed_at = 0.0
+class Workers:
+    """This node's processes in one group. They write their pulses to a pipe."""
 
-    def stop(self, *_: object) -> None:
-        """The signal handler. The workers agree on a step, save and exit."""
-        self._stopping = True
-        if not (self._training and self._pcontext):
-            raise Over(STOPPED)
-        for pid in self._pcontext.pids().values():
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGTERM)
+    def __init__(self, run: RunDir, node: Node, meeting: Meeting, group: Group) -> None:
+        self._pipe, self.deadline = os.pipe(), float("inf")
+        os.set_blocking(self._pipe[0], False)
+        place, counts = list(group.processes).index(node.name), list(group.processes.values())
+        shared = {  # as torchrun sets them
+            "LOCAL_WORLD_SIZE": node.processes,
+            "WORLD_SIZE": sum(counts),
+            "GROUP_RANK": place,
+            "GROUP_WORLD_SIZE": len(counts),
+            "MASTER_ADDR": meeting.address,
+            "MASTER_PORT": meeting.port,
+            "TORCH_NCCL_ASYNC_ERROR_HANDLING": os.environ.get("TORCH_NCCL_ASYNC_ERROR_HANDLING", 1),
+        }
+        shared |= {GROUP: f"group{group.number}", PULSES: f"/proc/{os.getpid()}/fd/{self._pipe[1]}"}
+        self._processes = []
+        for rank in range(node.processes):
+            own = shared | {"LOCAL_RANK": rank, "RANK": sum(counts[:place]) + rank}
+            env = os.environ | {name: str(value) for name, value in own.items()}
+            self._processes.append(subprocess.Popen([*WORKER, run.path], env=env, process_group=0))
 
-    def note_stall(self, *_: object) -> None:
-        """The handler of the signal by which the head's supervisor asks for new workers."""
-        self._stalled = True
+    @property
+    def running(self) -> bool:
+        return any(each.poll() is None for each in self._processes)
 
-    def _start_workers(self, worker_group: WorkerGroup) -> dict[int, Any]:
-        # The group's store is new with each group, and the first agent to get here names it.
-        store = cast(Store, worker_group.store)
-        os.environ[GROUP] = store.compare_set("name", "", uuid.uuid4().hex).decode()
-        self._relay, self._stalled = Relay(store, head=self.node.head), False
-        return super()._start_workers(worker_group)
+    @property
+    def failures(self) -> set[int]:
+        """The exit codes so far, other than 0."""
+        return {code for each in self._processes if (code := each.poll())}
 
-    def _close_relay(self) -> None:
-        if self._relay:
-            self._relay.close()
-        self._relay = None
+    def pulses(self) -> bytes:
+        with suppress(BlockingIOError):
+            return os.read(self._pipe[0], PIPE_BYTES)
+        return b""
 
-    def _monitor_workers(self, worker_group: WorkerGroup) -> RunResult:
-        result = super()._monitor_workers(worker_group)
-        self._training = result.state == WorkerState.HEALTHY
-        assert self._relay
-        self._relay.carry()
-        if self._stalled:
-            self._relay.declare_stall()
-        if self._training and (self._relay.is_stalled() or self._lost_a_node(worker_group)):
-            self._shutdown(signal.SIGKILL)  # they wait in an exchange, and hear no other signal
-            self._training, result = False, RunResult(WorkerState.FAILED)
-        if self._stopping and not self._training:
-            raise Over(STOPPED)
-        if result.state == WorkerState.FAILED:
-            self._judge({failure.exitcode for failure in result.failures.values()})
-        elif result.state == WorkerState.SUCCEEDED:
-            if self.node.head:
-                raise Over
-            # The head still evaluates, and would take a missing heartbeat for a loss.
-            lost = self._lost_a_node(worker_group)
-            return RunResult(WorkerState.FAILED if lost else WorkerState.HEALTHY)
-        return result
+    def ask_to_stop(self, within: float = float("inf")) -> None:
+        """They agree on a step, save and exit."""
+        self.deadline = min(self.deadline, time.monotonic() + within)
+        for each in self._processes:
+            each.terminate()
 
-    def _lost_a_node(self, worker_group: WorkerGroup) -> bool:
-        present = self.handler._state_holder.state.participants
-        return self.handler._this_node not in present or (
-            len(present) != worker_group.group_world_size
-        )
+    def kill(self) -> None:
+        for each in self._processes:
+            if each.poll() is None:
+                os.killpg(each.pid, signal.SIGKILL)
+                each.wait()
+        for descriptor in self._pipe:
+            os.close(descriptor)
 
-    def _judge(self, codes: set[int]) -> None:
-        """Raise unless another start may help."""
-        if codes & {1, 2}:
-            raise Over
-        if codes and not codes & {REGROUP, -signal.SIGTERM}:
-            soon = time.monotonic() - self._crashed_at < STEADY_SECONDS
-            self._crashes, self._crashed_at = soon * self._crashes + 1, time.monotonic()
-            if self._crashes >= MOST_CRASHES:
-                raise _failed(
-                    f"The worker on {self.node.name} was killed {self._crashes} times (exit code "
-                    f"{min(codes)}), perhaps for want of memory."
-                )
-        if self.node.head:
-            self._count_group()
-            emit_to_output(Said("The nodes regroup, and go on from the last checkpoint."))
 
-    def _count_group(self) -> None:
-        step = self._run.status().checkpoint_step
-        self._in_vain = self._in_vain + 1 if step == self._saved_step else 0
-        self._saved_step = step
-        if self._in_vain >= MOST_GROUPS_IN_VAIN:
-            raise _failed(
-                f"The nodes regrouped {self._in_vain} times without reaching a checkpoint. Every "
-                "node must reach every other on any TCP port; or leave the unsteady one out."
-            )
+class NodeAgent:
+    """Joins one group after another, until it raises `Over`, or `DistError` for a lost store."""
 
-    def _stop_workers(self, worker_group: WorkerGroup) -> None:
-        """For a node that wants to join, the others first finish their round and save."""
-        self._close_relay()
-        if self._training and self.node.head:
-            emit_to_output(Said("A node is joining. The others save, and go on with it."))
-        self._shutdown(timeout=math.ceil(self.meeting.grace))
-        self._training = False
-        if self._stopping:
-            raise Over(STOPPED)
+    def __init__(self, run: RunDir, node: Node, meeting: Meeting, store: Store) -> None:
+        self.run, self.node, self.meeting, self.store = run, node, meeting, store
+        self.rendezvous = Rendezvous(store, node.name)
+        self.workers: Workers | None = None
+        self.stopping = False
+        self._crashes, self._crashed_at = 0, 0.0
 
     def work(self) -> None:
         for signum in STOP_SIGNALS:
-            signal.signal(signum, self.stop)
-        signal.signal(RESTART_SIGNAL, self.note_stall)
-        try:
-            self._invoke_run()
-        finally:
-            self._training = False
-            self._shutdown(signal.SIGKILL)
-            self._close_relay()
-            self.handler._stop_heartbeats()
+            signal.signal(signum, self._stop)
+        while True:
+            group = self._join()
+            workers = self.workers = Workers(self.run, self.node, self.meeting, group)
+            try:
+                self._watch(workers, group.number)
+                failures = workers.failures
+            finally:
+                self.workers = None
+                workers.kill()
+            if self.stopping:
+                raise Over(STOPPED)
+            self.after_group(failures)
+
+    def tick(self) -> Group:
+        """Called all the time, so that the head hears this node's heartbeat."""
+        time.sleep(TICK_SECONDS)
+        self.rendezvous.beat()
+        if self.workers and (pulses := self.workers.pulses()):
+            self.store.queue_push("pulses", pulses)
+        return self.rendezvous.group()
+
+    def after_success(self) -> None:
+        """The head still evaluates, and would take a missing heartbeat for a loss."""
+
+    def after_group(self, failures: set[int]) -> None:
+        """Raise unless another start may help."""
+        if failures & {1, 2}:
+            raise Over
+        if failures and not failures & {REGROUP, -signal.SIGTERM}:
+            if time.monotonic() - self._crashed_at > STEADY_SECONDS:
+                self._crashes = 0
+            self._crashes, self._crashed_at = self._crashes + 1, time.monotonic()
+            if self._crashes >= MOST_CRASHES:
+                raise _failed(
+                    f"The worker on {self.node.name} was killed {self._crashes} times (exit code "
+                    f"{min(failures)}), perhaps for want of memory."
+                )
+
+    def _join(self) -> Group:
+        while True:
+            group = self.rendezvous.group()
+            wanted = group.number + 1
+            self.rendezvous.ask_to_join(wanted, self.node.processes)
+            while group.number < wanted:
+                group = self.tick()
+            if group.number == wanted and self.node.name in group.processes:
+                return group
+
+    def _watch(self, workers: Workers, number: int) -> None:
+        """Returns when the workers have failed, or their group is over."""
+        asked = False
+        while time.monotonic() < workers.deadline:
+            group = self.tick()
+            if group.number != number or group.ending == "kill":
+                return  # the workers wait in an exchange, and hear no other signal
+            if workers.running:
+                if not asked and (group.ending or workers.failures):
+                    asked = True
+                    workers.ask_to_stop(
+                        self.meeting.grace if group.ending else SECONDS_AFTER_A_FAILURE
+                    )
+            elif workers.failures or self.stopping:
+                return
+            else:
+                self.after_success()
+                if group.ending:
+                    return
+
+    def _stop(self, *_: object) -> None:
+        self.stopping = True
+        if not (self.workers and self.workers.running):
+            raise Over(STOPPED)
+        self.workers.ask_to_stop()
+
+
+class HeadAgent(NodeAgent):
+    """It also forms and ends the groups, and passes every rank's pulses on to its supervisor."""
+
+    def __init__(self, run: RunDir, node: Node, meeting: Meeting) -> None:
+        store = serve(node.address, meeting.port, timedelta(seconds=meeting.timeout))
+        super().__init__(run, node, meeting, store)
+        self._first_call_ends = time.monotonic() + FIRST_CALL_SECONDS
+        self._stalled = self._has_newcomer = False
+        self._saved_step: int | None = None
+        self._groups_in_vain = 0
+        # By this signal the supervisor asks for new workers on every node.
+        signal.signal(RESTART_SIGNAL, lambda *_: setattr(self, "_stalled", True))
+
+    def tick(self) -> Group:
+        group = super().tick()
+        for _ in range(self.store.queue_len("pulses")):
+            pulses = self.store.queue_pop("pulses")
+            if self.workers:
+                _write(pulses)
+        alive = self.rendezvous.alive(self.meeting.names, self.meeting.timeout)
+        joining = self.rendezvous.joining(group.number + 1, alive)
+        if self.workers:
+            decided = self._end_if_needed(group, alive, joining)
+        else:
+            decided = self._form_if_ready(group, alive, joining)
+        if decided != group:
+            self.rendezvous.publish(decided)
+        return decided
+
+    def _end_if_needed(self, group: Group, alive: list[str], joining: dict[str, int]) -> Group:
+        if self._stalled or group.processes.keys() - alive:
+            return group.model_copy(update={"ending": "kill"})
+        if group.ending or self.stopping or not joining:
+            return group
+        self._has_newcomer = bool(joining.keys() - group.processes)
+        if self._has_newcomer:
+            emit_to_output(Said("A node is joining. The others save, and go on with it."))
+        return group.model_copy(update={"ending": "save"})
+
+    def _form_if_ready(self, group: Group, alive: list[str], joining: dict[str, int]) -> Group:
+        if len(joining) < len(alive):  # their workers of the last group have nothing left to do
+            return group.model_copy(update={"ending": "kill"})
+        if not group.number and (
+            late := [name for name in self.meeting.names if name not in alive]
+        ):
+            if time.monotonic() < self._first_call_ends:
+                return group
+            where = f"{self.meeting.address}:{self.meeting.port}"
+            text = f"Starting without {', '.join(late)}, which did not reach the head at {where}."
+            emit_to_output(Said(text, warning=True))
+        self._stalled = self._has_newcomer = False
+        return Group(number=group.number + 1, processes=joining)
+
+    def after_success(self) -> None:
+        raise Over
+
+    def after_group(self, failures: set[int]) -> None:
+        _write(Pulse(EVERY_RANK, "ended").line())  # until the next group, silence means nothing
+        super().after_group(failures)
+        if self._has_newcomer:
+            return
+        step = self.run.status().checkpoint_step
+        self._groups_in_vain = self._groups_in_vain + 1 if step == self._saved_step else 0
+        self._saved_step = step
+        if self._groups_in_vain >= MOST_GROUPS_IN_VAIN:
+            raise _failed(
+                f"The nodes regrouped {self._groups_in_vain} times without reaching a checkpoint. "
+                "Every node must reach every other on any TCP port; or leave the unsteady one out."
+            )
+        emit_to_output(Said("The nodes regroup, and go on from the last checkpoint."))
 
 
 def _failed(error: str) -> Over:
     return Over(Ended("failed", 1, error))
 
 
-def lead(run: RunDir, node: Node, meeting: Meeting) -> None:
-    store = serve(node.address, meeting.port, timedelta(seconds=meeting.timeout))
-    deadline = time.monotonic() + FIRST_CALL_SECONDS
-    while late := [n for n in meeting.names if n != node.name and not store.check([f"here/{n}"])]:
-        if time.monotonic() > deadline:
-            where = f"{meeting.address}:{meeting.port}"
-            text = f"Starting without {', '.join(late)}, which did not reach the head at {where}."
-            emit_to_output(Said(text, warning=True))
-            break
-        time.sleep(0.2)
-    store.set("open", "")
-    in_vain = 0
-    while in_vain < MOST_GROUPS_IN_VAIN:
-        began = time.monotonic()
-        with suppress(DistError, RendezvousError):  # a node vanished as the group was forming
-            Agent(run, node, meeting, store).work()
-        in_vain = in_vain + 1 if time.monotonic() - began < STEADY_SECONDS else 0
-    raise _failed("The nodes cannot form a group: some keep vanishing as it forms.")
+def _write(lines: bytes) -> None:
+    for line in lines.splitlines(keepends=True):  # one by one, so that no other output splits one
+        os.write(1, line)
 
 
 def follow(run: RunDir, node: Node, meeting: Meeting) -> None:
@@ -223,13 +271,11 @@ def follow(run: RunDir, node: Node, meeting: Meeting) -> None:
     while True:
         _await_head(meeting, has_met)
         has_met = True
-        with suppress(DistError, RendezvousError):
+        with suppress(DistError):
             timeout = timedelta(seconds=meeting.timeout)
-            store = TCPStore(meeting.address, meeting.port, timeout=timeout)
-            store.set(f"here/{node.name}", "")
-            while not store.check(["open"]):
-                time.sleep(0.2)
-            Agent(run, node, meeting, store).work()
+            NodeAgent(
+                run, node, meeting, TCPStore(meeting.address, meeting.port, timeout=timeout)
+            ).work()
 
 
 def _await_head(meeting: Meeting, has_met: bool) -> None:
@@ -253,13 +299,12 @@ def _await_head(meeting: Meeting, has_met: bool) -> None:
 def main(run: RunDir) -> int:
     node = this_node()
     assert node and node.meeting
-    if node.head:
-        die_with_supervisor()
-    logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)
-    os.environ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"  # or no node can join a second time
-    os.environ["TORCHELASTIC_SIGNALS_TO_HANDLE"] = "SIGQUIT"  # the others are ours
     try:
-        (lead if node.head else follow)(run, node, node.meeting)
+        if node.head:
+            die_with_supervisor()
+            HeadAgent(run, node, node.meeting).work()
+        else:
+            follow(run, node, node.meeting)
     except Over as over:
         if over.ended:
             emit_to_output(over.ended)

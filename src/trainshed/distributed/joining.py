@@ -1,17 +1,20 @@
-"""Join the other processes that torchrun's agents started, on this machine or on several."""
+"""Join the other processes of a run, which torchrun or each node's agent has started."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from torch.distributed import PrefixStore, Store  # type: ignore[attr-defined]
+from torch.distributed import FileStore, PrefixStore, Store, TCPStore  # type: ignore[attr-defined]
 
-from trainshed.distributed.stores import store_for
-from trainshed.engine.ranks import CPU, Cluster, Member, TorchRanks
+from trainshed.distributed.cluster import ClusterRanks
+from trainshed.distributed.rendezvous import GROUP, serve
+from trainshed.distributed.rounds import ClusterState, Member
+from trainshed.engine.ranks import CPU, TorchRanks
 from trainshed.hardware.choice import Choice
 from trainshed.runs.nodes import Node
 
@@ -35,7 +38,7 @@ def join_ranks(hardware: Choice, node: Node | None) -> Iterator[TorchRanks]:
         yield _join_cluster(node, local_rank, hardware, device)
     else:
         backend, size = "nccl" if hardware.gpus else "gloo", int(os.environ["WORLD_SIZE"])
-        store = store_for(None, TIMEOUT)
+        store = _store_for(None)
         dist.init_process_group(
             backend, store=store, rank=local_rank, world_size=size, timeout=TIMEOUT
         )
@@ -61,13 +64,16 @@ def _join_cluster(
     rank, size, backend = members.index(me), len(members), backend_for(members)
     os.environ["RANK"] = str(rank)
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=TIMEOUT)
-    cluster = Cluster(members, node.sync, backend, shares=[1.0] * size, checks=node.checks)
-    ranks = TorchRanks(rank, size, device, cluster)
-    return replace(ranks, island=_island(ranks, cluster)) if node.sync.sync != "ddp" else ranks
+    cluster = ClusterState(members, node.sync, backend, shares=[1.0] * size, checks=node.checks)
+    ranks = ClusterRanks(rank, size, device, writes_checkpoints=rank == 0, cluster=cluster)
+    ranks.peer_in_fp16 = any(member.precision == "16-mixed" for member in members)
+    if node.sync.sync == "local_sgd":
+        cluster.node_group = _node_group(ranks)
+    return ranks
 
 
 def _introduce(me: Member, node: Node) -> tuple[Store, list[Member]]:
-    store = PrefixStore("trainshed", store_for(node, TIMEOUT))
+    store = PrefixStore("trainshed", _store_for(node))
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     store.set(f"member/{rank}", me.model_dump_json())
     members = [Member.model_validate_json(store.get(f"member/{each}")) for each in range(size)]
@@ -78,13 +84,29 @@ def backend_for(members: list[Member]) -> str:
     return "gloo" if any(member.device == "cpu" for member in members) else "nccl"
 
 
-def _island(ranks: TorchRanks, cluster: Cluster) -> TorchRanks:
-    island = TorchRanks(device=ranks.device, waits=ranks.waits)
-    for together in cluster.nodes.values():  # every rank must take part in making every group
+def _node_group(ranks: ClusterRanks) -> TorchRanks:
+    own = TorchRanks(device=ranks.device, waits=ranks.waits)
+    for together in ranks.cluster.nodes.values():  # every rank takes part in making every group
         if len(together) > 1:
-            backend = backend_for([cluster.members[rank] for rank in together])
+            backend = backend_for([ranks.cluster.members[rank] for rank in together])
             group = dist.new_group(together, TIMEOUT, backend)
             if ranks.rank in together:
-                place = together.index(ranks.rank)
-                island = replace(island, rank=place, size=len(together), group=group)
-    return island
+                own = replace(own, rank=together.index(ranks.rank), size=len(together), group=group)
+    return own
+
+
+def _store_for(node: Node | None) -> Store:
+    """Where ranks leave their addresses: a file on one machine, a server on several."""
+    env = os.environ
+    if node is None:
+        # torchrun makes a private folder for each start, with one folder in it for each rank.
+        folder = Path(env["TORCHELASTIC_ERROR_FILE"]).parents[1]
+        store = FileStore(str(folder / "store"), int(env["WORLD_SIZE"]))
+        store.set_timeout(TIMEOUT)
+        return store
+    if meeting := node.meeting:  # the head's agent serves
+        return PrefixStore(env[GROUP], TCPStore(meeting.address, meeting.port, timeout=TIMEOUT))
+    address, port = env["MASTER_ADDR"], int(env["MASTER_PORT"])
+    if env["RANK"] == "0":
+        return serve(address, port, TIMEOUT)
+    return TCPStore(address, port, timeout=TIMEOUT)

@@ -15,9 +15,9 @@ SHARE_OF_FREE_MEMORY = 0.2
 _ROWS_AT_ONCE = 4096
 
 
-def send(array: NDArray[Any], device: torch.device) -> Tensor:
+def send(array: NDArray[Any], device: torch.device | str) -> Tensor:
     """Only a copy from pinned memory lets the host go on; torch keeps that memory until it ends."""
-    tensor = torch.from_numpy(array)
+    tensor, device = torch.from_numpy(array), torch.device(device)
     if device.type == "cuda" and tensor.numel():
         return tensor.contiguous().pin_memory().to(device, non_blocking=True)
     return tensor.to(device)

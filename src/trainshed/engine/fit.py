@@ -1,37 +1,49 @@
 """The stage that trains a `Task` with Lightning, from wherever its run left off."""
 
 import logging
+import math
+import shutil
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
-from lightning.pytorch import Callback
-from lightning.pytorch.plugins import TorchCheckpointIO
+from lightning.pytorch import Callback, Trainer
 
 from trainshed.config.schema import RunConfig
 from trainshed.contract.result import Training
 from trainshed.contract.workload import Job
-from trainshed.engine import checkpoints, phases
-from trainshed.engine.allocation import build_within_memory
-from trainshed.engine.checkpointing import Checkpointing
+from trainshed.engine import checkpoints
+from trainshed.engine.checkpoints import Checkpointing, RunCheckpointIO
 from trainshed.engine.compiling import accelerated
-from trainshed.engine.position import EpochLoop
-from trainshed.engine.randomness import reseed
+from trainshed.engine.early_stopping import EarlyStopping, has_work_left
+from trainshed.engine.epoch_loop import ResumableTrainer
+from trainshed.engine.memory import build_within_memory, micro_batch_for_cache, preserving_buffers
 from trainshed.engine.reporting import MetricsFile, Reporting
-from trainshed.engine.rounds import CheckpointingInRounds, Rounds
-from trainshed.engine.schedule import Schedule, has_work_left
 from trainshed.engine.state import State
 from trainshed.engine.task import Task
-from trainshed.engine.trainer import DEFAULTS, build_trainer, refusals_of
-from trainshed.engine.tuning import tune
+from trainshed.engine.trainer import build_trainer, refusals_of
 from trainshed.errors import UserError
 from trainshed.runs import lineage
+from trainshed.runs.directory import RunDir
+from trainshed.runs.events import Checkpointed, Event, HardwareChanged, Progress
 from trainshed.runs.lineage import Dates
 from trainshed.runs.pulse import fitting
 
 logger = logging.getLogger(__name__)
 
 SomeTask = TypeVar("SomeTask", bound=Task)
+Coordination = tuple[list[Callback], Checkpointing]
+
+
+@runtime_checkable
+class Coordinating(Protocol):
+    """Ranks that have work of their own before, in and after a fit. distributed/ enters here."""
+
+    def coordinate(self, task: Task) -> AbstractContextManager[Coordination]:
+        """Yields callbacks to add, and the one that saves. At the exit the task is trained."""
 
 
 class Fit(Generic[SomeTask]):
@@ -45,42 +57,39 @@ class Fit(Generic[SomeTask]):
 
     @fitting()
     def run(self, job: Job) -> None:
-        reseed(job.config.seed, "weights")
         task = self.task = build_within_memory(self.build, job)
-        if cluster := job.ranks.cluster:
-            phases.require_samples(task)
-        if checkpoint := _hand_out_checkpoint(task, self.dates):
+        if checkpoint := _checkpoint_from_head(task, self.dates):
             task.state = State(**checkpoint["trainshed"])
-        rounds = Rounds(task, cluster) if cluster else None
-        checkpointing = CheckpointingInRounds(rounds) if rounds else Checkpointing(job, task.state)
-        if checkpoint and job.ranks.is_head:
-            checkpointing.write_derived_files()
-        tune(task)
-        if cluster:
-            phases.divide(task, cluster)
-        if has_work_left(task.state, job.config):
-            with accelerated(task):
-                _fit(task, checkpoint, [*self.callbacks, *filter(None, [rounds])], checkpointing)
-        task.load_state_dict(task.state.best_weights)
-        task.to(job.device).eval()
-        if cluster:
-            phases.conclude(task, cluster)
+        if not any(each.requires_grad for each in task.parameters()):
+            task.to(job.device).eval()
+            return
+        _fit_micro_batch_to_cache(task)
+        with _coordination(task) as (callbacks, checkpointing):
+            if checkpoint and job.ranks.is_head:
+                checkpointing.write_derived_files()
+            if has_work_left(task.state, job.config):
+                with accelerated(task, task.job):
+                    _train(task, checkpoint, [*self.callbacks, *callbacks], checkpointing)
+            task.load_state_dict(task.state.best_weights)
+            task.to(job.device).eval()
 
     @property
-    def training(self) -> Training:
+    def training(self) -> Training | None:
+        """None for a task that has nothing to learn."""
         state = self.task.state
-        assert state.ended_by is not None
-        return Training(
-            state.step,
-            len(state.history),
-            state.best_step,
-            state.best_epoch,
-            state.ended_by,
-            state.skipped,
-        )
+        if state.ended_by is None:
+            return None
+        epochs, best = len(state.history), (state.best_step, state.best_epoch)
+        return Training(state.step, epochs, *best, state.ended_by, state.skipped)
 
 
-def _hand_out_checkpoint(task: Task, dates: Dates | None) -> checkpoints.Checkpoint | None:
+def _coordination(task: Task) -> AbstractContextManager[Coordination]:
+    if isinstance(task.ranks, Coordinating):
+        return task.ranks.coordinate(task)
+    return nullcontext(([], Checkpointing(task)))
+
+
+def _checkpoint_from_head(task: Task, dates: Dates | None) -> checkpoints.Checkpoint | None:
     """Only the head reads the files. Every rank learns of a refusal, so that none waits."""
     job, checkpoint, refusal = task.job, None, None
     if job.ranks.is_head:
@@ -105,44 +114,110 @@ def _lineage(config: RunConfig, parent: checkpoints.Checkpoint | None, dates: Da
     """Refuses weights that have learnt from the dates to be scored."""
     ancestors: lineage.Lineage = []
     if source := config.init_from:
-        weights, carried = checkpoints.weights_of(Path(source)), checkpoints.seen_by(parent or {})
+        weights, carried = (
+            checkpoints.file_to_start_from(Path(source)),
+            checkpoints.seen_by(parent or {}),
+        )
         ancestors = lineage.inherited(config, weights, carried, dates)
         # A stopped run of format 1 goes on even if its parent is gone.
         dates.refuse_overlap(ancestors if parent else dates.comparable(ancestors), source)
     return lineage.dumped([*ancestors, dates.learnt])
 
 
-class _AlreadyRead(TorchCheckpointIO):
-    def __init__(self, checkpoint: checkpoints.Checkpoint | None) -> None:
-        super().__init__()
-        self.checkpoint = checkpoint
+def _fit_micro_batch_to_cache(task: Task) -> None:
+    """What `micro_batch_size=auto` means on a CPU. A resumed run's size fits already, and stays."""
+    job, asked = task.job, task.job.hardware.micro_batch_size
+    if task.ranks.device.type != "cpu" or not task.uniform or job.config.asked_sizes[1] != "auto":
+        return
+    with preserving_buffers(task):
+        size = micro_batch_for_cache(partial(task.loss, "train"), asked, job.hardware.threads)
+    if size != asked:
+        logger.info("For speed on this CPU: micro-batches of %d.", size)
+        change = {"micro_batch_size": size}
+        task.job = replace(job, hardware=job.hardware.model_copy(update=change))
+        job.emit(HardwareChanged(change))
 
-    def load_checkpoint(self, *_: Any, **__: Any) -> Any:
-        return self.checkpoint
 
-
-def _fit(
+def _train(
     task: Task,
     checkpoint: checkpoints.Checkpoint | None,
-    own: list[Callback],
-    saving: Checkpointing,
+    callbacks: list[Callback],
+    checkpointing: Checkpointing,
 ) -> None:
     job, state = task.job, task.state
-    trainer = build_trainer(
+    trainer: Any = build_trainer(
         job.config,
-        job.ranks.device,
-        job.ranks,
-        _AlreadyRead(checkpoint),
+        task.ranks.device,
+        task.ranks,
+        RunCheckpointIO(job.run, checkpoint),
+        partial(ResumableTrainer, task),
         logger=MetricsFile(task),
         default_root_dir=job.run.path,
     )
-    loop = EpochLoop(trainer, task)
-    log_every = (DEFAULTS | job.config.trainer)["log_every_n_steps"]
     # Ours are `Checkpoint`s, which Lightning calls last: after a user's EarlyStopping too.
-    trainer.callbacks += [*own, Schedule(task, loop), Reporting(task, loop, log_every), saving]  # type: ignore[attr-defined]
+    loop = trainer.loop
+    trainer.callbacks += [*callbacks, EarlyStopping(task, loop), Reporting(task, loop)]
+    trainer.callbacks += [checkpointing, loop]
     if state.step:
         logger.info("Continuing from step %d, in epoch %d.", state.step, state.epoch + 1)
     else:
         logger.info("Training %s parameters.", f"{sum(p.numel() for p in task.parameters()):,}")
     with refusals_of(job.config.trainer):  # some are only checked against the data's size
         trainer.fit(task, ckpt_path=job.run.checkpoints / checkpoints.LAST if checkpoint else None)
+
+
+class Refit(Fit[SomeTask]):
+    """`refit=true`: train afresh on all the data, as the scored fit trained up to its best step.
+
+    No data is left to choose by, so epochs and rates are replayed and the last weights kept.
+    """
+
+    def __init__(
+        self, build: Callable[[Job], SomeTask], scored: Fit[Any], dates: Dates | None = None
+    ) -> None:
+        super().__init__(build, dates)
+        self._scored = scored
+
+    def run(self, job: Job) -> None:
+        if self._scored.training is None:
+            super().run(job)  # which learns nothing either
+            return
+        state = self._scored.task.state
+        logger.info("Refitting on all the data, for %d epochs.", state.best_epoch)
+        self.callbacks = [_Rates([row["lr"] for row in state.history])]
+        # A run that is extended may find another best step, and then starts another refit.
+        folder = job.run.refit / f"after-{state.best_step}"
+        if job.ranks.is_head:
+            for outdated in set(job.run.refit.glob("*")) - {folder}:
+                shutil.rmtree(outdated)
+            folder.mkdir(parents=True, exist_ok=True)
+        growth = self.build(job).samples("train") / self._scored.task.samples("train")
+        config = job.config.model_copy(
+            update={
+                "epochs": state.best_epoch,
+                "max_steps": math.ceil(state.best_step * growth),
+                "callbacks": {},
+                "trainer": job.config.trainer | {"check_val_every_n_epoch": state.best_epoch + 1},
+            }
+        )
+
+        def emit(event: Event) -> None:
+            job.emit(_counted_on(state.step, event))
+
+        super().run(replace(job, run=RunDir(folder), config=config, emit=emit))
+
+
+class _Rates(Callback):
+    def __init__(self, rates: list[float]) -> None:
+        self.rates = rates
+
+    def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
+        for group in trainer.optimizers[0].param_groups:
+            group["lr"] = self.rates[trainer.current_epoch]
+
+
+def _counted_on(steps: int, event: Event) -> Event:
+    """The run's step counts on from where the scored fit ended."""
+    if isinstance(event, Progress):
+        return replace(event, step=steps + event.step, total_steps=steps + event.total_steps)
+    return Checkpointed(steps + event.step) if isinstance(event, Checkpointed) else event

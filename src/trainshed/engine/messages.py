@@ -51,8 +51,8 @@ def _describe(value: Any, blobs: list[Tensor]) -> Any:
             return ["bytes", len(value)]
         case torch.dtype():
             return ["dtype", str(value)]
-        case dict():  # a state_dict keeps its modules' versions in `_metadata`
-            parts = list(value.items()), getattr(value, "_metadata", None)
+        case dict():  # a state_dict keeps its modules' versions in an attribute
+            parts = list(value.items()), getattr(value, "__dict__", None) or None
             return [_kind(value, MAPPINGS), *(_describe(part, blobs) for part in parts)]
         case tuple() | list() | set():
             return [_kind(value, SEQUENCES), *(_describe(each, blobs) for each in value)]
@@ -86,10 +86,10 @@ class _Reader:
                 return _to_bytes(self._take(length))
             case ["dtype", name]:
                 return DTYPES[name]
-            case [kind, items, versions] if kind in MAPPINGS:
+            case [kind, items, attributes] if kind in MAPPINGS:
                 mapping = MAPPINGS[kind](dict(self.build(items)))
-                if versions:
-                    mapping._metadata = self.build(versions)
+                if attributes:
+                    vars(mapping).update(self.build(attributes))
                 return mapping
             case [kind, text] if kind in TEXTS:
                 return TEXTS[kind](text)

@@ -1,54 +1,24 @@
-"""The processes that train one model together. With one process, every operation is free."""
+"""The processes that train one model together. With one process, every operation is free.
+
+These are the ranks of one machine. distributed/ subclasses them for several machines.
+"""
 
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
-from pydantic import BaseModel
 from torch import Tensor
 
+from trainshed.contract.workload import Job
 from trainshed.engine.messages import decode, encode
-from trainshed.runs.nodes import Sync
 
 T = TypeVar("T")
 CPU = torch.device("cpu")
-
-
-class Member(BaseModel, frozen=True):
-    """What each rank of a cluster tells the others as they join."""
-
-    node: str
-    head: bool  # the node is; its first rank writes the run
-    local_rank: int
-    weight: float | None
-    device: str  # a card's name, or "cpu"
-    precision: str
-
-
-@dataclass
-class Cluster:
-    """What ranks on several machines have besides. Its lists have one entry for each rank."""
-
-    members: list[Member]
-    sync: Sync
-    backend: str
-    shares: list[float]  # of each batch; only their ratios count
-    checks: dict[str, dict[str, Any]] = field(default_factory=dict)  # the launcher's, by node
-    records: list[dict[str, Any]] = field(default_factory=list)  # the phases of each fit
-
-    @property
-    def nodes(self) -> dict[str, list[int]]:
-        """The ranks of each node, the head's first."""
-        nodes: dict[str, list[int]] = {}
-        for rank, member in enumerate(self.members):
-            nodes.setdefault(member.node, []).append(rank)
-        return nodes
 
 
 @dataclass
@@ -66,15 +36,25 @@ class Waits:
         self.seconds += time.perf_counter() - began
 
 
-@dataclass(frozen=True)
+class Backward(NamedTuple):
+    """What the backward passes over a batch came to, on one rank or summed over several."""
+
+    loss: Tensor
+    weight: float
+    out_of_memory: bool
+
+
+@dataclass
 class TorchRanks:
-    rank: int = 0  # the head is always 0; see joining.py
+    """The contract's `Ranks`, over torch.distributed, with the exchanges of tensors besides."""
+
+    rank: int = 0
     size: int = 1
     device: torch.device = CPU
-    cluster: Cluster | None = None
     group: dist.ProcessGroup | None = None  # None: all the processes
-    island: "TorchRanks | None" = None  # under local SGD, the ranks of this node
     waits: Waits = field(default_factory=Waits)
+    writes_checkpoints: bool = True  # it does, or the head does on the same machine
+    peer_in_fp16: bool = False  # summed gradients need one scale, so this rank then scales too
 
     @property
     def is_head(self) -> bool:
@@ -82,13 +62,21 @@ class TorchRanks:
 
     def share(self, indices: Tensor) -> Tensor:
         """This rank's part of a batch. Nothing is padded, so a part may be empty."""
+        return indices if self.size == 1 else indices.tensor_split(self.size)[self.rank]
+
+    def samples_that_did_not_fit(self, batch: Tensor, own: Backward) -> int:
+        """After some rank ran out of memory: the number that this rank must halve, or 0.
+
+        All halve the largest share, so that they keep one micro-batch size.
+        """
+        return len(batch.tensor_split(self.size)[0])
+
+    def sum_gradients(self, gradients: list[Tensor], own: Backward) -> Backward | None:
+        """Sum them in place over the ranks that step together. None: there is no step to take."""
         if self.size == 1:
-            return indices
-        if not self.cluster:
-            return indices.tensor_split(self.size)[self.rank]
-        edges = [0.0, *accumulate(self.cluster.shares)]
-        start, end = (round(len(indices) * e / edges[-1]) for e in edges[self.rank : self.rank + 2])
-        return indices[start:end]
+            return own
+        loss, weight, short = self.sum_in_place(gradients, own.loss.item(), *own[1:])
+        return Backward(own.loss.new_tensor(loss), weight, bool(short))
 
     def sum(self, *values: float) -> list[float]:
         return self.sum_in_place([], *values)
@@ -160,6 +148,12 @@ class TorchRanks:
     def _wire(self) -> torch.device:
         """Where tensors must be to travel: a GPU node talks to CPU nodes through gloo."""
         return self.device if dist.get_backend(self.group) == "nccl" else CPU
+
+
+def torch_ranks(job: Job) -> TorchRanks:
+    """The contract names no torch, but the worker always gives a job these ranks."""
+    assert isinstance(job.ranks, TorchRanks)
+    return job.ranks
 
 
 def cuda_works() -> bool:

@@ -10,7 +10,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import Logger
 
-from trainshed.engine.position import EpochLoop
+from trainshed.engine.epoch_loop import EpochLoop
 from trainshed.engine.task import Task
 from trainshed.runs.events import Progress
 from trainshed.runs.pulse import beat
@@ -39,9 +39,9 @@ class MetricsFile(Logger):
 
 
 class Reporting(Checkpoint):
-    def __init__(self, task: Task, loop: EpochLoop, log_every: int) -> None:
+    def __init__(self, task: Task, loop: EpochLoop) -> None:
         self.task, self.job, self.state = task, task.job, task.state
-        self.loop, self.log_every = loop, log_every
+        self.loop = loop
 
     def on_train_start(self, *_: Any) -> None:
         self._began, self._first_step = time.monotonic(), self.state.step
@@ -49,10 +49,13 @@ class Reporting(Checkpoint):
         self._throughput = 0.0
         self._send_progress(self.state.epoch + 1)
 
-    def on_train_batch_end(self, _: Trainer, __: Any, loss: Any, batch: Any, ___: int) -> None:
+    def on_train_batch_end(self, trainer: Any, _: Any, loss: Any, batch: Any, __: int) -> None:
         beat("training")
         self._samples += len(batch)
-        if self.state.step % self.log_every == 0 or self.state.step == self._first_step + 1:
+        if (
+            self.state.step % trainer.log_every_n_steps == 0
+            or self.state.step == self._first_step + 1
+        ):
             self._log_window()
         if time.monotonic() - self._sent_at >= SECONDS_BETWEEN_EVENTS:
             self._send_progress(self.state.epoch + 1)
@@ -81,17 +84,19 @@ class Reporting(Checkpoint):
         words += [f"lr {row['lr']:.1e}", f"{self._throughput:,.0f} samples/s"]
         if not self.state.ended_by and (left := self._seconds_left()) is not None:
             words.append(f"ETA {timedelta(seconds=round(left))}")
-        logger.info("  ".join(words + ["best"] * (self.state.best_epoch == epoch)))
+        if self.state.best_epoch == epoch:
+            words.append("best")
+        logger.info("  ".join(words))
 
     def _log_window(self) -> None:
         """The mean loss and the speed since the last row."""
         if not self._samples:
             return
-        self.task.settle()
+        self.task.flush_stats()
         now = time.monotonic()
         self._throughput = self._samples / (now - self._window_began)
         values = {"throughput/samples_per_second": self._throughput}
-        self.job.log(self.state.step, values | self.task.updater.tally.means())
+        self.job.log(self.state.step, values | self.task.updater.stats.means())
         self._window_began, self._samples = now, 0
 
     def _seconds_left(self) -> float | None:

@@ -29,10 +29,10 @@ class State:
     skipped: int = 0  # updates whose loss was not finite
     skipped_in_a_row: int = 0
     loss_scale: float = 2.0**16  # used with 16-mixed only
-    steps_at_scale: int = 0
+    steps_at_scale: int = 0  # good updates since the scale was last in doubt
 
-    # On several nodes.
-    cluster: dict[str, Any] = field(default_factory=dict)  # what was measured; see phases.py
+    # For distributed/, on several nodes.
+    cluster: dict[str, Any] = field(default_factory=dict)  # what was measured
     outer_momentum: dict[str, Tensor] = field(default_factory=dict)  # of local SGD
 
     seen: list[Any] = field(default_factory=list)  # see runs/lineage.py; empty without dates

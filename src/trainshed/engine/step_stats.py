@@ -1,4 +1,4 @@
-"""What the updates came to. Their figures stay on the device until `settle` reads them."""
+"""What the updates came to. Their figures stay on the device until `flush` reads them."""
 
 import logging
 import math
@@ -17,12 +17,11 @@ MOST_SKIPS = 10
 STEPS_TO_TRUST_A_SCALE = 20
 
 
-class Tally:
+class StepStats:
     def __init__(self, state: State) -> None:
         self.state = state
         self.latest: float | None = None  # the last step's mean loss; None if it was skipped
         self.noted: dict[str, list[Tensor | float]] = {}  # since the last `means`
-        self.backoff: Tensor | None = None  # the factor of unread overflows on the loss scale
         self._figures: list[Tensor] = []
         self._updates: list[tuple[int, float]] = []
 
@@ -35,14 +34,12 @@ class Tally:
         self._figures.append(figures)
         self._updates += [(self.state.step + 1, weight) for weight in weights]
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """Bring the state up to date. On a GPU this waits for all the work that was queued."""
         if not self._figures:
             return
         rows = list(zip(self._updates, torch.cat(self._figures).tolist(), strict=True))
-        if self.backoff is not None:
-            self.state.loss_scale *= self.backoff.item()
-        self._figures, self._updates, self.backoff = [], [], None
+        self._figures, self._updates = [], []
         for step, updates in groupby(rows, key=lambda row: row[0][0]):
             self._count(step, [(loss, norm, weight) for (_, weight), (loss, norm) in updates])
 
@@ -74,21 +71,22 @@ class Tally:
         state = self.state
         state.skipped += 1
         state.skipped_in_a_row += 1
-        # The wait for a larger scale starts again. A trusted one stays so, whenever this is read.
+        # The wait for a larger loss scale starts again. The count does not fall to zero: the next
+        # steps would then be read at once, and how soon would depend on the time of this flush.
         state.steps_at_scale = min(state.steps_at_scale, STEPS_TO_TRUST_A_SCALE)
         if state.skipped_in_a_row >= MOST_SKIPS:
-            raise not_finite(f"from step {max(1, step - MOST_SKIPS + 1)} to step {step}")
+            raise loss_not_finite(f"from step {max(1, step - MOST_SKIPS + 1)} to step {step}")
         if state.skipped >= MOST_SKIPS and state.skipped > state.updates:
-            raise not_finite(f"in most updates up to step {step}")
+            raise loss_not_finite(f"in most updates up to step {step}")
         logger.warning("The loss or its gradient is not finite at step %d; skipping it.", step)
 
 
-def failed(figure: Tensor) -> Tensor:
-    """1.0 if it is NaN or infinite, else 0.0: the `found_inf` that fused optimisers obey."""
+def is_not_finite(figure: Tensor) -> Tensor:
+    """1.0 if it is NaN or infinite, else 0.0, without a read."""
     return (figure - figure).ne_(0)
 
 
-def not_finite(when: str) -> RunError:
+def loss_not_finite(when: str) -> RunError:
     return RunError(
         f"The loss was NaN or infinite {when}. No such value reached a checkpoint. "
         "Start a new run with a lower lr or hardware.precision=32-true, or look at the data."

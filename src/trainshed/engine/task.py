@@ -1,8 +1,9 @@
 """The LightningModule that workloads subclass."""
 
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar, Literal, cast
+from collections.abc import Callable, Iterator
+from itertools import repeat
+from typing import Any, ClassVar, Literal
 
 import torch
 from lightning.pytorch import LightningModule
@@ -11,12 +12,44 @@ from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from trainshed.contract.workload import Job
-from trainshed.engine.batches import Batches
-from trainshed.engine.randomness import reseed
+from trainshed.engine.memory import in_parts
+from trainshed.engine.randomness import derive, reseed
+from trainshed.engine.ranks import torch_ranks
 from trainshed.engine.state import State
-from trainshed.engine.update import Loss, Updater
+from trainshed.engine.update import Loss, Updater, autocast
 
 Split = Literal["train", "val"]
+
+
+class Batches:
+    """The global batches of the current epoch, as sample indices, and None for those done.
+
+    Their order depends only on the seed and the epoch; without a seed they are in order.
+    `overfit` keeps the same few (or that share) in each epoch.
+    """
+
+    def __init__(
+        self, samples: int, size: int, state: State, seed: int | None, overfit: float = 0
+    ) -> None:
+        self.samples, self.size, self.state = samples, size, state
+        self.seed, self.overfit = seed, overfit
+
+    def __len__(self) -> int:
+        batches = math.ceil(self.samples / self.size)
+        if isinstance(self.overfit, float) and self.overfit:
+            return math.ceil(self.overfit * batches)
+        return min(int(self.overfit) or batches, batches)
+
+    def __iter__(self) -> Iterator[Tensor | None]:
+        order = None if self.seed is None else self._order(0 if self.overfit else self.state.epoch)
+        yield from repeat(None, self.state.batch)  # see epoch_loop.py
+        for batch in range(self.state.batch, len(self)):
+            start, end = batch * self.size, min((batch + 1) * self.size, self.samples)
+            yield torch.arange(start, end) if order is None else order[start:end]
+
+    def _order(self, epoch: int) -> Tensor:
+        generator = torch.Generator().manual_seed(derive(self.seed, "order", epoch))
+        return torch.randperm(self.samples, generator=generator)
 
 
 class Task(LightningModule):
@@ -25,7 +58,7 @@ class Task(LightningModule):
     A task with its own kind of step overrides `learn` and calls `update` as often as it likes.
     """
 
-    # Whether all samples cost the same, so that a few show what suits a CPU; see tuning.py.
+    # Whether all samples cost the same, so that a few show which micro-batch suits a CPU.
     uniform: ClassVar[bool] = False
     scheduler: ReduceLROnPlateau
     updater: Updater
@@ -33,7 +66,7 @@ class Task(LightningModule):
     def __init__(self, job: Job) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.job = job
+        self.job, self.ranks = job, torch_ranks(job)
         self.state = State()
         self.validation_loss = math.nan
         self._validated: list[Loss] = []
@@ -49,16 +82,25 @@ class Task(LightningModule):
         self.update(lambda part: self.loss("train", part), indices)
 
     def update(self, loss_of: Callable[[Tensor], Loss], indices: Tensor) -> None:
-        self.updater.update(loss_of, indices, cast(Optimizer, self.optimizers()))
+        self.updater.update(loss_of, indices, self.trainer.optimizers[0])
+
+    def losses(self, split: Split, indices: Tensor, micro_batch_size: int) -> list[Loss]:
+        """Of this rank's share of the samples, without gradients."""
+
+        def loss_of(part: Tensor) -> Loss:
+            with autocast(self.job):
+                return self.loss(split, part)
+
+        return list(in_parts(loss_of, self.ranks.share(indices), micro_batch_size))
 
     def note(self, name: str, value: Tensor | float) -> None:
         """Like `self.log`, at none of its cost: the mean goes into the next row of metrics."""
-        self.updater.tally.noted.setdefault(name, []).append(value)
+        self.updater.stats.noted.setdefault(name, []).append(value)
 
-    def settle(self) -> None:
+    def flush_stats(self) -> None:
         """Read the figures of the steps so far into the state."""
-        self.updater.tally.settle()
-        if (loss := self.updater.tally.latest) is not None:  # self.log would cost 0.6 ms a step
+        self.updater.flush()
+        if (loss := self.updater.stats.latest) is not None:  # self.log would cost 0.6 ms a step
             self.trainer.callback_metrics["train/loss"] = torch.tensor(loss)
 
     def configure_optimizers(self) -> Any:
@@ -73,10 +115,14 @@ class Task(LightningModule):
         self.scheduler = ReduceLROnPlateau(
             optimizer, factor=factor, patience=config.scheduler.patience, threshold=0
         )
-        self.updater = Updater(
-            self.job, self.state, self, self.job.hardware.micro_batch_size, self.manual_backward
-        )
+        self.updater = Updater(self.job, self.state, self, self.manual_backward, self._before_step)
         return [optimizer], [self.scheduler]
+
+    def _before_step(self, optimizer: Optimizer) -> None:
+        """Lightning's wrapper of the optimiser would call these, but GradScaler cannot use it."""
+        for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
+            callback.on_before_optimizer_step(self.trainer, self, optimizer)
+        self.on_before_optimizer_step(optimizer)
 
     def train_dataloader(self) -> Batches:
         return self._batches("train", self.state)
@@ -97,24 +143,23 @@ class Task(LightningModule):
         """Returns the loss that was read last, which on a GPU may be some steps old."""
         self.learn(batch)
         if not self.updater.runs_ahead:
-            self.settle()
+            self.flush_stats()
         self.state.step += 1
         self.state.batch += 1
-        skipped = self.updater.tally.latest is None
+        skipped = self.updater.stats.latest is None
         return None if skipped else self.trainer.callback_metrics.get("train/loss")
 
     def on_validation_epoch_start(self) -> None:
         self.updater.agree_on_statistics()
-        reseed(self.job.config.seed, "validation", self.job.ranks.rank)
+        reseed(self.job.config.seed, "validation", self.ranks.rank)
         self._validated = []
 
     def validation_step(self, batch: Tensor, batch_idx: int) -> None:
         split: Split = "train" if self.job.config.trainer.get("overfit_batches") else "val"
-        mine = self.job.ranks.share(batch)
-        self._validated += self.updater.each_part(lambda part: self.loss(split, part), mine)
+        self._validated += self.losses(split, batch, self.updater.micro_batch_size)
 
     def on_validation_epoch_end(self) -> None:
-        total, weight = self.job.ranks.sum(
+        total, weight = self.ranks.sum(
             sum(loss.total.item() for loss in self._validated),
             sum(loss.weight for loss in self._validated),
         )
@@ -122,8 +167,8 @@ class Task(LightningModule):
         self.log("val/loss", self.validation_loss)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.settle()
+        self.flush_stats()
         checkpoint["trainshed"] = self.state.dump()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        del checkpoint["loops"]  # the position comes from `state`; see position.py
+        del checkpoint["loops"]  # the position comes from `state`; see epoch_loop.py

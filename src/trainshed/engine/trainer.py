@@ -4,9 +4,10 @@ import inspect
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
+from urllib.parse import quote
 
 import torch
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
@@ -18,6 +19,7 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from trainshed.config.schema import Part, RunConfig
 from trainshed.config.validation import locate, refuse
+from trainshed.engine.epoch_loop import ResumableTrainer
 from trainshed.engine.ranks import TorchRanks
 from trainshed.errors import UserError, suggest
 
@@ -52,11 +54,13 @@ DEFAULTS: dict[str, Any] = {
     "log_every_n_steps": 20,
     "use_distributed_sampler": False,
 }
+REFUSALS = (MisconfigurationException, TypeError, ValueError)
 NOISE = (
     ".*is smaller than the logging interval",
     ".*available but not used",
     ".*It is recommended to use `self.log",  # val/loss is summed over the ranks already
     ".*The `srun` command is available",
+    "train_dataloader yielded None",  # see epoch_loop.py
     ".*`isinstance.treespec, LeafSpec.` is deprecated",
 )
 
@@ -71,6 +75,11 @@ class SummedGradients(DDPStrategy):
     def configure_ddp(self) -> None:
         assert self.model is not None
         self._ranks.copy_from_head(self.model.state_dict().values())
+
+    def barrier(self, *args: Any, **kwargs: Any) -> None:
+        assert self.lightning_module is not None
+        if not cast(ResumableTrainer, self.lightning_module.trainer).head_is_saving:
+            super().barrier(*args, **kwargs)
 
     def broadcast(self, obj: Any, src: int = 0) -> Any:
         return self._ranks.from_rank(src, obj)  # Lightning's own would pickle
@@ -90,6 +99,7 @@ def build_trainer(
     device: torch.device,
     ranks: TorchRanks | None = None,
     checkpoint_io: CheckpointIO | None = None,
+    trainer_class: Callable[..., Trainer] = Trainer,
     **more: Any,
 ) -> Trainer:
     """Also the check of `trainer.*` and `callbacks.*`: it raises `UserError`."""
@@ -100,19 +110,19 @@ def build_trainer(
     several = ranks if ranks and ranks.size > 1 else None
     environment = UnequalNodes() if several else LightningEnvironment()
     arguments = DEFAULTS | config.trainer | more
-    arguments.pop("overfit_batches", None)  # batches.py does that
+    arguments.pop("overfit_batches", None)  # `Batches` does that
     try:
-        return Trainer(
+        return trainer_class(
             **arguments,
             accelerator=device.type,
             devices=int(os.environ["LOCAL_WORLD_SIZE"]) if several else 1,
             strategy=SummedGradients(several) if several else "auto",
             plugins=[environment, checkpoint_io] if checkpoint_io else [environment],
-            max_epochs=-1,  # schedule.py ends the fit
+            max_epochs=-1,  # epoch_loop.py ends the fit
             callbacks=callbacks,
             enable_checkpointing=any(hasattr(each, "dirpath") for each in callbacks),
         )
-    except (MisconfigurationException, TypeError, ValueError) as error:
+    except REFUSALS as error:
         raise UserError(f"Lightning refuses the trainer.* keys: {error}") from None
 
 
@@ -148,10 +158,28 @@ def _callback(name: str, part: Part) -> Callback:
     callback_class = locate(part.class_path, f"callbacks.{name}._target_")
     if not (isinstance(callback_class, type) and issubclass(callback_class, Callback)):
         raise UserError(f"callbacks.{name}._target_={part.class_path} is no Lightning Callback.")
+    # Imported here, so that a run without callbacks does not load Hydra.
+    from hydra.errors import InstantiationException
+    from hydra.utils import instantiate
+
     try:
-        return callback_class(**part.settings)
-    except (MisconfigurationException, TypeError, ValueError) as error:
-        raise UserError(f"callbacks.{name} cannot be built: {error}") from None
+        return instantiate(_as_text(part.settings) | {"_target_": part.class_path}, _convert_="all")
+    except InstantiationException as error:
+        cause = error.__cause__ or error
+    if isinstance(cause, (*REFUSALS, ImportError, InstantiationException)):
+        raise UserError(f"callbacks.{name} cannot be built: {cause}")
+    raise cause
+
+
+def _as_text(value: Any) -> Any:
+    """Values are resolved already, so text that Hydra would interpret again goes by it encoded."""
+    if isinstance(value, dict):
+        return {key: _as_text(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_text, value))
+    if isinstance(value, str) and ("${" in value or "???" in value):
+        return {"_target_": "urllib.parse.unquote", "string": quote(value)}
+    return value
 
 
 def _quieten() -> None:

@@ -1,4 +1,4 @@
-"""What turns a sequence encoder into a forecaster: the way in, and the way out to the horizon."""
+"""What turns a sequence encoder into a forecaster: static inputs, the horizon and the quantiles."""
 
 import torch
 import torch.nn.functional as F
@@ -46,3 +46,40 @@ class HorizonDecoder(nn.Module):
         own = F.silu(x)
         so_far = own.cumsum(1) / torch.arange(1, x.shape[1] + 1, device=x.device).unsqueeze(-1)
         return x + self.output(self.dropout(F.silu(self.hidden(torch.cat([own, so_far], -1)))))
+
+
+def full_precision(like: Tensor) -> torch.autocast:
+    """Turn autocast off on the tensor's device. The caller casts its inputs."""
+    return torch.autocast(like.device.type, enabled=False)
+
+
+class QuantileHead(nn.Module):
+    """A median and positive gaps on either side of it, so that quantiles cannot cross.
+
+    A fresh head gives about the standard normal's quantiles, at even levels from 0.1 to 0.9. With
+    `linear_path`, a linear map of the target's history, zero at first, is added to the median.
+    """
+
+    def __init__(
+        self, width: int, quantiles: int, context: int, horizon: int, *, linear_path: bool
+    ) -> None:
+        super().__init__()
+        self.output = nn.Linear(width, quantiles)
+        self.linear_path = nn.Parameter(torch.zeros(horizon, context)) if linear_path else None
+        gaps = torch.special.ndtri(torch.linspace(0.1, 0.9, quantiles)).diff()
+        with torch.no_grad():
+            self.output.weight.mul_(0.05)
+            self.output.bias[0] = 0
+            self.output.bias[1:] = gaps.expm1().log()  # the inverse of softplus
+
+    def forward(self, features: Tensor, history: Tensor) -> Tensor:
+        """[batch, horizon, width] and [batch, context] to [batch, horizon, quantiles]."""
+        dtype = self.output.weight.dtype
+        # Half precision would round a forecast to two or three digits.
+        with full_precision(features):
+            raw = self.output(features.to(dtype))
+            median, gaps = raw[..., :1], F.softplus(raw[..., 1:])
+            if self.linear_path is not None:
+                median = median + F.linear(history.to(dtype), self.linear_path).unsqueeze(-1)
+            levels = F.pad(gaps, (1, 0)).cumsum(-1)
+            return median + (levels - levels.narrow(-1, levels.shape[-1] // 2, 1))

@@ -6,7 +6,7 @@ All of it is drawn from the record that result.json holds under `cluster`.
 from typing import Any
 
 from trainshed.report.content import Bars, Section, Table, read_sections, write_sections
-from trainshed.report.numbers import figure
+from trainshed.report.text import figure
 from trainshed.runs.directory import RunDir
 
 Record = dict[str, Any]

@@ -37,7 +37,7 @@ class Node(Settings):
     weight: float | None = None  # None: its measured speed
     sync: Sync = Sync()
     checks: dict[str, dict[str, Any]] = Field({})  # on the head: what the launcher found of each
-    # For worker/agent.py. Plain torchrun, as under Slurm, needs none of them.
+    # For distributed/agent.py. Plain torchrun, as under Slurm, needs none of them.
     meeting: Meeting | None = None
     address: str = "127.0.0.1"
     processes: int = 1

@@ -9,9 +9,8 @@ from tests.support.markets import HAND_POSITIONS, by_hand, planted
 from tests.support.panels import PRICES, prepared
 from trainshed.errors import UserError
 from trainshed.market.backtest.ledger import FLAT, Ledger
-from trainshed.workloads.trading.environment import Environment, Transition
+from trainshed.workloads.trading.environment import Environment, Observer, Transition
 from trainshed.workloads.trading.gym import TradingEnv
-from trainshed.workloads.trading.observations import Observer
 
 CPU = torch.device("cpu")
 

@@ -11,13 +11,13 @@ from tests.support.markets import planted
 from tests.support.networks import shaken
 from tests.support.panels import prepared
 from trainshed.config.compose import Composer
-from trainshed.engine import burst
-from trainshed.engine.job import Job
+from trainshed.contract.workload import Job
+from trainshed.engine import fused_update
+from trainshed.engine.ranks import TorchRanks
 from trainshed.hardware.choice import Choice
-from trainshed.workloads.trading import products
+from trainshed.workloads.trading import by_hand
 from trainshed.workloads.trading.dqn import DQN, Experience
-from trainshed.workloads.trading.environment import Transition
-from trainshed.workloads.trading.observations import Observer
+from trainshed.workloads.trading.environment import Observer, Transition
 from trainshed.workloads.trading.ppo import PPO, PPOTask, ceiling
 
 ROLLOUT = Transition(
@@ -46,7 +46,7 @@ def task_of(agent, panel, **settings):
     hardware = Choice.model_construct(precision="32-true", batch_size=BATCH, micro_batch_size=1)
     sees = Observer(panel, torch.device("cpu"))
     network = agent(agent.Config(**settings), sees.size)
-    task = agent.task(Job(None, config, hardware, 1, print), network, panel, sees)
+    task = agent.task(Job(None, config, hardware, 1, print, TorchRanks()), network, panel, sees)
     task.trainer = SimpleNamespace(optimizers=task.configure_optimizers()[0], callback_metrics={})
     return task
 
@@ -84,10 +84,10 @@ def dqn_case(task):
         (DQN, dqn_case, {"depth": 1, "width": 5}),
     ],
 )
-def test_bursts_equal_plain_pytorch(panel, monkeypatch, where, agent, case, settings):
+def test_fused_updates_equal_plain_pytorch(panel, monkeypatch, where, agent, case, settings):
     """Through a change of the rate, and a batch that is NaN."""
-    monkeypatch.setattr(burst, "queues_work", lambda _: where != "host")
-    monkeypatch.setattr(burst, "uses_graphs", lambda _: where == "graph")
+    monkeypatch.setattr(fused_update, "queues_work", lambda _: where != "host")
+    monkeypatch.setattr(fused_update, "uses_graphs", lambda _: where == "graph")
     replays = cuda_graphs_on_a_cpu(monkeypatch)
     task = task_of(agent, panel, **settings)
     columns, loss_of = case(task)
@@ -98,7 +98,7 @@ def test_bursts_equal_plain_pytorch(panel, monkeypatch, where, agent, case, sett
     for rate in (1e-3, 3e-4):
         for group in (*reference.param_groups, *task.trainer.optimizers[0].param_groups):
             group["lr"] = rate
-        with task.burst.open(task.trainer.optimizers[0]):
+        with task.fused.open(task.trainer.optimizers[0]):
             torch.testing.assert_close(task.scores(columns[0]), task.network(columns[0]))
             task.update_on(columns)
         for rows in torch.arange(ROWS).split(BATCH):
@@ -111,8 +111,8 @@ def test_bursts_equal_plain_pytorch(panel, monkeypatch, where, agent, case, sett
     torch.testing.assert_close(task.network.state_dict(), plain.state_dict(), rtol=0, atol=2e-5)
     states = (each.state_dict()["state"] for each in (task.trainer.optimizers[0], reference))
     torch.testing.assert_close(*states)
-    task.settle()
-    assert task.updater.tally.means() == pytest.approx(
+    task.flush_stats()
+    assert task.updater.stats.means() == pytest.approx(
         {"train/loss": torch.cat(losses).mean().item(), "train/grad_norm": sum(norms) / 12}, 1e-4
     )
     assert (task.state.updates, task.state.skipped) == (12, 2)
@@ -157,7 +157,7 @@ def test_dqn_regresses_on_the_frozen_price_of_the_online_choice(panel, rows):
         torch.randint(3, (rows,)),
     )
     row, (reward, discount) = ends[row], torch.rand(2, rows)
-    with task.burst.open(task.trainer.optimizers[0]):
+    with task.fused.open(task.trainer.optimizers[0]):
         targets = task._targets(
             Experience(row - 1, held * 0, held * 0, reward, discount, row, held)
         )
@@ -169,10 +169,10 @@ def test_dqn_regresses_on_the_frozen_price_of_the_online_choice(panel, rows):
 @pytest.mark.parametrize("convert", [torch.Tensor.numpy, torch.as_tensor])
 @pytest.mark.parametrize(("rows", "inputs"), [(256, 1), (256, 7), (100, 7)])
 def test_a_product_in_blocks_equals_the_whole(monkeypatch, convert, rows, inputs):
-    monkeypatch.setattr(products, "SMALL", 10**6)
+    monkeypatch.setattr(by_hand, "SMALL", 10**6)
     x, weight = torch.randn(rows, inputs), torch.randn(5, inputs).T
-    found = products.product(convert(x), convert(weight))
+    found = by_hand.product(convert(x), convert(weight))
     torch.testing.assert_close(torch.as_tensor(found), x @ weight)
     out, gradient = torch.empty(inputs, 5), torch.randn(5, rows).T
-    products.outer_sum(convert(x), convert(gradient), convert(out))
+    by_hand.outer_sum(convert(x), convert(gradient), convert(out))
     torch.testing.assert_close(out, x.T @ gradient, rtol=0, atol=1e-4)

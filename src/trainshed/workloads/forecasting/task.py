@@ -1,26 +1,62 @@
 """Training a forecaster: windows in, pinball loss out."""
 
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
-from dataclasses import replace
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from trainshed.contract.workload import Job
-from trainshed.engine.feeding import Feed, send
+from trainshed.engine.feeding import Feed
 from trainshed.engine.task import Split, Task
-from trainshed.engine.update import Loss, Updater
-from trainshed.errors import RunError
+from trainshed.engine.update import Loss
 from trainshed.market.panel import Panel
-from trainshed.market.timeline import Floats, Ints
-from trainshed.workloads.forecasting.averaging import Average
 from trainshed.workloads.forecasting.forecasts import QUANTILES
 from trainshed.workloads.forecasting.network import Forecaster, Inputs
 
-T = TypeVar("T")
+# Step t counts in proportion to about t ** (_RECENCY - 1), so that the average spans the last
+# quarter of training however long that is, and needs no setting.
+_RECENCY = 4
+
+
+class Average(nn.Module):
+    """A running average of a network's weights, which forecasts noisy series better than the last.
+
+    It is held in buffers, so checkpoints carry it and the optimiser leaves it alone. Lightning's
+    WeightAveraging breaks exact resume: a checkpoint from within a validation has the weights and
+    their average the wrong way round.
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self._weights: list[Tensor] = list(network.parameters())
+        for name, weight in network.named_parameters():
+            self.register_buffer(name.replace(".", "/"), weight.detach().clone())
+
+    def update(self, steps_before: int) -> None:
+        decay = steps_before / (steps_before + _RECENCY)
+        get_ema_multi_avg_fn(decay)(list(self.buffers()), self._weights, None)
+
+    def copy_to_network(self) -> None:
+        self._load(self.buffers())
+
+    @contextmanager
+    def swapped_in(self) -> Iterator[None]:
+        """The network has the averaged weights inside the block, and its own again after it."""
+        own = [weight.detach().clone() for weight in self._weights]
+        self.copy_to_network()
+        try:
+            yield
+        finally:
+            self._load(own)
+
+    @torch.no_grad()
+    def _load(self, values: Iterable[Tensor]) -> None:
+        for weight, value in zip(self._weights, values, strict=True):
+            weight.copy_(value)
+
+    adopt, lent = copy_to_network, swapped_in  # TEMPORARY
 
 
 class ForecastTask(Task):
@@ -37,7 +73,7 @@ class ForecastTask(Task):
         self.average = Average(network)
         self.rows = {"train": panel.rows(learn_from), "val": panel.rows("val")}
         self._feeds = {
-            split: Feed(panel.windows, rows, job.ranks.device) for split, rows in self.rows.items()
+            split: Feed(panel.windows, rows, self.ranks.device) for split, rows in self.rows.items()
         }
         self.register_buffer("levels", torch.tensor(QUANTILES), persistent=False)
 
@@ -46,50 +82,15 @@ class ForecastTask(Task):
 
     def loss(self, split: Split, indices: Tensor) -> Loss:
         *inputs, target = self._feeds[split](indices)
-        with nullcontext() if self.training else self.average.lent():
+        with nullcontext() if self.training else self.average.swapped_in():
             error = target[..., None] - self.network(Inputs(*inputs)).float()
         pinball = error * (self.levels - (error < 0).float())
         return Loss(pinball.mean(dim=(1, 2)).sum(), len(indices))
 
     def on_fit_start(self) -> None:
         if not self.state.step:
-            self.average.adopt()  # after init_from, start from what that run forecast with
+            self.average.copy_to_network()  # after init_from: what that run forecast with
 
     def learn(self, indices: Tensor) -> None:
         super().learn(indices)
         self.average.update(self.state.step)
-
-    def gather(self, rows: Ints) -> tuple[Inputs, Tensor]:
-        *inputs, target = (send(array, self.device) for array in self.panel.windows(rows))
-        return Inputs(*inputs), target
-
-    def forecast(self, rows: Ints) -> Floats:
-        """[rows, horizon, quantiles] in the target's own units."""
-
-        def of(part: Ints) -> Floats:
-            return self.panel.unscale(part, self.network(self.gather(part)[0]).cpu().numpy())
-
-        quantiles = np.concatenate(list(self._in_parts(of, rows)))
-        if not np.isfinite(quantiles).all():
-            raise RunError(
-                "Some forecasts are NaN or infinite, so they cannot be scored. Look for wild "
-                "values in the validation and test data, or train again with a lower lr."
-            )
-        return quantiles
-
-    def explain(self, rows: Ints) -> dict[str, Floats]:
-        """The means over `rows` of the network's `explain`."""
-
-        def of(part: Ints) -> dict[str, Floats]:
-            weights = self.network.explain(self.gather(part)[0])
-            return {name: each.sum(dim=0).cpu().numpy() for name, each in weights.items()}
-
-        sums = list(self._in_parts(of, rows))
-        return {name: np.sum([part[name] for part in sums], 0) / len(rows) for name in sums[0]}
-
-    def _in_parts(self, function: Callable[[Ints], T], rows: Ints) -> Iterator[T]:
-        """In full precision, as the saved model forecasts; parts shrink if memory runs out."""
-        hardware = self.job.hardware.model_copy(update={"precision": "32-true"})
-        size = 2 * hardware.micro_batch_size  # no gradients are kept
-        updater = Updater(replace(self.job, hardware=hardware), self.state, self, size)
-        return updater.each_part(lambda part: function(part.numpy()), torch.from_numpy(rows))

@@ -9,17 +9,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
+
+from trainshed.engine.update import SkippingOptimizer
 
 MOMENTUM, BETAS = 0.9, (0.9, 0.99)
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _SIZE_OF_ADAMS_STEP = 0.2  # its usual RMS; matching it lets one lr serve both (Liu et al. 2025)
 
 
-class Muon(Optimizer):
-    _step_supports_amp_scaling = True  # torch's name for: it obeys `found_inf`, on the device
-    found_inf: Tensor | None = None
-
+class Muon(SkippingOptimizer):
     def __init__(
         self,
         hidden: Iterable[nn.Parameter],
@@ -34,11 +32,12 @@ class Muon(Optimizer):
     def step(self, closure: Any = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
-        counts = 1.0 if self.found_inf is None else 1 - self.found_inf
+        # 0 or 1. As a factor it skips a step on the device, where an `if` would make the host wait.
+        counts = 1.0 if self.skip is None else 1 - self.skip
         for group in self.param_groups:
             direction, lr = _muon if group["muon"] else _adam, counts * group["lr"]
             for parameter in group["params"]:
-                gradient = parameter.grad if self.found_inf is None else parameter.grad.nan_to_num()
+                gradient = parameter.grad if self.skip is None else parameter.grad.nan_to_num()
                 if parameter.ndim > 1:
                     parameter.mul_(1 - lr * group["weight_decay"])
                 parameter.sub_(lr * direction(counts * gradient, self.state[parameter], counts))

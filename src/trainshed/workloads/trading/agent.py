@@ -1,7 +1,7 @@
 """What every agent is: a network that scores the three positions, and a task that trains it."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar
+from typing import Any, ClassVar
 
 import torch
 from pydantic import Field, PositiveInt
@@ -12,11 +12,8 @@ from trainshed.config.schema import RunConfig
 from trainshed.config.validation import refuse
 from trainshed.errors import RunError
 from trainshed.market.backtest.ledger import POSITIONS
-from trainshed.market.timeline import Ints
-from trainshed.workloads.trading.observations import Observer, not_a_return
-
-if TYPE_CHECKING:
-    from trainshed.workloads.trading.task import AgentTask
+from trainshed.tables.arrays import Ints
+from trainshed.workloads.trading.environment import Observer, not_a_return
 
 _ROWS_AT_ONCE = 1024
 
@@ -40,7 +37,7 @@ class Agent(nn.Module):
 
     workload: ClassVar[str] = "trainshed.workloads.trading.workload.Trading"
     Config: ClassVar[type[AgentConfig]]
-    task: ClassVar[type["AgentTask"]]
+    task: ClassVar[type[Any]]  # its subclass of `AgentTask`
 
     def __init__(self, config: AgentConfig, inputs: int) -> None:
         super().__init__()

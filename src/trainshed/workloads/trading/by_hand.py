@@ -2,26 +2,31 @@
 
 import copy
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainshed.engine.burst import Array, Burst
-from trainshed.workloads.trading.products import outer_sum, product
+from trainshed.engine.fused_update import Array, FusedUpdate
+
+# With AVX-512, OpenBLAS does a product of at most a million terms without first copying its
+# operands, which saves a fifth of the time. So a long batch of arrays goes in blocks of rows.
+BLOCK = 128
+SMALL = 10**6 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 0
 
 
 class Perceptron:
-    """What `agent.mlp` built, on a burst's copy of its weights.
+    """What `agent.mlp` built, on a `FusedUpdate`'s copy of its weights.
 
     Its outputs are [outputs, batch]: operations along a last axis of three are slow on a CPU.
     """
 
-    def __init__(self, network: nn.Sequential, burst: Burst) -> None:
+    def __init__(self, network: nn.Sequential, fused: FusedUpdate) -> None:
         layers = [layer for layer in network if isinstance(layer, nn.Linear)]
-        self._xp, self._array, self._tanh = burst.xp, burst.array, isinstance(network[1], nn.Tanh)
-        self._layers = [(burst.weights[x.weight].T, burst.weights[x.bias]) for x in layers]
-        self._gradients = [(burst.gradients[x.weight].T, burst.gradients[x.bias]) for x in layers]
-        ones = torch.ones(burst.job.hardware.batch_size, device=burst.job.device)
-        self._ones, self._zeros = map(burst.array, (ones, ones.new_zeros(layers[0].out_features)))
+        self._xp, self._array, self._tanh = fused.xp, fused.array, isinstance(network[1], nn.Tanh)
+        self._layers = [(fused.weights[x.weight].T, fused.weights[x.bias]) for x in layers]
+        self._gradients = [(fused.gradients[x.weight].T, fused.gradients[x.bias]) for x in layers]
+        ones = torch.ones(fused.job.hardware.batch_size, device=fused.job.device)
+        self._ones, self._zeros = map(fused.array, (ones, ones.new_zeros(layers[0].out_features)))
 
     def __call__(self, x: Tensor) -> Tensor:
         """As the module itself would answer."""
@@ -60,3 +65,29 @@ class Perceptron:
                     gradient -= x
                 else:
                     gradient *= x > 0
+
+
+def product(x: Array, weight: Array) -> Array:
+    """x @ weight."""
+    if len(weight) == 1 and isinstance(x, np.ndarray):  # `@` would not hand this one to BLAS
+        return np.dot(x, weight)
+    if not _goes_in_blocks(x, weight):
+        return x @ weight
+    return (_blocks(x) @ np.ascontiguousarray(weight)).reshape(len(x), -1)
+
+
+def outer_sum(x: Array, gradient: Array, out: Array) -> None:
+    """x.T @ gradient."""
+    if _goes_in_blocks(x, out):
+        (_blocks(x).mT @ _blocks(gradient)).sum(0, out=out)
+    else:
+        (np if isinstance(x, np.ndarray) else torch).matmul(x.T, gradient, out=out)
+
+
+def _goes_in_blocks(x: Array, weight: Array) -> bool:
+    long = isinstance(x, np.ndarray) and len(x) > BLOCK and not len(x) % BLOCK
+    return long and BLOCK * weight.size <= SMALL
+
+
+def _blocks(x: Array) -> Array:
+    return x.reshape(-1, BLOCK, x.shape[1])

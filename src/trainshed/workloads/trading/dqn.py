@@ -13,7 +13,7 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from trainshed.engine.burst import Array
+from trainshed.engine.fused_update import Array
 from trainshed.market.backtest.ledger import POSITIONS
 from trainshed.market.backtest.tape import decision_rows
 from trainshed.workloads.trading.agent import Agent, AgentConfig, mlp
@@ -100,7 +100,7 @@ class DQNTask(AgentTask):
         super().__init__(*arguments)
         self.frozen = copy.deepcopy(self.network).requires_grad_(False)
         self.replay = Replay(self.network.config.replay)
-        self._layers = Perceptron(self.network.layers, self.burst)
+        self._layers = Perceptron(self.network.layers, self.fused)
         last_row = int(decision_rows(self.panel, "train").max()) + 1  # that a step can lead to
         self._states = (last_row + 1) * len(POSITIONS)
         # Row a: how the value and the advantages add up to Q(a).

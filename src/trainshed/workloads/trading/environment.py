@@ -1,4 +1,4 @@
-"""Many episodes on one tape, stepped together as tensors."""
+"""Many episodes on one tape, stepped together as tensors, and what an agent sees in them."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,10 +6,41 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from trainshed.market.backtest.ledger import FLAT, sides_traded
+from trainshed.errors import UserError
+from trainshed.market.backtest.ledger import FLAT, POSITIONS, sides_traded
 from trainshed.market.backtest.tape import decision_rows, tape_of
 from trainshed.market.panel import Panel
-from trainshed.workloads.trading.observations import Observer
+
+
+class Observer:
+    """An observation is the context's earlier returns, the newest bar's features, the next bar's
+    calendar, and the position held (one-hot). The features sum up the rest of the past.
+
+    It is gathered by index, so no window is ever stored.
+    """
+
+    def __init__(self, panel: Panel, device: torch.device | str) -> None:
+        self.device = device
+        self._bars = torch.from_numpy(panel.bar_inputs()).to(device)
+        lags = panel.context - 1
+        returns = torch.cat([self._bars.new_zeros(lags), self._bars[:, 0]])
+        self._earlier = returns.unfold(0, lags, 1)  # a view: entry i ends just before row i
+        self._one_hot = torch.eye(len(POSITIONS), device=device)
+        self.names = [
+            *(f"return_{lag}_before" for lag in range(lags, 0, -1)),
+            *panel.observed_names,
+            *(f"next_{name}" for name in panel.known_names),
+            *("is_short", "is_flat", "is_long"),
+        ]
+
+    @property
+    def size(self) -> int:
+        return len(self.names)
+
+    def __call__(self, row: Tensor, held: Tensor) -> Tensor:
+        """[batch] rows of the panel and indices into `POSITIONS`, to [batch, size]."""
+        parts = (self._earlier, row), (self._bars, row), (self._one_hot, held)
+        return torch.cat([table.index_select(0, index) for table, index in parts], dim=1)
 
 
 class Transition(NamedTuple):
@@ -108,3 +139,15 @@ class Environment:
 
     def _starts(self, generator: Generator) -> Tensor:
         return torch.empty_like(self.cursor).random_(len(self._row), generator=generator)
+
+
+def require_prices(panel: Panel) -> None:
+    if panel.prices is None:
+        raise UserError(not_a_return(panel.target))
+
+
+def not_a_return(target: str) -> str:
+    return (
+        f"An agent learns from returns, so it cannot use data.target={target}. "
+        "Leave data.target unset; data.features adds a column to what it sees."
+    )

@@ -12,10 +12,9 @@ from trainshed.errors import UserError
 from trainshed.market.backtest.ledger import FLAT, POSITIONS
 from trainshed.market.panel import Panel
 from trainshed.market.source import BarsSource
-from trainshed.market.splits import SPLITS
-from trainshed.runs.outputs import cache_folder
-from trainshed.workloads.trading.environment import Environment
-from trainshed.workloads.trading.observations import Observer, require_prices
+from trainshed.runs.paths import cache_folder
+from trainshed.tables.splits import SPLITS
+from trainshed.workloads.trading.environment import Environment, Observer, require_prices
 
 Observation = NDArray[np.float32]
 _BOUND = float(np.finfo(np.float32).max)

@@ -11,7 +11,7 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from trainshed.engine.burst import Array
+from trainshed.engine.fused_update import Array
 from trainshed.market.backtest.ledger import POSITIONS
 from trainshed.workloads.trading.agent import Agent, AgentConfig, mlp
 from trainshed.workloads.trading.by_hand import Perceptron
@@ -44,8 +44,8 @@ class PPOTask(AgentTask):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._actor = Perceptron(self.network.actor, self.burst)
-        self._critic = Perceptron(self.network.critic, self.burst)
+        self._actor = Perceptron(self.network.actor, self.fused)
+        self._critic = Perceptron(self.network.critic, self.fused)
 
     def scores(self, observation: Tensor) -> Tensor:
         return self._actor(observation)
@@ -74,7 +74,7 @@ class PPOTask(AgentTask):
 
     def differentiate(self, *batch: Array) -> Array:
         """The critic's squared error, less the clipped gain and the bonus for entropy."""
-        xp, config = self.burst.xp, self.network.config
+        xp, config = self.fused.xp, self.network.config
         seen, taken, old, advantage, most, target = batch
         scores, activations = self._actor.forward(seen)
         scores -= xp.amax(scores, 0)

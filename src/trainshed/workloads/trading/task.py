@@ -8,18 +8,16 @@ import torch
 from torch import Generator, Tensor
 
 from trainshed.contract.workload import Job
-from trainshed.engine.batches import Batches
-from trainshed.engine.burst import Array, Burst
+from trainshed.engine.fused_update import Array, FusedUpdate
 from trainshed.engine.randomness import derive
 from trainshed.engine.state import State
-from trainshed.engine.task import Split, Task
+from trainshed.engine.task import Batches, Split, Task
 from trainshed.engine.update import Loss
 from trainshed.market.backtest.ledger import FLAT, Ledger
 from trainshed.market.backtest.tape import Tape, decision_rows, tape_of
 from trainshed.market.panel import Panel
 from trainshed.workloads.trading.agent import Agent, choices, scores_of
-from trainshed.workloads.trading.environment import Environment, Transition
-from trainshed.workloads.trading.observations import Observer
+from trainshed.workloads.trading.environment import Environment, Observer, Transition
 
 
 class AgentTask(Task):
@@ -40,7 +38,12 @@ class AgentTask(Task):
         self.environment.reset(self.generator)
         self.reward_scale = reward_scale(self.environment.tape)
         self._tapes = {"train": self.environment.tape}
-        self.burst = Burst(job, list(network.parameters()), self.differentiate)
+        self.fused = FusedUpdate(job, list(network.parameters()), self.differentiate)
+
+    @property
+    def burst(self) -> FusedUpdate:
+        """`fused`, under the name by which agents copied from the first release's pass it on."""
+        return self.fused
 
     def scores(self, observation: Tensor) -> Tensor:
         return self.network(observation)
@@ -54,7 +57,7 @@ class AgentTask(Task):
         raise NotImplementedError
 
     def differentiate(self, *batch: Array) -> Array:
-        """The summed loss of a batch. Its gradient goes into `burst.gradients`."""
+        """The summed loss of a batch. Its gradient goes into `fused.gradients`."""
         raise NotImplementedError
 
     @property
@@ -64,7 +67,7 @@ class AgentTask(Task):
 
     def learn(self, indices: Tensor) -> None:
         self.generator.manual_seed(derive(self.job.config.seed, "rollout", self.state.step))
-        with self.burst.open(self.trainer.optimizers[0]):
+        with self.fused.open(self.trainer.optimizers[0]):
             rollout = self.collect()
             self.improve(rollout._replace(reward=rollout.reward * self.reward_scale))
         self.note("rollout/net_bps", 1e4 * rollout.reward.mean())
@@ -82,7 +85,7 @@ class AgentTask(Task):
 
     def update_on(self, columns: Sequence[Tensor]) -> None:
         """One update for each batch of rows, in their order. `network` shows it after `improve`."""
-        self.burst.run(columns, self.updater.tally)
+        self.fused.run(columns, self.updater.stats)
         self.updater.samples += len(columns[0])
 
     def backtest(self, split: str) -> Ledger:

@@ -8,10 +8,11 @@ import torch
 from tests.support.ranks import Peer, train_on
 from tests.support.toy import ToyData
 from tests.support.training import TINY, callback, checkpoint, result, toy, weights
+from trainshed.distributed.cluster import ClusterRanks
 from trainshed.distributed.joining import backend_for
-from trainshed.engine.batches import Batches
-from trainshed.engine.ranks import Cluster, Member, TorchRanks
+from trainshed.distributed.rounds import ClusterState, Member
 from trainshed.engine.state import State
+from trainshed.engine.task import Batches
 from trainshed.runs.nodes import Sync, this_node
 
 PLAIN = ["model.dropout=0", "batch_size=64", "epochs=2", "data.rows=193"]  # the last batch has 1
@@ -226,10 +227,10 @@ def test_one_cpu_node_selects_gloo():
 
 @pytest.mark.parametrize("shares", [[1, 1, 1], [0.1, 0.2, 0.7], [1e-9, 3, 1e4]])
 def test_shares_cover_any_batch_exactly(shares):
-    cluster = Cluster([], Sync(), "gloo", shares)
+    cluster = ClusterState([], Sync(), "gloo", shares)
     for size in range(40):
         parts = [
-            TorchRanks(rank, 3, cluster=cluster).share(torch.arange(size)) for rank in range(3)
+            ClusterRanks(rank, 3, cluster=cluster).share(torch.arange(size)) for rank in range(3)
         ]
         assert torch.cat(parts).tolist() == list(range(size))
         for part, share in zip(parts, shares, strict=True):

@@ -5,20 +5,100 @@ and agree on a stop. A validation, an epoch's end and a checkpoint come only aft
 """
 
 import time
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from pydantic import BaseModel
+from torch import Tensor, nn
 
 from trainshed.distributed.traffic import bytes_sent
-from trainshed.engine.averaging import Averaging
-from trainshed.engine.checkpointing import Checkpointing
-from trainshed.engine.ranks import Cluster
+from trainshed.engine.checkpoints import Checkpointing
+from trainshed.engine.ranks import TorchRanks
 from trainshed.engine.task import Task
+from trainshed.runs.nodes import Sync
 from trainshed.runs.stopping import Stopped
 
 
-class Reading(NamedTuple):
+class Member(BaseModel, frozen=True):
+    """What each rank of a cluster tells the others as they join."""
+
+    node: str
+    head: bool  # the node is; its first rank writes the run
+    local_rank: int
+    weight: float | None
+    device: str  # a card's name, or "cpu"
+    precision: str
+
+
+@dataclass
+class ClusterState:
+    """What ranks on several machines have besides. Its lists have one entry for each rank."""
+
+    members: list[Member]
+    sync: Sync
+    backend: str
+    shares: list[float]  # of each batch; only their ratios count
+    checks: dict[str, dict[str, Any]] = field(default_factory=dict)  # the launcher's, by node
+    records: list[dict[str, Any]] = field(default_factory=list)  # the phases of each fit
+    node_group: TorchRanks | None = None  # under local SGD, the ranks of this node
+    wants_meeting: bool = False  # this rank asks for one, along with its next gradients
+    meeting_called: bool = False  # some rank has asked
+
+    @property
+    def follows_speed(self) -> bool:
+        """Whether the shares are measured, and not given as weights."""
+        return self.members[0].weight is None
+
+    @property
+    def nodes(self) -> dict[str, list[int]]:
+        """The ranks of each node, the head's first."""
+        nodes: dict[str, list[int]] = {}
+        for rank, member in enumerate(self.members):
+            nodes.setdefault(member.node, []).append(rank)
+        return nodes
+
+
+class Averaging:
+    """The end of a round of local SGD: one model from those that the nodes have trained apart.
+
+    With `outer_lr=1` and no momentum it is the weighted mean of federated averaging. Otherwise the
+    mean change is the gradient of an outer Nesterov step, as in DiLoCo (arXiv:2311.08105).
+    Make it while all nodes have the same weights. `momentum` is updated in place.
+    """
+
+    def __init__(
+        self, module: nn.Module, ranks: TorchRanks, sync: Sync, momentum: dict[str, Tensor]
+    ) -> None:
+        self.ranks, self.sync, self.momentum = ranks, sync, momentum
+        self._trained = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        saved = module.state_dict().keys()
+        buffers = {n: b for n, b in module.named_buffers() if n in saved and b.is_floating_point()}
+        self._tensors: dict[str, Tensor] = self._trained | buffers
+        self._starts = {name: tensor.detach().clone() for name, tensor in self._tensors.items()}
+
+    @torch.no_grad()
+    def average(self, samples: int) -> None:
+        """`samples`: how many this rank has learnt from since the last call."""
+        # Changes are averaged, not values, so that a tensor that never changes keeps its bits.
+        changes = {n: (self._starts[n] - t).mul_(samples) for n, t in self._tensors.items()}
+        (total,) = self.ranks.sum_in_place(list(changes.values()), samples)
+        for name, change in changes.items():
+            change /= total or 1
+            self._starts[name] -= self._outer(name, change) if name in self._trained else change
+            self._tensors[name].copy_(self._starts[name])
+
+    def _outer(self, name: str, gradient: Tensor) -> Tensor:
+        if decay := self.sync.outer_momentum:
+            before = self.momentum.get(name, torch.zeros(())).to(gradient.device)
+            self.momentum[name] = decay * before + gradient
+            gradient = gradient + decay * self.momentum[name]
+        return self.sync.outer_lr * gradient
+
+
+class Counters(NamedTuple):
     """The counters of one rank, or what a round added to them."""
 
     samples: float
@@ -35,15 +115,15 @@ class Reading(NamedTuple):
 
 
 class Rounds(Checkpoint):
-    def __init__(self, task: Task, cluster: Cluster) -> None:
+    def __init__(self, task: Task, cluster: ClusterState) -> None:
         self.task, self.cluster = task, cluster
-        self.job, self.state, self.ranks = task.job, task.state, task.job.ranks
+        self.job, self.state, self.ranks = task.job, task.state, task.ranks
         self.stop_agreed = False
         self._met_at = self.state.step
         self._averaging: Averaging | None = None
         # The first speeds leave out the optimiser, so under ddp they are soon corrected.
-        corrects = cluster.members[0].weight is None and not self.ranks.island
-        self._early = {self.state.step + steps for steps in (5, 10, 20) if corrects}
+        corrects = cluster.follows_speed and not cluster.node_group
+        self._early = {self.state.step + steps for steps in (5, 10, 20)} if corrects else set()
         self._bytes_before = bytes_sent()  # so that handing out the first weights counts
 
     @property
@@ -51,7 +131,7 @@ class Rounds(Checkpoint):
         return self._met_at == self.state.step
 
     def on_train_start(self, *_: Any) -> None:
-        if self.ranks.island:
+        if self.cluster.node_group:
             momentum = self.state.outer_momentum
             self._averaging = Averaging(self.task, self.ranks, self.cluster.sync, momentum)
         self._first_shares = self.cluster.shares
@@ -63,7 +143,7 @@ class Rounds(Checkpoint):
 
     def on_train_batch_end(self, *_: Any) -> None:
         step, every = self.state.step, self.job.config.checkpoint.every_steps
-        called = not self._averaging and (self.task.updater.called or step % every == 0)
+        called = not self._averaging and (self.cluster.meeting_called or step % every == 0)
         if called or step in self._early or step % self.cluster.sync.round_steps == 0:
             self._meet()
 
@@ -77,10 +157,10 @@ class Rounds(Checkpoint):
     def on_train_epoch_end(self, *_: Any) -> None:
         self._meet()
 
-    def _read(self) -> Reading:
+    def _read(self) -> Counters:
         waits, state = self.ranks.waits, self.state
-        counters = time.perf_counter(), waits.seconds, bytes_sent(), waits.count
-        return Reading(self.task.updater.samples, *counters, state.loss_sum, state.loss_count)
+        clocks = time.perf_counter(), waits.seconds, bytes_sent(), waits.count
+        return Counters(self.task.updater.samples, *clocks, state.loss_sum, state.loss_count)
 
     def _meet(self) -> None:
         if self.just_met:
@@ -94,23 +174,23 @@ class Rounds(Checkpoint):
         mine = (after - before for after, before in zip(now, start, strict=True))
         table = self.ranks.gather(self.job.stop.signum, *mine)
         self.stop_agreed = any(row[0] for row in table)
-        readings = [Reading(*row[1:]) for row in table]
+        counters = [Counters(*row[1:]) for row in table]
         if self._averaging:  # each node has seen only its own losses
-            firsts = [readings[ranks[0]] for ranks in self.cluster.nodes.values()]
+            firsts = [counters[ranks[0]] for ranks in self.cluster.nodes.values()]
             self.state.loss_sum = start.loss_sum + sum(each.loss_sum for each in firsts)
             self.state.loss_count = start.loss_count + sum(each.loss_count for each in firsts)
         self._start = now._replace(loss_sum=self.state.loss_sum, loss_count=self.state.loss_count)
-        self._record(readings)
-        self._share_anew(readings)
+        self._record(counters)
+        self._share_anew(counters)
 
-    def _record(self, readings: list[Reading]) -> None:
+    def _record(self, counters: list[Counters]) -> None:
         """The totals are part of the state, so they cover exactly the steps that were kept."""
         totals, logged = self.state.cluster, {}
         totals["rounds"] += 1
-        totals["seconds"] += readings[0].seconds
-        totals["exchanges"] += int(readings[0].exchanges)
+        totals["seconds"] += counters[0].seconds
+        totals["exchanges"] += int(counters[0].exchanges)
         for name, ranks in self.cluster.nodes.items():
-            summed = Reading(*map(sum, zip(*(readings[rank] for rank in ranks), strict=True)))
+            summed = Counters(*map(sum, zip(*(counters[rank] for rank in ranks), strict=True)))
             node, seconds = totals["nodes"][name], summed.seconds / len(ranks)
             node["samples"] += int(summed.samples)
             node["bytes_sent"] += int(summed.bytes_sent)
@@ -120,11 +200,11 @@ class Rounds(Checkpoint):
             logged[f"node/{name}/utilisation"] = 1 - summed.waiting_seconds / summed.seconds
         self.job.log(self.state.step, logged)
 
-    def _share_anew(self, readings: list[Reading]) -> None:
+    def _share_anew(self, counters: list[Counters]) -> None:
         """Halfway to the speeds just seen. Shares settle where all ranks are busy equally long."""
-        if self.cluster.members[0].weight is None:
+        if self.cluster.follows_speed:
             # A rank that was too slow to get a sample is tried again, at its first speed.
-            each = zip(self.cluster.shares, readings, self._first_shares, strict=True)
+            each = zip(self.cluster.shares, counters, self._first_shares, strict=True)
             self.cluster.shares = [(old + (now.speed or first)) / 2 for old, now, first in each]
 
 
@@ -132,11 +212,11 @@ class CheckpointingInRounds(Checkpointing):
     """Costs no exchange of its own: under ddp, a rank calls a meeting along with its gradients."""
 
     def __init__(self, rounds: Rounds) -> None:
-        super().__init__(rounds.job, rounds.state)
+        super().__init__(rounds.task)
         self.rounds = rounds
 
     def on_train_batch_start(self, *_: Any) -> None:
-        self.rounds.task.updater.calling = bool(self.job.stop.signum) or self._overdue()
+        self.rounds.cluster.wants_meeting = bool(self.job.stop.signum) or self._overdue()
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         if self.rounds.just_met:

@@ -1,4 +1,4 @@
-"""What follows from each validation and each epoch: best weights, learning rate, the end."""
+"""What follows each validation and epoch: the best weights, a lower rate, and the fit's end."""
 
 import logging
 import math
@@ -8,15 +8,15 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from trainshed.config.schema import RunConfig
-from trainshed.engine.position import EpochLoop
+from trainshed.engine.epoch_loop import EpochLoop
 from trainshed.engine.state import State
-from trainshed.engine.step_stats import not_finite
+from trainshed.engine.step_stats import loss_not_finite
 from trainshed.engine.task import Task
 
 logger = logging.getLogger(__name__)
 
 
-class Schedule(Checkpoint):
+class EarlyStopping(Checkpoint):
     def __init__(self, task: Task, loop: EpochLoop) -> None:
         self.task, self.loop, self.state = task, loop, task.state
         self._lr = math.nan  # at the epoch's latest step; the scheduler may have cut it since
@@ -40,10 +40,10 @@ class Schedule(Checkpoint):
             weights = self.task.state_dict().items()
             state.best_weights = {name: tensor.to("cpu", copy=True) for name, tensor in weights}
         # The extra validation at a budget's end must not steer a run that is extended later.
-        if self.loop.validation_was_scheduled:
-            self._steer(trainer)
+        if self.loop.validation_is_scheduled:
+            self._step_scheduler_and_patience(trainer)
 
-    def _steer(self, trainer: Trainer) -> None:
+    def _step_scheduler_and_patience(self, trainer: Trainer) -> None:
         state, patience = self.state, self.task.job.config.early_stopping.patience
         self.task.scheduler.step(math.inf if state.val_loss is None else state.val_loss)
         if _improves(state.val_loss, state.plateau_loss):
@@ -56,9 +56,9 @@ class Schedule(Checkpoint):
 
     def on_train_epoch_end(self, trainer: Trainer, *_: Any) -> None:
         state = self.state
-        self.task.settle()
+        self.task.flush_stats()
         if state.batch and not state.loss_count:
-            raise not_finite(f"from step {state.step - state.batch + 1} to step {state.step}")
+            raise loss_not_finite(f"from step {state.step - state.batch + 1} to step {state.step}")
         state.history[state.epoch :] = [
             {
                 "epoch": state.epoch + 1,
@@ -70,21 +70,20 @@ class Schedule(Checkpoint):
         if state.batch == trainer.num_training_batches:  # otherwise an extension continues it
             state.epoch, state.batch = state.epoch + 1, 0
             state.loss_sum, state.loss_count, state.val_loss = 0.0, 0.0, None
-        if self.loop.budget_is_spent or trainer.should_stop:
-            trainer.should_stop = True
-            end(state, self.task.job.config)
+        if trainer.should_stop:
+            _record_end(state, self.task.job.config)
 
 
 def _improves(loss: float | None, best: float | None) -> bool:
     return loss is not None and (best is None or loss < best)
 
 
-def end(state: State, config: RunConfig) -> None:
+def _record_end(state: State, config: RunConfig) -> None:
     """Record why training is over, and under which budget."""
     state.ended_by = state.ended_by or _limit_reached(state, config) or "callback"
     state.budget = (config.epochs, config.max_steps)
     if state.best_loss is None:
-        raise not_finite(f"at every validation up to step {state.step}")
+        raise loss_not_finite(f"at every validation up to step {state.step}")
 
 
 def _limit_reached(state: State, config: RunConfig) -> str | None:
@@ -99,7 +98,7 @@ def has_work_left(state: State, config: RunConfig) -> bool:
         # At or past the budget, an open epoch still needs its validation and its row in the log.
         if state.batch or not _limit_reached(state, config):
             return True
-        end(state, config)
+        _record_end(state, config)
         return False
     epochs, max_steps = state.budget
     larger = config.epochs > epochs or (config.max_steps or math.inf) > (max_steps or math.inf)

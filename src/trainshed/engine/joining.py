@@ -1,1 +1,0 @@
-from trainshed.distributed.joining import join_ranks as joined  # noqa  # MOVED

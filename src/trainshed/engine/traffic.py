@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.distributed.traffic
-from trainshed.distributed.traffic import *  # noqa
