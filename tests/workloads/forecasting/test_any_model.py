@@ -73,7 +73,8 @@ def test_folds_pool_without_a_fit(train, tmp_path, name):
 
 
 def test_what_only_a_network_can_do_is_refused(train, tmp_path, capsys):
-    assert train("Fixed", f"init_from={tmp_path}") == 2
+    (weights := tmp_path / "best.ckpt").touch()
+    assert train("Fixed", f"init_from={weights}") == 2
     assert "Leave out init_from" in capsys.readouterr().err
     assert train("Fixed") == 0
     with pytest.raises(UserError, match="no ONNX form"):
