@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from trainshed.workloads.captioning.dataset import END, PAD, START
-from trainshed.workloads.captioning.decoder import Captioner, Sizes, beam_search
+from trainshed.workloads.captioning.decoder import Captioner, CaptionerSizes, beam_search
 from trainshed.workloads.captioning.workload import cross_entropy
 
 WORDS, LONGEST = (4, 5, 6), 3
@@ -17,7 +17,7 @@ ALL = [list(words) for n in range(1, LONGEST + 1) for words in product(WORDS, re
 def network():
     torch.manual_seed(0)
     config = Captioner.Config(width=16, layers=2, heads=2, dropout=0, beam_size=1)
-    network = Captioner(config, Sizes(words=7, regions=4, features=5))
+    network = Captioner(config, CaptionerSizes(words=7, regions=4, features=5))
     for layer in network.modules():  # large weights, so that context and image matter
         if isinstance(layer, torch.nn.Linear):
             torch.nn.init.normal_(layer.weight, std=0.6)

@@ -10,12 +10,11 @@ from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from trainshed.tables.arrays import Ints
 from trainshed.workloads.captioning.backbones import Backbone, Features
 from trainshed.workloads.captioning.images import SPLITS, CaptionedImage, Split
 
-Ints = NDArray[np.int64]
 Words = list[str]
 PAD, START, END, UNKNOWN = range(4)
 _MARKERS = ("<pad>", "<start>", "<end>", "<unknown>")

@@ -20,7 +20,7 @@ from trainshed.workloads.captioning.dataset import END, PAD, START, UNKNOWN
 KeysValues = Tensor  # [2, batch, heads, places, head width]
 
 
-class Sizes(NamedTuple):
+class CaptionerSizes(NamedTuple):
     words: int  # with the markers
     regions: int
     features: int
@@ -45,7 +45,7 @@ class Captioner(nn.Module):
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, config: Config, sizes: Sizes) -> None:
+    def __init__(self, config: Config, sizes: CaptionerSizes) -> None:
         super().__init__()
         width = config.width
         self.register_buffer("centre", torch.zeros(sizes.features))

@@ -44,9 +44,6 @@ _BESIDE_IMAGES = re.compile(r"annot|text|caption|label", re.I)
 _ByFile = dict[Path, list[CaptionedImage]]  # the images that each file of captions names
 
 
-Listed = dict[Path, list[CaptionedImage]]  # by the file that holds their captions
-
-
 def is_image_or_captions(name: str) -> bool:
     """Whether a file that was found in a folder may be needed."""
     return is_image(Path(name)) or _may_hold_captions(Path(name))

@@ -11,8 +11,9 @@ import polars as pl
 from trainshed.contract.result import Details, Result, Training
 from trainshed.report.content import Card, Section, write_sections
 from trainshed.runs.directory import RunDir
+from trainshed.tables.arrays import Ints
 from trainshed.tables.frames import write_parquet
-from trainshed.workloads.captioning.dataset import CaptionData, Ints, Words, sentence_of
+from trainshed.workloads.captioning.dataset import CaptionData, Words, sentence_of
 from trainshed.workloads.captioning.images import CaptionedImage, UnusableImage, decode, jpeg_of
 from trainshed.workloads.captioning.verdict import (
     FEW_TRAINING_IMAGES,

@@ -19,12 +19,12 @@ from trainshed.config.parts import Settings
 from trainshed.errors import UserError, counted, require_extra
 from trainshed.files.downloads import Downloads
 from trainshed.files.text import EncodingName
+from trainshed.tables.arrays import Ints
 from trainshed.workloads.captioning import backbones
 from trainshed.workloads.captioning.caption_files import CaptionReader
 from trainshed.workloads.captioning.dataset import (
     CaptionData,
     DataOutline,
-    Ints,
     Vocabulary,
     Words,
     words_of,

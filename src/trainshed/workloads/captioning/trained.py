@@ -25,7 +25,7 @@ from trainshed.runs.paths import cache_folder
 from trainshed.tables.frames import is_frame
 from trainshed.workloads.captioning.backbones import Backbone, Features, open_backbone
 from trainshed.workloads.captioning.dataset import CaptionData, Vocabulary, sentence_of
-from trainshed.workloads.captioning.decoder import Captioner, Sizes, beam_search
+from trainshed.workloads.captioning.decoder import Captioner, CaptionerSizes, beam_search
 from trainshed.workloads.captioning.features import BATCH, Extracted, run_backbone
 from trainshed.workloads.captioning.images import LeftOut, Picture, UnusableImage, is_image
 from trainshed.workloads.captioning.ready_made import ReadyMadeFeatures
@@ -50,14 +50,14 @@ class StoredBackbone(BaseModel):
 class StoredCaptioner(SavedClass):
     """A captioner's part of model.json."""
 
-    sizes: Sizes
+    sizes: CaptionerSizes
     longest: int
     backbone: StoredBackbone | None  # None: trained on ready-made features
     synthetic: bool
 
 
 def save_model(
-    job: Job, network: Captioner, beam_size: int, sizes: Sizes, data: CaptionData
+    job: Job, network: Captioner, beam_size: int, sizes: CaptionerSizes, data: CaptionData
 ) -> None:
     details = StoredCaptioner(
         **SavedClass.fields_of(job.config, type(network)),

@@ -14,8 +14,8 @@ from sacrebleu.metrics.bleu import BLEU
 
 from trainshed.evaluation.estimates import Estimate, Outcome, paired_bootstrap
 from trainshed.evaluation.results import interval_text, p_text, state_verdict
-from trainshed.tables.arrays import Floats
-from trainshed.workloads.captioning.dataset import CaptionData, Ints, Words
+from trainshed.tables.arrays import Floats, Ints
+from trainshed.workloads.captioning.dataset import CaptionData, Words
 
 NAMES = {"most_common": "the most common caption", "nearest_image": "the nearest image's caption"}
 SHUFFLED = "shuffled_images"

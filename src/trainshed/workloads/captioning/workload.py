@@ -16,8 +16,9 @@ from trainshed.engine.memory import in_parts
 from trainshed.engine.refit import Refit
 from trainshed.engine.task import Split, Task
 from trainshed.engine.update import Loss
-from trainshed.workloads.captioning.dataset import PAD, CaptionData, Ints, Words
-from trainshed.workloads.captioning.decoder import Captioner, Sizes, beam_search
+from trainshed.tables.arrays import Ints
+from trainshed.workloads.captioning.dataset import PAD, CaptionData, Words
+from trainshed.workloads.captioning.decoder import Captioner, CaptionerSizes, beam_search
 from trainshed.workloads.captioning.results import conclude
 from trainshed.workloads.captioning.trained import save_model
 
@@ -31,7 +32,7 @@ class Captioning:
         self, network: type[Captioner], config: Captioner.Config, data: CaptionData, job: Job
     ) -> None:
         self.beam_size, self.data, self.job = config.beam_size, data, job
-        sizes = self.sizes = Sizes(len(data.vocabulary), *data.stored.shape[1:])
+        sizes = self.sizes = CaptionerSizes(len(data.vocabulary), *data.stored.shape[1:])
         self.fit = Fit(lambda job: CaptionTask(job, network(config, sizes), data))
         self.refit = Refit(
             lambda job: CaptionTask(job, network(config, sizes), data, on_all_images=True),

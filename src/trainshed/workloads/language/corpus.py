@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, field_validator, model_validator
 
 from trainshed.config.parts import Settings
@@ -19,6 +18,7 @@ from trainshed.errors import UserError, suggest
 from trainshed.files.find import find_files
 from trainshed.files.text import EncodingName
 from trainshed.runs.model_folder import MANIFEST, Manifest
+from trainshed.tables.arrays import Ints
 from trainshed.workloads.language import sample
 from trainshed.workloads.language.documents import is_wanted, read_files
 from trainshed.workloads.language.preparation import RawSource, Recipe, prepare_shards
@@ -192,7 +192,7 @@ class TokenStream:
             start += len(parts[-1])
         return np.concatenate(parts)
 
-    def padded(self, start: int, length: int) -> NDArray[np.int64]:
+    def padded(self, start: int, length: int) -> Ints:
         row, tokens = np.full(length, PADDING), self.read(start, start + length)
         row[: len(tokens)] = tokens
         return row
@@ -232,7 +232,7 @@ class Mix:
             sample -= count
         raise IndexError(sample)
 
-    def rows(self, samples: Sequence[int]) -> NDArray[np.int64]:
+    def rows(self, samples: Sequence[int]) -> Ints:
         """(samples, context + 1): a window's last token is the next one's first."""
         return np.stack(
             [

@@ -189,9 +189,8 @@ def _from_csv(
         chain([first], lines), lambda names: bool(_text_column(names, wanted)), _TITLE_ROWS
     )
     if not header:
-        raise _no_column(
-            next(csv.reader([first], delimiter=max(SEPARATORS, key=first.count))), wanted
-        )
+        _, _, cells, _ = next(split_rows([first], max(SEPARATORS, key=first.count)))
+        raise _no_column(cells, wanted)
     names, ragged = header.names, 0
     at = names.index(_text_column(names, wanted) or "")
     rows = split_rows(header.below, header.separator, padded=header.is_padded)

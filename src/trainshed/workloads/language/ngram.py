@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.tables.arrays import Floats, Ints, Mask
 from trainshed.workloads.language.tokenizer import Tokens
 
 Hashes = NDArray[np.uint64]
-Floats = NDArray[np.float64]
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _TOKEN_BITS = np.uint64(16)
 _CONTEXT = np.uint64(2**64 - 2**16)
@@ -22,8 +22,8 @@ class _Grams(NamedTuple):
     """The distinct n-grams of one order, by context."""
 
     keys: Hashes  # the context's hash, with the token in the low 16 bits
-    counts: NDArray[np.int64]
-    examples: NDArray[np.int64]  # a position at which each ends
+    counts: Ints
+    examples: Ints  # a position at which each ends
 
 
 def kneser_ney(train: Tokens, asked: Tokens, vocabulary: int) -> Iterator[Floats]:
@@ -60,11 +60,11 @@ def _distinct(keys: Hashes) -> _Grams:
     return _Grams(ordered[starts], np.diff(starts, append=len(keys)), order[starts])
 
 
-def _run_starts(ordered: Hashes) -> NDArray[np.int64]:
+def _run_starts(ordered: Hashes) -> Ints:
     return np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
 
 
-def _interpolated(keys: Hashes, counts: NDArray[np.int64], asked: Hashes, lower: Floats) -> Floats:
+def _interpolated(keys: Hashes, counts: Ints, asked: Hashes, lower: Floats) -> Floats:
     """Each count gives up a discount, and what a context frees is shared out as `lower` says."""
     discounts = _discounts(counts)[np.minimum(counts, 3) - 1]
     starts = _run_starts(contexts := keys >> _TOKEN_BITS)
@@ -75,7 +75,7 @@ def _interpolated(keys: Hashes, counts: NDArray[np.int64], asked: Hashes, lower:
     return np.where(context_seen, (own + freed[context] * lower) / totals[context], lower)
 
 
-def _discounts(counts: NDArray[np.int64]) -> Floats:
+def _discounts(counts: Ints) -> Floats:
     """For counts of 1, of 2, and of 3 or more. Little text can put the estimates out of range."""
     times, k = np.bincount(np.minimum(counts, 5), minlength=6)[1:5], np.arange(1, 4)
     if not times.all():
@@ -84,12 +84,12 @@ def _discounts(counts: NDArray[np.int64]) -> Floats:
     return estimates if (estimates > 0).all() else k / 2
 
 
-def _find(ordered: Hashes, wanted: Hashes) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+def _find(ordered: Hashes, wanted: Hashes) -> tuple[Ints, Mask]:
     at = np.searchsorted(ordered, wanted).clip(max=len(ordered) - 1)
     return at, ordered[at] == wanted
 
 
-def seen_before(train: Tokens, asked: Tokens, doublings: int) -> NDArray[np.bool_]:
+def seen_before(train: Tokens, asked: Tokens, doublings: int) -> Mask:
     """Whether the 2 ** `doublings` tokens that end at each asked position occur in `train`."""
     theirs, ours = (_spans(tokens, doublings) for tokens in (train, asked))
     return _find(np.sort(theirs), ours)[1]

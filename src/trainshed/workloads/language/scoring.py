@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from trainshed.contract.workload import Job
 from trainshed.engine.memory import in_parts
+from trainshed.tables.arrays import Floats, Ints, Mask
 from trainshed.workloads.language.corpus import PADDING, Corpus, TokenStream
-from trainshed.workloads.language.ngram import Floats, kneser_ney, seen_before
+from trainshed.workloads.language.ngram import kneser_ney, seen_before
 from trainshed.workloads.language.shards import Split
 from trainshed.workloads.language.tokenizer import BOUNDARY, TOKEN, Tokens
 
@@ -34,18 +34,18 @@ class Excerpt:
     split: Split
     stream: TokenStream
     stretch: int
-    firsts: NDArray[np.int64]
-    bytes: NDArray[np.int64] = field(init=False)  # this and the others: for each stretch
+    firsts: Ints
+    bytes: Ints = field(init=False)  # this and the others: for each stretch
     model: Floats = field(init=False)  # bits
     ngram: Floats = field(init=False)
-    copied: NDArray[np.int64] = field(init=False)  # bytes
+    copied: Ints = field(init=False)  # bytes
 
     @property
     def scale(self) -> float:
         """How many stretches of the split each scored one stands for."""
         return self.stream.windows(self.stretch) / len(self.firsts)
 
-    def rows(self, lead: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    def rows(self, lead: int) -> tuple[Ints, Mask]:
         """Each stretch after up to `lead` earlier tokens, and where in its row it lies."""
         starts, length = np.maximum(self.firsts - lead, 0), lead + self.stretch
         rows = np.stack([self.stream.padded(start, length) for start in starts.tolist()])
@@ -63,7 +63,7 @@ class TextScores:
 
 
 def score(
-    job: Job, corpus: Corpus, token_losses: Callable[[NDArray[np.int64]], torch.Tensor], steps: int
+    job: Job, corpus: Corpus, token_losses: Callable[[Ints], torch.Tensor], steps: int
 ) -> TextScores:
     """`token_losses` gives the nats of each token of some rows, after `steps` of training."""
     most_stretches, most_counted = _limits(job, corpus, steps)

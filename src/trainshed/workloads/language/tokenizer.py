@@ -161,8 +161,7 @@ def read_tokenizer(folder: Path, manifest: Manifest) -> Tokenizer:
     if TOKENIZER_FILE not in manifest.files:
         raise UserError(f"{folder} holds a model without a tokenizer.")
     try:
-        return Tokenizer(
-            _StoredTokenizer.model_validate_json(manifest.content(folder, TOKENIZER_FILE)).merges
-        )
+        stored = _StoredTokenizer.model_validate_json(manifest.content(folder, TOKENIZER_FILE))
     except ValidationError:
         raise UserError(f"The tokenizer in {folder} is not valid.") from None
+    return Tokenizer(stored.merges)

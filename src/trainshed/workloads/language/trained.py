@@ -68,9 +68,9 @@ class TextGenerator:
             if len(cache[0]) == self.context:  # it was never trained to look back further
                 cache, unread = self.network.empty_cache(), tokens[-(self.context // 2) :]
             logits = self.network(torch.tensor([unread], device=device), cache)[0, -1].cpu()
-            token = sample_token(
-                self._mask_to_prefix(logits, prefix) if prefix else logits, sampling, rng
-            )
+            if prefix:
+                logits = self._mask_to_prefix(logits, prefix)
+            token = sample_token(logits, sampling, rng)
             if token == BOUNDARY:
                 return
             yield (piece := self.tokenizer.pieces[token])

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim.lr_scheduler import ReduceLROnPlateau
@@ -19,6 +18,7 @@ from trainshed.engine.fit import Fit
 from trainshed.engine.task import Split, Task
 from trainshed.engine.update import Loss
 from trainshed.errors import UserError
+from trainshed.tables.arrays import Ints
 from trainshed.workloads.language.corpus import PADDING, Corpus
 from trainshed.workloads.language.muon import Muon
 from trainshed.workloads.language.results import conclude
@@ -75,7 +75,7 @@ class NextTokenTask(Task):
         rows = self.mixes[split].rows(indices.tolist())
         return Loss(self.token_losses(rows).sum(), int((rows[:, 1:] != PADDING).sum()))
 
-    def token_losses(self, rows: NDArray[np.int64]) -> Tensor:
+    def token_losses(self, rows: Ints) -> Tensor:
         """The nats of each token but a row's first; 0 after a stream's end."""
         tokens = send(rows, self.device)
         if not tokens.is_cpu:
