@@ -1,7 +1,7 @@
 """Make Lightning's epoch loop continue from `State`, by public hooks and properties alone.
 
-Lightning's own restart breaks exact resume: it repeats or drops batches and validations, depending
-on the hook that wrote the checkpoint. So its loops always start afresh. In a resumed epoch they
+Lightning's own restart breaks exact resume: from a checkpoint at an epoch's last step, or within
+its validation, it drops that validation. So its loops always start afresh. In a resumed epoch they
 first pass over the batches that are done, which are None, while no other callback is attached.
 """
 
