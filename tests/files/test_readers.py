@@ -16,7 +16,7 @@ from trainshed.config.identity import differences, identity
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import load_part
 from trainshed.errors import UserError
-from trainshed.workloads.language.splits import SPLITS
+from trainshed.workloads.language.shards import SPLITS
 
 DAYS = [f"2024-{month:02}-{day:02}" for month in range(1, 13) for day in range(1, 29)]
 

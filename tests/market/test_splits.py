@@ -8,8 +8,9 @@ from pydantic import ValidationError
 
 from tests.support.panels import hours, prepared, random_bars, two_symbols
 from trainshed.errors import UserError
+from trainshed.market.assembly import rows_needed
 from trainshed.market.source import BarsSource
-from trainshed.tables.splits import SPLITS, rows_needed
+from trainshed.tables.splits import SPLITS
 
 
 def label_times(panel, split):

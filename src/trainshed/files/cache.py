@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from trainshed.errors import UserError
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).parents[1]
 _READERS = ("files/*.py", "tables/*.py")
@@ -77,7 +77,7 @@ def _locked(entry: Path) -> Iterator[None]:
     try:
         lock.acquire(timeout=1)
     except Timeout:
-        log.info("Waiting for another process, which is using %s.", entry)
+        logger.info("Waiting for another process, which is using %s.", entry)
         lock.acquire()
     try:
         yield
@@ -123,7 +123,7 @@ def cached(
             try:
                 stack.enter_context(_locked(entry))
             except OSError as error:
-                log.warning(_UNCACHED, error)
+                logger.warning(_UNCACHED, error)
             else:
                 return _load(entry) or _rebuilt(entry, build)
     return build()
@@ -141,13 +141,13 @@ def code_version(*patterns: str) -> str:
 
 def _rebuilt(entry: Path, build: Callable[[], Contents]) -> Contents:
     if entry.exists():
-        log.warning("The cached data in %s is damaged; preparing it again.", entry)
+        logger.warning("The cached data in %s is damaged; preparing it again.", entry)
     contents = build()
     _evict(entry.parent, "panel-*")
     try:
         _store(entry, contents)
     except OSError as error:
-        log.warning(_UNCACHED, error)
+        logger.warning(_UNCACHED, error)
     return _load(entry) or contents
 
 

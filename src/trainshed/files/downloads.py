@@ -15,7 +15,7 @@ from trainshed.files.atomic import put_in_place
 from trainshed.files.cache import hold, locked_entry
 from trainshed.files.find import File, digest_of, find_files, is_url, redact
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 ONLY_WHAT_IS_NAMED = (
     "A URL, a container or another machine gives a run only the files that the config names."
@@ -61,5 +61,5 @@ def _fetch(files: list[File], folder: Path, label: str) -> None:
 
     with locked_entry(folder, evict="*"), ThreadPoolExecutor(_AT_ONCE) as pool:
         if missing := [file for file in files if not (folder / file.name).is_file()]:
-            log.info("Downloading %s (%.1f MB).", label, sum(f.size for f in missing) / 1e6)
+            logger.info("Downloading %s (%.1f MB).", label, sum(f.size for f in missing) / 1e6)
         list(pool.map(fetch, missing))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from trainshed.errors import UserError, suggest
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 # It gets a name relative to the folder that is walked. A folder's name ends in a slash.
 Skip = Callable[[str], bool]
@@ -40,7 +40,7 @@ def walk(
     def report(error: OSError) -> None:
         if strict:
             raise error
-        log.warning("Skipped %s: %s.", error.filename, error.strerror)
+        logger.warning("Skipped %s: %s.", error.filename, error.strerror)
 
     seen: set[Path] = set()
     for top, folders, names in os.walk(root, onerror=report, followlinks=True):

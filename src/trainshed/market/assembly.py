@@ -15,9 +15,9 @@ from trainshed.files.cache import Contents
 from trainshed.market.calendar import Calendar
 from trainshed.market.panel import Panel
 from trainshed.market.reading.options import one_or_many
-from trainshed.market.scaling import Ratios, Statistics, find_placeholders, is_size
+from trainshed.market.scaling import RatioScale, Statistics, find_placeholders, is_size
 from trainshed.tables.arrays import Floats, Mask
-from trainshed.tables.splits import SPLITS, Boundaries, Cuts, Split, find_cuts, rows_needed
+from trainshed.tables.splits import SPLITS, Boundaries, Cuts, Split, find_cuts
 from trainshed.tables.timeline import Timeline, iso, timeline_of, zone_of
 
 
@@ -108,7 +108,7 @@ class PanelBuilder:
         trend = timeline.trailing(values, 64)
         if scaling == "ratios":
             least = 1e-3 * (np.abs(mean) + 1e-3 * deviation)
-            distance = Ratios.log(values / (np.abs(trend) + least[timeline.symbol]))
+            distance = RatioScale.log(values / (np.abs(trend) + least[timeline.symbol]))
             spread = stats.moments("target_about_trend", distance, timeline)[1] + 1e-3
         else:
             distance = values - trend
@@ -269,3 +269,9 @@ def _too_short(timeline: Timeline, options: WindowOptions, split: str) -> str:
         f"it needs {needed}; the longest series has {np.diff(timeline.edges).max()}, and the data "
         f"runs from {first} to {last}. Give more data, a shorter window or another data.split."
     )
+
+
+def rows_needed(fractions: tuple[float, ...], context: int, horizon: int) -> int:
+    """A length of series from which on every split has a window."""
+    train, val, test = fractions
+    return int(np.ceil(max((context + horizon) / train, horizon / val, horizon / test) - 1e-6))

@@ -31,7 +31,8 @@ _STANDARD_ERRORS = 6  # by which a correlation must also differ from zero: thous
 _FURTHEST = 260  # rows ahead
 _SUMS = (2, 3, 5, 10, 20, 60)
 _SIZE, _SUM = "size of the return", "sum"
-_WHERE_SET, _FEWEST = " where it is set", 40
+_WHERE_SET = " where it is set"
+_FEWEST = 40  # independent pairs
 
 
 class CheckedColumn(NamedTuple):
@@ -47,7 +48,7 @@ class CheckedColumn(NamedTuple):
 
 @dataclass(frozen=True)
 class LeakCheck:
-    """What nobody knows in advance, for the training rows of each series."""
+    """The returns that columns are checked against, on the training rows of each series."""
 
     spans: dict[str, slice]
     returns: Floats  # that ended at each row
@@ -178,7 +179,7 @@ class _LeakTest(NamedTuple):
 
 
 class _LaterReturns:
-    """What nobody knows in advance of one series. Each return and gap ended at its row."""
+    """The returns of one series, ready to correlate. Each return and gap ended at its row."""
 
     def __init__(self, returns: Floats, gaps: Floats | None, prices: Floats | None) -> None:
         self._prices, self._size = prices, 2 ** math.ceil(math.log2(len(returns) + _FURTHEST + 1))

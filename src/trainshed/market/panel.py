@@ -1,6 +1,7 @@
 """Prepared series, and the windows that are gathered from them on demand."""
 
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +11,10 @@ from numpy.typing import NDArray
 
 from trainshed.files.cache import Contents
 from trainshed.market.calendar import slots_ahead
-from trainshed.market.scaling import Levels, Ratios, Returns, TargetScale, ValueWindows
+from trainshed.market.scaling import LevelScale, RatioScale, ReturnScale, TargetScale, ValueWindows
 from trainshed.runs.lineage import Dates, Seen
 from trainshed.tables.arrays import Floats, Ints, Mask
-from trainshed.tables.splits import SPLITS, Boundaries, Cuts, later_split, origins
+from trainshed.tables.splits import SPLITS, Boundaries, later_split
 from trainshed.tables.timeline import Timeline, iso, stamps
 
 
@@ -175,11 +176,24 @@ class Panel:
         return stamps(self.time[rows], self.time_zone)
 
     def _origins(self, split: str, horizon: int) -> list[range]:
-        cuts = Cuts(self.boundaries, self._facts["limit"])
-        if split != "live":
-            return origins(self.timeline, cuts, split, self.context, horizon)
-        ahead = horizon if "known_columns" in self._arrays else 0
-        return origins(self.timeline, cuts, "all", self.context, ahead)
+        """For each series, rows with a full context whose next `horizon` rows lie in the split."""
+        if split == "live" and "known_columns" not in self._arrays:
+            horizon = 0
+        val, test, end = self.boundaries
+        always, never = np.iinfo(np.int64).min, np.iinfo(np.int64).max
+        marks = {
+            "train": (always, val, val),
+            "val": (val, test, test),
+            "test": (test, end, self._facts["limit"]),
+            "all": (always, never, never),
+            "live": (always, never, never),
+        }[split]
+        found = []
+        for first, after in pairwise(self.timeline.edges.tolist()):
+            start, stop, limit = np.searchsorted(self.time[first:after], marks).tolist()
+            last = min(stop - min(horizon, 1), limit - horizon)
+            found.append(range(first + max(start, self.context) - 1, first + last))
+        return found
 
     def _usable(self, rows: Ints, horizon: int) -> NDArray[np.bool_]:
         """Whether the target has a value at the origin and at each of the next rows."""
@@ -215,10 +229,10 @@ class Panel:
         runs = ValueWindows(self.values, self.context, self.horizon)
         if scaling == "returns":
             growth = np.sqrt(np.cumsum(arrays["typical"][self._ahead] ** 2, axis=1))
-            return Returns(runs, arrays["volatility"], arrays["slot"], growth)
+            return ReturnScale(runs, arrays["volatility"], arrays["slot"], growth)
         if scaling == "ratios":
-            return Ratios(runs, self.symbol, arrays["least"], arrays["spread"])
-        return Levels(runs, self.symbol, arrays["least"])
+            return RatioScale(runs, self.symbol, arrays["least"], arrays["spread"])
+        return LevelScale(runs, self.symbol, arrays["least"])
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy of the views would hold every window."""

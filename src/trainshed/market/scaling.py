@@ -112,7 +112,7 @@ class ValueWindows:
 
 
 @dataclass(frozen=True)
-class Returns:
+class ReturnScale:
     """Sums of one-step returns, in units of the volatility expected over those steps."""
 
     runs: ValueWindows
@@ -134,7 +134,7 @@ class Returns:
 
 
 @dataclass(frozen=True)
-class Levels:
+class LevelScale:
     """Distances from the window's own mean, in units of its own spread, so drift does no harm."""
 
     runs: ValueWindows
@@ -162,7 +162,7 @@ class Levels:
 
 
 @dataclass(frozen=True)
-class Ratios:
+class RatioScale:
     """For skewed sizes such as volume: the logarithm of the ratio to the window's own mean."""
 
     runs: ValueWindows

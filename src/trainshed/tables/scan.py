@@ -23,12 +23,12 @@ from trainshed.tables.numbers import learn_decimal
 from trainshed.tables.sheet import NoTable, Sheet
 from trainshed.tables.times import time_kind
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 EVERY_SECONDS = 5.0  # between two lines of progress
 
 
-class Scan(ABC):
+class SheetScan(ABC):
     """The converted chunks of one sheet. They are complete after `resolve_undecided`."""
 
     def __init__(self, sheet: Sheet, columns: list[str], options: ParseOptions) -> None:
@@ -81,7 +81,7 @@ class Scan(ABC):
             raise UserError(f"{self.sheet.label}: {error}") from None
 
 
-AnyScan = TypeVar("AnyScan", bound=Scan)
+AnyScan = TypeVar("AnyScan", bound=SheetScan)
 
 
 def scan_sheets(
@@ -90,7 +90,7 @@ def scan_sheets(
     open_part: Callable[[Part], list[Sheet]],
     start: Callable[[Sheet], AnyScan],
 ) -> tuple[list[AnyScan], list[NoTable]]:
-    """The scans of a path or a frame, and why parts or sheets were skipped. One has entries."""
+    """The scans of a path or a frame, and why parts or sheets were skipped. Never both empty."""
     scans, skipped, progress = list[AnyScan](), list[NoTable](), _Progress()
 
     @contextmanager
@@ -104,7 +104,7 @@ def scan_sheets(
         for sheet in sheets:
             with skipping():
                 scan = start(sheet)
-                scan.read(progress.counting(sheet.chunks(scan.columns)))
+                scan.read(map(progress.count, sheet.chunks(scan.columns)))
                 if not scan.chunks:
                     raise NoTable(f"{sheet.label} has no complete row.")
                 scans.append(scan)
@@ -132,10 +132,9 @@ class _Progress:
     def __init__(self) -> None:
         self.where, self._rows, self._last = "", 0, time.monotonic()
 
-    def counting(self, chunks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        for chunk in chunks:
-            self._rows += len(chunk)
-            if time.monotonic() - self._last >= EVERY_SECONDS:
-                self._last = time.monotonic()
-                log.info("Reading: %s rows so far%s", f"{self._rows:,}", self.where)
-            yield chunk
+    def count(self, chunk: pl.DataFrame) -> pl.DataFrame:
+        self._rows += len(chunk)
+        if time.monotonic() - self._last >= EVERY_SECONDS:
+            self._last = time.monotonic()
+            logger.info("Reading: %s rows so far%s", f"{self._rows:,}", self.where)
+        return chunk

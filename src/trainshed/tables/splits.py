@@ -1,7 +1,6 @@
 """Splits in time: the same dates for every series, and no label across a boundary."""
 
 from datetime import date, datetime
-from itertools import pairwise
 from typing import Annotated, Any, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -12,7 +11,7 @@ from pydantic import BeforeValidator
 from trainshed.errors import UserError
 from trainshed.runs.lineage import Time
 from trainshed.tables.arrays import Ints
-from trainshed.tables.timeline import Timeline, iso
+from trainshed.tables.timeline import iso
 
 SPLITS = ("train", "val", "test")
 _HOW = (
@@ -120,30 +119,6 @@ def _nanoseconds(text: str, zone: str | None) -> int:
     if stamp[0] is None:
         raise UserError(f"data.split names {text}, which the clocks skipped in {zone}.")
     return min(int(stamp.dt.epoch("us")[0]) * 1000, np.iinfo(np.int64).max)
-
-
-def origins(timeline: Timeline, cuts: Cuts, split: str, context: int, horizon: int) -> list[range]:
-    """For each series, the rows with a full context whose next `horizon` rows lie in the split."""
-    val, test, end = cuts.boundaries
-    always, never = np.iinfo(np.int64).min, np.iinfo(np.int64).max
-    marks = {
-        "train": (always, val, val),
-        "val": (val, test, test),
-        "test": (test, end, cuts.limit),
-        "all": (always, never, never),
-    }[split]
-    found = []
-    for first, after in pairwise(timeline.edges.tolist()):
-        start, stop, limit = np.searchsorted(timeline.time[first:after], marks).tolist()
-        last = min(stop - min(horizon, 1), limit - horizon)
-        found.append(range(first + max(start, context) - 1, first + last))
-    return found
-
-
-def rows_needed(fractions: tuple[float, ...], context: int, horizon: int) -> int:
-    """A length of series from which on every split has a window."""
-    train, val, test = fractions
-    return int(np.ceil(max((context + horizon) / train, horizon / val, horizon / test) - 1e-6))
 
 
 def later_split(time: Ints, zone: str | None, least: int, val: Time, test: Time) -> str | None:

@@ -15,17 +15,17 @@ from trainshed.tables.conventions import Conventions, ParseOptions
 from trainshed.tables.formats import open_sheets
 from trainshed.tables.frames import to_polars
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
-from trainshed.tables.scan import Scan, scan_sheets
+from trainshed.tables.scan import SheetScan, scan_sheets
 from trainshed.tables.sheet import LINE, NoTable, Sheet
 from trainshed.tables.times import parse_times, time_kind, to_utc
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 Warn = Callable[[str], None]
 
 
 def read_table(
-    data: object, *, file_column: str | None = None, warn: Warn = log.warning, **options: Any
+    data: object, *, file_column: str | None = None, warn: Warn = logger.warning, **options: Any
 ) -> pl.DataFrame:
     """Read a file, folder, glob or URL whose tables share their columns. A frame keeps its types.
 
@@ -66,7 +66,7 @@ def _open_tables(part: Part) -> list[Sheet]:
     return filled
 
 
-class _TableScan(Scan):
+class _TableScan(SheetScan):
     def __init__(self, sheet: Sheet, options: ParseOptions, warn: Warn) -> None:
         super().__init__(sheet, sheet.sample.columns, options)
         self._warn = warn

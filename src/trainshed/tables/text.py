@@ -190,7 +190,9 @@ class _Reader:
                 )
             rows.append(cells)
             starts.append(line)
-        return _frame(rows, names).with_columns(pl.Series(LINE, starts, pl.UInt32))
+        widest = max(map(len, rows)) or 1  # columns beyond it are filled in far quicker
+        frame = _frame(rows, names[:widest]).with_columns(pl.Series(LINE, starts, pl.UInt32))
+        return frame.with_columns(pl.lit(None, pl.String).alias(name) for name in names[widest:])
 
     def _checked(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Refuse a row with more fields than columns: its values may have shifted."""

@@ -197,9 +197,3 @@ def _shortfalls(panel: Panel, rows: NDArray[np.int64]) -> list[str]:
         f"Fewer than the {panel.history} rows that a forecast draws on": short,
     }
     return [f"{what}: {some(names[which], 5)}." for what, which in cases.items() if which.any()]
-
-
-Reader = NewDataReader  # MOVED
-
-
-intervals = usual_steps  # MOVED

@@ -136,7 +136,3 @@ def move_rows(frame: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
     """Move rows out of `frame` a column at a time, so that memory never holds it twice."""
     rows = rows.cast(pl.UInt32)
     return pl.DataFrame([frame.drop_in_place(name).gather(rows) for name in frame.columns])
-
-
-from trainshed.errors import counted  # noqa  # MOVED
-from trainshed.errors import some  # noqa  # MOVED

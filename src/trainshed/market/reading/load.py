@@ -29,7 +29,7 @@ from trainshed.market.reading.sources import gather_rows
 from trainshed.market.reading.warnings import warn_of_oddities
 from trainshed.tables.timeline import DAY, SECOND
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def read_bars(path: str | os.PathLike[str], **options: Any) -> pl.DataFrame:
@@ -40,9 +40,9 @@ def read_bars(path: str | os.PathLike[str], **options: Any) -> pl.DataFrame:
     """
     bars = load_bars(os.fspath(path), validate(ReadOptions, options))
     for warning in bars.warnings:
-        log.warning("%s", warning)
+        logger.warning("%s", warning)
     if bars.dropped:
-        log.warning("Rows dropped: %s.", tally(bars.dropped))
+        logger.warning("Rows dropped: %s.", tally(bars.dropped))
     return bars.frame
 
 

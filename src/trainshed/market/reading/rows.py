@@ -14,7 +14,7 @@ from trainshed.market.reading.roles import find_roles
 from trainshed.tables.dates import read_clock
 from trainshed.tables.header import name_key, name_words
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
-from trainshed.tables.scan import Scan
+from trainshed.tables.scan import SheetScan
 from trainshed.tables.sheet import LINE, Sheet
 from trainshed.tables.time_columns import parse_parts
 
@@ -28,7 +28,7 @@ def extra_name(index: int) -> str:
     return f"extra_{index}"
 
 
-class BarScan(Scan):
+class BarScan(SheetScan):
     def __init__(self, sheet: Sheet, options: ReadOptions, extra: Sequence[str]) -> None:
         databento.refuse_other_schemas(sheet)
         self.roles = find_roles(sheet, options.columns)

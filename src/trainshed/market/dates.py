@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.market.panel
-from trainshed.market.panel import *  # noqa

@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.market.reading.spikes
-from trainshed.market.reading.spikes import *  # noqa

@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.files.find
-from trainshed.files.find import *  # noqa

@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.files.limits
-from trainshed.files.limits import *  # noqa

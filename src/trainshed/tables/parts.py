@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.files.parts
-from trainshed.files.parts import *  # noqa

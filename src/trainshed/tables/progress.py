@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.tables.scan
-from trainshed.tables.scan import *  # noqa
