@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from trainshed.errors import UserError
-from trainshed.report.columns import aligned
+from trainshed.report.text import aligned
 from trainshed.runs.directory import RunDir
 from trainshed.runs.paths import program
 from trainshed.runs.status import Status, now

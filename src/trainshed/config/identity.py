@@ -94,6 +94,3 @@ def is_same(one: Any, other: Any) -> bool:
 
 def _expanded(value: Any) -> Any:
     return expand(value) if isinstance(value, str) else value
-
-
-is_circumstance = is_resumable_key  # MOVED

@@ -207,6 +207,3 @@ class RunDir:
 
 def as_lost(status: Status) -> Status:
     return status.model_copy(update={"state": "lost", "error": LOST})
-
-
-from trainshed.runs.paths import program  # noqa  # MOVED

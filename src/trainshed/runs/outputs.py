@@ -141,4 +141,3 @@ def _refuse_sweep(word: str) -> None:
 
 
 from trainshed.runs.paths import cache_folder  # noqa  # MOVED
-from trainshed.runs.sweep_record import SWEEP_FILE  # noqa  # MOVED

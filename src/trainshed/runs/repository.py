@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.runs.provenance
-from trainshed.runs.provenance import *  # noqa
