@@ -25,7 +25,7 @@ from trainshed.engine.memory import halved, preserving_buffers
 from trainshed.engine.randomness import reseed
 from trainshed.engine.ranks import Backward, TorchRanks
 from trainshed.engine.task import Task
-from trainshed.engine.update import Updater
+from trainshed.engine.update import Updater, sum_of
 from trainshed.errors import UserError
 from trainshed.report import phases
 
@@ -137,7 +137,10 @@ def _conclude(task: Task, cluster: ClusterState) -> None:
     """Every node scores the final model on its own part of the validation split."""
     record = _record(task, cluster)
     logger.info("%s", phases.training(record))
-    table = task.ranks.gather(*_score(task))
+    reseed(task.job.config.seed, "validation", task.ranks.rank)
+    held_out = torch.arange(_held_out(task))
+    own = task.losses("val", held_out, task.job.hardware.micro_batch_size)
+    table = task.ranks.gather(len(task.ranks.share(held_out)), *sum_of(own))
     nodes: dict[str, dict[str, Any]] = {}
     for name, ranks in cluster.nodes.items():
         samples, total, weight = (sum(table[rank][i] for rank in ranks) for i in range(3))
@@ -147,14 +150,6 @@ def _conclude(task: Task, cluster: ClusterState) -> None:
     record["validate"] = {"nodes": nodes, "min": min(losses), "max": max(losses), "mean": mean}
     logger.info("%s", phases.validation(record))
     cluster.records.append(record)
-
-
-def _score(task: Task) -> tuple[int, float, float]:
-    reseed(task.job.config.seed, "validation", task.ranks.rank)
-    held_out = torch.arange(_held_out(task))
-    losses = task.losses("val", held_out, task.job.hardware.micro_batch_size)
-    total, weight = sum(each.total.item() for each in losses), sum(each.weight for each in losses)
-    return len(task.ranks.share(held_out)), total, weight
 
 
 def _held_out(task: Task) -> int:

@@ -4,6 +4,7 @@ There they average their models (under local SGD), compare their speeds, share t
 and agree on a stop. A validation, an epoch's end and a checkpoint come only after a meeting.
 """
 
+import signal
 import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -230,15 +231,11 @@ class CheckpointingInRounds(Checkpointing):
         self._stop_if_asked(trainer)
         super().on_train_epoch_end(trainer)
 
-    def _stop_is_agreed(self) -> bool:
-        return self.rounds.stop_agreed
-
     def on_validation_batch_end(self, *_: Any) -> None:
         """The nodes validate at their own pace, so a stop waits for the end."""
 
-    def _stop(self, trainer: Trainer) -> None:
-        try:
-            super()._stop(trainer)
-        except Stopped:
+    def _stop_if_asked(self, trainer: Trainer) -> None:
+        if self.rounds.stop_agreed:
+            self._save(trainer)
             self.job.ranks.sum(0)  # a node that left sooner would have the head ended as it saves
-            raise
+            raise Stopped(self.job.stop.signum or signal.SIGTERM)

@@ -149,15 +149,9 @@ class Checkpointing(callbacks.Checkpoint):
         return time.monotonic() - self._saved_at >= 60 * self.job.config.checkpoint.every_minutes
 
     def _stop_if_asked(self, trainer: Trainer) -> None:
-        if self._stop_is_agreed():
-            self._stop(trainer)
-
-    def _stop_is_agreed(self) -> bool:
-        return bool(self.job.ranks.sum(self.job.stop.signum)[0])  # one rank's request stops all
-
-    def _stop(self, trainer: Trainer) -> None:
-        self._save(trainer)
-        raise Stopped(self.job.stop.signum or signal.SIGTERM)
+        if self.job.ranks.sum(self.job.stop.signum)[0]:  # one rank's request stops all
+            self._save(trainer)
+            raise Stopped(self.job.stop.signum or signal.SIGTERM)
 
     def _save(self, trainer: Trainer) -> None:
         self._saved_at, self._saved_step = time.monotonic(), self.state.step

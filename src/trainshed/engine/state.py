@@ -1,6 +1,6 @@
 """Everything about a fit that is neither weights nor optimiser. It is stored in each checkpoint."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
@@ -39,6 +39,3 @@ class State:
     history: list[dict[str, float | None]] = field(default_factory=list)  # training_log.csv
     ended_by: str | None = None
     budget: tuple[int, int | None] = (0, None)  # epochs and max_steps when it ended
-
-    def dump(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}

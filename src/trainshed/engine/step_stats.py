@@ -38,7 +38,7 @@ class StepStats:
         """Bring the state up to date. On a GPU this waits for all the work that was queued."""
         if not self._figures:
             return
-        rows = list(zip(self._updates, torch.cat(self._figures).tolist(), strict=True))
+        rows = zip(self._updates, torch.cat(self._figures).tolist(), strict=True)
         self._figures, self._updates = [], []
         for step, updates in groupby(rows, key=lambda row: row[0][0]):
             self._count(step, [(loss, norm, weight) for (_, weight), (loss, norm) in updates])

@@ -16,7 +16,7 @@ from trainshed.engine.memory import in_parts
 from trainshed.engine.randomness import derive, reseed
 from trainshed.engine.ranks import torch_ranks
 from trainshed.engine.state import State
-from trainshed.engine.update import Loss, Updater, autocast
+from trainshed.engine.update import Loss, Updater, autocast, sum_of
 
 Split = Literal["train", "val"]
 
@@ -56,6 +56,7 @@ class Task(LightningModule):
     """Give `samples` and `loss`; the engine does the rest.
 
     A task with its own kind of step overrides `learn` and calls `update` as often as it likes.
+    Its own `on_train_batch_end` would get None for each batch that a resumed epoch passes over.
     """
 
     # Whether all samples cost the same, so that a few show which micro-batch suits a CPU.
@@ -159,16 +160,13 @@ class Task(LightningModule):
         self._validated += self.losses(split, batch, self.updater.micro_batch_size)
 
     def on_validation_epoch_end(self) -> None:
-        total, weight = self.ranks.sum(
-            sum(loss.total.item() for loss in self._validated),
-            sum(loss.weight for loss in self._validated),
-        )
+        total, weight = self.ranks.sum(*sum_of(self._validated))
         self.validation_loss = total / weight if weight else math.nan
         self.log("val/loss", self.validation_loss)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.flush_stats()
-        checkpoint["trainshed"] = self.state.dump()
+        checkpoint["trainshed"] = dict(vars(self.state))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         del checkpoint["loops"]  # the position comes from `state`; see epoch_loop.py

@@ -32,6 +32,10 @@ class Loss(NamedTuple):
     weight: float
 
 
+def sum_of(losses: list[Loss]) -> tuple[float, float]:
+    return sum(loss.total.item() for loss in losses), sum(loss.weight for loss in losses)
+
+
 class SkippingOptimizer(Optimizer):
     """It can refuse a step on the device. Of torch's own, GradScaler has the fused ones do so."""
 
