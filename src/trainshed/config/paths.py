@@ -93,6 +93,3 @@ def frozen_origin() -> dict[str, Any]:
 def frozen_folders() -> list[str]:
     """The copies of the folders in `python_path`."""
     return [str(_ROOT / folder) for folder in frozen_origin().get("python_path", ())]
-
-
-from trainshed.files.walk import root_of  # noqa  # MOVED

@@ -14,7 +14,7 @@ from trainshed.config.schema import RunConfig
 from trainshed.config.validation import validate
 from trainshed.errors import UserError
 from trainshed.files.atomic import write_atomically, write_json
-from trainshed.runs.paths import short_path
+from trainshed.runs.paths import program, short_path
 from trainshed.runs.provenance import Provenance
 from trainshed.runs.status import FORMAT, Lock, Remote, Status, is_held
 
@@ -184,11 +184,6 @@ class RunDir:
     def objective(self) -> float | None:
         """None also for a finished run that is not ranked."""
         return (self.result() or {}).get("objective")
-
-    notice_loss = current_status  # MOVED
-    away = remote  # MOVED
-    write_away = write_remote  # MOVED
-    away_file = property(lambda self: self.remote_file)  # MOVED
 
     def _read(self, path: Path) -> dict[str, Any]:
         try:

@@ -9,7 +9,7 @@ from trainshed.errors import UserError, suggest
 from trainshed.runs.directory import RunDir
 from trainshed.runs.paths import outputs_folder, refuse_url, short_path
 from trainshed.runs.status import Status
-from trainshed.runs.sweep_record import record_or_none
+from trainshed.runs.sweep_record import SWEEP_FILE, record_or_none
 
 
 def index_run(run: RunDir) -> None:
@@ -138,6 +138,3 @@ def _refuse_sweep(word: str) -> None:
             if record.winner:
                 hint = f"its winner is {short_path(folder / record.winner)}"
             raise UserError(f"{word} is a sweep. Name one of its trials; {hint}")
-
-
-from trainshed.runs.paths import cache_folder  # noqa  # MOVED

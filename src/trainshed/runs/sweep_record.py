@@ -58,9 +58,3 @@ def record_or_none(folder: Path) -> SweepRecord | None:
     with suppress(UserError):
         return read_record(folder)
     return None
-
-
-Record = SweepRecord  # MOVED
-
-
-Trial = TrialRecord  # MOVED

@@ -120,6 +120,3 @@ def _give_new_id(run: RunDir, parent: Parent | None) -> None:
     write_origin(run, status)
     if config.mlflow.enabled:
         mark_unsent(run)
-
-
-separate = separate_copy  # MOVED

@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.cli.summary
-from trainshed.cli.summary import *  # noqa

@@ -1,1 +1,0 @@
-from trainshed.errors import require_extra as require  # noqa  # MOVED
