@@ -3,7 +3,6 @@
 >>> run_training(write_training_config("model=tft", epochs=5))
 """
 
-import hashlib
 import itertools
 import json
 import os
@@ -27,7 +26,7 @@ from trainshed.files.atomic import write_atomically
 from trainshed.launchers.control import as_single_run
 from trainshed.launchers.submit import submit
 from trainshed.runs.directory import RunDir
-from trainshed.runs.paths import local_path, new_folder, outputs_folder, slug
+from trainshed.runs.paths import local_path, new_folder, outputs_folder, short_digest, slug
 from trainshed.supervisor.claim import folder_for, name_of
 from trainshed.supervisor.console import Console, Watcher
 
@@ -116,8 +115,8 @@ def _folder(config: RunConfig) -> Path:
     flow, own = FlowRunContext.get(), TaskRunContext.get()
     assert own, "the function of a task was called outside Prefect"
     owner = flow.flow_run if flow and flow.flow_run else own.task_run
-    digest = hashlib.sha256(json.dumps([str(owner.id), config.dump()]).encode()).hexdigest()
-    return outputs_folder() / "runs" / f"{slug(name_of(config))}-{digest[:10]}"
+    digest = short_digest(json.dumps([str(owner.id), config.dump()]), 10)
+    return outputs_folder() / "runs" / f"{slug(name_of(config))}-{digest}"
 
 
 def _train(config: RunConfig, run: RunDir, flow_ends: threading.Event) -> bool:

@@ -15,6 +15,7 @@ from omegaconf import DictConfig
 from trainshed.cli.summary import print_summary
 from trainshed.config.catalog import CONF, GROUPS, choices, commented_keys, purpose
 from trainshed.config.compose import Composer, resolve, unresolved
+from trainshed.config.identity import select
 from trainshed.config.overrides import write
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import conceal
@@ -177,9 +178,7 @@ def _help_page(verb: str, composer: Composer, words: Sequence[str]) -> str:
 def _keys(path: Path, prefix: str, values: dict[str, Any]) -> str:
     rows = []
     for key, comment in commented_keys(path).items():
-        value: Any = values
-        for word in (prefix + key).split("."):
-            value = (value or {}).get(word)
+        value = None if (found := select(values, prefix + key)) is ... else found
         rows.append((f"{prefix}{key}={write(value).replace(chr(34), '')}", comment))
     return _columns(rows, indent="  ")
 

@@ -28,7 +28,7 @@ from trainshed.config.paths import absolute, map_paths, own_modules
 from trainshed.config.references import keep_references, trace_environment
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import conceal, scrubber
-from trainshed.config.validation import refuse, validate
+from trainshed.config.validation import collect_problems, refuse, validate
 from trainshed.errors import UserError
 
 YAML_FILES = ("*.yaml", "*/*.yaml", "*/*/*.yaml")
@@ -86,25 +86,21 @@ class Composer:
         return self._finish(tree, Path.cwd() if here else None)
 
     def _parse(self, words: Sequence[str]) -> tuple[list[Override], list[Override]]:
-        """Parse the words into choices of groups and values of keys."""
-        groups, values, problems = [], [], []
+        """The choices of groups, and the values of keys."""
+        groups, values, problems = [], [], list[str]()
         for word in words:
-            try:
+            with collect_problems(problems):
                 override = overrides.single(word)
-            except UserError as error:
-                problems.append(str(error))
-                continue
-            key, value = override.key_or_group, override.value()
-            options = self.options(key)
-            if not options or isinstance(value, dict):
-                values.append(override)
-            elif value in options or override.is_delete():
-                # `+experiment=...` is a habit from projects whose root config lacks the group.
-                plain = key in GROUPS and override.is_add()
-                groups.append(overrides.parse(word[1:]) if plain else override)
-            else:
-                hint = overrides.nearest_choice(key, str(value), options)
-                problems.append(f"{word}: there is no such {key}. {hint}")
+                key, value = override.key_or_group, override.value()
+                if not (options := self.options(key)) or isinstance(value, dict):
+                    values.append(override)
+                elif value in options or override.is_delete():
+                    # `+experiment=...` is a habit from projects whose root config lacks the group.
+                    plain = key in GROUPS and override.is_add()
+                    groups.append(overrides.parse(word[1:]) if plain else override)
+                else:
+                    hint = overrides.nearest_choice(key, str(value), options)
+                    problems.append(f"{word}: there is no such {key}. {hint}")
         if problems:
             unknown = overrides.unknown_keys(values, unresolved(self._hydra([])), top_only=True)
             refuse([*problems, *unknown])

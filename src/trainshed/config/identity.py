@@ -51,6 +51,16 @@ def flatten(tree: Mapping[str, Any], under: str = "") -> dict[str, Any]:
     return flat
 
 
+def select(tree: Any, key: str) -> Any:
+    """The value under a dotted key, or `...`."""
+    for word in key.split("."):
+        if isinstance(tree, list) and word.isdigit():
+            tree = dict(enumerate(tree)).get(int(word), ...)
+        else:
+            tree = tree.get(word, ...) if isinstance(tree, dict) else ...
+    return tree
+
+
 def is_resumable_key(key: str) -> bool:
     name = key.rpartition(".")[2]
     if key.startswith("data.") and (is_path_key(name) or name == "encoding"):

@@ -11,7 +11,7 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from trainshed.config.catalog import GROUPS
-from trainshed.config.identity import flatten
+from trainshed.config.identity import flatten, select
 from trainshed.config.secret_patterns import STARS
 from trainshed.config.secrets import is_secret
 from trainshed.errors import UserError, suggest
@@ -109,20 +109,12 @@ def unknown_keys(
             yield f"{key} is not a key. {_nearest_key(key, tree)}"
 
 
-def _has_place(key: str, tree: Any) -> bool:
+def _has_place(key: str, tree: dict[str, Any]) -> bool:
     """Whether the key exists, or lies under a mapping that users fill."""
-    if key.split(".")[0] in ("trainer", "callbacks"):
-        return True
-    for depth, word in enumerate(key.split(".")):
-        if depth and tree in ({}, None):
-            return True
-        if isinstance(tree, list) and word.isdigit() and int(word) < len(tree):
-            tree = tree[int(word)]
-        elif isinstance(tree, dict) and word in tree:
-            tree = tree[word]
-        else:
-            return False
-    return True
+    words = key.split(".")
+    parents = (select(tree, ".".join(words[:depth])) for depth in range(1, len(words)))
+    is_open = words[0] in ("trainer", "callbacks") or any(each in ({}, None) for each in parents)
+    return is_open or select(tree, key) is not ...
 
 
 def _nearest_key(key: str, tree: dict[str, Any]) -> str:

@@ -101,26 +101,26 @@ class Hardware(Settings):
         return PRECISION_ALIASES.get(str(value), value)
 
 
-class EarlyStopping(Settings):
+class EarlyStoppingConfig(Settings):
     patience: Count | None
 
 
-class Scheduler(Settings):
+class SchedulerConfig(Settings):
     factor: float = Field(gt=0, le=1)
     patience: int = Field(ge=0)
 
 
-class Checkpointing(Settings):
+class CheckpointConfig(Settings):
     every_steps: Count
     every_minutes: float = Field(gt=0)
 
 
-class Mlflow(Settings):
+class MlflowConfig(Settings):
     enabled: bool
     experiment: str = Field(min_length=1, max_length=250)
 
 
-class Search(Settings):
+class SearchConfig(Settings):
     name: Literal["optuna"]
     trials: Count
     prune_after: Count | None
@@ -144,20 +144,20 @@ class RunConfig(Settings):
     init_from: str | None
     init_seen_until: str | int | None = None
     refit: bool = False
-    early_stopping: EarlyStopping
-    scheduler: Scheduler
-    checkpoint: Checkpointing
+    early_stopping: EarlyStoppingConfig
+    scheduler: SchedulerConfig
+    checkpoint: CheckpointConfig
     trainer: dict[str, Any]
     callbacks: dict[str, Part | None]
 
     run_dir: str | None = Field(min_length=1)
     run_name: str | None = Field(min_length=1, max_length=250)
     parallel: CountOrAuto | None = None
-    search: Search | None = None
+    search: SearchConfig | None = None
     detach: bool
     dry_run: bool
     python_path: list[str]
-    mlflow: Mlflow
+    mlflow: MlflowConfig
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:

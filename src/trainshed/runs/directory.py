@@ -21,7 +21,7 @@ from trainshed.runs.status import FORMAT, Lock, Remote, Status, is_held
 LOST = "Its supervisor ended without a word: it was killed, or the machine went down."
 
 
-class File:
+class _RunFile:
     """A path inside the run directory."""
 
     def __init__(self, name: str) -> None:
@@ -35,35 +35,35 @@ class File:
 class RunDir:
     path: Path
 
-    config_file = File("config.yaml")
-    status_file = File("status.json")
-    provenance_file = File("provenance.json")
-    log = File("train.log")
-    metrics = File("metrics.jsonl")
-    training_log = File("training_log.csv")
-    checkpoints = File("checkpoints")
-    result_file = File("result.json")
-    predictions = File("predictions.parquet")
-    baselines = File("baselines.parquet")  # row for row beside the predictions
-    scores = File("scores.parquet")
-    backtest = File("backtest.parquet")
-    tape = File("tape.parquet")  # row for row beside the backtest
-    signals = File("signals.parquet")  # what the trading rule was given at each bar
-    report = File("report.html")
-    plots = File("plots")
-    model = File("model")
-    validation = File("validation")  # what `trainshed compare` needs of the validation split
-    shards = File("shards")
-    skipped = File("skipped.csv")
-    folds = File("folds")
-    refit = File("refit")
-    lock_file = File(".lock")
-    stop_request = File(".stop")
-    reserve = File(".reserve")  # room for the last status when the disk is full
-    mirror_state = File(".mlflow")
-    origin_file = File(".origin")
-    remote_file = File(".away")  # exists until all of a remote run has been pulled
-    job = File(".job")  # what a scheduler's job reads and writes
+    config_file = _RunFile("config.yaml")
+    status_file = _RunFile("status.json")
+    provenance_file = _RunFile("provenance.json")
+    log = _RunFile("train.log")
+    metrics = _RunFile("metrics.jsonl")
+    training_log = _RunFile("training_log.csv")
+    checkpoints = _RunFile("checkpoints")
+    result_file = _RunFile("result.json")
+    predictions = _RunFile("predictions.parquet")
+    baselines = _RunFile("baselines.parquet")  # row for row beside the predictions
+    scores = _RunFile("scores.parquet")
+    backtest = _RunFile("backtest.parquet")
+    tape = _RunFile("tape.parquet")  # row for row beside the backtest
+    signals = _RunFile("signals.parquet")  # what the trading rule was given at each bar
+    report = _RunFile("report.html")
+    plots = _RunFile("plots")
+    model = _RunFile("model")
+    validation = _RunFile("validation")  # what `trainshed compare` needs of the validation split
+    shards = _RunFile("shards")
+    skipped = _RunFile("skipped.csv")
+    folds = _RunFile("folds")
+    refit = _RunFile("refit")
+    lock_file = _RunFile(".lock")
+    stop_request = _RunFile(".stop")
+    reserve = _RunFile(".reserve")  # room for the last status when the disk is full
+    mirror_state = _RunFile(".mlflow")
+    origin_file = _RunFile(".origin")
+    remote_file = _RunFile(".away")  # exists until all of a remote run has been pulled
+    job = _RunFile(".job")  # what a scheduler's job reads and writes
 
     def own_files(self) -> list[Path]:
         """What exists here under a name that a run uses."""
@@ -71,7 +71,7 @@ class RunDir:
 
     @classmethod
     def own_names(cls) -> list[str]:
-        return [file.name for file in vars(cls).values() if isinstance(file, File)]
+        return [file.name for file in vars(cls).values() if isinstance(file, _RunFile)]
 
     def fold(self, index: int) -> "RunDir":
         return RunDir(self.folds / str(index))

@@ -1,13 +1,12 @@
 """How the runs and sweeps that belong to an outputs folder are found."""
 
-import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
 
 from trainshed.errors import UserError, suggest
 from trainshed.runs.directory import RunDir
-from trainshed.runs.paths import outputs_folder, refuse_url, short_path
+from trainshed.runs.paths import outputs_folder, refuse_url, short_digest, short_path
 from trainshed.runs.status import Status
 from trainshed.runs.sweep_record import SWEEP_FILE, record_or_none
 
@@ -15,8 +14,7 @@ from trainshed.runs.sweep_record import SWEEP_FILE, record_or_none
 def index_run(run: RunDir) -> None:
     """Let `trainshed runs` find a run that lies where it would not look."""
     if (path := (run.parent_run() or run).path) not in _usual_places():
-        name = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
-        _write_pointer(outputs_folder() / "elsewhere" / name, path, outputs_folder())
+        _write_pointer(outputs_folder() / "elsewhere" / short_digest(path), path, outputs_folder())
 
 
 def _write_pointer(pointer: Path, path: Path, outputs: Path) -> None:

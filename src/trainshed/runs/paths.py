@@ -1,5 +1,6 @@
 """Paths on this machine: as the user gives them, as they are shown, and the outputs folder."""
 
+import hashlib
 import os
 import re
 import secrets
@@ -66,3 +67,8 @@ def short_path(path: Path) -> str:
         if not (short := str(path.relative_to(Path.cwd()))).startswith("-"):
             return short
     return str(path)
+
+
+def short_digest(content: bytes | str | Path, length: int = 16) -> str:
+    """For names of files and for tags. Stored runs hold these values, so they must not change."""
+    return hashlib.sha256(os.fsencode(content)).hexdigest()[:length]

@@ -4,13 +4,11 @@
 copies. The rest of a lost or damaged status is worked out from the run's other files.
 """
 
-import hashlib
 import json
 import os
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -19,7 +17,7 @@ from trainshed.errors import UserError
 from trainshed.files.atomic import write_json
 from trainshed.runs.directory import RunDir
 from trainshed.runs.metrics import History, read_rows
-from trainshed.runs.paths import outputs_folder
+from trainshed.runs.paths import outputs_folder, short_digest
 from trainshed.runs.status import Lock, Parent, Status
 from trainshed.runs.sweep_record import read_record
 
@@ -50,11 +48,7 @@ def write_origin(run: RunDir, status: Status) -> None:
 def places_of(run: RunDir) -> tuple[str, str]:
     """Digests of its path, and of its path from the outputs folder, which may move as a whole."""
     path = run.path.resolve()
-    return _digest(path), _digest(os.path.relpath(path, outputs_folder().resolve()))
-
-
-def _digest(path: Path | str) -> str:
-    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+    return short_digest(path), short_digest(os.path.relpath(path, outputs_folder().resolve()))
 
 
 def rebuild_status(run: RunDir) -> Status:
@@ -91,7 +85,7 @@ def _id(run: RunDir, created: str) -> str:
     """The one that its folds name, or else one that every rebuild arrives at."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         return str(json.loads(run.fold(0).status_file.read_bytes())["parent"]["id"])
-    return hashlib.sha256(created.encode()).hexdigest()[:32]
+    return short_digest(created, 32)
 
 
 def _parent(run: RunDir) -> Parent | None:

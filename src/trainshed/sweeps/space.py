@@ -39,7 +39,7 @@ _DEFINES_OBJECTIVE = re.compile(
 )
 
 
-class Span(BaseModel, frozen=True):
+class NumberRange(BaseModel, frozen=True):
     """Numbers for a search to draw from, both ends included."""
 
     low: float
@@ -62,7 +62,7 @@ class Axis(BaseModel, frozen=True):
     key: str
     prefix: str = ""  # Hydra's + or ++
     choices: tuple[str, ...] = ()  # in the override grammar; none for an interval
-    span: Span | None = None
+    span: NumberRange | None = None
 
     def __str__(self) -> str:
         if (span := self.span) is None:
@@ -209,7 +209,7 @@ def _axis(override: Override, word: str, options: Options) -> Axis:
     return Axis(key=key, prefix=prefix, choices=tuple(dict.fromkeys(choices)), span=span)
 
 
-def _span(sweep: Any, word: str) -> Span | None:
+def _span(sweep: Any, word: str) -> NumberRange | None:
     if isinstance(sweep, IntervalSweep):
         assert sweep.start is not None and sweep.end is not None
         low, high, step = sweep.start, sweep.end, 1 if isinstance(sweep.start, int) else None
@@ -221,7 +221,7 @@ def _span(sweep: Any, word: str) -> Span | None:
         return None
     if (log := "log" in sweep.tags) and (low <= 0 or (step or 1) > 1):
         raise UserError(f"{word}: a log scale needs numbers above 0, and takes no step.")
-    return Span(low=low, high=high, log=log, step=step)
+    return NumberRange(low=low, high=high, log=log, step=step)
 
 
 def _require_search_for_its_keys(composer: Composer, fixed: list[str]) -> None:

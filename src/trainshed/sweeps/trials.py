@@ -3,7 +3,6 @@
 agenda.json keeps the config of each, so that a sweep resumes in any folder without its YAML files.
 """
 
-import hashlib
 import itertools
 import json
 from collections.abc import Iterable
@@ -13,7 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from trainshed.config.identity import flatten, identity
+from trainshed.config.identity import flatten, identity, select
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import references_in, treat_as_secret
 from trainshed.config.validation import collect_problems, refuse
@@ -21,7 +20,7 @@ from trainshed.errors import UserError
 from trainshed.files.atomic import write_json
 from trainshed.runs.directory import RunDir
 from trainshed.runs.metrics import read_rows
-from trainshed.runs.paths import slug
+from trainshed.runs.paths import short_digest, slug
 from trainshed.runs.status import FORMAT
 from trainshed.runs.sweep_record import SweepRecord, TrialRecord, write_record
 from trainshed.sweeps.space import BaseConfig, Point, Space
@@ -50,7 +49,7 @@ class Trial(BaseModel):
         }
         found = {}
         for key in keys:
-            value = _select(tree, key)
+            value = select(tree, key)
             if key in groups or value is ...:
                 value = self.point.get(key, groups.get(key, ...))
             if value is not ...:
@@ -66,8 +65,7 @@ class Trial(BaseModel):
         return {key: value for key, value in settings.items() if value is not None}
 
     def digest(self, keys: Iterable[str]) -> str:
-        text = json.dumps(self.identity(keys), sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:8]
+        return short_digest(json.dumps(self.identity(keys), sort_keys=True), 8)
 
 
 class SweepPlan(BaseModel):
@@ -194,16 +192,6 @@ def read_plan(folder: Path) -> SweepPlan | None:
         raise UserError(f"{file} has format {plan.format}. Upgrade trainshed.")
     treat_as_secret(references_in(plan.model_dump(mode="json")))
     return plan
-
-
-def _select(tree: Any, key: str) -> Any:
-    """The value under a dotted key, or `...`."""
-    for word in key.split("."):
-        if isinstance(tree, list) and word.isdigit():
-            tree = dict(enumerate(tree)).get(int(word), ...)
-        else:
-            tree = tree.get(word, ...) if isinstance(tree, dict) else ...
-    return tree
 
 
 class LossCurve:

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from trainshed.config.secrets import scrubber
 from trainshed.runs.directory import RunDir
+from trainshed.runs.paths import short_digest
 from trainshed.runs.status import Parent, Status
 from trainshed.tracking.database import relocate_store
 from trainshed.tracking.store import (
@@ -16,7 +17,6 @@ from trainshed.tracking.store import (
     Cursor,
     folder_uri,
     mlflow_environment,
-    short_digest,
     sqlite_file,
     store_lock,
     store_uri,
@@ -111,7 +111,7 @@ def find_or_create(
     # A copy on another machine cannot be told from a move until both have trained on.
     own = _attempts_of(run)
     while (shared := _shared(own, stored)) < min(len(own), len(_attempts_in(stored))):
-        branch = short_digest(f"{status.id} {own[: shared + 1]}".encode(), 32)
+        branch = short_digest(f"{status.id} {own[: shared + 1]}", 32)
         stored, cursor = _ensure(client, run, status, branch), Cursor()
         if _shared(own, stored) <= shared:
             break
@@ -191,7 +191,7 @@ def _known_parent(client: MlflowClient, run: RunDir, parent: Parent) -> Run | No
 
 def _attempts_of(run: RunDir) -> list[str]:
     starts = (str(each.started.timestamp()) for each in run.provenance().attempts[:_MOST_ATTEMPTS])
-    return [short_digest(start.encode(), 6) for start in starts]
+    return [short_digest(start, 6) for start in starts]
 
 
 def _attempts_in(stored: Run) -> list[str]:

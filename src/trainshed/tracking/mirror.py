@@ -49,7 +49,7 @@ class MirrorProcess:
         os.set_blocking(self._output.fileno(), False)
         self._lock = threading.RLock()
         self._answers = 0
-        self._synced = self._warned = False
+        self._synced = self._warned = self.is_closed = False
         self._news: list[str] = []
 
     def tell(self, verb: str, run: RunDir) -> None:
@@ -82,6 +82,7 @@ class MirrorProcess:
         return self._synced
 
     def close(self) -> None:
+        self.is_closed = True
         with self._process:
             self._process.kill()
             self._process.wait()
@@ -110,7 +111,6 @@ class Mirror:
         self.run = run
         self._process, self._is_shared = self.shared, self.shared is not None
         self._following = False
-        self._last_news: list[str] = []
 
     @property
     def run_id(self) -> str | None:
@@ -118,7 +118,8 @@ class Mirror:
 
     def warm_up(self) -> MirrorProcess:
         """Import MLflow and create the store while the worker starts. Nothing is sent yet."""
-        self._process = self._process or MirrorProcess()
+        if not self._process or self._process.is_closed:
+            self._process = MirrorProcess()
         return self._process
 
     def start(self) -> None:
@@ -127,8 +128,7 @@ class Mirror:
             self.warm_up().tell(FOLLOW, self.run)
 
     def news(self) -> list[str]:
-        news, self._last_news = self._last_news, []
-        return news + (self._process.news() if self._process else [])
+        return self._process.news() if self._process else []
 
     def finish(self, give_up: Callable[[], bool] = lambda: False) -> bool:
         """Returns whether the store has the whole run. The owner of a shared process waits."""
@@ -141,7 +141,6 @@ class Mirror:
     def close(self) -> None:
         if self._process and not self._is_shared:
             self._process.close()
-            self._last_news, self._process = self.news(), None
         elif self._following:
             self.finish()
 

@@ -13,8 +13,8 @@ from mlflow.types.schema import AnyType
 from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.runs.model_folder import MANIFEST, Manifest
+from trainshed.runs.paths import short_digest
 from trainshed.tracking.client import DIGEST_TAG, MirroredRun
-from trainshed.tracking.store import short_digest
 
 NAME = "model"
 PROBLEM_TAG = "trainshed.model_not_logged"

@@ -1,6 +1,5 @@
 """Which MLflow store is in use, and how much of a run it has. MLflow is not imported here."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,7 +13,7 @@ from pydantic import BaseModel
 from trainshed.config.secret_patterns import URL_SECRET
 from trainshed.files.atomic import write_atomically
 from trainshed.runs.directory import RunDir
-from trainshed.runs.paths import outputs_folder
+from trainshed.runs.paths import outputs_folder, short_digest
 from trainshed.runs.status import Status
 
 SQLITE = "sqlite:///"
@@ -53,10 +52,6 @@ def shown_store() -> str:
 
 def path_of(uri: str) -> Path:
     return Path(url2pathname(urlsplit(uri).path))
-
-
-def short_digest(content: bytes, length: int = 16) -> str:
-    return hashlib.sha256(content).hexdigest()[:length]
 
 
 @contextmanager
@@ -109,8 +104,7 @@ class Cursor(BaseModel):
 
 def _file(run: RunDir, store: str | None = None) -> Path:
     """Its name stands for the store without revealing a path or a password."""
-    digest = short_digest(os.fsencode((store or shown_store()).rstrip("/")))
-    return run.mirror_state / f"{digest}.json"
+    return run.mirror_state / f"{short_digest((store or shown_store()).rstrip('/'))}.json"
 
 
 def folder_uri(run: RunDir) -> str | None:

@@ -7,6 +7,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Run
 
 from trainshed.runs.directory import RunDir
+from trainshed.runs.paths import short_digest
 from trainshed.runs.sweep_record import (
     LEADERBOARD,
     REPORT,
@@ -24,7 +25,6 @@ from trainshed.tracking.client import (
     run_or_none,
     set_state,
 )
-from trainshed.tracking.store import short_digest
 
 
 def trial_facts(mirrored: MirroredRun) -> tuple[dict[str, str], dict[str, str]]:

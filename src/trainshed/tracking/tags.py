@@ -21,9 +21,9 @@ from mlflow.entities import Run, RunTag
 from trainshed.config.identity import flatten, identity
 from trainshed.config.schema import RunConfig
 from trainshed.runs.directory import LOST, RunDir
+from trainshed.runs.paths import short_digest
 from trainshed.runs.provenance import Provenance
 from trainshed.runs.status import Status
-from trainshed.tracking.store import short_digest
 
 SENT_TAG = "trainshed.sent"
 NAME, DESCRIPTION = "mlflow.runName", "mlflow.note.content"
