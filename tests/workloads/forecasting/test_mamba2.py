@@ -5,8 +5,7 @@ from pydantic import ValidationError
 
 from tests.support.networks import SIZES, assert_agree, shaken, windows
 from trainshed.workloads.forecasting.mamba2 import Mamba2
-from trainshed.workloads.forecasting.mamba2_scan import Attention, scaled_ssd
-from trainshed.workloads.forecasting.mamba2_ssd import ssd, ssd_last
+from trainshed.workloads.forecasting.mamba2_ssd import ScaledAttention, scaled_ssd, ssd, ssd_last
 
 
 def recurrence(x, dt, A, B, C):
@@ -36,8 +35,10 @@ def test_chunks_match_the_recurrence(length, chunk):
     ("length", "step", "chunk"), [(2, 0.2, 32), (64, 0.2, 32), (70, 0.55, 16), (37, 1, 8)]
 )
 def test_scaled_attention_matches_the_recurrence_at_each_chunk(length, step, chunk, monkeypatch):
-    chunks, apply = [], Attention.apply
-    monkeypatch.setattr(Attention, "apply", lambda *a: chunks.append(a[0].shape[2]) or apply(*a))
+    chunks, apply = [], ScaledAttention.apply
+    monkeypatch.setattr(
+        ScaledAttention, "apply", lambda *a: chunks.append(a[0].shape[2]) or apply(*a)
+    )
     leaves = operands(length, step)
     assert_agree(scaled_ssd(*leaves), recurrence(*leaves), leaves)
     assert chunks == [chunk]

@@ -12,8 +12,8 @@ from tests.support.panels import two_symbols
 from trainshed.report.content import read_sections
 from trainshed.report.page import write_report
 from trainshed.runs.directory import RunDir
-from trainshed.workloads.forecasting.averaging import Average
 from trainshed.workloads.forecasting.cfc import CfC
+from trainshed.workloads.forecasting.task import Average
 from trainshed.workloads.forecasting.workload import Forecasting
 
 HERE = {"launcher.in_process": True, "mlflow.enabled": False, "hardware.threads": 1}
@@ -114,7 +114,7 @@ def test_the_average_favours_late_steps_and_is_only_lent():
     for step in range(100):
         torch.nn.init.constant_(network.weight, step)
         average.update(step)
-    with average.lent():
+    with average.swapped_in():
         assert network.weight.item() == pytest.approx(0.8 * 99)
     assert network.weight.item() == 99
 

@@ -8,7 +8,7 @@ The cell is the one in the authors' ncps package, with one backbone layer. Depar
 - `linear_path` adds a linear map of the target's history to the forecast.
 
 Two rearrangements change no result: the four heads are one layer, and tanh is computed through the
-sigmoid, which is three times as fast on a CPU. `cfc_scan` has the loop that training uses.
+sigmoid, which is three times as fast on a CPU. `FusedLoop` is what training runs.
 """
 
 from typing import Literal
@@ -18,10 +18,8 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from trainshed.config.parts import Settings
-from trainshed.layers.horizon import HorizonDecoder, StaticEmbedding
-from trainshed.layers.precision import full_precision
-from trainshed.layers.quantiles import QuantileHead
-from trainshed.workloads.forecasting.cfc_scan import Scan, steps
+from trainshed.layers.horizon import HorizonDecoder, QuantileHead, StaticEmbedding, full_precision
+from trainshed.workloads.forecasting.cfc_scan import FusedLoop, steps
 from trainshed.workloads.forecasting.network import Forecaster, Inputs, Sizes
 
 Form = Literal["default", "no_gate", "mixed_memory"]
@@ -52,7 +50,7 @@ class Recurrence(nn.Module):
 
     def forward(self, x: Tensor, time: Tensor, state: Tensor) -> Tensor:
         """[batch, length, inputs], [batch, length] and the first state to the last state."""
-        # `Scan` keeps every step in buffers, which cannot be traced and serve only for training.
+        # The fused loop keeps every step in buffers: it cannot be traced, and only trains.
         learning = torch.is_grad_enabled() and not torch.compiler.is_compiling()
         if not learning or self.memory is not None or x.requires_grad or time.requires_grad:
             return self.stepwise(x, time, state)
@@ -62,7 +60,7 @@ class Recurrence(nn.Module):
             g, h, b, a = heads.chunk(4)
             heads = torch.cat([g, h, b + a])
         pace, first = None if regular else time.T.contiguous(), (state.T + 1) / 2
-        last: Tensor = Scan.apply(x.permute(1, 2, 0), pace, first, backbone, heads, self.gated)
+        last: Tensor = FusedLoop.apply(x.permute(1, 2, 0), pace, first, backbone, heads, self.gated)
         return 2 * last.T - 1
 
     def stepwise(self, x: Tensor, time: Tensor, state: Tensor) -> Tensor:

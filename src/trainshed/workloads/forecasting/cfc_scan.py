@@ -29,10 +29,11 @@ def steps(*sequences: Tensor) -> Iterator[tuple[Tensor, ...]]:
 
 
 def through_sigmoid(gradient: Tensor, output: Tensor) -> None:
-    torch.ops.aten.sigmoid_backward.grad_input(gradient, output, grad_input=gradient)
+    """Multiply the gradient by the sigmoid's slope, s - s * s, in place."""
+    gradient.mul_(output).addcmul_(gradient, output, value=-1)
 
 
-class Scan(torch.autograd.Function):
+class FusedLoop(torch.autograd.Function):
     """[time, inputs, batch], [time, batch] and the first u to the last u, [width, batch]."""
 
     @staticmethod

@@ -21,11 +21,8 @@ from torch import Tensor, nn
 
 from trainshed.config.parts import Settings
 from trainshed.layers.dropout import Dropout
-from trainshed.layers.horizon import HorizonDecoder, StaticEmbedding
-from trainshed.layers.precision import full_precision
-from trainshed.layers.quantiles import QuantileHead
-from trainshed.workloads.forecasting.mamba2_scan import scaled_ssd
-from trainshed.workloads.forecasting.mamba2_ssd import ssd, ssd_last
+from trainshed.layers.horizon import HorizonDecoder, QuantileHead, StaticEmbedding, full_precision
+from trainshed.workloads.forecasting.mamba2_ssd import scaled_ssd, ssd, ssd_last
 from trainshed.workloads.forecasting.network import Forecaster, Inputs, Sizes
 
 CONVOLUTION = 4

@@ -35,8 +35,7 @@ class Neural(ForecastModel):
 
     def stages(self, panel: Panel, split: str, scored: Self | None) -> Sequence[Stage]:
         # Imported here, so that loading a model does not wait for Lightning.
-        from trainshed.engine.fit import Fit
-        from trainshed.engine.refit import Refit
+        from trainshed.engine.fit import Fit, Refit
         from trainshed.workloads.forecasting.task import ForecastTask
 
         def build(job: Job) -> ForecastTask:
@@ -51,7 +50,7 @@ class Neural(ForecastModel):
     def run(self, job: Job) -> None:
         self._fit.run(job)
         task = self._fit.task
-        task.average.adopt()
+        task.average.copy_to_network()
         self.network, self._device = task.network, torch.device(job.device)
         self._batch_size = 2 * job.hardware.micro_batch_size  # no gradients are kept
         self.training, self.validation_loss = self._fit.training, task.state.best_loss

@@ -22,8 +22,7 @@ from torch import Tensor, nn
 from trainshed.config.parts import Settings
 from trainshed.layers import tabulated
 from trainshed.layers.dropout import Dropout
-from trainshed.layers.precision import full_precision
-from trainshed.layers.quantiles import QuantileHead
+from trainshed.layers.horizon import QuantileHead, full_precision
 from trainshed.workloads.forecasting.network import Forecaster, Inputs, Sizes
 
 KNOTS = 129  # odd, so that zero is one of them

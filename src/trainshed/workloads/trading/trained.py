@@ -11,7 +11,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from trainshed.contract.saved_model import Folder, PathLike, SavedClass, SavedModel
-from trainshed.engine.job import Job
+from trainshed.contract.workload import Job
 from trainshed.market.backtest.ledger import POSITIONS, filled, follow
 from trainshed.market.panel import Panel
 from trainshed.runs.lineage import Lineage, loaded
@@ -21,7 +21,7 @@ from trainshed.workloads.exporting import export_onnx
 from trainshed.workloads.networks import WEIGHTS, load_network, weights_of
 from trainshed.workloads.new_data import NewDataReader, bar_columns, usual_steps
 from trainshed.workloads.trading.agent import Agent, choices
-from trainshed.workloads.trading.observations import Observer
+from trainshed.workloads.trading.environment import Observer
 
 _IF_HELD = ("if_short", "if_flat", "if_long")
 

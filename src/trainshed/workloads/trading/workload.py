@@ -3,13 +3,12 @@
 import logging
 
 from trainshed.contract.result import Result
-from trainshed.contract.workload import Stage
+from trainshed.contract.workload import Job, Stage
 from trainshed.engine.fit import Fit
-from trainshed.engine.job import Job
 from trainshed.market.panel import Panel, dates_of
 from trainshed.workloads.trading import results
 from trainshed.workloads.trading.agent import Agent, AgentConfig
-from trainshed.workloads.trading.observations import Observer, require_prices
+from trainshed.workloads.trading.environment import Observer, require_prices
 from trainshed.workloads.trading.task import AgentTask
 from trainshed.workloads.trading.trained import save_agent
 
