@@ -29,7 +29,7 @@ class Tries(NamedTuple):
         return f"the best of {self.trials:,} trials" if self.trials > 1 else "the only trial"
 
 
-class Selection(NamedTuple):
+class Discount(NamedTuple):
     """Whether the winner's validation figure is more than the best of so many lucky ones."""
 
     passed: bool | None  # None where no test applies
@@ -66,16 +66,16 @@ def best_of_many(own: str, seeds: list[str], passed: bool | None, tries: Tries) 
     return own, state_verdict(f"Evidence of an edge for {tries.best}", reason)
 
 
-def discount_strategy(daily: Floats, days_a_year: float, tries: Tries) -> Selection:
+def discount_strategy(daily: Floats, days_a_year: float, tries: Tries) -> Discount:
     """Every epoch is a try, since a run keeps the one that is best on validation."""
     if len(daily) < LEAST_DAYS_FOR_A_VERDICT:
-        return Selection(
+        return Discount(
             False,
             f"Validation has {counted(len(daily), 'day')}, and a deflated Sharpe ratio needs "
             f"{LEAST_DAYS_FOR_A_VERDICT}: the ranking may be all luck.",
         )
     found = deflate(daily, days_a_year, tries.epochs)
-    return Selection(
+    return Discount(
         found.probability >= 1 - LEVEL,
         f"On validation its Sharpe ratio is {found.sharpe:.2f}. Without any skill, the best of "
         f"{counted(tries.epochs, 'epoch')} in {counted(tries.trials, 'trial')} is expected to "
@@ -84,17 +84,17 @@ def discount_strategy(daily: Floats, days_a_year: float, tries: Tries) -> Select
     )
 
 
-def discount_forecasts(aligned: AlignedLosses, tries: Tries, ranked: int) -> Selection:
+def discount_forecasts(aligned: AlignedLosses, tries: Tries, ranked: int) -> Discount:
     """Some trials have no losses to resample, so the p-value grows in proportion to them."""
     assert aligned.baseline is not None
     if not aligned.is_long_enough:
-        return Selection(False, "Validation is too short for a test: the ranking may be all luck.")
+        return Discount(False, "Validation is too short for a test: the ranking may be all luck.")
     ours, theirs = aligned.losses[:, 0].sum(), aligned.baseline.sum()
     if not ours < theirs:
-        return Selection(False, f"On validation no setting beats {aligned.baseline_name}.")
+        return Discount(False, f"On validation no setting beats {aligned.baseline_name}.")
     among_ranked = superiority(aligned.baseline, aligned.losses, aligned.overlap)
     p_value = min(1, among_ranked * tries.trials / ranked)
-    return Selection(
+    return Discount(
         p_value < LEVEL,
         f"On validation its loss is {1 - ours / theirs:.1%} below that of {aligned.baseline_name}, "
         f"which is {'beyond' if p_value < LEVEL else 'within'} the luck of "

@@ -71,9 +71,16 @@ def _height(chart: Chart) -> float:
     return 2.9
 
 
-def _draw(axes: Axes, chart: Any) -> None:
+def _draw(axes: Axes, chart: Chart) -> None:
     axes.set_title(chart.title)
-    {"lines": _lines, "bars": _bars, "dots": _dots, "spans": _spans}[chart.kind](axes, chart)
+    if isinstance(chart, Lines):
+        _lines(axes, chart)
+    elif isinstance(chart, Bars):
+        _bars(axes, chart)
+    elif isinstance(chart, Dots):
+        _dots(axes, chart)
+    else:
+        _spans(axes, chart)
 
 
 def _lines(axes: Axes, chart: Lines) -> None:

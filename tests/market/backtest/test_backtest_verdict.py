@@ -9,7 +9,7 @@ from tests.support.panels import prepared
 from trainshed.market.backtest.ledger import Ledger, baselines
 from trainshed.market.backtest.tape import decision_rows, tape_of
 from trainshed.market.backtest.verdict import Backtest, notes, sentence
-from trainshed.report.backtest_sections import sections
+from trainshed.report.backtest import sections
 
 
 def judged(*arguments, **market):

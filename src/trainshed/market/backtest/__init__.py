@@ -1,1 +1,1 @@
-"""The one backtest: a tape of moves and fees, a ledger of positions on it, and its figures."""
+"""The one backtest: a tape of moves and fees, a ledger of positions on it, and its verdict."""

@@ -26,7 +26,7 @@ Array = TypeVar("Array", bound=Any)  # numpy's or torch's
 def sides_traded(position: Array, held: Array, roll: Array, last: Array) -> Array:
     """A reversal is two sides, and so is keeping a position through a roll.
 
-    The agents' environment calls this too.
+    The agents' environment calls this with tensors, so it multiplies masks and does not branch.
     """
     return abs(position - held) + abs(position) * (2 * roll * (position == held) + last)
 
@@ -171,6 +171,3 @@ def drawdowns(returns: Floats) -> Floats:
     """How far the running total lies below its peak, which is at least the start."""
     equity = returns.cumsum()
     return np.maximum.accumulate(np.maximum(equity, 0)) - equity
-
-
-sharpe_of = Ledger.sharpe.fget  # TEMPORARY

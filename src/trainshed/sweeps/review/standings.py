@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from trainshed.errors import UserError, counted
+from trainshed.errors import UserError, counted, some
 from trainshed.evaluation.selection import (
-    Selection,
+    Discount,
     Tries,
     best_of_many,
     confidence_set,
@@ -75,13 +75,13 @@ def _standing(title: str, board: Leaderboard, others: list[Candidate]) -> Standi
         else aligned_losses(groups, middle)
     )
     if tries.trials == 1:
-        selection = Selection(None, "No other trial was named, so none is accounted for.")
+        discount = Discount(None, "No other trial was named, so none is accounted for.")
     elif board.traded and middle.returns:
-        selection = discount_strategy(middle.returns.daily, middle.returns.days_a_year, tries)
+        discount = discount_strategy(middle.returns.daily, middle.returns.days_a_year, tries)
     elif aligned:
-        selection = discount_forecasts(aligned, tries, len(board.runs))
+        discount = discount_forecasts(aligned, tries, len(board.runs))
     else:
-        selection = Selection(
+        discount = Discount(
             None,
             f"It was chosen among {counted(tries.trials, 'trial')} on validation, so that figure "
             "flatters it, and no test says whether it really leads the others. Its test figures "
@@ -90,15 +90,15 @@ def _standing(title: str, board: Leaderboard, others: list[Candidate]) -> Standi
     tied = []
     if aligned and len(groups) > 1 and aligned.is_long_enough:
         tied = confidence_set(aligned.losses[:, :MOST_TO_TELL_APART], aligned.overlap)
-    return Standing(title, board, _verdict(board, selection, tries), tied)
+    return Standing(title, board, _verdict(board, discount, tries), tied)
 
 
-def _verdict(board: Leaderboard, selection: Selection, tries: Tries) -> Verdict:
+def _verdict(board: Leaderboard, discount: Discount, tries: Tries) -> Verdict:
     own, seed = _own_verdict(board.winner.middle, board), board.winner.middle.tree["seed"]
     seeds = [_own_verdict(each, board).outcome for each in board.winner.runs]
-    outcome, sentence = best_of_many(own.outcome, seeds, selection.passed, tries)
-    notes = [selection.sentence, *own.notes]
-    if selection.passed is None and outcome == own.outcome:  # there is nothing to add to its own
+    outcome, sentence = best_of_many(own.outcome, seeds, discount.passed, tries)
+    notes = [discount.sentence, *own.notes]
+    if discount.passed is None and outcome == own.outcome:  # there is nothing to add to its own
         whose = f", with its middle seed, {seed}" if len(seeds) > 1 else ""
         return Verdict(outcome, f"{own.sentence} That is {tries.best}{whose}.".lstrip(), notes)
     notes.insert(1, f"On the test split: {own.sentence or 'it has no verdict.'}")
@@ -121,8 +121,7 @@ def _own_verdict(run: Candidate, board: Leaderboard) -> Verdict:
 def _refusal(boards: list[Leaderboard], names: list[str]) -> str:
     lines = [f"These runs cannot be ranked together: {_DIFFER}."]
     for board, name in zip(boards, names, strict=True):
-        more = f" and {len(board.runs) - 1:,} more" if len(board.runs) > 1 else ""
-        lines.append(f"  {name}: {board.runs[0].run.shown}{more}")
+        lines.append(f"  {name}: {some((each.run.shown for each in board.runs), most=1)}")
     lines.append("Name the runs of one line, or add --apart to rank each line by itself.")
     return "\n".join([*lines, *_sharpe_advice(boards)])
 

@@ -62,13 +62,13 @@ def evaluate(
     theirs = suite.baselines(panel, cache_folder())
     forecasts, signals = _test_forecasts(panel, forecast(suite.forecast_rows(panel)), theirs.test)
     validation = {} if val_loss is None else {"val/loss": val_loss}
-    validation |= validate(run, panel, forecast, theirs)
+    validation |= _validate(run, panel, forecast, theirs)
     test = ForecastComparison(
         model, panel.target, forecasts, theirs.validation, panel.dated, Reach.of(panel)
     )
     weights = explain(sample(panel.rows("test"), WINDOWS_TO_EXPLAIN)) if explain else {}
     splits, more = [split_times(panel)], sections.explanation(panel, weights)
-    return conclude(run, test, validation, scored_on(panel), training, splits, more, signals)
+    return _conclude(run, test, validation, scored_on(panel), training, splits, more, signals)
 
 
 def pool(folds: list[RunDir], parent: RunDir) -> Result:
@@ -90,10 +90,10 @@ def pool(folds: list[RunDir], parent: RunDir) -> Result:
     training, scored_on = pooled_training(results), known.get("scored_on")
     more = [sections.folds(results, [fit["test"] for fit in splits], test)]
     signals = Signals.read(folds) if "backtest" in known else None
-    return conclude(parent, test, first.on("val"), scored_on, training, splits, more, signals)
+    return _conclude(parent, test, first.on("val"), scored_on, training, splits, more, signals)
 
 
-def conclude(
+def _conclude(
     run: RunDir,
     test: ForecastComparison,
     validation: Metrics,
@@ -164,7 +164,7 @@ def _score_table(test: ForecastComparison) -> pl.DataFrame:
     )
 
 
-def validate(
+def _validate(
     run: RunDir, panel: Panel, forecast: Callable[[Ints], Floats], theirs: suite.Baselines
 ) -> Metrics:
     """Also keeps what `compare` needs. The loss is of a sample, but the rule trades every bar."""

@@ -11,7 +11,7 @@ from trainshed.contract.result import Details, Result
 from trainshed.market.backtest.ledger import FLAT, POSITIONS, Ledger
 from trainshed.market.backtest.tape import Tape
 from trainshed.market.backtest.verdict import Backtest, caveats, notes, sentence
-from trainshed.report.backtest_sections import LEGEND, comparison, sections
+from trainshed.report.backtest import LEGEND, comparison, sections
 from trainshed.report.content import Section, read_sections, write_sections
 from trainshed.runs.directory import RunDir
 from trainshed.tables.arrays import Floats

@@ -244,6 +244,3 @@ def _dominance(test: ForecastComparison) -> str | None:
         f"{test.forecasts.symbols[losses.argmax()]} makes up {losses.max() / losses.sum():.0%} "
         "of the loss, so the verdict is mostly about that one series."
     )
-
-
-Contest = ForecastComparison  # MOVED

@@ -8,7 +8,7 @@ from trainshed.market.backtest.ledger import Ledger
 from trainshed.market.backtest.tape import Tape
 from trainshed.market.backtest.verdict import Backtest, notes, sentence
 from trainshed.market.panel import Panel
-from trainshed.report.backtest_sections import LEGEND, sections
+from trainshed.report.backtest import LEGEND, sections
 from trainshed.report.content import Section, write_sections
 from trainshed.report.evidence import Returns, copy_validation
 from trainshed.report.text import folds_section
@@ -38,7 +38,7 @@ def evaluate(
     (returns := Returns.of(val, panel)).write(run)
     validation = {"val/loss": val_loss, "val/net_return": val.net_return, "val/sharpe": val.sharpe}
     backtest = Backtest(model, test, trained_on)
-    return conclude(run, backtest, validation, returns.traded_on, training, [])
+    return _conclude(run, backtest, validation, returns.traded_on, training, [])
 
 
 def pool(folds: list[RunDir], parent: RunDir) -> Result:
@@ -50,10 +50,10 @@ def pool(folds: list[RunDir], parent: RunDir) -> Result:
     copy_validation(parent, folds[0])
     test = Backtest(first.model, Ledger.read([fold.path for fold in folds]))
     scored_on = first.details.get("scored_on")
-    return conclude(parent, test, first.on("val"), scored_on, training, [_folds(results)])
+    return _conclude(parent, test, first.on("val"), scored_on, training, [_folds(results)])
 
 
-def conclude(
+def _conclude(
     run: RunDir,
     test: Backtest,
     validation: Metrics,

@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.market.backtest.ledger
-from trainshed.market.backtest.ledger import *  # noqa

@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.market.backtest.verdict
-from trainshed.market.backtest.verdict import *  # noqa

@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.workloads.forecasting.baselines.common
-from trainshed.workloads.forecasting.baselines.common import *  # noqa
