@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.tables.splits
-from trainshed.tables.splits import *  # noqa
