@@ -1,6 +1,5 @@
 """Which clips there are, and their captions: from a list, or else from the files themselves."""
 
-import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ from trainshed.files.downloads import ONLY_WHAT_IS_NAMED
 from trainshed.files.find import find_files
 from trainshed.files.limits import MB, check_size
 from trainshed.files.parts import Part, open_parts
-from trainshed.files.walk import files_of, root_of
+from trainshed.files.walk import files_of, root_of, walk
 from trainshed.tables.caption_lists import (
     MAX_LIST_BYTES,
     ListReader,
@@ -59,7 +58,8 @@ def read_listing(path: str, list_path: str | None, encoding: str | None = None) 
 def _find_list(folder: Path) -> Path | None:
     if (folder / LIST_NAME).is_file():
         return folder / LIST_NAME
-    names = sorted(filter(_OTHER_LIST.match, next(os.walk(folder), ("", [], []))[2]))
+    files = walk(folder, skip=lambda name: name.endswith("/"))
+    names = [file.name for file in files if _OTHER_LIST.match(file.name)]
     if len(names) > 1:
         raise UserError(
             f"{folder} holds no {LIST_NAME} and several tables ({', '.join(names[:5])}). "
