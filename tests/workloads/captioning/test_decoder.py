@@ -5,8 +5,8 @@ from itertools import product
 import pytest
 import torch
 
-from trainshed.workloads.captioning.dataset import END, PAD, START
-from trainshed.workloads.captioning.decoder import Captioner, CaptionerSizes, beam_search
+from trainshed.workloads.captioning.dataset import END, PAD, START, CaptionerSizes
+from trainshed.workloads.captioning.decoder import Captioner, beam_search
 from trainshed.workloads.captioning.workload import cross_entropy
 
 WORDS, LONGEST = (4, 5, 6), 3

@@ -9,7 +9,7 @@ from PIL import Image
 
 from tests.support.captions import encoded, names_in, photo, prepared, write_set, write_table
 from trainshed.errors import UserError
-from trainshed.workloads.captioning import features, images
+from trainshed.workloads.captioning import backbones, features, images
 from trainshed.workloads.captioning.backbones import Hog
 from trainshed.workloads.captioning.images import UnusableImage, decode, jpeg_of, thumbnail_of
 from trainshed.workloads.captioning.splits import label_copies
@@ -154,7 +154,7 @@ def computed(monkeypatch):
         return encode(self, batch)
 
     monkeypatch.setattr(Hog, "encode", counting)
-    monkeypatch.setattr(features, "BATCH", 5)
+    monkeypatch.setattr(backbones, "BATCH", 5)
     return sizes
 
 

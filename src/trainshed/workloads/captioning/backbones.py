@@ -5,15 +5,16 @@ import logging
 import math
 import os
 import re
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
@@ -21,23 +22,51 @@ from trainshed.engine.ranks import CPU, cuda_works
 from trainshed.errors import UserError
 from trainshed.files.find import redact
 from trainshed.files.hub import download_model
+from trainshed.workloads.captioning.features import Extracted, Features, with_progress
+from trainshed.workloads.captioning.images import Picture, UnusableImage, decode, thumbnail_of
 
 logger = logging.getLogger(__name__)
 
 HOG, DEFAULT = "hog", "facebook/dinov2-small"
-Features = NDArray[np.float16]
+BATCH = 32
 _CONFIG, _PROCESSOR = "config.json", "preprocessor_config.json"
 _WEIGHTS = ["model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json"]
 _HUB_ID = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@([\w./-]+))?")
 
 
-class Backbone(Protocol):
-    name: str  # finds it again: hog, a folder, or a hub id with its revision
-    digest: str  # of the content, so it is the same for a hub's model and for a copy of it
-    grid: int
+class Backbone(ABC):
+    def __init__(self, name: str, digest: str, grid: int) -> None:
+        self.name, self.grid = name, grid  # hog, a folder, or a hub id with its revision
+        self.digest = digest  # of the content, so it is the same for a hub's model and for a copy
+        self.key = f"{digest}-grid{grid}"  # with an image's digest, it fixes the features
 
+    @abstractmethod
     def encode(self, images: Sequence[Image.Image]) -> Features:
         """[images, regions, width], with the regions row by row."""
+
+    def extract(
+        self, pictures: Sequence[Picture], activity: str
+    ) -> Iterator[Extracted | UnusableImage]:
+        """One result for each picture. The next batch is decoded while the backbone runs."""
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            coming = pool.map(_try_to_decode, pictures[:BATCH])
+            for start in with_progress(range(0, len(pictures), BATCH), activity):
+                images = list(coming)
+                coming = pool.map(_try_to_decode, pictures[start + BATCH : start + 2 * BATCH])
+                usable = [image for image in images if not isinstance(image, UnusableImage)]
+                features = iter(self.encode(usable) if usable else ())
+                for image in images:
+                    if isinstance(image, UnusableImage):
+                        yield image
+                    else:
+                        yield Extracted(next(features), thumbnail_of(image))
+
+
+def _try_to_decode(picture: Picture) -> Image.Image | UnusableImage:
+    try:
+        return decode(picture.read())
+    except UnusableImage as reason:
+        return reason
 
 
 def open_backbone(name: str, grid: int, download_to: Path | None = None) -> Backbone:
@@ -65,14 +94,13 @@ def _regions(maps: Tensor, grid: int) -> Features:
     return pooled.flatten(2).mT.half().cpu().numpy()
 
 
-class Hog:
+class Hog(Backbone):
     """Histograms of oriented gradients (Dalal and Triggs, 2005) and mean colours. No weights."""
 
-    name, digest = HOG, "hog-1"
     SIDE, DIRECTIONS, CELLS = 48, 8, 2  # a region holds CELLS x CELLS histograms
 
     def __init__(self, grid: int) -> None:
-        self.grid = grid
+        super().__init__(HOG, "hog-1", grid)
 
     def encode(self, images: Sequence[Image.Image]) -> Features:
         arrays = np.stack([np.asarray(image.resize((self.SIDE, self.SIDE))) for image in images])
@@ -89,11 +117,11 @@ class Hog:
         return _regions(F.pixel_unshuffle(cells, self.CELLS), self.grid)
 
 
-class Pretrained:
+class Pretrained(Backbone):
     """The last hidden states of an image model of transformers. It is loaded at its first use."""
 
     def __init__(self, name: str, folder: Path, grid: int) -> None:
-        self.name, self.digest, self.grid = name, _digest(folder), grid
+        super().__init__(name, _digest(folder), grid)
         self._folder = folder
 
     def encode(self, images: Sequence[Image.Image]) -> Features:

@@ -7,12 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trainshed.tables.arrays import Ints
-from trainshed.workloads.captioning.backbones import Backbone, Features
+from trainshed.workloads.captioning.backbones import Backbone
+from trainshed.workloads.captioning.features import Features
 from trainshed.workloads.captioning.images import SPLITS, CaptionedImage, Split
 
 Words = list[str]
@@ -65,6 +66,12 @@ class Vocabulary:
         return [self._all[number] for number in numbers if number > UNKNOWN]
 
 
+class CaptionerSizes(NamedTuple):
+    words: int  # with the markers
+    regions: int
+    features: int
+
+
 @dataclass(frozen=True)
 class DataOutline:
     """All that a dry run learns: it computes no features."""
@@ -86,6 +93,10 @@ class CaptionData(DataOutline):
     rows: Ints  # each image's row in it
     backbone: Backbone | None  # None with ready-made features
     synthetic: bool
+
+    @property
+    def sizes(self) -> CaptionerSizes:
+        return CaptionerSizes(len(self.vocabulary), *self.stored.shape[1:])
 
     @property
     def scored_on(self) -> str:

@@ -6,7 +6,7 @@ Captions are written by beam search.
 """
 
 import math
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -15,19 +15,13 @@ from torch import Tensor, nn
 
 from trainshed.config.parts import Settings
 from trainshed.layers.dropout import Dropout
-from trainshed.workloads.captioning.dataset import END, PAD, START, UNKNOWN
+from trainshed.workloads.captioning.dataset import END, PAD, START, UNKNOWN, CaptionerSizes
 
 KeysValues = Tensor  # [2, batch, heads, places, head width]
 
 
-class CaptionerSizes(NamedTuple):
-    words: int  # with the markers
-    regions: int
-    features: int
-
-
 class Captioner(nn.Module):
-    workload = "trainshed.workloads.captioning.workload.Captioning"
+    workload: ClassVar[str] = "trainshed.workloads.captioning.workload.Captioning"
 
     class Config(Settings):
         width: int = Field(ge=2, le=4096)

@@ -1,4 +1,4 @@
-"""Computing images' features, and caching them on disk by the digest of the image.
+"""Images' features, cached on disk by the digest of the image.
 
 A store is one file of equal records, which only grows and is mapped into memory. Each record has
 its own checksum, so a kill or a power cut loses only the records that it tore, and those are
@@ -9,94 +9,31 @@ import json
 import logging
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 import xxhash
 from numpy.typing import NDArray
-from PIL import Image
 
 from trainshed.files.atomic import write_json
-from trainshed.files.cache import locked_entry
-from trainshed.workloads.captioning.backbones import Backbone, Features
 from trainshed.workloads.captioning.images import (
     THUMBNAIL_SIDE,
-    CaptionedImage,
-    Picture,
     UnusableImage,
-    decode,
-    thumbnail_of,
 )
 
 logger = logging.getLogger(__name__)
 
 FORMAT = 1
-BATCH, EVERY_SECONDS = 32, 10.0
+EVERY_SECONDS = 10.0
 _CHECKSUM_BYTES = 8
+Features = NDArray[np.float16]
 
 
 class Extracted(NamedTuple):
     features: Features  # [regions, width]
     thumbnail: NDArray[np.uint8] | None = None  # ready-made features come without an image
-
-
-class FeatureSource(Protocol):
-    """A backbone, or the user's own arrays."""
-
-    name: str  # for people
-
-    @property
-    def key(self) -> str:
-        """Names the store; with an image's digest, it fixes the features."""
-
-    def content(self, entry: CaptionedImage) -> bytes:
-        """What the image's digest is taken of. May raise `UnusableImage`."""
-
-    def extract(self, entries: Sequence[CaptionedImage]) -> Iterator[Extracted | UnusableImage]: ...
-
-
-class BackboneFeatures:
-    def __init__(self, backbone: Backbone) -> None:
-        self.backbone, self.name = backbone, backbone.name
-        self.key = f"{backbone.digest}-grid{backbone.grid}"
-
-    def content(self, entry: CaptionedImage) -> bytes:
-        assert entry.picture
-        return entry.picture.read()
-
-    def extract(self, entries: Sequence[CaptionedImage]) -> Iterator[Extracted | UnusableImage]:
-        pictures = [entry.picture for entry in entries if entry.picture]
-        return run_backbone(self.backbone, pictures, "Computing features")
-
-
-def run_backbone(
-    backbone: Backbone, pictures: Sequence[Picture], activity: str
-) -> Iterator[Extracted | UnusableImage]:
-    """One result for each picture. The next batch is decoded while the backbone runs."""
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        coming = pool.map(_try_to_decode, pictures[:BATCH])
-        for start in with_progress(range(0, len(pictures), BATCH), activity):
-            images = list(coming)
-            coming = pool.map(_try_to_decode, pictures[start + BATCH : start + 2 * BATCH])
-            usable = [image for image in images if not isinstance(image, UnusableImage)]
-            features = iter(backbone.encode(usable) if usable else ())
-            for image in images:
-                if isinstance(image, UnusableImage):
-                    yield image
-                else:
-                    yield Extracted(next(features), thumbnail_of(image))
-
-
-def _try_to_decode(picture: Picture) -> Image.Image | UnusableImage:
-    try:
-        return decode(picture.read())
-    except UnusableImage as reason:
-        return reason
 
 
 def with_progress(indices: range, activity: str) -> Iterator[int]:
@@ -112,16 +49,9 @@ def with_progress(indices: range, activity: str) -> Iterator[int]:
         yield done
 
 
-@contextmanager
-def open_store(cache: Path, key: str) -> Iterator["FeatureStore"]:
-    """Ranks and parallel trials take turns, so the first computes and the others find."""
-    folder = cache / "captions" / f"{key}-format{FORMAT}"
-    # Never evicted: features take hours, and in other batches they may round differently.
-    with locked_entry(folder, evict=None):
-        yield FeatureStore(folder)
-
-
 class FeatureStore:
+    """Open it under the folder's lock."""
+
     def __init__(self, folder: Path) -> None:
         self._file, self._manifest = folder / "records.bin", folder / "store.json"
         self.rows: dict[bytes, int] = {}  # of each intact record, by its image's digest

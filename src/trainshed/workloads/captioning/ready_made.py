@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 from trainshed.errors import UserError
 from trainshed.files.downloads import Downloads
 from trainshed.files.walk import require_matches, walk
-from trainshed.workloads.captioning.backbones import Features
 from trainshed.workloads.captioning.caption_files import read_lines
-from trainshed.workloads.captioning.features import Extracted, with_progress
+from trainshed.workloads.captioning.features import Features
 from trainshed.workloads.captioning.images import CaptionedImage, UnusableImage
 from trainshed.workloads.captioning.layouts import NameMatcher
 
@@ -70,7 +69,7 @@ class ReadyMadeFeatures:
             raise UnusableImage("with features that are NaN or beyond 65,504")
         return features
 
-    def _features_of(self, entry: CaptionedImage) -> Features:
+    def features_of(self, entry: CaptionedImage) -> Features:
         try:
             name = self._matcher.find(entry.name, entry.split)
         except UnusableImage:
@@ -84,13 +83,6 @@ class ReadyMadeFeatures:
                 f"without features (those are named like {self.names[0]})"
             ) from None
         return self.features(name)
-
-    def content(self, entry: CaptionedImage) -> bytes:
-        return self._features_of(entry).tobytes()
-
-    def extract(self, entries: Sequence[CaptionedImage]) -> Iterator[Extracted]:
-        for index in with_progress(range(len(entries)), "Copying features"):
-            yield Extracted(self._features_of(entries[index]))
 
 
 def _as_regions(array: NDArray[Any], name: str) -> NDArray[Any]:

@@ -17,10 +17,11 @@ from pydantic import Field, model_validator
 
 from trainshed.config.parts import Settings
 from trainshed.errors import UserError, counted, require_extra
+from trainshed.files.cache import locked_entry
 from trainshed.files.downloads import Downloads
 from trainshed.files.text import EncodingName
 from trainshed.tables.arrays import Ints
-from trainshed.workloads.captioning import backbones
+from trainshed.workloads.captioning.backbones import DEFAULT, HOG, Backbone, open_backbone
 from trainshed.workloads.captioning.caption_files import CaptionReader
 from trainshed.workloads.captioning.dataset import (
     CaptionData,
@@ -29,12 +30,7 @@ from trainshed.workloads.captioning.dataset import (
     Words,
     words_of,
 )
-from trainshed.workloads.captioning.features import (
-    BackboneFeatures,
-    FeatureSource,
-    open_store,
-    with_progress,
-)
+from trainshed.workloads.captioning.features import FORMAT, Extracted, FeatureStore, with_progress
 from trainshed.workloads.captioning.images import (
     CaptionedImage,
     CaptionSet,
@@ -49,6 +45,7 @@ from trainshed.workloads.captioning.splits import assign_splits, earliest_split,
 
 _EXTRA = ("huggingface_hub", "regex", "sacrebleu", "safetensors", "transformers")
 Fraction = Annotated[float, Field(gt=0, lt=1)]
+FeatureSource = Backbone | ReadyMadeFeatures
 _ByDigest = dict[bytes, CaptionedImage]
 
 
@@ -96,16 +93,33 @@ class CaptionSource:
         summary = {"captions_from": origin, "features": source.name}
         if not write:
             return DataOutline(fingerprint, summary, warnings + left_out.warnings)
-        with open_store(cache, source.key) as store:
-            missing = {digest: each for digest, each in images.items() if digest not in store.rows}
-            found = zip(missing, source.extract(list(missing.values())), strict=True)
-            for digest, reason in store.add(found).items():
-                left_out.add(images.pop(digest).name, reason)
-            if not images:
-                raise left_out.nothing_usable()
-            records, rows = store.records(), np.array([store.rows[digest] for digest in images])
-        outline = DataOutline(fingerprint, summary, warnings + left_out.warnings)
-        return self._dataset(outline, list(images.values()), records, rows, source)
+        records, rows = _cache_features(images, source, cache, left_out)
+        warnings += left_out.warnings
+        entries, groups = list(images.values()), np.arange(len(rows))
+        if backbone := source if isinstance(source, Backbone) else None:
+            groups = label_copies(records["thumbnail"][rows], warnings)
+        parts, how = assign_splits(entries, groups.tolist(), self.config.split, warnings)
+        words = [[list(map(sys.intern, words_of(c))) for c in entry.captions] for entry in entries]
+        training = [caption for image in parts["train"] for caption in words[image]]
+        vocabulary = self._vocabulary(training, warnings)
+        sizes = {f"{split}_images": len(part) for split, part in parts.items()}
+        captions = sum(len(words[image]) for part in parts.values() for image in part)
+        return CaptionData(
+            fingerprint,
+            summary
+            | {"splits": how, **sizes, "captions": captions, "words": len(vocabulary.words)},
+            warnings,
+            entries,
+            words,
+            groups,
+            {split: np.array(part) for split, part in parts.items()},
+            vocabulary,
+            longest=min(self.config.max_words, max(map(len, training))),
+            stored=records["features"],
+            rows=rows,
+            backbone=backbone,
+            synthetic=self.config.path is None,
+        )
 
     def require_all_named(self) -> None:
         path, beside = self.config.path, self.config.images_path or self.config.features_path
@@ -128,44 +142,8 @@ class CaptionSource:
         config = self.config
         if config.features_path:
             return ReadyMadeFeatures(config.features_path, downloads, config.encoding)
-        name = config.backbone_path or (backbones.DEFAULT if config.path else backbones.HOG)
-        return BackboneFeatures(backbones.open_backbone(name, config.grid, download_to))
-
-    def _dataset(
-        self,
-        outline: DataOutline,
-        entries: list[CaptionedImage],
-        records: Any,
-        rows: Ints,
-        source: FeatureSource,
-    ) -> CaptionData:
-        config, warnings = self.config, outline.warnings
-        backbone = source.backbone if isinstance(source, BackboneFeatures) else None
-        groups = np.arange(len(rows))
-        if backbone:
-            groups = label_copies(records["thumbnail"][rows], warnings)
-        parts, how = assign_splits(entries, groups.tolist(), config.split, warnings)
-        words = [[list(map(sys.intern, words_of(c))) for c in entry.captions] for entry in entries]
-        training = [caption for image in parts["train"] for caption in words[image]]
-        vocabulary = self._vocabulary(training, warnings)
-        sizes = {f"{split}_images": len(images) for split, images in parts.items()}
-        captions = sum(len(words[image]) for images in parts.values() for image in images)
-        return CaptionData(
-            outline.fingerprint,
-            outline.summary
-            | {"splits": how, **sizes, "captions": captions, "words": len(vocabulary.words)},
-            warnings,
-            entries,
-            words,
-            groups,
-            {split: np.array(images) for split, images in parts.items()},
-            vocabulary,
-            longest=min(config.max_words, max(map(len, training))),
-            stored=records["features"],
-            rows=rows,
-            backbone=backbone,
-            synthetic=config.path is None,
-        )
+        name = config.backbone_path or (DEFAULT if config.path else HOG)
+        return open_backbone(name, config.grid, download_to)
 
     def _vocabulary(self, training: list[Words], warnings: list[str]) -> Vocabulary:
         most, least = self.config.max_words, self.config.min_count
@@ -190,7 +168,11 @@ def _distinct_images(
         try:
             if not entry.captions:
                 raise UnusableImage("without a caption")
-            digest = xxhash.xxh3_128_digest(source.content(entry))
+            if isinstance(source, Backbone):
+                assert entry.picture
+                digest = xxhash.xxh3_128_digest(entry.picture.read())
+            else:
+                digest = xxhash.xxh3_128_digest(source.features_of(entry).tobytes())
         except UnusableImage as reason:
             left_out.add(entry.name, reason)
             continue
@@ -204,6 +186,29 @@ def _distinct_images(
             f"their splits: {list_names(copies)}."
         )
     return dict(sorted(images.items()))
+
+
+def _cache_features(
+    images: _ByDigest, source: FeatureSource, cache: Path, left_out: LeftOut
+) -> tuple[Any, Ints]:
+    """The store's records, and each image's row. Those that cannot be decoded leave `images`."""
+    folder = cache / "captions" / f"{source.key}-format{FORMAT}"
+    # Ranks and parallel trials take turns, so the first computes and the others find. Nothing is
+    # evicted: features take hours, and in other batches they may round differently.
+    with locked_entry(folder, evict=None):
+        store = FeatureStore(folder)
+        missing = [digest for digest in images if digest not in store.rows]
+        entries = [images[digest] for digest in missing]
+        if isinstance(source, Backbone):
+            found = source.extract([e.picture for e in entries if e.picture], "Computing features")
+        else:
+            indices = with_progress(range(len(entries)), "Copying features")
+            found = (Extracted(source.features_of(entries[index])) for index in indices)
+        for digest, reason in store.add(zip(missing, found, strict=True)).items():
+            left_out.add(images.pop(digest).name, reason)
+        if not images:
+            raise left_out.nothing_usable()
+        return store.records(), np.array([store.rows[digest] for digest in images])
 
 
 def _fingerprint(images: _ByDigest, source: FeatureSource) -> str:

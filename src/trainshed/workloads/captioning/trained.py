@@ -23,10 +23,15 @@ from trainshed.files.walk import require_matches, walk
 from trainshed.runs.model_folder import Column, write_folder
 from trainshed.runs.paths import cache_folder
 from trainshed.tables.frames import is_frame
-from trainshed.workloads.captioning.backbones import Backbone, Features, open_backbone
-from trainshed.workloads.captioning.dataset import CaptionData, Vocabulary, sentence_of
-from trainshed.workloads.captioning.decoder import Captioner, CaptionerSizes, beam_search
-from trainshed.workloads.captioning.features import BATCH, Extracted, run_backbone
+from trainshed.workloads.captioning.backbones import BATCH, Backbone, open_backbone
+from trainshed.workloads.captioning.dataset import (
+    CaptionData,
+    CaptionerSizes,
+    Vocabulary,
+    sentence_of,
+)
+from trainshed.workloads.captioning.decoder import Captioner, beam_search
+from trainshed.workloads.captioning.features import Extracted, Features
 from trainshed.workloads.captioning.images import LeftOut, Picture, UnusableImage, is_image
 from trainshed.workloads.captioning.ready_made import ReadyMadeFeatures
 from trainshed.workloads.captioning.source import require_packages
@@ -56,12 +61,10 @@ class StoredCaptioner(SavedClass):
     synthetic: bool
 
 
-def save_model(
-    job: Job, network: Captioner, beam_size: int, sizes: CaptionerSizes, data: CaptionData
-) -> None:
+def save_model(job: Job, network: Captioner, beam_size: int, data: CaptionData) -> None:
     details = StoredCaptioner(
         **SavedClass.fields_of(job.config, type(network)),
-        sizes=sizes,
+        sizes=data.sizes,
         longest=data.longest,
         backbone=data.backbone
         and StoredBackbone.model_validate(data.backbone, from_attributes=True),
@@ -104,7 +107,7 @@ class TrainedCaptioner(SavedModel):
         if trained := self.details.backbone:
             pictures = _find_pictures(data, downloads)
             backbone = self._backbone(trained, options["backbone_path"] or trained.name)
-            extracted = run_backbone(backbone, pictures, "Captioning")
+            extracted = backbone.extract(pictures, "Captioning")
             images: Iterator[_Named] = zip([p.name for p in pictures], extracted, strict=True)
         else:
             images = _read_ready_made(data, downloads, options["encoding"] or None)

@@ -11,14 +11,13 @@ from torch import Tensor
 from trainshed.contract.result import Result
 from trainshed.contract.workload import Job, Stage
 from trainshed.engine.feeding import send
-from trainshed.engine.fit import Fit
+from trainshed.engine.fit import Fit, Refit
 from trainshed.engine.memory import in_parts
-from trainshed.engine.refit import Refit
 from trainshed.engine.task import Split, Task
 from trainshed.engine.update import Loss
 from trainshed.tables.arrays import Ints
 from trainshed.workloads.captioning.dataset import PAD, CaptionData, Words
-from trainshed.workloads.captioning.decoder import Captioner, CaptionerSizes, beam_search
+from trainshed.workloads.captioning.decoder import Captioner, beam_search
 from trainshed.workloads.captioning.results import conclude
 from trainshed.workloads.captioning.trained import save_model
 
@@ -32,34 +31,33 @@ class Captioning:
         self, network: type[Captioner], config: Captioner.Config, data: CaptionData, job: Job
     ) -> None:
         self.beam_size, self.data, self.job = config.beam_size, data, job
-        sizes = self.sizes = CaptionerSizes(len(data.vocabulary), *data.stored.shape[1:])
-        self.fit = Fit(lambda job: CaptionTask(job, network(config, sizes), data))
-        self.refit = Refit(
-            lambda job: CaptionTask(job, network(config, sizes), data, on_all_images=True),
-            scored=self.fit,
-        )
+
+        def task(job: Job, on_all_images: bool = False) -> CaptionTask:
+            return CaptionTask(job, network(config, data.sizes), data, on_all_images)
+
+        self.fit = Fit(task)
+        self.refit = Refit(lambda job: task(job, on_all_images=True), scored=self.fit)
 
     def stages(self) -> list[Stage]:
         return [self.fit, self.refit] if self.job.config.refit else [self.fit]
 
     def evaluate(self) -> Result:
         job, data, task = self.job, self.data, self.fit.task
-        assert job.config.model and task.state.best_loss is not None
+        val_loss = task.state.best_loss
+        assert job.config.model and val_loss is not None
         kept = self.refit.task if job.config.refit else task
-        save_model(job, kept.network, self.beam_size, self.sizes, data)
+        save_model(job, kept.network, self.beam_size, data)
         logger.info("Captioning the test images with the best epoch, %d.", task.state.best_epoch)
         captions = task.write_captions(data.splits["test"], self.beam_size)
         name, training = job.config.model.name, self.fit.training
-        return conclude(
-            job.run, name, data, captions, task.perplexity, training, task.state.best_loss
-        )
+        return conclude(job.run, name, data, captions, task.perplexity, training, val_loss)
 
 
 class CaptionTask(Task):
     """A sample is one caption, and it weighs as much as it has tokens."""
 
     def __init__(
-        self, job: Job, network: Captioner, data: CaptionData, on_all_images: bool = False
+        self, job: Job, network: Captioner, data: CaptionData, on_all_images: bool
     ) -> None:
         super().__init__(job)
         self.network, self.data = network, data

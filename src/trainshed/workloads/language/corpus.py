@@ -206,13 +206,13 @@ class Mix:
     """
 
     def __init__(
-        self, streams: Sequence[TokenStream], context: int, weights: Sequence[float] | None
+        self, streams: Sequence[TokenStream], context: int, weights: Sequence[float]
     ) -> None:
         self.streams, self.context = streams, context
         self.sizes = self.counts = [stream.windows(context) for stream in streams]
-        if weights is not None:
+        if weights:
             pairs = list(zip(self.sizes, weights, strict=True))
-            scale = max((size / weight for size, weight in pairs if weight), default=0)
+            scale = max(size / weight for size, weight in pairs)
             self.counts = [round(scale * weight) if size else 0 for size, weight in pairs]
 
     def __len__(self) -> int:
@@ -281,7 +281,7 @@ class Corpus:
         """Of the sources in `trained_on`, in that order."""
         weights = [weight for weight in self.weights.values() if weight]
         streams = [self.stream(name, split) for name in self.trained_on]
-        return Mix(streams, self.config.context, weights or None)
+        return Mix(streams, self.config.context, weights)
 
     @property
     def fingerprint(self) -> str:

@@ -123,7 +123,9 @@ def _build(sources: list[RawSource], recipe: Recipe, folder: Path | None) -> Sha
         try:
             index.sources[name] = _write_source(survey.passages(), splitter, tokenizer, writers)
         finally:
-            index.shards += [shard for writer in writers.values() for shard in writer.finish()]
+            for writer in writers.values():
+                writer.close()
+                index.shards += writer.shards
         if survey.problems:
             index.warnings.append(f"Left out of {name}: {_listed(survey.problems)}.")
     return index.sealed()
@@ -246,31 +248,25 @@ class _ShardWriter:
     """The tokens of one split of one source, in as many shards as they need."""
 
     def __init__(self, folder: Path | None, number: int, source: str, split: Split) -> None:
-        self._folder, self._number, self._source, self._split = folder, number, source, split
-        self._shards: list[Shard] = []
+        self._folder, self._prefix = folder, f"{number}-{split}"
+        self._owner = {"source": source, "split": split}
+        self.shards: list[Shard] = []
         self._file: IO[bytes] | None = None
-        self._size, self._digest = 0, hashlib.sha256()
-
-    @property
-    def _name(self) -> str:
-        return f"{self._number}-{self._split}-{len(self._shards):05}.bin"
 
     def write(self, content: bytes) -> None:
         if not self._file:
+            self._name = f"{self._prefix}-{len(self.shards):05}.bin"
             path = self._folder / self._name if self._folder else Path(os.devnull)
-            self._file = path.open("wb")
+            self._file, self._size, self._digest = path.open("wb"), 0, hashlib.sha256()
         self._file.write(content)
         self._digest.update(content)
         self._size += len(content)
         if self._size >= SHARD_BYTES:
-            self.finish()
+            self.close()
 
-    def finish(self) -> list[Shard]:
+    def close(self) -> None:
         if self._file:
             self._file.close()  # not synced: the checksums catch what a power cut leaves
-        if self._size:
-            facts = {"source": self._source, "split": self._split, "size": self._size}
-            shard = facts | {"name": self._name, "sha256": self._digest.hexdigest()}
-            self._shards.append(Shard.model_validate(shard))
-        self._file, self._size, self._digest = None, 0, hashlib.sha256()
-        return self._shards
+            self._file = None
+            facts = {"name": self._name, "size": self._size, "sha256": self._digest.hexdigest()}
+            self.shards.append(Shard.model_validate(facts | self._owner))

@@ -8,9 +8,8 @@ import hashlib
 import json
 import logging
 import shutil
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -108,9 +107,16 @@ def open_prepared(path: str, cache: Path, *, write: bool) -> tuple[Path, ShardIn
 
 
 def _fetch_prepared(url: str, cache: Path, *, write: bool) -> tuple[Path, ShardIndex] | None:
-    if not (reached := _find_remote_index(url)):
+    import fsspec
+
+    try:
+        system, root = fsspec.core.url_to_fs(url)
+        system.invalidate_cache()
+        label, root = redact(url).rstrip("/"), root.rstrip("/")
+        if "?" in root or not system.exists(f"{root}/{INDEX}"):
+            return None
+    except Exception:  # reading it as a raw source then says what is wrong
         return None
-    label, (system, root) = redact(url).rstrip("/"), reached
 
     def remote(name: str) -> File:
         return File(name, f"{label}/{name}", f"{root}/{name}", 0, system)
@@ -128,17 +134,6 @@ def _fetch_prepared(url: str, cache: Path, *, write: bool) -> tuple[Path, ShardI
                     raise UserError(f"{describe_damage([shard.name], label)} Upload it again.")
             index.write(folder)
     return folder, index
-
-
-def _find_remote_index(url: str) -> tuple[Any, str] | None:
-    import fsspec
-
-    with suppress(Exception):  # reading it as a raw source then says what is wrong
-        system, root = fsspec.core.url_to_fs(url)
-        system.invalidate_cache()
-        if "?" not in root and system.exists(f"{root.rstrip('/')}/{INDEX}"):
-            return system, root.rstrip("/")
-    return None
 
 
 def describe_damage(names: list[str], where: str) -> str:

@@ -7,7 +7,7 @@ can then find what followed the current token earlier, which takes two layers lo
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -41,7 +41,7 @@ class KeyValueCache:
 
 
 class Transformer(nn.Module):
-    workload = "trainshed.workloads.language.workload.LanguageModelling"
+    workload: ClassVar[str] = "trainshed.workloads.language.workload.LanguageModelling"
 
     class Config(Settings):
         width: int = Field(ge=4, le=16_384)
