@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.workloads.language.shards
-from trainshed.workloads.language.shards import *  # noqa
