@@ -14,7 +14,7 @@ import trainshed
 from tests.support.transactions import QUICK, prepared, random_transactions, train
 from trainshed.cli.main import run as command
 from trainshed.errors import UserError
-from trainshed.workloads.fraud import source
+from trainshed.workloads.fraud import cards
 
 FRAME = random_transactions()
 
@@ -88,7 +88,7 @@ def test_masking_changes_no_feature_and_no_fingerprint(tmp_path, monkeypatch):
     # No two share an instant, since names break such ties.
     frame = EVERYWHERE.with_columns(pl.col("time") + pl.duration(seconds=pl.int_range(pl.len())))
     masked = prepared(frame, tmp_path, **KEYS)
-    monkeypatch.setattr(source, "columns_to_mask", lambda frame: [])
+    monkeypatch.setattr(cards, "columns_to_mask", lambda frame: [])
     plain = prepared(frame, tmp_path, **KEYS)
     assert leaked(plain.frame.write_csv()) and masked.fingerprint == plain.fingerprint
     ours, theirs = (each.features.values[each.frame["row"].arg_sort()] for each in (masked, plain))

@@ -144,6 +144,6 @@ def test_real_files(real_data, tmp_path):
         tmp_path / "some.parquet"
     )
     handbook = load(tmp_path / "some.parquet")
-    assert handbook.columns.inputs().keys() == {
+    assert handbook.preparation.columns.inputs().keys() == {
         *("TX_DATETIME", "CUSTOMER_ID", "TERMINAL_ID", "TX_AMOUNT", "TX_FRAUD", "TRANSACTION_ID")
     }

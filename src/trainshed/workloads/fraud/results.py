@@ -59,7 +59,7 @@ def conclude(
         sections.append(_lead(test))
     write_sections(run, [*sections, _confusion(test), _effects(effects), _splits(data)])
     verdict, notes = test.sentence(), test.notes()
-    if data.synthetic:
+    if data.preparation.synthetic:
         verdict = f"On the synthetic sample, {verdict[0].lower()}{verdict[1:]}"
         notes.insert(0, SYNTHETIC)
     held_out = np.concatenate([data.splits.val, rows])

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 import polars as pl
 import xxhash
-from pydantic import BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from trainshed.config.schema import Count
 from trainshed.errors import UserError
@@ -19,13 +19,7 @@ from trainshed.tables.cards import hide_cards, mask
 from trainshed.tables.splits import Split
 from trainshed.tables.table import Warn
 from trainshed.tables.timeline import DAY
-from trainshed.workloads.fraud.cards import (
-    card_warnings,
-    columns_to_mask,
-    mask_columns,
-    mask_users,
-    users_are_cards,
-)
+from trainshed.workloads.fraud import cards
 from trainshed.workloads.fraud.features import Encoding, Features, Levels, display_name, levels_of
 from trainshed.workloads.fraud.ledger import TransactionLedger
 from trainshed.workloads.fraud.reading import (
@@ -51,24 +45,32 @@ def _days(value: Any) -> Any:
     return float(found[1]) * _DAYS_IN[(found[2] or "d")[0]]
 
 
+class Preparation(BaseModel):
+    """How a table became features. A model folder stores it, to treat new data alike."""
+
+    columns: ColumnRoles
+    encoding: Encoding
+    delay: int  # of the labels, in nanoseconds
+    synthetic: bool
+    masked: bool = False  # whether users are digests of card numbers
+    masked_columns: list[str] = []  # the others in which card numbers were masked
+
+
 @dataclass(frozen=True)
 class Transactions:
     frame: pl.DataFrame
-    columns: ColumnRoles
+    preparation: Preparation
     ledger: TransactionLedger
     features: Features
     splits: Splits
     alerts_per_day: int
-    synthetic: bool
-    masked: bool  # whether users are digests of card numbers
-    masked_columns: list[str]  # the others in which card numbers were masked
     fingerprint: str
     warnings: list[str]
 
     @property
     def summary(self) -> dict[str, Any]:
         ledger = self.ledger
-        facts: dict[str, Any] = {"source": "synthetic sample"} if self.synthetic else {}
+        facts: dict[str, Any] = {"source": "synthetic sample"} if self.preparation.synthetic else {}
         facts |= {"transactions": len(ledger), "frauds": int(ledger.fraud.sum())}
         facts |= {
             f"{role}s": self.frame[role].drop_nulls().n_unique() for role in ("user", "merchant")
@@ -91,19 +93,17 @@ class TransactionSource:
         config = self.config
         settings = config.model_dump(exclude={"path", "alerts_per_day"})
         key = ["transactions", config.path and content_key(config.path), settings]
-        contents = cached(cache, key, self._build, write=write, code=["workloads/fraud/*.py"])
-        arrays, facts = contents.arrays, contents.facts
+        code = ["workloads/fraud/*.py"]
+        arrays, facts = cached(cache, key, self._build, write=write, code=code)
         frame = pl.read_parquet(arrays["frame"].tobytes())
+        preparation = Preparation.model_validate(facts["preparation"])
         return Transactions(
             frame=frame,
-            columns=ColumnRoles.model_validate(facts["columns"]),
+            preparation=preparation,
             ledger=TransactionLedger.of(frame, self.delay),
-            features=Features(arrays["features"], Encoding.model_validate(facts["encoding"])),
+            features=Features(arrays["features"], preparation.encoding),
             splits=Splits(*(arrays[name] for name in Splits._fields)),
             alerts_per_day=config.alerts_per_day,
-            synthetic=config.path is None,
-            masked=facts["masked"],
-            masked_columns=facts["masked_columns"],
             fingerprint=facts["fingerprint"],
             warnings=facts["warnings"],
         )
@@ -111,11 +111,11 @@ class TransactionSource:
     def _build(self) -> Contents:
         config, warnings = self.config, [] if self.config.path else [SYNTHETIC]
         given, columns = self._read(warnings.append)
-        if masked := users_are_cards(given):
-            given = sort_transactions(mask_users(given))
-        others = columns_to_mask(given.drop("user") if masked else given)
-        frame = sort_transactions(mask_columns(given, others)) if others else given
-        warnings += card_warnings(["user", *others] if masked else others)
+        if masked := cards.users_are_cards(given):
+            given = sort_transactions(cards.mask_users(given))
+        others = cards.columns_to_mask(given.drop("user") if masked else given)
+        frame = sort_transactions(cards.mask_columns(given, others)) if others else given
+        warnings += cards.card_warnings(["user", *others] if masked else others)
         ledger = TransactionLedger.of(frame, self.delay)
         splits = split_transactions(ledger, config.split)
         warnings += check_labels(ledger, splits)
@@ -125,12 +125,17 @@ class TransactionSource:
         warnings += _data_warnings(frame, ledger, features, splits)
         frame.write_parquet(stored := io.BytesIO())
         arrays = {"frame": np.frombuffer(stored.getvalue(), np.uint8), "features": features.values}
+        preparation = Preparation(
+            columns=columns,
+            encoding=features.encoding,
+            delay=self.delay,
+            synthetic=config.path is None,
+            masked=masked,
+            masked_columns=others,
+        ).model_dump(mode="json")
         facts = {
-            "columns": columns.model_dump(mode="json"),
-            "encoding": features.encoding.model_dump(),
+            "preparation": preparation,
             "fingerprint": _fingerprint(given),
-            "masked": masked,
-            "masked_columns": others,
             "warnings": warnings,
         }
         return Contents(arrays | splits._asdict(), facts)

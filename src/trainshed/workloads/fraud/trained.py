@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel
+from pydantic import Field
 
 from trainshed.config.validation import validate
 from trainshed.contract.saved_model import Folder, SavedModel
@@ -20,7 +20,7 @@ from trainshed.runs.model_folder import Column, write_folder
 from trainshed.tables.cards import hide_cards
 from trainshed.tables.timeline import DAY, zone_of
 from trainshed.workloads.fraud.cards import mask_columns, mask_users
-from trainshed.workloads.fraud.features import Encoding, Features
+from trainshed.workloads.fraud.features import Features
 from trainshed.workloads.fraud.ledger import TransactionLedger, history_needed
 from trainshed.workloads.fraud.model import REASONS, Gnn, require_packages
 from trainshed.workloads.fraud.reading import (
@@ -31,7 +31,7 @@ from trainshed.workloads.fraud.reading import (
     require_columns,
     sort_transactions,
 )
-from trainshed.workloads.fraud.source import Transactions
+from trainshed.workloads.fraud.source import Preparation, Transactions
 from trainshed.workloads.networks import WEIGHTS, load_network, weights_of
 
 if TYPE_CHECKING:
@@ -46,19 +46,13 @@ _TIME = pl.col("time").to_physical()
 _INPUT_TYPES = {"time": "time", "amount": "number", "features": "number"}
 
 
-class StoredFraudModel(BaseModel):
+class StoredFraudModel(Preparation):
     """A fraud model's part of model.json."""
 
     gnn: Gnn
-    columns: ColumnRoles
-    encoding: Encoding
-    delay: int  # of the labels, in nanoseconds
     threshold: float
     dropped: tuple[int, int] | None = None  # times whose history the folder does not hold in full
-    synthetic: bool
-    seen: Lineage = [None]  # the dates that it and its ancestors learnt from
-    masked: bool = False  # whether its users are digests of card numbers
-    masked_columns: list[str] = []  # the others in which card numbers were masked
+    seen: Lineage = Field([None])  # the dates that it and its ancestors learnt from
 
 
 class TrainedFraudModel(SavedModel):
@@ -106,19 +100,15 @@ class TrainedFraudModel(SavedModel):
         """Training's conventions apply, since one day's file seldom shows its own."""
         told = {key: options[key] for key in READ_OPTIONS if options.get(key)}
         try:
-            return self._transactions(
-                data, validate(ColumnRoles, self._details.columns.model_dump() | told)
-            )
+            trained = validate(ColumnRoles, self._details.columns.model_dump() | told)
+            table = trained.read(data, logger.warning)
+            absent = [key for key in ("label", "id") if getattr(trained, key) not in table.columns]
+            columns = trained.model_copy(update=dict.fromkeys(absent))
+            require_columns(columns, table)
+            new = _in_zone_of(self.history, parse_transactions(table, columns, logger.warning))
         except UserError as error:  # here they are options, not keys under `data`
             message = re.sub(r"data\.(?=dayfirst=|decimal=)", "", str(error))
             raise UserError(hide_cards(message)) from None
-
-    def _transactions(self, data: Any, trained: ColumnRoles) -> pl.DataFrame:
-        table = trained.read(data, logger.warning)
-        absent = [role for role in ("label", "id") if getattr(trained, role) not in table.columns]
-        columns = trained.model_copy(update=dict.fromkeys(absent))
-        require_columns(columns, table)
-        new = _in_zone_of(self.history, parse_transactions(table, columns, logger.warning))
         return new.with_columns(id=pl.lit(None, pl.String)) if "id" in absent else new
 
     def _warn_of_gaps(self, new: pl.DataFrame) -> None:
@@ -195,16 +185,11 @@ def save_model(
     # The folder keeps enough history to score the test split again, and all later days.
     start = int(np.searchsorted(ledger.time, test_start - history_needed(ledger.delay)))
     details = StoredFraudModel(
+        **dict(data.preparation),
         gnn=embedder.config,
-        columns=data.columns,
-        encoding=data.features.encoding,
-        delay=ledger.delay,
         threshold=threshold,
         dropped=(int(ledger.time[0]), test_start) if start else None,
-        synthetic=data.synthetic,
         seen=loaded(seen),
-        masked=data.masked,
-        masked_columns=data.masked_columns,
     )
     data.frame[start:].drop("row", "id", strict=False).write_parquet(history := io.BytesIO())
     files = {
@@ -214,14 +199,14 @@ def save_model(
     }
     inputs = [
         Column(name=name, type=_INPUT_TYPES.get(role, "text"), required=role not in ("label", "id"))
-        for name, role in reversed(data.columns.inputs().items())
+        for name, role in reversed(details.columns.inputs().items())
     ]
     write_folder(
         run,
         TrainedFraudModel,
         files,
         inputs=inputs,
-        outputs=_outputs(with_id=data.columns.id is not None),
+        outputs=_outputs(with_id=details.columns.id is not None),
         options={"only_flagged": False, "dayfirst": "", "decimal": ""},
         details=details.model_dump(mode="json"),
     )

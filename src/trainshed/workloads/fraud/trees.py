@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -102,10 +103,8 @@ class Boosting:
             stamp = f"format {FORMAT}, inputs {digest.hexdigest()}"
             trees = Trees(job, self._config, name, stamp, self._seed_for("trees"))
             val = inputs.matrix(data.splits.val, data.ledger.fraud[data.splits.val])
-            if (booster := trees.finished()) is None:
-                logger.info("Growing the trees of %s.", name)
-                train = inputs.matrix(rows, data.ledger.fraud[rows], weights)
-                booster = trees.grow(train, val, network.steps if name == OURS else None)
+            train = partial(inputs.matrix, rows, data.ledger.fraud[rows], weights)
+            booster = trees.grow(train, val, network.steps if name == OURS else None)
             self.scorers[name], self.val_scores[name] = (
                 Scorer(booster, inputs),
                 booster.predict(val),
@@ -122,15 +121,15 @@ class Trees:
     stamp: str  # a checkpoint with another one is not continued
     seed: int
 
-    def finished(self) -> xgboost.Booster | None:
-        booster = self._read()
-        return _best(booster) if booster and self._is_done(booster) else None
-
     def grow(
-        self, train: xgboost.DMatrix, val: xgboost.DMatrix, log_from: int | None
+        self, make_train: Callable[[], xgboost.DMatrix], val: xgboost.DMatrix, log_from: int | None
     ) -> xgboost.Booster:
         """Continue to the end, and return the rounds up to the best. `log_from`: the first step."""
-        if booster := self._read():
+        if (booster := self._read()) and self._is_done(booster):
+            return _best(booster)
+        logger.info("Growing the trees of %s.", self.name)
+        train = make_train()
+        if booster:
             logger.info("Continuing %s from round %d.", self.name, booster.num_boosted_rounds())
         booster = xgboost.Booster(self._parameters(), [train, val], booster)
         booster.set_attr(stamp=self.stamp)

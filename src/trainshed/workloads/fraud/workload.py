@@ -78,8 +78,8 @@ class GraphTask(Task):
 class Fraud:
     def __init__(self, _: type, config: GnnXgboost.Config, data: Transactions, job: Job) -> None:
         self.data, self.job = data, job
-        if job.ranks.is_head and not data.synthetic:  # most were found by their names
-            logger.info("Columns: %s.", data.columns.described())
+        if job.ranks.is_head and not data.preparation.synthetic:  # most were found by their names
+            logger.info("Columns: %s.", data.preparation.columns.described())
         graph = Graph(data.ledger, data.features, config.gnn.n_hops, config.gnn.fan_out)
         dates = dates_of(data.ledger, data.splits, data.summary)
         self.fit = Fit(lambda job: GraphTask(job, Embedder(config.gnn), graph, data), dates)

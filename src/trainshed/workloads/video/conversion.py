@@ -8,6 +8,7 @@ import io
 import logging
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,7 @@ from PIL import Image
 
 from trainshed.contract.result import Result
 from trainshed.contract.workload import Job
-from trainshed.runs.stopping import STOP_SIGNALS, handling
-from trainshed.workloads.progress import stop_if_asked
+from trainshed.runs.stopping import STOP_SIGNALS, Stopped, handling
 from trainshed.workloads.video.clips import Clip, ClipSet, Skip, require_disk
 from trainshed.workloads.video.decoding import Decoded, decode, screen
 from trainshed.workloads.video.encoders import Encoders
@@ -38,6 +38,7 @@ class ClipConversion:
     def __init__(self, clip_set: ClipSet) -> None:
         self._clip_set, self._settings = clip_set, clip_set.settings
         self._encoders: Encoders | None = None
+        self._outcomes: dict[int, ShardRow | Skip] = {}  # of the last round, by entry
 
     def run(self, job: Job) -> None:
         if pipeline := self._clip_set.pipeline:
@@ -48,66 +49,64 @@ class ClipConversion:
             self._encoders = Encoders(pipeline, job.device, hardware.precision)
         with handling(STOP_SIGNALS, job.stop.at_next_step):
             if job.ranks.is_head:
-                self._run_head(job)
+                self._writer = ShardWriter(job, self._clip_set)
+                self._writer.fill_gaps(partial(self._first_outcome, job))
+                self._share_round(job, None)
             else:
-                self._run_other_rank(job)
+                while self._share_round(job, None) is not None:
+                    pass  # the head leads
 
     def conclude(self, job: Job) -> Result:
         discard_leftovers(job.run)
         return conclude(job.run, self._clip_set, self._writer.finished)
 
-    def _run_head(self, job: Job) -> None:
-        self._writer = ShardWriter(job, self._clip_set)
-        if self._writer.done:
-            logger.info("Resuming: %s.", self._writer.summary)
-        try:
-            while skips := self._screen_next(job.ranks.size):
-                usable = job.ranks.from_head([index for index in skips if not skips[index]])
-                mine = self._process(usable, job)
-                outcomes = iter([mine, *map(_unpack, job.ranks.to_head(_pack(None))[1:])])
-                for skip in skips.values():
-                    outcome = skip or next(outcomes)
-                    assert outcome
-                    self._writer.add(outcome)
-                stop_if_asked(job, self._save)
-            job.ranks.from_head(None)  # the other ranks are done
-        finally:
-            self._writer.abandon()
+    def _first_outcome(self, job: Job, entries: range) -> ShardRow | Skip:
+        """A round screens entries until each rank has a usable one, and then decodes those."""
+        if entries[0] not in self._outcomes:
+            usable, deadline = list[int](), time.monotonic() + SCREENING_SECONDS
+            self._outcomes = {}
+            for index in entries:
+                clip = self._clip_set.clips[index]
+                if skip := clip.skip or screen(clip.path, self._settings):
+                    self._outcomes[index] = skip
+                    if not clip.skip:
+                        require_disk(clip)
+                else:
+                    usable.append(index)
+                if len(usable) == job.ranks.size or time.monotonic() > deadline:
+                    break
+            self._outcomes |= self._share_round(job, usable) or {}
+        return self._outcomes.pop(entries[0])
 
-    def _run_other_rank(self, job: Job) -> None:
-        while (usable := job.ranks.from_head(list[int]())) is not None:
-            job.ranks.to_head(_pack(self._process(usable, job)))
-            stop_if_asked(job, self._save)
-
-    def _screen_next(self, ranks: int) -> dict[int, Skip | None]:
-        """The next entries, each with any reason to skip it, up to a usable one for each rank."""
-        skips: dict[int, Skip | None] = {}
-        deadline = time.monotonic() + SCREENING_SECONDS
-        for index in self._writer.upcoming:
-            clip = self._clip_set.clips[index]
-            skips[index] = clip.skip or screen(clip.path, self._settings)
-            if not skips[index]:
-                ranks -= 1
-            elif not clip.skip:
-                require_disk(clip)
-            if not ranks or time.monotonic() > deadline:
-                break
-        return skips
-
-    def _process(self, usable: list[int], job: Job) -> ShardRow | Skip | None:
-        """This rank's clip among the usable entries; None if there are fewer than ranks."""
-        if job.ranks.rank >= len(usable):
+    def _share_round(self, job: Job, usable: list[int] | None) -> dict[int, ShardRow | Skip] | None:
+        """Each rank decodes one of the head's entries, if there are enough. None ends the job."""
+        self._stop_if_asked(job)
+        ranks = job.ranks
+        if (usable := ranks.from_head(usable)) is None:
             return None
-        clip = self._clip_set.clips[usable[job.ranks.rank]]
+        mine = [self._process(index, job) for index in usable[ranks.rank : ranks.rank + 1]]
+        theirs = ranks.to_head([] if ranks.is_head else list(map(_pack, mine)))
+        outcomes = mine + [_unpack(packed) for sent in theirs for packed in sent]
+        return dict(zip(usable, outcomes, strict=True)) if ranks.is_head else {}
+
+    def _process(self, index: int, job: Job) -> ShardRow | Skip:
+        clip = self._clip_set.clips[index]
         decoded = decode(clip.path, self._settings, job.hardware.threads)
         if isinstance(decoded, Skip):
             require_disk(clip)
             return decoded
         return make_row(clip, decoded, self._settings, self._encoders)
 
-    def _save(self) -> None:
-        self._writer.save()
-        logger.info("Saved: %s.", self._writer.summary)
+    def _stop_if_asked(self, job: Job) -> None:
+        """If any rank got a signal, all stop once the head has saved."""
+        mine = job.stop.signum
+        signals, askers = job.ranks.sum(mine, bool(mine))
+        if askers:
+            if job.ranks.is_head:
+                self._writer.save()
+                logger.info("Saved: %s.", self._writer.summary)
+            job.ranks.sum(0)  # a barrier
+            raise Stopped(mine or round(signals / askers))
 
 
 def make_row(
@@ -160,9 +159,9 @@ def _preview(frames: NDArray[np.uint8]) -> str:
     return base64.b64encode(content.getvalue()).decode()
 
 
-def _pack(outcome: ShardRow | Skip | None) -> dict[str, Any]:
+def _pack(outcome: ShardRow | Skip) -> dict[str, Any]:
     """Ranks send only plain values, so a row's table travels in Arrow's own format."""
-    if not isinstance(outcome, ShardRow):
+    if isinstance(outcome, Skip):
         return {"skip": outcome}
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, outcome.table.schema) as writer:
@@ -170,7 +169,7 @@ def _pack(outcome: ShardRow | Skip | None) -> dict[str, Any]:
     return outcome._asdict() | {"table": sink.getvalue().to_pybytes()}
 
 
-def _unpack(sent: dict[str, Any]) -> ShardRow | Skip | None:
+def _unpack(sent: dict[str, Any]) -> ShardRow | Skip:
     if "skip" in sent:
-        return Skip(*sent["skip"]) if sent["skip"] else None
+        return Skip(*sent["skip"])
     return ShardRow(pa.ipc.open_stream(sent["table"]).read_all(), sent["notes"], sent["preview"])

@@ -10,9 +10,10 @@ those clips are simply processed again.
 """
 
 import logging
+import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -26,8 +27,7 @@ from trainshed.contract.workload import Job
 from trainshed.errors import UserError
 from trainshed.files.atomic import put_in_place
 from trainshed.runs.directory import RunDir
-from trainshed.runs.events import Checkpointed
-from trainshed.workloads.progress import ProgressReporter
+from trainshed.runs.events import Checkpointed, Progress
 from trainshed.workloads.video.clips import ClipSet, Skip
 
 logger = logging.getLogger(__name__)
@@ -37,6 +37,8 @@ FOOTER = b"trainshed"
 PATTERN = f"clips-{'[0-9]' * 9}.parquet"
 PARTIAL = ".open.partial"
 PREVIEWS = 12
+SECONDS_BETWEEN_EVENTS = 0.25
+SECONDS_BETWEEN_METRICS = 5
 
 
 class ShardRow(NamedTuple):
@@ -75,84 +77,145 @@ class ShardRecord(BaseModel):
 
 
 class ShardWriter:
-    """On the head: says which entries of the list come next, and writes their outcomes in order."""
+    """The head's. Rows go straight to disk, so memory holds one clip."""
 
     def __init__(self, job: Job, clip_set: ClipSet) -> None:
-        self._job, self._settings = job, clip_set.settings
+        self._job, self._run, self._settings = job, job.run, clip_set.settings
         self._fingerprint, self._total = clip_set.fingerprint, len(clip_set.clips)
         self.finished = list(_finished_shards(job.run, self._fingerprint))
-        self.done = sum(record.end - record.start for record in self.finished)
+        self._done = sum(record.end - record.start for record in self.finished)
         self._rows = sum(record.rows for record in self.finished)
-        spans = [(0, 0), *((each.start, each.end) for each in self.finished), (self._total, 0)]
-        self._gaps = [range(end, start) for (_, end), (start, _) in pairwise(spans) if end < start]
-        self._open: _OpenShard | None = None
-        self._open_next()
-        self._progress = ProgressReporter(job, self.done, self._total)
-        self._report()
-
-    @property
-    def upcoming(self) -> range:
-        """The entries up to the next finished shard; none at the end."""
-        return range(self._open.unsaved.end, self._gaps[0].stop) if self._open else range(0)
+        self._writer: pq.ParquetWriter | None = None
+        self._first: tuple[float, int] | None = None  # when this attempt began, and at which entry
+        self._sent_at = self._logged_at = -math.inf
 
     @property
     def summary(self) -> str:
-        skipped = self.done - self._rows
+        skipped = self._done - self._rows
         return f"{self._rows:,} written and {skipped:,} skipped of {self._total:,} clips"
 
-    def add(self, outcome: ShardRow | Skip) -> None:
-        """The outcome of the first upcoming entry."""
-        assert self._open
-        self._open.add(outcome, preview=self._needs_preview(self._open))
-        self.done += 1
-        if isinstance(outcome, ShardRow):
-            self._rows += 1
-        overdue = time.monotonic() - self._saved_at > 60 * self._job.config.checkpoint.every_minutes
-        if self._is_complete(self._open):
-            self._open_next()
-        elif overdue or self._open.unsaved.rows >= self._settings.flush_frequency:
-            self.save()
+    def fill_gaps(self, outcome_of: Callable[[range], ShardRow | Skip]) -> None:
+        """Write the missing shards. `outcome_of` the rest of a gap is that of its first entry."""
+        spans = [(0, 0), *((each.start, each.end) for each in self.finished), (self._total, 0)]
+        try:
+            for (_, start), (stop, _) in pairwise(spans):
+                while start < stop:
+                    self.finished.append(self._write_shard(start, stop, outcome_of))
+                    start = self.finished[-1].end
+        finally:
+            if self._writer:
+                with suppress(OSError):
+                    self._writer.close()
+            (self._run.shards / PARTIAL).unlink(missing_ok=True)  # the disk may be full
+        self.save()
         self._report()
 
+    def _write_shard(
+        self, start: int, stop: int, outcome_of: Callable[[range], ShardRow | Skip]
+    ) -> ShardRecord:
+        """A shard without rows leaves no file; a resume looks at its entries again."""
+        shard = self._resume_shard(start, stop)
+        self.save()
+        while shard.rows < self._settings.samples_per_file and shard.end < stop:
+            minutes = (time.monotonic() - self._saved_at) / 60
+            overdue = minutes > self._job.config.checkpoint.every_minutes
+            if overdue or self._unsaved.rows >= self._settings.flush_frequency:
+                self.save()
+            self._report()
+            self._add(outcome_of(range(shard.end, stop)), shard)
+        if self._pieces:
+            self._save_piece()
+        for piece in self._pieces:
+            with pq.ParquetFile(piece) as file:
+                for group in range(file.num_row_groups):
+                    self._write(file.read_row_group(group, use_threads=False))
+        if self._writer:
+            self._close(shard, self._run.shards)
+        for piece in self._pieces:
+            piece.unlink()
+        return shard
+
+    def _resume_shard(self, start: int, stop: int) -> ShardRecord:
+        """With the saved pieces that follow on from `start` and end by `stop`."""
+        shard = ShardRecord(fingerprint=self._fingerprint, start=start, end=start)
+        self._pieces = list[Path]()
+        while (file := self._run.checkpoints / shard.following().file_name).exists():
+            if not (piece := _read_record(file, self._fingerprint)) or piece.end > stop:
+                break
+            shard.extend(piece)
+            self._pieces.append(file)
+        self._unsaved = shard.following()
+        self._done += shard.end - start
+        self._rows += shard.rows
+        return shard
+
+    def _add(self, outcome: ShardRow | Skip, shard: ShardRecord) -> None:
+        entry = shard.following()
+        entry.end += 1
+        if isinstance(outcome, Skip):
+            entry.skipped[entry.start] = outcome
+        else:
+            self._write(outcome.table)
+            entry.notes = Counter(outcome.notes)
+            # The list's first rows get a preview, so a shard that is made again is the same.
+            earlier = (each.rows for each in self.finished if each.start < shard.start)
+            if all(rows < PREVIEWS for rows in accumulate(earlier, initial=shard.rows)):
+                entry.previews[entry.start] = outcome.preview
+        shard.extend(entry)
+        self._unsaved.extend(entry)
+        self._done += 1
+        self._rows += entry.rows
+
     def save(self) -> None:
-        if self._open:
-            self._open.save()
-            self._announce_checkpoint()
-
-    def abandon(self) -> None:
-        if self._open:
-            self._open.abandon()
-
-    def _needs_preview(self, shard: "_OpenShard") -> bool:
-        """The list's first rows get one, so a shard that is made again has the same bytes."""
-        earlier = (each.rows for each in self.finished if each.start < shard.saved.start)
-        return all(rows < PREVIEWS for rows in accumulate(earlier, initial=shard.rows))
-
-    def _is_complete(self, shard: "_OpenShard") -> bool:
-        return shard.rows >= self._settings.samples_per_file or not self.upcoming
-
-    def _open_next(self) -> None:
-        """Finish the open shard and open the next, which saved pieces may fill at once."""
-        while self._gaps and (not self._open or self._is_complete(self._open)):
-            if self._open:
-                record, self._open = self._open.finish(), None
-                self.finished.append(record)
-                rest = range(record.end, self._gaps[0].stop)
-                self._gaps[:1] = [rest] if rest else []
-            if self._gaps:
-                self._open = _OpenShard(self._job.run, self._fingerprint, self._gaps[0])
-                self.done += self._open.saved.end - self._open.saved.start
-                self._rows += self._open.rows
-        self._announce_checkpoint()
-
-    def _announce_checkpoint(self) -> None:
+        """Make the rows so far survive a kill."""
+        self._save_piece()
         self._saved_at = time.monotonic()
         if self._rows:  # a run that has only skipped clips has nothing to lose
-            self._job.emit(Checkpointed(self.done))
+            self._job.emit(Checkpointed(self._done))
+
+    def _save_piece(self) -> None:
+        if self._writer:
+            self._pieces.append(self._close(self._unsaved, self._run.checkpoints))
+            self._unsaved = self._unsaved.following()
 
     def _report(self) -> None:
-        skipped = self.done - self._rows
-        self._progress.report(self.done, {"clips/written": self._rows, "clips/skipped": skipped})
+        """After the first call, a `UserError` no longer undoes the attempt."""
+        now, done, left = time.monotonic(), self._done, self._total - self._done
+        if done and not self._first:
+            logger.info("Resuming: %s.", self.summary)
+        self._first = self._first or (now, done)
+        speed = (done - self._first[1]) / max(now - self._first[0], 1e-9)
+        if not left or now - self._sent_at >= SECONDS_BETWEEN_EVENTS:
+            self._job.emit(Progress(done, self._total, 0, 0, None, left / speed if speed else None))
+            self._sent_at = now
+        if not left or now - self._logged_at >= SECONDS_BETWEEN_METRICS:
+            rate = {"throughput/items_per_second": speed} if speed else {}
+            counts = {"clips/written": self._rows, "clips/skipped": done - self._rows}
+            self._job.log(done, counts | rate)
+            self._logged_at = now
+
+    def _write(self, table: pa.Table) -> None:
+        """Each row is a row group, so that a reader can fetch one clip without the others."""
+        if not self._writer:
+            self._run.shards.mkdir(exist_ok=True)
+            self._writer = pq.ParquetWriter(
+                self._run.shards / PARTIAL,
+                table.schema,
+                compression="zstd",
+                use_dictionary=False,  # both would copy each clip
+                write_statistics=False,
+                write_page_checksum=True,
+                store_schema=False,
+            )
+        self._writer.write_table(table)
+
+    def _close(self, record: ShardRecord, folder: Path) -> Path:
+        assert self._writer
+        self._writer.add_key_value_metadata({FOOTER: record.model_dump_json()})
+        self._writer.close()
+        self._writer = None
+        put_in_place(self._run.shards / PARTIAL, folder / record.file_name)
+        return folder / record.file_name
 
 
 def _read_record(file: Path, fingerprint: str) -> ShardRecord | None:
@@ -192,89 +255,3 @@ def discard_leftovers(run: RunDir) -> None:
     for folder in (run.checkpoints, run.shards):
         with suppress(OSError):
             folder.rmdir()
-
-
-class _OpenShard:
-    """The shard being filled. Rows go straight to disk, so memory holds one clip."""
-
-    def __init__(self, run: RunDir, fingerprint: str, gap: range) -> None:
-        """It starts where the gap does, with the saved pieces that follow on inside the gap."""
-        self._run, self._pieces = run, list[Path]()
-        self._writer: pq.ParquetWriter | None = None
-        self.saved = ShardRecord(fingerprint=fingerprint, start=gap.start, end=gap.start)
-        while (file := run.checkpoints / self.saved.following().file_name).exists():
-            if not (piece := _read_record(file, fingerprint)) or piece.end > gap.stop:
-                break
-            self.saved.extend(piece)
-            self._pieces.append(file)
-        self.unsaved = self.saved.following()
-
-    @property
-    def rows(self) -> int:
-        return self.saved.rows + self.unsaved.rows
-
-    def add(self, outcome: ShardRow | Skip, *, preview: bool) -> None:
-        """The outcome of the list's next entry."""
-        record = self.unsaved
-        if isinstance(outcome, Skip):
-            record.skipped[record.end] = outcome
-        else:
-            self._write(outcome.table)
-            record.notes = dict(Counter(record.notes) + Counter(outcome.notes))
-            if preview:
-                record.previews[record.end] = outcome.preview
-        record.end += 1
-
-    def save(self) -> None:
-        """Make the rows so far survive a kill."""
-        if self._writer:
-            self._pieces.append(self._close(self.unsaved, self._run.checkpoints))
-            self._count_as_saved()
-
-    def finish(self) -> ShardRecord:
-        """A shard without rows leaves no file; a resume looks at its entries again."""
-        if self._pieces:
-            self.save()
-            for piece in self._pieces:
-                with pq.ParquetFile(piece) as file:
-                    for group in range(file.num_row_groups):
-                        self._write(file.read_row_group(group, use_threads=False))
-        self._count_as_saved()
-        if self._writer:
-            self._close(self.saved, self._run.shards)
-        for piece in self._pieces:
-            piece.unlink()
-        return self.saved
-
-    def abandon(self) -> None:
-        if self._writer:
-            with suppress(OSError):
-                self._writer.close()
-        (self._run.shards / PARTIAL).unlink(missing_ok=True)  # the disk may be full
-
-    def _count_as_saved(self) -> None:
-        self.saved.extend(self.unsaved)
-        self.unsaved = self.saved.following()
-
-    def _write(self, table: pa.Table) -> None:
-        """Each row is a row group, so that a reader can fetch one clip without the others."""
-        if not self._writer:
-            self._run.shards.mkdir(exist_ok=True)
-            self._writer = pq.ParquetWriter(
-                self._run.shards / PARTIAL,
-                table.schema,
-                compression="zstd",
-                use_dictionary=False,  # both would copy each clip
-                write_statistics=False,
-                write_page_checksum=True,
-                store_schema=False,
-            )
-        self._writer.write_table(table)
-
-    def _close(self, record: ShardRecord, folder: Path) -> Path:
-        assert self._writer
-        self._writer.add_key_value_metadata({FOOTER: record.model_dump_json()})
-        self._writer.close()
-        self._writer = None
-        put_in_place(self._run.shards / PARTIAL, folder / record.file_name)
-        return folder / record.file_name
