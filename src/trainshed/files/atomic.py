@@ -19,25 +19,28 @@ def write_atomically(path: Path, content: bytes | str, *, keep_old_as: Path | No
     partial = path.with_name(f".{path.name}.partial")
     path.parent.mkdir(exist_ok=True)
     try:
-        with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        if keep_old_as and path.exists():
-            _link(path, keep_old_as)
-        partial.replace(path)
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        put_in_place(partial, path, keep_old_as)
     finally:
         partial.unlink(missing_ok=True)
-    _sync_folder(path.parent)
 
 
-def put_in_place(partial: Path, path: Path) -> None:
-    """Sync a finished file that was too large to hold in memory, and rename it."""
+def put_in_place(partial: Path, path: Path, keep_old_as: Path | None = None) -> None:
+    """Sync a finished file, and rename it."""
     with partial.open("rb") as file:
         os.fsync(file.fileno())
     path.parent.mkdir(exist_ok=True)
+    if keep_old_as and path.exists():
+        keep_old_as.unlink(missing_ok=True)
+        try:
+            keep_old_as.hardlink_to(path)
+        except OSError:  # FAT and some network mounts have no links
+            path.replace(keep_old_as)
     partial.replace(path)
-    _sync_folder(path.parent)
+    folder = os.open(path.parent, os.O_RDONLY)
+    with suppress(OSError):  # not every file system can
+        os.fsync(folder)
+    os.close(folder)
 
 
 @contextmanager
@@ -50,21 +53,6 @@ def replacing(path: Path) -> Iterator[Path]:
         put_in_place(partial, path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def _link(path: Path, name: Path) -> None:
-    name.unlink(missing_ok=True)
-    try:
-        name.hardlink_to(path)
-    except OSError:  # FAT and some network mounts have no links
-        path.replace(name)
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    with suppress(OSError):  # not every file system can
-        os.fsync(descriptor)
-    os.close(descriptor)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -40,7 +40,7 @@ def locked_entry(entry: Path, *, evict: str | None) -> Iterator[None]:
     """
     with ExitStack() as stack:
         try:
-            stack.enter_context(_locked(entry))
+            _lock(entry, stack)
         except PermissionError:
             raise UserError(
                 f"Nothing can be cached in {entry.parent}. Set TRAINSHED_OUTPUTS to a folder that "
@@ -60,42 +60,29 @@ def hold(entry: Path) -> None:
         if entry not in _held:
             _held[entry] = os.open(f"{entry}.held", os.O_RDWR | os.O_CREAT, 0o666)
             fcntl.flock(_held[entry], fcntl.LOCK_SH)
-    _touch(entry)
-
-
-def _touch(entry: Path) -> None:
-    with suppress(OSError):  # it may be missing or read-only
+    with suppress(OSError):
         os.utime(entry)
 
 
-@contextmanager
-def _locked(entry: Path) -> Iterator[None]:
+def _lock(entry: Path, until: ExitStack) -> None:
     from filelock import FileLock, Timeout  # slow to import, and a cached start needs no lock
 
     entry.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(f"{entry}.lock")
     try:
-        lock.acquire(timeout=1)
+        until.enter_context(lock.acquire(timeout=1))
     except Timeout:
         logger.info("Waiting for another process, which is using %s.", entry)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+        until.enter_context(lock)
 
 
 def _evict(folder: Path, pattern: str) -> None:
     for entry in folder.glob(f"{pattern}/"):
         with suppress(OSError):  # as when a process holds it
-            if _is_stale(entry):
+            if time.time() - entry.stat().st_mtime > _KEPT_SECONDS:
                 with Path(f"{entry}.held").open("a") as mark:
                     fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     shutil.rmtree(entry)
-
-
-def _is_stale(entry: Path) -> bool:
-    return time.time() - entry.stat().st_mtime > _KEPT_SECONDS
 
 
 class Contents(NamedTuple):
@@ -116,17 +103,25 @@ def cached(
     """
     entry = folder / f"panel-{_digest([key, code_version(*_READERS, *code)])}"
     if found := _load(entry):
-        _touch(entry)
+        with suppress(OSError):  # the cache may be read-only
+            os.utime(entry)
         return found
-    if write:
-        with ExitStack() as stack:
-            try:
-                stack.enter_context(_locked(entry))
-            except OSError as error:
-                logger.warning(_UNCACHED, error)
-            else:
-                return _load(entry) or _rebuilt(entry, build)
-    return build()
+    if not write:
+        return build()
+    with ExitStack() as stack:
+        try:
+            _lock(entry, stack)
+        except OSError as error:
+            logger.warning(_UNCACHED, error)
+            return build()
+        if found := _load(entry):  # another process was quicker
+            return found
+        if entry.exists():
+            logger.warning("The cached data in %s is damaged; preparing it again.", entry)
+        contents = build()
+        _evict(folder, "panel-*")
+        _store(entry, contents)
+        return _load(entry) or contents
 
 
 def code_version(*patterns: str) -> str:
@@ -137,18 +132,6 @@ def code_version(*patterns: str) -> str:
             raise LookupError(f"No source file matches {pattern}, so the cache could go stale.")
         digest.update(b"".join(file.read_bytes() for file in files))
     return digest.hexdigest()
-
-
-def _rebuilt(entry: Path, build: Callable[[], Contents]) -> Contents:
-    if entry.exists():
-        logger.warning("The cached data in %s is damaged; preparing it again.", entry)
-    contents = build()
-    _evict(entry.parent, "panel-*")
-    try:
-        _store(entry, contents)
-    except OSError as error:
-        logger.warning(_UNCACHED, error)
-    return _load(entry) or contents
 
 
 def _store(entry: Path, contents: Contents) -> None:
@@ -164,6 +147,8 @@ def _store(entry: Path, contents: Contents) -> None:
         body = {"arrays": checksums, "facts": contents.facts}
         (partial / _MANIFEST).write_text(json.dumps({"digest": _digest(body), "body": body}))
         partial.rename(entry)  # not synced: the checksums catch what a power cut leaves
+    except OSError as error:
+        logger.warning(_UNCACHED, error)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
@@ -174,16 +159,15 @@ def _load(entry: Path) -> Contents | None:
         body = manifest["body"]
         if manifest["digest"] != _digest(body):
             return None
-        arrays = {name: _mapped(entry / f"{name}.npy") for name in body["arrays"]}
+        # Plain views: indexing the memmap subclass costs microseconds each time.
+        arrays = {
+            name: np.asarray(np.load(entry / f"{name}.npy", mmap_mode="r", allow_pickle=False))
+            for name in body["arrays"]
+        }
         intact = all(_checksum(arrays[name]) == value for name, value in body["arrays"].items())
     except Exception:  # a damaged header fails in whichever way numpy's parser does
         return None
     return Contents(arrays, body["facts"]) if intact else None
-
-
-def _mapped(path: Path) -> NDArray[Any]:
-    # A plain view: indexing the memmap subclass costs microseconds each time.
-    return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
 
 
 def _checksum(array: NDArray[Any]) -> str:

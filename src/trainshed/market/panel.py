@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from trainshed.files.cache import Contents
 from trainshed.market.calendar import slots_ahead
-from trainshed.market.scaling import LevelScale, RatioScale, ReturnScale, TargetScale, ValueWindows
+from trainshed.market.scaling import LevelScale, RatioScale, ReturnScale, TargetScale
 from trainshed.runs.lineage import Dates, Seen
 from trainshed.tables.arrays import Floats, Ints, Mask
 from trainshed.tables.splits import SPLITS, Boundaries, later_split
@@ -226,13 +226,13 @@ class Panel:
     @cached_property
     def _target(self) -> TargetScale:
         arrays, scaling = self._arrays, self._facts["learnt"]["scaling"]
-        runs = ValueWindows(self.values, self.context, self.horizon)
+        window = self.values, self.context, self.horizon
         if scaling == "returns":
             growth = np.sqrt(np.cumsum(arrays["typical"][self._ahead] ** 2, axis=1))
-            return ReturnScale(runs, arrays["volatility"], arrays["slot"], growth)
+            return ReturnScale(*window, arrays["volatility"], arrays["slot"], growth)
         if scaling == "ratios":
-            return RatioScale(runs, self.symbol, arrays["least"], arrays["spread"])
-        return LevelScale(runs, self.symbol, arrays["least"])
+            return RatioScale(*window, self.symbol, arrays["least"], arrays["spread"])
+        return LevelScale(*window, self.symbol, arrays["least"])
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy of the views would hold every window."""

@@ -4,9 +4,12 @@ What is learnt from the training rows is kept, so that new data gets the same tr
 scale comes from nothing later than its window's origin.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -65,8 +68,8 @@ class Statistics:
             pooled = _moments(values[train])
             if by is None:
                 return [pooled]
-            each = {code: _moments(values[rows][train[rows]]) for code, rows in by.spans()}
-            return [_filled(each.get(code), pooled) for code in range(len(by.symbols))]
+            each = (_moments(values[a:b][train[a:b]]) for a, b in pairwise(by.edges))
+            return [own if own[1] else pooled for own in each]  # a constant series has no scale
 
         mean, deviation = np.array(self.learn(f"scaler/{name}", compute)).T
         return mean, deviation
@@ -81,47 +84,42 @@ def _moments(values: Floats) -> tuple[float, float]:
     return mean, deviation if deviation > 1e-9 * abs(mean) else 0.0
 
 
-def _filled(own: tuple[float, float] | None, pooled: tuple[float, float]) -> tuple[float, float]:
-    return own if own and own[1] else pooled
-
-
-class TargetScale(Protocol):
+@dataclass(frozen=True)
+class TargetScale(ABC):
     """`rows` are origins. Actual values are [rows, horizon]; quantiles add a last axis."""
 
-    def actual(self, rows: Ints) -> Floats: ...
+    values: Floats
+    context: int
+    horizon: int
 
+    def actual(self, rows: Ints) -> Floats:
+        return self.values.take(rows[:, None] + np.arange(1, self.horizon + 1), mode="clip")
+
+    @abstractmethod
     def scaled(self, rows: Ints) -> tuple[Floats | None, Floats]:
         """The history (None if the stored column serves) and the labels."""
 
+    @abstractmethod
     def unscale(self, rows: Ints, scaled: Floats) -> Floats: ...
 
+    def _past(self, rows: Ints) -> Floats:
+        return self._runs[rows - (self.context - 1)]
 
-class ValueWindows:
-    """The values just before and after each origin."""
-
-    def __init__(self, values: Floats, context: int, horizon: int) -> None:
-        self._values, self._steps = values, np.arange(1, horizon + 1)
-        self._past = sliding_window_view(values, context)
-        self._context = context
-
-    def past(self, rows: Ints) -> Floats:
-        return self._past[rows - (self._context - 1)]
-
-    def future(self, rows: Ints) -> Floats:
-        return self._values.take(rows[:, None] + self._steps, mode="clip")
+    @cached_property
+    def _runs(self) -> Floats:
+        return sliding_window_view(self.values, self.context)
 
 
 @dataclass(frozen=True)
-class ReturnScale:
+class ReturnScale(TargetScale):
     """Sums of one-step returns, in units of the volatility expected over those steps."""
 
-    runs: ValueWindows
     volatility: Floats  # trailing, for each row
     slot: Ints
     growth: Floats  # [slots, horizon]: the square root of h, had all slots the same volatility
 
     def actual(self, rows: Ints) -> Floats:
-        return self.runs.future(rows).cumsum(axis=1)
+        return super().actual(rows).cumsum(axis=1)
 
     def scaled(self, rows: Ints) -> tuple[None, Floats]:
         return None, self.actual(rows) / self._scale(rows)
@@ -134,15 +132,11 @@ class ReturnScale:
 
 
 @dataclass(frozen=True)
-class LevelScale:
+class LevelScale(TargetScale):
     """Distances from the window's own mean, in units of its own spread, so drift does no harm."""
 
-    runs: ValueWindows
     symbol: Ints
     least: Floats  # for each series: added to the spread, as a window may be flat; or 0
-
-    def actual(self, rows: Ints) -> Floats:
-        return self.runs.future(rows)
 
     def scaled(self, rows: Ints) -> tuple[Floats, Floats]:
         centred, centre, spread = self._window(rows)
@@ -153,7 +147,7 @@ class LevelScale:
         return scaled * spread[..., None] + centre[..., None]
 
     def _window(self, rows: Ints) -> tuple[Floats, Floats, Floats]:
-        past = self.runs.past(rows)
+        past = self._past(rows)
         centre = past.mean(axis=1, keepdims=True)
         past -= centre
         variance = np.einsum("ij,ij->i", past, past) / past.shape[1]
@@ -162,18 +156,14 @@ class LevelScale:
 
 
 @dataclass(frozen=True)
-class RatioScale:
+class RatioScale(TargetScale):
     """For skewed sizes such as volume: the logarithm of the ratio to the window's own mean."""
 
-    runs: ValueWindows
     symbol: Ints
     least: Floats  # for each series: added to the mean, as a window may be all zeros
     spread: Floats  # for each series: the standard deviation of such logarithms in training
 
     OFFSET = 0.05  # gives zero a logarithm
-
-    def actual(self, rows: Ints) -> Floats:
-        return self.runs.future(rows)
 
     def scaled(self, rows: Ints) -> tuple[Floats, Floats]:
         past, mean = self._window(rows)
@@ -187,7 +177,7 @@ class RatioScale:
         return np.maximum(ratio, 0) * self._window(rows)[1][..., None]
 
     def _window(self, rows: Ints) -> tuple[Floats, Floats]:
-        past = np.maximum(self.runs.past(rows), 0)
+        past = np.maximum(self._past(rows), 0)
         return past, (past.mean(axis=1) + self.least[self.symbol[rows]])[:, None]
 
     @classmethod

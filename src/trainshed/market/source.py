@@ -1,5 +1,6 @@
 """`data=bars`: market bars, from a file to a panel."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -26,7 +27,6 @@ from trainshed.market.leaks import CheckedColumn, LeakCheck
 from trainshed.market.own_features import Function, OwnFeatures, as_floats
 from trainshed.market.panel import Panel
 from trainshed.market.reading import Bars, ReadOptions, load_bars
-from trainshed.market.reading.bars import tally
 from trainshed.market.reading.warnings import COPIED
 from trainshed.tables.arrays import Floats, Ints
 from trainshed.tables.timeline import MEMORY
@@ -49,24 +49,20 @@ class BarsSource:
         self._functions = [entry for entry in config.features if isinstance(entry, Function)]
 
     def prepare(self, cache: Path, *, write: bool = True) -> Panel:
-        config = self.config
-        key = ["bars", content_keys(config.path), config.cached_by()]
+        key = ["bars", content_keys(self.config.path), self.config.cached_by()]
+        load = partial(cached, cache, write=write, code=CODE)
         if self._functions:
             # What a function imports or reads cannot be known, so it is run at every start.
-            bars = _unpacked(
-                cached(cache, key, lambda: _packed(self._read_own()), write=write, code=CODE)
-            )
-            own = OwnFeatures(config.features, bars.frame)
-            build = partial(self._build, bars, own)
-            contents = cached(
-                cache, [key, own.digest(), own.names()], build, write=write, code=CODE
-            )
+            arrays, notes = load(key, self._packed_bars)
+            bars = Bars(pl.read_ipc(arrays["frame"].tobytes()), **notes)
+            own = OwnFeatures(self.config.features, bars.frame)
+            contents = load([key, own.digest(), own.names()], partial(self._build, bars, own))
         else:
-            contents = cached(cache, key, self._build, write=write, code=CODE)
+            contents = load(key, self._build)
         versions = {function.target: function.version() for function in self._functions}
         imports = {function.target: function.imports() for function in self._functions}
         contents.facts["learnt"] |= {"functions": versions, "imports": imports}
-        return training_panel(contents, config)
+        return training_panel(contents, self.config)
 
     @classmethod
     def restore(cls, preprocessing: dict[str, Any], data: Any) -> Panel:
@@ -75,7 +71,7 @@ class BarsSource:
         bars = source._read_new(data).finished()
         frame = _selected(bars.frame, preprocessing)
         builder = PanelBuilder.for_new_data(frame, preprocessing)
-        builder.warnings += _reader_warnings(bars) + source._changes(frame, preprocessing)
+        builder.warnings += [*bars.all_warnings(), *source._changes(frame, preprocessing)]
         own = OwnFeatures(source.config.features, frame)
         return live_panel(source._contents(replace(bars, frame=frame), own, builder), preprocessing)
 
@@ -83,7 +79,7 @@ class BarsSource:
         bars = bars or self._read_own()
         own = own or OwnFeatures(self.config.features, bars.frame)
         builder = PanelBuilder.for_training(bars.frame, self.config)
-        builder.warnings += _reader_warnings(bars)
+        builder.warnings += bars.all_warnings()
         if self._functions:
             builder.fingerprint += f"-{own.digest()}"
         own.refuse_look_ahead()
@@ -96,16 +92,21 @@ class BarsSource:
             raise UserError(cause)
         return bars
 
+    def _packed_bars(self) -> Contents:
+        bars = self._read_own()
+        frame = np.frombuffer(bars.frame.write_ipc(None).getbuffer(), np.uint8)
+        notes = {name: getattr(bars, name) for name in ("dropped", "warnings", "unfinished")}
+        return Contents({"frame": frame}, notes)
+
     def _refuse_leaks(self, frame: pl.DataFrame, own: OwnFeatures, builder: PanelBuilder) -> None:
         config, target = self.config, self.config.target
         columns = [CheckedColumn("data.features", *each) for each in own.columns()]
         if target not in ("return", "volatility"):
-            columns.append(
-                CheckedColumn("data.target", target, as_floats(frame[target], "data.target"))
-            )
+            values = as_floats(frame[target], "data.target")
+            columns.append(CheckedColumn("data.target", target, values))
         if columns := [each for each in columns if each.name not in _ALWAYS_THERE]:
-            outcomes = LeakCheck.of_bars(frame, builder.timeline, builder.cuts.boundaries.val)
-            outcomes.refuse_leaks(columns, config.vouch)
+            check = LeakCheck.of_bars(frame, builder.timeline, builder.cuts.boundaries.val)
+            check.refuse_leaks(columns, config.vouch)
 
     def _read_new(self, data: Any) -> Bars:
         """New data may lack a symbol chosen for training, and may name its columns plainly."""
@@ -158,22 +159,16 @@ class BarsSource:
         builder.arrays["close"] = frame["raw_close"].cast(pl.Float64).to_numpy()
         return builder.finish(target, calendar, MEMORY)
 
-    def _changes(self, frame: pl.DataFrame, saved: dict[str, Any]) -> list[str]:
+    def _changes(self, frame: pl.DataFrame, saved: dict[str, Any]) -> Iterator[str]:
         """How the new data, or the code of a feature, differs from what the model learnt on."""
-        changes = [
-            f"The file that defines {function.target} has changed since training."
-            for function in self._functions
-            if function.version() != saved["learnt"]["functions"][function.target]
-        ]
-        changes += [
-            f"A module that {function.target} imports has changed since training."
-            for function in self._functions
-            if saved["learnt"].get("imports", {}).get(function.target)
-            not in (None, function.imports())
-        ]
+        versions, imports = saved["learnt"].get("functions"), saved["learnt"].get("imports", {})
+        for function in self._functions:
+            if function.version() != versions[function.target]:
+                yield f"The file that defines {function.target} has changed since training."
+            if imports.get(function.target) not in (None, function.imports()):
+                yield f"A module that {function.target} imports has changed since training."
         if "relative_volume" in saved["observed_names"] and frame["volume"].is_null().all():
-            changes.append("The model was trained with volume, and these bars have none.")
-        return changes
+            yield "The model was trained with volume, and these bars have none."
 
 
 def content_keys(path: str | None) -> list[tuple[str, str]]:
@@ -189,16 +184,6 @@ def _levels(target: str, bars: Bars, features: BarFeatures, builder: PanelBuilde
     else:
         values = builder.without_placeholders(target, as_floats(bars.frame[target], "data.target"))
     return np.where(bars.are_unfinished(), np.nan, values) if bars.unfinished else values
-
-
-def _packed(bars: Bars) -> Contents:
-    frame = np.frombuffer(bars.frame.write_ipc(None).getbuffer(), np.uint8)
-    facts = {name: getattr(bars, name) for name in ("dropped", "warnings", "unfinished")}
-    return Contents({"frame": frame}, facts)
-
-
-def _unpacked(contents: Contents) -> Bars:
-    return Bars(pl.read_ipc(contents.arrays["frame"].tobytes()), **contents.facts)
 
 
 def _add_own_features(own: OwnFeatures, builder: PanelBuilder) -> None:
@@ -224,10 +209,6 @@ def _selected(frame: pl.DataFrame, saved: dict[str, Any]) -> pl.DataFrame:
     """If training chose symbols, new data may hold the others too."""
     chosen = frame.filter(pl.col("symbol").cast(pl.String).is_in(saved["symbols"]))
     return in_training_order(chosen if saved["config"]["symbols"] and len(chosen) else frame, saved)
-
-
-def _reader_warnings(bars: Bars) -> list[str]:
-    return bars.warnings + ([f"Rows dropped: {tally(bars.dropped)}."] if bars.dropped else [])
 
 
 def sample_files() -> dict[str, Path]:

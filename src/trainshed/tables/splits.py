@@ -58,7 +58,8 @@ def find_cuts(
     time: Ints, zone: str | None, split: Split, folds: int = 1, fold: int | None = None
 ) -> Cuts:
     """Where the splits start; with `fold`, those of that step of a walk forward."""
-    times = _distinct(time)
+    times = np.sort(time)
+    times = times[np.r_[True, times[1:] != times[:-1]]]
     if isinstance(split[0], float):
         shares = np.cumsum(np.array(split[:2]))
         marks = [_time_at(times, int(share * len(times) + 1e-6)) for share in shares]
@@ -80,11 +81,6 @@ def _fold(times: Ints, whole: Boundaries, folds: int, fold: int) -> Boundaries:
         )
     start, stop = (test + (end - test) * index // folds for index in (fold, fold + 1))
     return Boundaries(*(_time_at(times, index) for index in (start - (test - val), start, stop)))
-
-
-def _distinct(time: Ints) -> Ints:
-    ordered = np.sort(time)
-    return ordered[np.concatenate([[True], ordered[1:] != ordered[:-1]])]
 
 
 def _time_at(times: Ints, index: int) -> int:

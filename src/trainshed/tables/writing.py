@@ -47,18 +47,12 @@ def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _write_parquet(first: pl.DataFrame, rest: Iterator[pl.DataFrame], path: Path) -> int:
-    rows, schema = 0, first.to_arrow().schema
+    rows, group, schema = len(first), first, first.to_arrow().schema
     with path.open("wb") as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
-        for group in _row_groups(first, rest):
-            writer.write_table(group.to_arrow())
-            rows += len(group)
+        for part in rest:
+            if len(group) >= _ROWS_A_WRITE:
+                writer.write_table(group.to_arrow())
+                group = group.clear()
+            rows, group = rows + len(part), group.vstack(part)
+        writer.write_table(group.to_arrow())
     return rows
-
-
-def _row_groups(group: pl.DataFrame, rest: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    for part in rest:
-        if len(group) >= _ROWS_A_WRITE:
-            yield group
-            group = group.clear()
-        group = group.vstack(part)
-    yield group

@@ -7,7 +7,7 @@ from typing import Self, SupportsInt
 import numpy as np
 import polars as pl
 
-from trainshed.errors import some
+from trainshed.errors import counted, some
 
 PRICES = ("open", "high", "low", "close")
 COLUMNS = ("symbol", "time", *PRICES, "volume", "contract", "raw_close")
@@ -63,6 +63,14 @@ class ReadNotes:
     def warn(self, text: str) -> None:
         if text not in self.warnings:
             self.warnings.append(text)
+
+    def all_warnings(self) -> list[str]:
+        return self.warnings + ([f"Rows dropped: {tally(self.dropped)}."] if self.dropped else [])
+
+    def warn_of(self, frame: pl.DataFrame, rows: pl.Series, text: str) -> None:
+        """If there are such rows. In `text`, `{bars}` counts them and `{first}` names one."""
+        if rows.any():
+            self.warn(text.format(bars=counted(rows.sum(), "bar"), first=first_of(frame, rows)))
 
 
 @dataclass

@@ -16,6 +16,7 @@ from trainshed.market.reading.bars import (
     ReadNotes,
     first_of,
     rows_where,
+    symbols_of,
 )
 from trainshed.market.reading.sessions import describe_interval
 from trainshed.tables.timeline import DAY, zone_of
@@ -52,11 +53,8 @@ def drop_repeats(frame: pl.DataFrame, notes: ReadNotes) -> pl.DataFrame:
 
 
 def _report_conflicts(frame: pl.DataFrame, conflicting: pl.Series, notes: ReadNotes) -> None:
-    shares = pl.DataFrame({"symbol": frame["symbol"], "rows": conflicting}).group_by("symbol")
-    rows = pl.col("rows")
-    worst = shares.agg(bad=(rows.mean() > _MOST_CONFLICTS) & (rows.sum() > _FEW)).filter("bad")
-    if len(worst):
-        among = conflicting & frame["symbol"].is_in(worst["symbol"].implode())
+    if names := _symbols_with_many(frame, conflicting, _MOST_CONFLICTS):
+        among = conflicting & frame["symbol"].is_in(names)
         raise UserError(
             f"{counted(among.sum(), 'row')} repeat a time with other prices (first: "
             f"{first_of(frame, among)}). If the file holds several symbols, add "
@@ -73,27 +71,26 @@ def _report_conflicts(frame: pl.DataFrame, conflicting: pl.Series, notes: ReadNo
     )
 
 
+def _symbols_with_many(frame: pl.DataFrame, rows: pl.Series, share: float) -> list[str]:
+    many = (pl.col("rows").mean() > share) & (pl.col("rows").sum() > _FEW)
+    return symbols_of(frame.select("symbol", rows=rows).filter(many.over("symbol")))
+
+
 def drop_non_positive(frame: pl.DataFrame, notes: ReadNotes) -> pl.DataFrame:
     """A price of zero or less has no log return. The next return spans the dropped bars."""
     prices = [name for name in (*PRICES, "adj_close") if name in frame]
     bad = rows_where(frame, pl.any_horizontal(pl.col(prices) <= 0))
     if not bad.any():
         return frame
-    notes.warn(
-        f"Dropped {counted(bad.sum(), 'bar')} with a price of zero or less, which has no log "
-        f"return (first: {first_of(frame, bad)})."
-    )
-    negative = _CLOSE < 0
-    series = frame.group_by("symbol").agg(
-        bad=(negative.mean() > _MOST_NEGATIVE) & (negative.sum() > _FEW)
-    )
-    if len(names := series.filter("bad")["symbol"].sort()):
+    text = "Dropped {bars} with a price of zero or less, which has no log return (first: {first})."
+    notes.warn_of(frame, bad, text)
+    if names := _symbols_with_many(frame, rows_where(frame, _CLOSE < 0), _MOST_NEGATIVE):
         notes.warn(
             f"Left out {some(names)}: often below zero, like a spread or a series adjusted by "
             "differences, so its percentage changes mean nothing. Use ratio-adjusted prices or "
             "the contracts themselves."
         )
-        bad = bad | frame["symbol"].is_in(names.implode())
+        bad = bad | frame["symbol"].is_in(names)
     return notes.drop(frame, bad, "non_positive")
 
 
@@ -114,16 +111,10 @@ def mend_ranges(frame: pl.DataFrame, notes: ReadNotes, *, trusted: bool) -> pl.D
         )
     # A settlement price can lie a little outside the traded range; a misplaced digit, far outside.
     impossible = rows_where(frame, (_HIGH < _LOW) | (top > _HIGH * 1.1) | (bottom < _LOW / 1.1))
-    if impossible.any():
-        notes.warn(
-            f"Dropped {counted(impossible.sum(), 'bar')} with the high below the low, or the open "
-            f"or close far outside them (first: {first_of(frame, impossible)})."
-        )
-    if (widened := clearly & ~impossible).any():
-        notes.warn(
-            f"Widened the range of {counted(widened.sum(), 'bar')} to hold the open and the close "
-            f"(first: {first_of(frame, widened)})."
-        )
+    dropped = "Dropped {bars} with the high below the low, or the open or close far outside them"
+    notes.warn_of(frame, impossible, dropped + " (first: {first}).")
+    widened = "Widened the range of {bars} to hold the open and the close (first: {first})."
+    notes.warn_of(frame, clearly & ~impossible, widened)
     frame = notes.drop(frame, impossible, "impossible")
     return frame.with_columns(
         high=pl.max_horizontal(top, _HIGH), low=pl.min_horizontal(bottom, _LOW)
@@ -132,13 +123,8 @@ def mend_ranges(frame: pl.DataFrame, notes: ReadNotes, *, trusted: bool) -> pl.D
 
 def clear_negative_volume(frame: pl.DataFrame, notes: ReadNotes) -> pl.DataFrame:
     negative = rows_where(frame, pl.col("volume") < 0)
-    if not negative.any():
-        return frame
-    notes.warn(
-        f"Kept {counted(negative.sum(), 'bar')} without their negative volume "
-        f"(first: {first_of(frame, negative)})."
-    )
-    return frame.with_columns(frame["volume"].set(negative, None))
+    notes.warn_of(frame, negative, "Kept {bars} without their negative volume (first: {first}).")
+    return frame.with_columns(frame["volume"].set(negative, None)) if negative.any() else frame
 
 
 def apply_adjusted_close(frame: pl.DataFrame, notes: ReadNotes) -> pl.DataFrame:

@@ -39,10 +39,8 @@ def read_bars(path: str | os.PathLike[str], **options: Any) -> pl.DataFrame:
     `hours`, `columns`, `dayfirst`, `decimal` and `encoding`. Warnings and dropped rows are logged.
     """
     bars = load_bars(os.fspath(path), validate(ReadOptions, options))
-    for warning in bars.warnings:
+    for warning in bars.all_warnings():
         logger.warning("%s", warning)
-    if bars.dropped:
-        logger.warning("Rows dropped: %s.", tally(bars.dropped))
     return bars.frame
 
 

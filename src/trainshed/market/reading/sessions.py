@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import polars as pl
 
-from trainshed.errors import UserError, counted
+from trainshed.errors import UserError
 from trainshed.market.reading.bars import COLUMNS, STEP, ReadNotes, first_of
 from trainshed.market.reading.options import Hours, ReadOptions, parse_hours, parse_interval
 from trainshed.tables.time_columns import localized, midnights
@@ -198,7 +198,14 @@ def apply_zone(frame: pl.DataFrame, zone: str | None, notes: ReadNotes) -> pl.Da
         )
     else:
         time = to_utc(frame).dt.convert_time_zone(zone).fill_null(localized(frame, zone))
-    return _without_skipped_hours(frame.with_columns(time=time), notes).drop("wall", "offset")
+    notes.warn_of(
+        frame.rename({"wall": "time"}),
+        time.is_null(),
+        "Dropped {bars} in the hour that the clocks of data.timezone skip (first: {first}). "
+        "The file's times are probably in another zone.",
+    )
+    frame = frame.with_columns(time=time).drop("wall", "offset")
+    return notes.drop(frame, time.is_null(), "impossible_time")
 
 
 def _offsets(frame: pl.DataFrame) -> dict[str, tuple[int, int]]:
@@ -209,15 +216,3 @@ def _offsets(frame: pl.DataFrame) -> dict[str, tuple[int, int]]:
         first=offset.get(_WALL.arg_min()), last=offset.get(_WALL.arg_max())
     )
     return {symbol: (first, last) for symbol, first, last in ends.drop_nulls().iter_rows()}
-
-
-def _without_skipped_hours(frame: pl.DataFrame, notes: ReadNotes) -> pl.DataFrame:
-    if not frame["time"].has_nulls():
-        return frame
-    skipped = frame["time"].is_null()
-    first = first_of(frame.with_columns(time=_WALL), skipped)
-    notes.warn(
-        f"Dropped {counted(skipped.sum(), 'bar')} in the hour that the clocks of data.timezone "
-        f"skip (first: {first}). The file's times are probably in another zone."
-    )
-    return notes.drop(frame, skipped, "impossible_time")

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import date, timedelta
 
 import polars as pl
@@ -24,26 +25,14 @@ _COPIES_IN_A_ROW, _MOST_COPIES, _MOST_BY_CHANCE = 30, 0.8, 0.25
 _SPLICED = re.compile(r"\d!|=F$|^@[A-Z0-9]{1,3}#?$|^[A-Z0-9]{1,3}c\d$|\.[cnv]\.\d+$")
 
 
-def warn_of_oddities(frame: pl.DataFrame, notes: ReadNotes) -> None:
-    _warn_of_jumps(frame, notes)
-    _warn_of_copied_closes(frame, notes)
-    _warn_of_hidden_rolls(frame, notes)
-    _warn_of_twin_symbols(frame, notes)
-    _warn_of_mixed_intervals(frame, notes)
-    _warn_of_changing_interval(frame, notes)
-    _warn_of_fillers(frame, notes)
-    _warn_of_sundays(frame, notes)
-    _warn_of_odd_dates(frame, notes)
-
-
-def _warn_of_jumps(frame: pl.DataFrame, notes: ReadNotes) -> None:
+def _jumps(frame: pl.DataFrame) -> Iterator[str]:
     for name in ("close", "open"):
         ratio = pl.col(name) / pl.col("close").shift()
         jumps = rows_where(frame, SAME_SYMBOL & ~ratio.is_between(1 / JUMP, JUMP))
         if jumps.any():
             row = jumps.arg_true()[0]
             change = frame[name][row] / frame["close"][row - 1] - 1
-            notes.warn(
+            yield (
                 f"The {name} jumps at {counted(jumps.sum(), 'bar')} (first: "
                 f"{first_of(frame, jumps)}, {change:+.0%}). If that is a split, use a file with "
                 "adjusted closes."
@@ -51,7 +40,7 @@ def _warn_of_jumps(frame: pl.DataFrame, notes: ReadNotes) -> None:
             return
 
 
-def _warn_of_copied_closes(frame: pl.DataFrame, notes: ReadNotes) -> None:
+def _copied_closes(frame: pl.DataFrame) -> Iterator[str]:
     """Where a close is only the open again, the high and the low were set after it."""
     close, copied = pl.col("close"), pl.col("copied")
     telling = SAME_SYMBOL & (pl.col("high") > pl.col("low")) & (close != close.shift())
@@ -69,7 +58,7 @@ def _warn_of_copied_closes(frame: pl.DataFrame, notes: ReadNotes) -> None:
     if found.is_empty():
         return
     names = some(found["symbol"].unique(maintain_order=True))
-    notes.warn(
+    yield (
         f"{COPIED} in {names} (as for {first_of(found, found['copied'])}), so "
         "each bar's high, low and volume tell of prices after its close. Get a file with true "
         "closes, or use this price alone: data.columns.open=none data.columns.high=none "
@@ -77,34 +66,34 @@ def _warn_of_copied_closes(frame: pl.DataFrame, notes: ReadNotes) -> None:
     )
 
 
-def _warn_of_hidden_rolls(frame: pl.DataFrame, notes: ReadNotes) -> None:
+def _hidden_rolls(frame: pl.DataFrame) -> Iterator[str]:
     plain = frame.lazy().filter(pl.col("contract").is_null()).select("symbol").unique().collect()
     if names := sorted(filter(_SPLICED.search, plain["symbol"])):
-        notes.warn(
+        yield (
             f"{some(names)}: a continuous future that does not name its contracts. Unless the "
             "vendor has adjusted it, each roll counts as a return."
         )
 
 
-def _warn_of_twin_symbols(frame: pl.DataFrame, notes: ReadNotes) -> None:
+def _twin_symbols(frame: pl.DataFrame) -> Iterator[str]:
     spellings = defaultdict(list)
     for symbol in symbols_of(frame):
         spellings[unicodedata.normalize("NFKC", symbol).casefold().strip(". ")].append(symbol)
     if twins := [" and ".join(map(repr, names)) for names in spellings.values() if names[1:]]:
-        notes.warn(f"These are read as separate series, but may be one: {some(twins)}.")
+        yield f"These are read as separate series, but may be one: {some(twins)}."
 
 
-def _warn_of_mixed_intervals(frame: pl.DataFrame, notes: ReadNotes) -> None:
+def _mixed_intervals(frame: pl.DataFrame) -> Iterator[str]:
     examples = {describe_interval(step): name for name, step in sorted(intervals(frame).items())}
     if len(examples) > 1:
         listed = some(f"{name} {interval}" for interval, name in examples.items())
-        notes.warn(
+        yield (
             f"The series differ in their usual interval ({listed}). Choose some with "
             "data.symbols, or make them alike with data.resample."
         )
 
 
-def _warn_of_changing_interval(frame: pl.DataFrame, notes: ReadNotes) -> None:
+def _changing_interval(frame: pl.DataFrame) -> Iterator[str]:
     """Missing bars make longer steps too, but seldom four equal ones in a row."""
     step, steady = pl.col("step"), pl.col("steady")
     steps = frame.lazy().select("symbol", step=STEP)
@@ -117,30 +106,30 @@ def _warn_of_changing_interval(frame: pl.DataFrame, notes: ReadNotes) -> None:
             f"{symbol} has bars of {describe_interval(fine)} and of {describe_interval(coarse)}"
             for symbol, fine, coarse in mixed.iter_rows()
         )
-        notes.warn(f"{listed}. Keep the rows of one interval, or set data.resample to the longer.")
+        yield f"{listed}. Keep the rows of one interval, or set data.resample to the longer."
 
 
-def _warn_of_fillers(frame: pl.DataFrame, notes: ReadNotes) -> None:
+def _fillers(frame: pl.DataFrame) -> Iterator[str]:
     flat = (pl.col("volume") == 0) & (pl.col("high") == pl.col("low"))
     traded = (pl.col("volume") > 0).any()
     share = frame.select((flat.fill_null(False) & traded).mean()).item()
     if share > 0.05:
-        notes.warn(
+        yield (
             f"{share:.0%} of the bars are flat and without volume. If the vendor fills closed "
             "hours with them, remove them: they are easy to forecast and flatter every score."
         )
 
 
-def _warn_of_sundays(frame: pl.DataFrame, notes: ReadNotes) -> None:
+def _sundays(frame: pl.DataFrame) -> Iterator[str]:
     sunday = pl.col("contract").is_not_null() & (pl.col("time").dt.weekday() == 7)
     if frame["contract"].count() and is_daily(frame) and frame.select(sunday.mean()).item() > 0.1:
-        notes.warn(
+        yield (
             "These daily bars are calendar days, so Sunday evenings make short bars of their own. "
             "data.resample=1d joins them to Mondays."
         )
 
 
-def _warn_of_odd_dates(frame: pl.DataFrame, notes: ReadNotes) -> None:
+def _odd_dates(frame: pl.DataFrame) -> Iterator[str]:
     """A number can be read as a time, and yet have been counted from another day."""
     days = frame["time"].dt.date().unique()
     weekdays = set(days.dt.weekday())
@@ -150,4 +139,10 @@ def _warn_of_odd_dates(frame: pl.DataFrame, notes: ReadNotes) -> None:
         odd = "The bars fill five days a week, and Saturday is one of them."
     else:
         return
-    notes.warn(f"{odd} If their times are wrong, write them like 2024-01-31 09:30:00.")
+    yield f"{odd} If their times are wrong, write them like 2024-01-31 09:30:00."
+
+
+def warn_of_oddities(frame: pl.DataFrame, notes: ReadNotes) -> None:
+    checks = [_jumps, _copied_closes, _hidden_rolls, _twin_symbols, _mixed_intervals]
+    checks += [_changing_interval, _fillers, _sundays, _odd_dates]
+    notes.warnings += [text for check in checks for text in check(frame)]

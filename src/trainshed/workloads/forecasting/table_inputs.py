@@ -52,11 +52,11 @@ def refuse_leaks(
         for column in _columns(frame, role)
         for each in _as_numbers(column, role, timeline.time < before)
     ]
-    if outcomes := LeakCheck.of_column(own, timeline, before):
-        outcomes.refuse_leaks([own, *inputs] if outcomes.prices is None else inputs, vouched)
+    if check := LeakCheck.of_column(own, timeline, before):
+        check.refuse_leaks([own, *inputs] if check.prices is None else inputs, vouched)
     for closes in (each for each in inputs if each.name.lower().endswith("close")):
-        if outcomes := LeakCheck.of_column(closes, timeline, before):
-            outcomes.refuse_leaks([own], vouched)
+        if check := LeakCheck.of_column(closes, timeline, before):
+            check.refuse_leaks([own], vouched)
 
 
 def _as_numbers(column: pl.Series, role: str, train: Mask) -> Iterable[Floats]:
