@@ -81,7 +81,7 @@ class SavedClass(BaseModel):
     settings: dict[str, Any]
 
     @staticmethod
-    def fields_of(config: RunConfig, kind: type[Model]) -> dict[str, Any]:
+    def fields_of(config: RunConfig, kind: Model) -> dict[str, Any]:
         assert config.model
         given = config.model.settings
         # With the defaults written out, a release that changes one leaves this model as it is.
@@ -94,10 +94,10 @@ class SavedClass(BaseModel):
         kind = folder.subclass(self.network, *bases)
         if _code_digest(kind) != self.code:
             logger.warning("The file that defines %s has changed since training.", self.network)
-        return kind, validate(cast(type[Model], kind).Config, self.settings, "model")
+        return kind, validate(cast(Model, kind).Config, self.settings, "model")
 
 
-def _code_digest(kind: type) -> str | None:
+def _code_digest(kind: Any) -> str | None:
     if not kind.__module__.startswith("trainshed."):
         with suppress(OSError, TypeError):  # defined in no file
             return hashlib.sha256(Path(inspect.getfile(kind)).read_bytes()).hexdigest()[:16]

@@ -6,7 +6,7 @@ stages on every rank, and has the head evaluate it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol, TypeVar, runtime_checkable
+from typing import Protocol, TypeVar, runtime_checkable
 
 from trainshed.config.parts import Settings
 from trainshed.config.schema import RunConfig
@@ -87,10 +87,14 @@ class Pooling(Protocol):
 
 
 class Model(Protocol):
-    """The class that a model YAML names."""
+    """The class that a model YAML names. Both are attributes of the class itself."""
 
-    Config: ClassVar[type[Settings]]
-    workload: ClassVar[str]  # a dotted name, so that checking a config need not import it
+    @property
+    def Config(self) -> type[Settings]: ...
+
+    @property
+    def workload(self) -> str:
+        """A dotted name, so that checking a config need not import the workload."""
 
 
 @runtime_checkable

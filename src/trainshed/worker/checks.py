@@ -22,7 +22,7 @@ from trainshed.worker.hardware import hiding_unused_gpus
 class Parts:
     config: RunConfig  # with its secrets
     source: Source
-    model: tuple[type[Model], Settings] | None  # the class and its typed config
+    model: tuple[Model, Settings] | None  # the class and its typed config
 
 
 def load_parts(stored: RunConfig) -> Parts:
