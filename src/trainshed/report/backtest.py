@@ -5,7 +5,7 @@ from datetime import datetime
 import numpy as np
 
 from trainshed.market.backtest.ledger import Ledger, baselines, drawdowns, figures
-from trainshed.market.backtest.verdict import NAMES, Backtest
+from trainshed.market.backtest.verdict import NAMES, Backtest, notes
 from trainshed.report.content import Line, Lines, Role, Section, Table
 from trainshed.report.text import metric_table
 from trainshed.tables.arrays import Floats, Ints
@@ -23,8 +23,11 @@ def sections(test: Backtest) -> list[Section]:
     return [_equity(test), _positions(test), *_symbols(test)]
 
 
-def comparison(test: Backtest) -> Table:
-    return _table("test split", {test.model: test.ours} | test.theirs)
+def overview(test: Backtest, rule: str) -> Section:
+    """For a report whose main table is about something else."""
+    table = _table("test split", {test.model: test.ours} | test.theirs)
+    text = " ".join([rule, *notes(test), LEGEND])
+    return Section(name="backtest", title="Backtest", text=text, table=table)
 
 
 def _equity(test: Backtest) -> Section:

@@ -10,13 +10,13 @@ import hashlib
 import io
 import json
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
 
 from trainshed.errors import UserError
+from trainshed.evaluation.sharpe import sharpe
 from trainshed.market.backtest.ledger import Ledger
 from trainshed.market.panel import Panel
 from trainshed.runs.directory import RunDir
@@ -35,15 +35,11 @@ class _Stored:
     def write(self, run: RunDir) -> None:
         facts = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
         metadata = {"trainshed": json.dumps({"format": FORMAT} | facts)}
-        write_parquet(self.file(run), self.table, metadata)
-
-    @classmethod
-    def file(cls, run: RunDir) -> Path:
-        return run.validation / f"{cls.name}.parquet"
+        write_parquet(run.validation / f"{self.name}.parquet", self.table, metadata)
 
     @classmethod
     def read(cls, run: RunDir) -> Self | None:
-        if not (file := cls.file(run)).exists():
+        if not (file := run.validation / f"{cls.name}.parquet").exists():
             return None
         try:
             content = file.read_bytes()
@@ -88,6 +84,10 @@ class Returns(_Stored):
     @property
     def daily(self) -> Floats:
         return self.table["net"].to_numpy()
+
+    @property
+    def sharpe(self) -> float:
+        return sharpe(self.daily, self.days_a_year)
 
 
 def copy_validation(parent: RunDir, first_fold: RunDir) -> None:

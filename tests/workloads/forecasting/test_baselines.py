@@ -7,6 +7,7 @@ from tests.support.contests import days
 from tests.support.panels import PRICES, hours, prepared, random_bars, two_symbols
 from trainshed.market.source import BarsSource
 from trainshed.workloads.forecasting.baselines import levels, suite
+from trainshed.workloads.forecasting.baselines.returns import GarchParameters, next_variance
 from trainshed.workloads.forecasting.forecasts import pinball
 from trainshed.workloads.forecasting.table import TableSource
 
@@ -75,10 +76,10 @@ def test_nothing_after_an_origin_changes_its_forecast(tmp_path, target, names):
 
 def test_the_garch_recursion_is_that_of_arch():
     returns = np.random.default_rng(0).standard_t(5, 600)
-    parameters = returns.GarchParameters(0.05, 0.04, 0.1, 0.85)
+    parameters = GarchParameters(0.05, 0.04, 0.1, 0.85)
     fixed = arch_model(returns, mean="zero", p=1, o=1, q=1).fix(parameters)
     theirs = fixed.forecast(horizon=1, start=300).variance.to_numpy()[:, 0]
-    np.testing.assert_allclose(returns.next_variance(returns, parameters, 1.0)[300:], theirs)
+    np.testing.assert_allclose(next_variance(returns, parameters, 1.0)[300:], theirs)
 
 
 def test_time_of_day_ewma_expects_the_busy_hour(tmp_path):

@@ -7,6 +7,7 @@ them must hold with and without the jumps that may be splits.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -115,9 +116,13 @@ def _earns_more(one: Ledger, other: Ledger) -> bool:
 
 
 def sentence(test: Backtest) -> str:
-    doubt, result = f"No evidence that {test.model} has an edge", _result(test)
-    p = p_text(test.timing.p_value)
-    if not test.ours["exposure"]:
+    doubt, p = f"No evidence that {test.model} has an edge", p_text(test.timing.p_value)
+    ours = test.ours
+    result = "it returned {net_return:+.1%} after costs at a Sharpe ratio of {sharpe:.2f}"
+    if "sharpe_low" in ours:
+        result += " (95% interval {sharpe_low:.2f} to {sharpe_high:.2f})"
+    result = result.format(**ours)
+    if not ours["exposure"]:
         return state_verdict(doubt, "it stayed flat throughout the test split")
     if test.outcome == "too_short":
         said = state_verdict(doubt, result, caveat="the test split is too short to tell")
@@ -128,7 +133,7 @@ def sentence(test: Backtest) -> str:
         result += ", and its timing adds to that of holding"
         return state_verdict(f"{test.model} has an edge", result, p) + _beside_rivals(test)
     if not test.made_money:
-        is_loss = test.ours["sharpe_high"] < 0  # by the interval alone
+        is_loss = ours["sharpe_high"] < 0  # by the interval alone
         return state_verdict(doubt, result if is_loss else f"{result}, which is within noise")
     if caveat := _why_no_edge(test):
         return state_verdict(doubt, result, caveat=caveat)
@@ -136,16 +141,6 @@ def sentence(test: Backtest) -> str:
     return (
         f"No evidence that {test.model} beats {name}, whose Sharpe ratio is {sharpe:.2f}, "
         f"although {result} with real timing ({p})."
-    )
-
-
-def _result(test: Backtest) -> str:
-    ours, interval = test.ours, ""
-    if "sharpe_low" in ours:
-        interval = f" (95% interval {ours['sharpe_low']:.2f} to {ours['sharpe_high']:.2f})"
-    return (
-        f"it returned {ours['net_return']:+.1%} after costs at a Sharpe ratio of "
-        f"{ours['sharpe']:.2f}{interval}"
     )
 
 
@@ -190,94 +185,60 @@ def _why_no_edge(test: Backtest) -> str | None:
 
 def notes(test: Backtest) -> list[str]:
     """What a reader would otherwise wrongly take from the verdict."""
-    return [_attribution(test), *caveats(test)]
-
-
-def caveats(test: Backtest) -> list[str]:
-    """The notes that weaken a claim or a profit, which go wherever the verdict goes."""
-    kinds = _jumps, _locks, _fragility, _concentration, _suspicion, _stale_training
-    found = [test.ledger.tape.warning, *(note(test) for note in kinds)]
-    return [note for note in found if note]
-
-
-def _jumps(test: Backtest) -> str | None:
-    tape = test.ledger.tape
-    if not (held := tape.jumps & (test.ledger.position != 0)).any():
-        return None
-    fills, calm = tape.steps.select("symbol", time="day"), test.without_jumps.ours
-    return (
-        f"It held a position through {counted(held.sum(), 'jump')} that may be no return (first: "
-        f"{first_of(fills, pl.Series(held))}, {tape['move'][held][0]:+.0%}). Without jumps it "
-        f"returned {calm['net_return']:+.1%} at a Sharpe ratio of {calm['sharpe']:.2f}."
-    )
-
-
-def _locks(test: Backtest) -> str | None:
-    tape = test.ledger.tape
-    if not (locked := ~(tape["can_buy"] & tape["can_sell"])).any() or not test.ours["exposure"]:
-        return None
-    first = first_of(tape.steps.select("symbol", time="day"), pl.Series(locked))
-    return (
-        f"Orders had to wait at {counted(locked.sum(), 'bar')} locked at a limit or without a "
-        f"trade (first: {first})."
-    )
-
-
-def _attribution(test: Backtest) -> str:
-    ledger, costs = test.ledger, f"Each side of a trade costs {_costs(test.ledger)} (data.costs)."
-    if not test.ours["exposure"]:
-        return costs
-    passive = ledger.total(ledger.passive[0])
-    timing = ledger.total(ledger.gross) - passive
-    return (
-        f"Holding its average position ({ledger.position.mean():+.2f}) made {passive:+.1%}, its "
-        f"timing {timing:+.1%} and costs {-ledger.total(ledger.cost):+.1%}. {costs}"
-    )
-
-
-def _costs(ledger: Ledger) -> str:
-    """The terms, and what they came to at the prices traded."""
+    ledger, terms = test.ledger, test.ledger.tape.costs
     fee = np.average(ledger.tape["fee"], weights=ledger.sides if ledger.sides.any() else None)
-    terms, paid = ledger.tape.costs, f"{float(f'{1e4 * fee:.3g}'):g} bp"
-    return terms if terms == paid else f"{terms}, about {paid}"
+    if (paid := f"{float(f'{1e4 * fee:.3g}'):g} bp") != terms:  # at the prices traded
+        terms += f", about {paid}"
+    said = f"Each side of a trade costs {terms} (data.costs)."
+    if test.ours["exposure"]:
+        passive = ledger.total(ledger.passive[0])
+        said = (
+            f"Holding its average position ({ledger.position.mean():+.2f}) made {passive:+.1%}, "
+            f"its timing {ledger.total(ledger.gross) - passive:+.1%} and costs "
+            f"{-ledger.total(ledger.cost):+.1%}. {said}"
+        )
+    return [said, *caveats(test)]
 
 
-def _fragility(test: Backtest) -> str | None:
+def caveats(test: Backtest) -> Iterator[str]:
+    """The notes that weaken a claim or a profit, which go wherever the verdict goes."""
+    tape, ours = test.ledger.tape, test.ours
+    fills = tape.steps.select("symbol", time="day")
+    if tape.warning:
+        yield tape.warning
+    if (held := tape.jumps & (test.ledger.position != 0)).any():
+        calm = test.without_jumps.ledger
+        yield (
+            f"It held a position through {counted(held.sum(), 'jump')} that may be no return "
+            f"(first: {first_of(fills, pl.Series(held))}, {tape['move'][held][0]:+.0%}). Without "
+            f"jumps it returned {calm.net_return:+.1%} at a Sharpe ratio of {calm.sharpe:.2f}."
+        )
+    if (locked := ~(tape["can_buy"] & tape["can_sell"])).any() and ours["exposure"]:
+        yield (
+            f"Orders had to wait at {counted(locked.sum(), 'bar')} locked at a limit or without a "
+            f"trade (first: {first_of(fills, pl.Series(locked))})."
+        )
     cases = {"at double the cost": "net_at_double_cost", "one bar later": "net_one_bar_later"}
-    gone = [
-        f"{words} ({test.ours[key]:+.1%})" for words, key in cases.items() if test.ours[key] <= 0
-    ]
-    if test.ours["net_return"] <= 0 or not gone:
-        return None
-    return f"The profit is gone if it trades {' or '.join(gone)}."
+    gone = [f"{words} ({ours[key]:+.1%})" for words, key in cases.items() if ours[key] <= 0]
+    if gone and ours["net_return"] > 0:
+        yield f"The profit is gone if it trades {' or '.join(gone)}."
+    if test.outcome == "better":
+        yield from _doubts_about_an_edge(test)
+    if test.trained_on is not None and (stale := stale_opens(test.trained_on)):
+        yield f"In the training split, {stale}. It may have learnt from fills that no order gets."
 
 
-def _concentration(test: Backtest) -> str | None:
-    if test.outcome != "better":
-        return None
+def _doubts_about_an_edge(test: Backtest) -> Iterator[str]:
     daily = np.sort(test.ledger.daily)
-    if (share := daily[-_FEW_DAYS:].sum() / daily.sum()) < 0.5:
-        return None
-    return f"{_FEW_DAYS} days made {share:.0%} of the profit. See whether other seeds repeat it."
-
-
-def _suspicion(test: Backtest) -> str | None:
-    if test.outcome != "better":
-        return None
+    if (share := daily[-_FEW_DAYS:].sum() / daily.sum()) >= 0.5:
+        yield f"{_FEW_DAYS} days made {share:.0%} of the profit. See whether other seeds repeat it."
     if stale := stale_opens(test.ledger.tape):
-        return (
+        yield (
             f"{stale}. If the file copies them, no order could have been filled there: go by "
             "the result one bar later."
         )
-    if test.ours["sharpe"] > _SUSPECT_SHARPE:
-        return (
+    elif test.ledger.sharpe > _SUSPECT_SHARPE:
+        yield (
             "So high a Sharpe ratio more often comes from the data than from skill. Look for "
             "stale prices, and for columns in data.features that were not known at the close."
         )
-    return None
-
-
-def _stale_training(test: Backtest) -> str | None:
-    if test.trained_on is None or not (stale := stale_opens(test.trained_on)):
-        return None
-    return f"In the training split, {stale}. It may have learnt from fills that no order gets."

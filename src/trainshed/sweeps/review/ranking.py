@@ -7,7 +7,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
@@ -18,7 +18,7 @@ from trainshed.config.compose import Composer
 from trainshed.config.identity import flatten
 from trainshed.config.paths import is_path_key
 from trainshed.errors import UserError
-from trainshed.evaluation.sharpe import sharpe
+from trainshed.evaluation.results import StoredResult
 from trainshed.runs.paths import program
 from trainshed.sweeps.review.candidates import Candidate, shared_losses
 
@@ -64,7 +64,7 @@ class Leaderboard:
     metric: str  # what they are ranked by
     sign: int  # a score times this is that metric
     traded: bool  # whether they are judged as strategies
-    trimmed: bool  # whether scores leave out rows that only some runs have
+    trimmed: bool = False  # whether scores leave out rows that only some runs have
 
     @property
     def winner(self) -> SeedGroup:
@@ -73,6 +73,12 @@ class Leaderboard:
     @property
     def runs(self) -> list[Candidate]:
         return [run for group in self.groups for run in (*group.runs, *group.repeats)]
+
+    def test_result(self, run: Candidate) -> StoredResult:
+        """A forecaster that is ranked as a strategy is judged by its backtest."""
+        if self.traded and (backtest := run.result.details.get("backtest")):
+            return StoredResult.of(backtest | {"details": backtest})
+        return replace(run.result, metrics=run.result.on("test"))
 
     @cached_property
     def varied(self) -> dict[str, list[Any]]:
@@ -107,10 +113,15 @@ def leaderboards(finished: Sequence[Candidate], by: By = "auto") -> list[Leaderb
     for runs in group_by(finished, lambda each: each.returns and each.returns.traded_on):
         mixed = len({each.kind for each in runs}) > 1
         if runs[0].returns and (by == "sharpe" or (by == "auto" and mixed)):
-            boards.append(_by_sharpe(runs))
+            ratios = {run: -run.returns.sharpe for run in runs if run.returns}
+            boards.append(Leaderboard(_groups(ratios), "val/sharpe", -1, traded=True))
         else:
             rest += runs
-    boards += map(_by_objective, group_by(rest, lambda each: each.scored_on))
+    for runs in group_by(rest, lambda each: each.scored_on):
+        shared = shared_losses(runs)
+        scores = shared or {each: each.objective for each in runs if each.objective is not None}
+        traded = all(each.returns and each.returns.traded_on == each.scored_on for each in runs)
+        boards.append(Leaderboard(_groups(scores), *_metric(runs), traded, trimmed=bool(shared)))
     return sorted(boards, key=lambda board: -len(board.runs))
 
 
@@ -119,20 +130,6 @@ def group_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     for item in items:
         parts[key(item)].append(item)
     return list(parts.values())
-
-
-def _by_sharpe(runs: list[Candidate]) -> Leaderboard:
-    scores = {
-        each: -sharpe(each.returns.daily, each.returns.days_a_year) for each in runs if each.returns
-    }
-    return Leaderboard(_groups(scores), "val/sharpe", -1, traded=True, trimmed=False)
-
-
-def _by_objective(runs: list[Candidate]) -> Leaderboard:
-    shared = shared_losses(runs)
-    scores = shared or {each: each.objective for each in runs if each.objective is not None}
-    traded = all(each.returns and each.returns.traded_on == each.scored_on for each in runs)
-    return Leaderboard(_groups(scores), *_metric(runs), traded=traded, trimmed=bool(shared))
 
 
 def _metric(runs: list[Candidate]) -> tuple[str, int]:

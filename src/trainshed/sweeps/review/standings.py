@@ -56,7 +56,11 @@ def review_of(
     boards = leaderboards([each for each in named if each.objective is not None], by)
     names = titles(boards) if len(boards) > 1 else [""] * len(boards)
     if len(boards) > 1 and not apart:
-        raise UserError(_refusal(boards, names))
+        lines = [f"These runs cannot be ranked together: {_DIFFER}."]
+        for board, name in zip(boards, names, strict=True):
+            lines.append(f"  {name}: {some((each.run.shown for each in board.runs), most=1)}")
+        lines.append("Name the runs of one line, or add --apart to rank each line by itself.")
+        raise UserError("\n".join([*lines, *_sharpe_advice(boards)]))
     standings = [
         _standing(name, board, [*unranked, *left_out])
         for name, board in zip(names, boards, strict=True)
@@ -94,36 +98,21 @@ def _standing(title: str, board: Leaderboard, others: list[Candidate]) -> Standi
 
 
 def _verdict(board: Leaderboard, discount: Discount, tries: Tries) -> Verdict:
-    own, seed = _own_verdict(board.winner.middle, board), board.winner.middle.tree["seed"]
-    seeds = [_own_verdict(each, board).outcome for each in board.winner.runs]
-    outcome, sentence = best_of_many(own.outcome, seeds, discount.passed, tries)
-    notes = [discount.sentence, *own.notes]
-    if discount.passed is None and outcome == own.outcome:  # there is nothing to add to its own
+    own, seed = board.test_result(board.winner.middle), board.winner.middle.tree["seed"]
+    seeds = [board.test_result(each).details.get("outcome", "") for each in board.winner.runs]
+    own_outcome = own.details.get("outcome", "")
+    outcome, sentence = best_of_many(own_outcome, seeds, discount.passed, tries)
+    notes = [discount.sentence, *own.details.get("notes", [])]
+    if discount.passed is None and outcome == own_outcome:  # there is nothing to add to its own
         whose = f", with its middle seed, {seed}" if len(seeds) > 1 else ""
-        return Verdict(outcome, f"{own.sentence} That is {tries.best}{whose}.".lstrip(), notes)
-    notes.insert(1, f"On the test split: {own.sentence or 'it has no verdict.'}")
+        return Verdict(outcome, f"{own.verdict} That is {tries.best}{whose}.".lstrip(), notes)
+    notes.insert(1, f"On the test split: {own.verdict or 'it has no verdict.'}")
     if len(seeds) > 1:
         passing = f"{seeds.count('better')} of its {len(seeds)} seeds pass on the test split."
         # The first note is about the middle seed of a strategy, but about all of a forecaster's.
         place = 0 if board.traded else 1
         notes.insert(place, f"{passing} What follows is about its middle seed, {seed}.")
     return Verdict(outcome, sentence, notes)
-
-
-def _own_verdict(run: Candidate, board: Leaderboard) -> Verdict:
-    """A forecaster that is ranked as a strategy is judged as one."""
-    details = run.result.details
-    if board.traded and (backtest := details.get("backtest")):
-        return Verdict(backtest["outcome"], backtest["verdict"], backtest["notes"])
-    return Verdict(details.get("outcome", ""), run.result.verdict, details.get("notes", []))
-
-
-def _refusal(boards: list[Leaderboard], names: list[str]) -> str:
-    lines = [f"These runs cannot be ranked together: {_DIFFER}."]
-    for board, name in zip(boards, names, strict=True):
-        lines.append(f"  {name}: {some((each.run.shown for each in board.runs), most=1)}")
-    lines.append("Name the runs of one line, or add --apart to rank each line by itself.")
-    return "\n".join([*lines, *_sharpe_advice(boards)])
 
 
 def _sharpe_advice(boards: list[Leaderboard]) -> list[str]:

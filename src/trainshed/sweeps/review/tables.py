@@ -5,7 +5,7 @@ import io
 import math
 import os
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +40,10 @@ def ranking(standing: Standing, *, all_tests: bool) -> Table:
     columns[metric] = _distinct([board.sign * group.mean for group in groups], metric)
     if any(group.spread is not None for group in groups):
         columns["spread"] = [_spread(group.spread, metric) for group in groups]
-    more = [key for key in _shared(board, "val") if key not in (metric, "val/loss")]
+    val, test = (_shared_keys([run.result.on(s) for run in board.runs]) for s in ("val", "test"))
+    more = [key for key in val if key not in (metric, "val/loss")]
     if all_tests:
-        more += [k for k in _shared(board, "test") if not k.endswith(_BOUNDS)][:_MOST_TEST_COLUMNS]
+        more += [key for key in test if not key.endswith(_BOUNDS)][:_MOST_TEST_COLUMNS]
     for key in more:
         seeds = ([run.result.metrics[key] for run in group.runs] for group in groups)
         columns[key] = [figure(_over_seeds(statistics.fmean, each), key) for each in seeds]
@@ -88,8 +89,8 @@ def _caveats(board: Leaderboard) -> list[str]:
 def winners_test(board: Leaderboard) -> Table | None:
     """The mean of the winner's seeds, then the baselines. None if it has no test metrics."""
     runs = board.winner.runs
-    ours, theirs = [_test(run, board)[0] for run in runs], _test(board.winner.middle, board)[1]
-    keys = [key for key in ours[0] if all(key in each for each in ours)]
+    ours = [board.test_result(run).metrics for run in runs]
+    theirs, keys = board.test_result(board.winner.middle).baselines, _shared_keys(ours)
     if len(runs) > 1:
         keys = [key for key in keys if not key.endswith(_BOUNDS)]
     means, spreads = (
@@ -108,15 +109,8 @@ def not_ranked(runs: Sequence[Candidate]) -> Table:
     return Table(columns=["not ranked", "state", "error"], rows=rows, text=True)
 
 
-def _test(run: Candidate, board: Leaderboard) -> tuple[Metrics, dict[str, Metrics]]:
-    if board.traded and (backtest := run.result.details.get("backtest")):
-        return backtest["metrics"], backtest["baselines"]
-    return run.result.on("test"), run.result.baselines
-
-
-def _shared(board: Leaderboard, split: str) -> list[str]:
-    first, *others = (run.result.on(split) for run in board.runs)
-    return [key for key in first if all(key in each for each in others)]
+def _shared_keys(metrics: list[Metrics]) -> list[str]:
+    return [key for key in metrics[0] if all(key in each for each in metrics)]
 
 
 def _distinct(values: list[float], metric: str) -> list[str]:
@@ -142,12 +136,33 @@ def _over_seeds(statistic: Callable[[list[float]], float], values: Iterable[floa
 
 def as_csv(review: Review, folder: Path) -> str:
     """One row for each run. Folders are relative to `folder`, so that a sweep can be moved."""
-    rows = [
-        {"board": number} | row | _whereabouts(run, folder)
-        for number, standing in enumerate(review.standings, 1)
-        for run, row in _ranked_rows(standing, all_tests=review.all_tests)
-    ]
-    rows += [run.swept | _whereabouts(run, folder) for run in review.unranked]
+    rows: list[dict[str, Any]] = []
+
+    def add(run: Candidate, row: dict[str, Any]) -> None:
+        place = os.path.relpath(run.run.path, folder)
+        own = {"name": run.name, "state": run.state, "error": run.error, "folder": place}
+        rows.append(run.swept | row | own)
+
+    for number, standing in enumerate(review.standings, 1):
+        board, tied = standing.board, standing.tied
+        for index, group in enumerate(board.groups):
+            shared = {key: values[index] for key, values in board.varied.items()} | {
+                "board": number,
+                "rank": index + 1,
+                "ranked_by": board.metric,
+                "seeds": len(group.runs),
+                "mean": board.sign * group.mean,
+                "spread": group.spread,
+                "tied": tied[index] if index < len(tied) else None,
+            }
+            for run in dict.fromkeys([group.middle, *group.runs, *group.repeats]):
+                figures = {"seed": run.tree["seed"], "objective": run.objective}
+                figures |= run.result.on("val")
+                if review.all_tests or index == 0:
+                    figures |= run.result.on("test")
+                add(run, shared | figures)
+    for run in review.unranked:
+        add(run, {})
     own = dict.fromkeys(k for row in rows for k in row if k not in (*_FIRST, *_MIDDLE, *_LAST))
     val, test = ([key for key in own if key.startswith(f"{each}/")] for each in ("val", "test"))
     settings = [key for key in own if key not in (*val, *test)]
@@ -157,30 +172,6 @@ def as_csv(review: Review, folder: Path) -> str:
     writer.writerow({key: escape_formula(key) for key in writer.fieldnames})
     writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
     return text.getvalue()
-
-
-def _ranked_rows(
-    standing: Standing, *, all_tests: bool
-) -> Iterator[tuple[Candidate, dict[str, Any]]]:
-    board, tied = standing.board, standing.tied
-    for index, group in enumerate(board.groups):
-        shared = {key: values[index] for key, values in board.varied.items()} | {
-            "rank": index + 1,
-            "ranked_by": board.metric,
-            "seeds": len(group.runs),
-            "mean": board.sign * group.mean,
-            "spread": group.spread,
-            "tied": tied[index] if index < len(tied) else None,
-        }
-        for run in dict.fromkeys([group.middle, *group.runs, *group.repeats]):
-            test = run.result.on("test") if all_tests or index == 0 else {}
-            own = {"seed": run.tree["seed"], "objective": run.objective}
-            yield run, run.swept | shared | own | run.result.on("val") | test
-
-
-def _whereabouts(run: Candidate, folder: Path) -> dict[str, Any]:
-    place = os.path.relpath(run.run.path, folder)
-    return {"name": run.name, "state": run.state, "error": run.error, "folder": place}
 
 
 def _cell(value: Any) -> Any:

@@ -23,21 +23,11 @@ from trainshed.tables.timeline import iso
 from trainshed.workloads.forecasting import sections
 from trainshed.workloads.forecasting.baselines import NAMES, suite
 from trainshed.workloads.forecasting.baselines.common import sample
-from trainshed.workloads.forecasting.forecasts import (
-    MEDIAN,
-    NOMINAL_COVERAGE,
-    Forecasts,
-    origins_of,
-    pinball,
-)
-from trainshed.workloads.forecasting.rule import Signals, traded, with_backtest
+from trainshed.workloads.forecasting.forecasts import MEDIAN, Forecasts, origins_of, pinball
+from trainshed.workloads.forecasting.rule import Signals, medians, traded, with_backtest
 from trainshed.workloads.forecasting.verdict import ForecastComparison, Reach, notes, sentence
 
 WINDOWS_TO_EXPLAIN = 1000
-_LEGEND = (
-    "Skill is the pinball loss saved against the best on validation. MSE and MAE are the "
-    f"median's; coverage and width are the {NOMINAL_COVERAGE:.0%} interval's."
-)
 
 
 class ForecastDetails(Details):
@@ -60,13 +50,19 @@ def evaluate(
 ) -> Result:
     """`forecast` maps rows to quantiles [rows, horizon, quantiles] in the target's units."""
     theirs = suite.baselines(panel, cache_folder())
-    forecasts, signals = _test_forecasts(panel, forecast(suite.forecast_rows(panel)), theirs.test)
+    rows, scored, signals = suite.forecast_rows(panel), panel.rows("test"), None
+    ours, rivals = forecast(rows), theirs.test
+    if panel.prices:  # every bar is traded, but only those with a whole label are scored
+        signals = Signals(tape_of(panel, "test"), medians(origins_of(panel, rows), ours, rivals))
+        places = np.searchsorted(rows, scored)
+        ours, rivals = ours[places], {name: each[places] for name, each in rivals.items()}
+    forecasts = Forecasts(origins_of(panel, scored), panel.actual(scored), ours, rivals)
     validation = {} if val_loss is None else {"val/loss": val_loss}
     validation |= _validate(run, panel, forecast, theirs)
     test = ForecastComparison(
         model, panel.target, forecasts, theirs.validation, panel.dated, Reach.of(panel)
     )
-    weights = explain(sample(panel.rows("test"), WINDOWS_TO_EXPLAIN)) if explain else {}
+    weights = explain(sample(scored, WINDOWS_TO_EXPLAIN)) if explain else {}
     splits, more = [split_times(panel)], sections.explanation(panel, weights)
     return _conclude(run, test, validation, scored_on(panel), training, splits, more, signals)
 
@@ -117,7 +113,7 @@ def _conclude(
             outcome=test.outcome,
             opponent=test.opponent,
             notes=notes(test),
-            legend=_LEGEND,
+            legend=sections.LEGEND,
             target=test.target,
             dated=test.dated,
             reach=test.reach._asdict(),
@@ -128,18 +124,6 @@ def _conclude(
         ),
     )
     return with_backtest(result, run, test.model, signals) if signals else result
-
-
-def _test_forecasts(
-    panel: Panel, ours: Floats, theirs: dict[str, Floats]
-) -> tuple[Forecasts, Signals | None]:
-    """Quantiles for `forecast_rows`, as the windows to score and the signals to trade."""
-    rows, scored, signals = suite.forecast_rows(panel), panel.rows("test"), None
-    if panel.prices:
-        signals = Signals.of(tape_of(panel, "test"), origins_of(panel, rows), ours, theirs)
-        places = np.searchsorted(rows, scored)
-        ours, theirs = ours[places], {name: each[places] for name, each in theirs.items()}
-    return Forecasts(origins_of(panel, scored), panel.actual(scored), ours, theirs), signals
 
 
 def split_times(panel: Panel) -> dict[str, str]:
@@ -191,11 +175,8 @@ def _losses(panel: Panel, rows: Ints, losses: Floats, theirs: suite.Baselines) -
     time = panel.time[rows]
     held_out_series = np.unique(panel.symbol[panel.time >= panel.boundaries.val])
     series = np.searchsorted(held_out_series, panel.symbol[rows])  # whichever others it trained on
-    table = {"series": series, "time": time, "loss": losses}
+    table = {"series": series, "time": time, "loss": losses, "baseline": theirs.best_losses}
     times = np.unique(time)
     spans = np.searchsorted(times, panel.time[rows + panel.horizon]) - np.searchsorted(times, time)
-    return Losses(
-        pl.DataFrame(table | {"baseline": theirs.best_losses}),
-        NAMES[min(theirs.validation, key=theirs.validation.__getitem__)],
-        max(1, int(np.median(spans))),
-    )
+    best = min(theirs.validation, key=theirs.validation.__getitem__)
+    return Losses(pl.DataFrame(table), NAMES[best], overlap=max(1, int(np.median(spans))))

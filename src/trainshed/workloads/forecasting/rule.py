@@ -11,8 +11,8 @@ from trainshed.contract.result import Details, Result
 from trainshed.market.backtest.ledger import FLAT, POSITIONS, Ledger
 from trainshed.market.backtest.tape import Tape
 from trainshed.market.backtest.verdict import Backtest, caveats, notes, sentence
-from trainshed.report.backtest import LEGEND, comparison, sections
-from trainshed.report.content import Section, read_sections, write_sections
+from trainshed.report.backtest import overview, sections
+from trainshed.report.content import read_sections, write_sections
 from trainshed.runs.directory import RunDir
 from trainshed.tables.arrays import Floats
 from trainshed.tables.frames import write_parquet
@@ -38,11 +38,6 @@ class Signals:
     table: pl.DataFrame  # symbol, time, and a column for the model and for each baseline
 
     @classmethod
-    def of(cls, tape: Tape, origins: pl.DataFrame, ours: Floats, theirs: dict[str, Floats]) -> Self:
-        """From quantiles [origins, horizon, quantiles]."""
-        return cls(tape, _medians(origins, ours, theirs))
-
-    @classmethod
     def read(cls, runs: Sequence[RunDir]) -> Self:
         """Of runs whose test splits follow each other."""
         tables = pl.concat(map(_stored, runs), how="diagonal_relaxed")
@@ -54,7 +49,8 @@ class Signals:
         return traded(self.tape, steps[name].to_numpy())
 
 
-def _medians(origins: pl.DataFrame, ours: Floats, theirs: dict[str, Floats]) -> pl.DataFrame:
+def medians(origins: pl.DataFrame, ours: Floats, theirs: dict[str, Floats]) -> pl.DataFrame:
+    """The table of `Signals`, from quantiles [origins, horizon, quantiles]."""
     everyone = {_OURS: ours} | theirs
     return origins.with_columns(**{name: q[:, -1, MEDIAN] for name, q in everyone.items()})
 
@@ -63,12 +59,12 @@ def _stored(run: RunDir) -> pl.DataFrame:
     if run.signals.exists():
         return pl.read_parquet(run.signals, glob=False)
     made = Forecasts.read([run])  # a fold in format 1 has no signals.parquet
-    return _medians(made.origins, made.model, made.baselines)
+    return medians(made.origins, made.model, made.baselines)
 
 
-def traded(tape: Tape, medians: Floats) -> Ledger:
-    """`medians` has a log return for each step. Where it is NaN, the position stays."""
-    expected = np.expm1(medians)[:, None]
+def traded(tape: Tape, expected: Floats) -> Ledger:
+    """`expected` has a log return for each step. Where it is NaN, the position stays."""
+    expected = np.expm1(expected)[:, None]
     side = np.sign(expected)
     worth_it = (np.abs(expected) > 2 * tape["fee_seen"][:, None]) | (side == POSITIONS)
     wanted = np.where(np.isnan(expected), POSITIONS, np.where(worth_it, side, 0))
@@ -84,9 +80,7 @@ def with_backtest(result: Result, run: RunDir, model: str, signals: Signals) -> 
     write_parquet(run.signals, signals.table)
     said = sentence(test)
     said = said[0].upper() + said[1:]
-    text = " ".join([_RULE, *notes(test), LEGEND])
-    overview = Section(name="backtest", title="Backtest", text=text, table=comparison(test))
-    write_sections(run, [*read_sections(run), overview, *sections(test)])
+    write_sections(run, [*read_sections(run), overview(test, _RULE), *sections(test)])
     theirs = {name: result.baselines[name] | _headline(ledger) for name, ledger in rivals.items()}
     backtest = {"outcome": test.outcome, "verdict": said, "notes": notes(test)}
     details: Details = {

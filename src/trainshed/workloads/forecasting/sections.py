@@ -29,6 +29,10 @@ _FAN_WINDOWS = 150
 _MOST_ROWS, _MOST_BARS, _MOST_INPUTS = 200, 16, 12
 _CAUTION = "Mean weights over test windows. They show what the network uses, not what is causal."
 _INTERVAL = f"{NOMINAL_COVERAGE:.0%} interval"
+LEGEND = (
+    "Skill is the pinball loss saved against the best on validation. MSE and MAE are the "
+    f"median's; coverage and width are the {NOMINAL_COVERAGE:.0%} interval's."
+)
 
 
 def of_test(test: ForecastComparison, splits: list[dict[str, str]]) -> list[Section]:
@@ -56,7 +60,7 @@ def _fan(test: ForecastComparison) -> Section:
     times = _axis(forecasts.origins["time"][rows])
     charts = [fan((rows, 0), title="One step ahead", x=times, gapless=test.dated)]
     if forecasts.horizon > 1:
-        steps = _steps(test)
+        steps = list(range(1, forecasts.horizon + 1))
         charts.append(fan(rows[-1], title="The last forecast", x=steps, x_label="steps ahead"))
     text = (
         f"The last {len(rows)} test forecasts for {forecasts.symbols[code]}, each at the time "
@@ -138,7 +142,7 @@ def _calibration(test: ForecastComparison) -> Section:
 
 
 def _by_horizon(test: ForecastComparison) -> Section:
-    chart = partial(Lines, x=_steps(test), x_label="steps ahead")
+    chart = partial(Lines, x=list(range(1, test.forecasts.horizon + 1)), x_label="steps ahead")
     losses = _lines(test, lambda scores: scores.by_horizon("pinball"))
     coverage = _lines(test, lambda scores: scores.by_horizon("coverage"))
     ours = _with_skill(test, Scores.by_horizon)
@@ -260,10 +264,6 @@ def _lines(test: ForecastComparison, values: Callable[[Scores], Floats]) -> list
         for name, scores in test.theirs.items()
     ]
     return [Line(label=test.model, y=values(test.ours).tolist(), role="model"), *theirs]
-
-
-def _steps(test: ForecastComparison) -> list[float]:
-    return list(range(1, test.forecasts.horizon + 1))
 
 
 def _thinned(count: int, most: int) -> Ints:

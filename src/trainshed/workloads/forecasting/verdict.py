@@ -42,6 +42,19 @@ class Reach(NamedTuple):
             [name for name, train, test in counts if test and not train],
         )
 
+    def note(self, tested: list[str]) -> str | None:
+        untested, untrained = self
+        facts = [f"{some(untested)} had no window in the test split"] if untested else []
+        facts += [f"{some(untrained)} was scored but never trained on"] if untrained else []
+        said = f"All series are split at the same times, so {', and '.join(facts)}."
+        if len(untested) + len(untrained) > len(tested) // 2:
+            said += (
+                f" Only {some(tested)} stands behind this verdict. To score every series, choose "
+                "a data.split within the times that they share. If they are unrelated rows of a "
+                "table, 'data.time=[]' counts each one's steps from its own start."
+            )
+        return said if facts else None
+
 
 @dataclass(frozen=True)
 class ForecastComparison:
@@ -161,29 +174,25 @@ def notes(test: ForecastComparison) -> list[str]:
 
     Like the verdict, each claim here must hold against every baseline.
     """
-    found = (note(test) for note in (_reach, _direction, _ranking, _coverage, _dominance))
+    symbols = test.forecasts.symbols
+    found = [test.reach.note(symbols), _direction(test), _ranking(test)]
+    coverage = test.ours.overall("coverage")
+    if abs(coverage - NOMINAL_COVERAGE) >= _COVERAGE_WORTH_A_NOTE:
+        found.append(
+            f"Its {NOMINAL_COVERAGE:.0%} interval held {coverage:.0%} of the test outcomes."
+        )
+    losses = test.theirs[test.opponent].by_cell["pinball"].sum(axis=1)
+    if losses.max() > max(0.5, 1.6 / len(losses)) * losses.sum():
+        found.append(
+            f"{symbols[losses.argmax()]} makes up {losses.max() / losses.sum():.0%} of the loss, "
+            "so the verdict is mostly about that one series."
+        )
     return [note for note in found if note]
 
 
 def _closest_rival(gains: dict[str, Estimate]) -> str:
     """One that is not beaten, if there is any; of those, the one that the model leads least."""
     return min(gains, key=lambda name: (gains[name].is_positive, gains[name].mean))
-
-
-def _reach(test: ForecastComparison) -> str | None:
-    untested, untrained = test.reach
-    facts = [f"{some(untested)} had no window in the test split"] if untested else []
-    facts += [f"{some(untrained)} was scored but never trained on"] if untrained else []
-    if not facts:
-        return None
-    said = f"All series are split at the same times, so {', and '.join(facts)}."
-    if len(untested) + len(untrained) <= len(test.forecasts.symbols) // 2:
-        return said
-    return (
-        f"{said} Only {some(test.forecasts.symbols)} stands behind this verdict. To score every "
-        "series, choose a data.split within the times that they share. If they are unrelated rows "
-        "of a table, 'data.time=[]' counts each one's steps from its own start."
-    )
 
 
 def _direction(test: ForecastComparison) -> str | None:
@@ -226,21 +235,4 @@ def _ranking(test: ForecastComparison) -> str | None:
     return (
         f"{lead} the symbols better than {best}: rank IC {ours.mean():.3f} against "
         f"{rivals[best].mean():.3f} ({p_text(gains[best].p_value)})."
-    )
-
-
-def _coverage(test: ForecastComparison) -> str | None:
-    coverage = test.ours.overall("coverage")
-    if abs(coverage - NOMINAL_COVERAGE) < _COVERAGE_WORTH_A_NOTE:
-        return None
-    return f"Its {NOMINAL_COVERAGE:.0%} interval held {coverage:.0%} of the test outcomes."
-
-
-def _dominance(test: ForecastComparison) -> str | None:
-    losses = test.theirs[test.opponent].by_cell["pinball"].sum(axis=1)
-    if losses.max() <= max(0.5, 1.6 / len(losses)) * losses.sum():
-        return None
-    return (
-        f"{test.forecasts.symbols[losses.argmax()]} makes up {losses.max() / losses.sum():.0%} "
-        "of the loss, so the verdict is mostly about that one series."
     )

@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.report.text
-from trainshed.report.text import *  # noqa
