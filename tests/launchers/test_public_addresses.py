@@ -11,7 +11,7 @@ from trainshed.cli.main import run
 from trainshed.errors import UserError
 from trainshed.hardware.network import Interface, is_public
 from trainshed.launchers.cluster import launcher, on_node
-from trainshed.launchers.cluster.on_node import AddressQuery, find_facts
+from trainshed.launchers.cluster.on_node import NodeFacts
 from trainshed.launchers.remote.job import Unreachable
 from trainshed.launchers.slurm import rank
 
@@ -41,7 +41,7 @@ def machine(monkeypatch):
 
 def ask(tmp_path, **known):
     question = {"address": None, "interface": None, "towards": "10.0.0.9", "allow_public": False}
-    return find_facts(tmp_path, AddressQuery(**question | known, port=0))
+    return NodeFacts(**on_node.facts(tmp_path, question | known | {"port": 0}))
 
 
 def test_the_private_ranges_and_those_of_vpns_are_not_public():

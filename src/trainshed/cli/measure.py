@@ -35,7 +35,13 @@ def measure(overrides: list[str], folder: Path, name: str, *, force: bool) -> No
 
     device = hardware.actual if hardware.gpus else f"{hardware.threads} CPU thread(s)"
     print(*hardware.notes, f"Measuring {model} on {device}.", sep="\n", flush=True)
-    found = list(_shown(measurements(config, hardware)))
+    found: list[Measurement] = []
+    for each in measurements(config, hardware):  # each row as it comes, since a size takes seconds
+        if not found:
+            print(f"{'batch':>7}  {'samples/s':>10}  {'peak MiB':>8}  precision")
+        figures = f"{each.batch_size:>7}  {each.samples_per_second:>10,.0f}  {each.peak_mib:>8,}"
+        print(f"{figures}  {each.precision}", flush=True)
+        found.append(each)
     profile.write(model, sizes := sizes_from(found, usual := hardware.batch_size))
     print(
         f"\nNo size is clearly faster than {best(found).batch_size}.\nWrote {profile.path}: "
@@ -46,16 +52,6 @@ def measure(overrides: list[str], folder: Path, name: str, *, force: bool) -> No
     words = [word for word in overrides if not word.startswith("hardware")]
     command = shlex.join(["--config-dir", str(folder), *words, f"hardware={name}"])
     print(f"Use it with: trainshed train {command}")
-
-
-def _shown(found: Iterator[Measurement]) -> Iterator[Measurement]:
-    """Each row as it comes, since a size takes seconds."""
-    for index, each in enumerate(found):
-        if not index:
-            print(f"{'batch':>7}  {'samples/s':>10}  {'peak MiB':>8}  precision")
-        figures = f"{each.batch_size:>7}  {each.samples_per_second:>10,.0f}  {each.peak_mib:>8,}"
-        print(f"{figures}  {each.precision}", flush=True)
-        yield each
 
 
 def measurements(config: RunConfig, hardware: Choice) -> Iterator[Measurement]:

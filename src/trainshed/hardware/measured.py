@@ -1,6 +1,7 @@
 """Measurements of one model against the batch size, and the profile that follows from them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from trainshed.hardware.profiles import tier_of
 # A larger batch must be this much faster to count: timings are no finer, and it costs memory.
 GAIN = 1.05
 ROOM = 0.9  # of the memory that was free; batches differ, and validation needs some too
+DEFAULTS = {"defaults": ["auto", "_self_"]}  # Hydra's list, at the top of a written profile
 
 
 class Measurement(BaseModel, frozen=True):
@@ -56,27 +58,19 @@ class ProfileFile:
         """Refuse to lose anything that the file holds, unless forced."""
         if not self.path.exists():
             return
-        keys = _read(self.path)
-        measured = keys.pop("measured", None)
-        if isinstance(measured, dict) and keys == self.keys:
-            self.measured = measured
-            problem = f"has sizes for {model} already" if model in measured else None
-        else:
-            problem = "exists, with other settings"
+        tree, problem = None, "exists, with other settings"
+        with suppress(yaml.YAMLError):
+            tree = yaml.safe_load(self.path.read_bytes())
+        match tree:
+            case {"measured": dict(measured), **keys} if keys | DEFAULTS == self.keys | DEFAULTS:
+                self.measured = measured
+                problem = f"has sizes for {model} already" if model in measured else ""
         if problem and not force:
             raise UserError(f"{self.path} {problem}. Add --force, or choose another --name.")
 
     def write(self, model: str, sizes: BatchSizes) -> None:
         measured = self.measured | {model: sizes.model_dump()}
-        tree = {"defaults": ["auto", "_self_"], **self.keys, "measured": measured}
+        tree = {**DEFAULTS, **self.keys, "measured": measured}
         text = yaml.safe_dump(tree, sort_keys=False, default_flow_style=None)
         self.path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(self.path, f"# Batch sizes from `trainshed hardware --measure`.\n{text}")
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        tree = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError:
-        return {}
-    return {k: v for k, v in tree.items() if k != "defaults"} if isinstance(tree, dict) else {}

@@ -1,8 +1,8 @@
 """What this machine has and how busy it is, asked of NVML and the operating system."""
 
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,14 @@ class Machine:
 
 
 def probe() -> Machine:
-    gpus, note = _gpus()
+    gpus: tuple[Gpu, ...] = ()
+    try:
+        with _nvml():
+            gpus, note = _visible_gpus()
+    except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
+        note = "no NVIDIA driver"
+    except pynvml.NVMLError as error:
+        note = f"the NVIDIA driver does not answer: {error}"
     return Machine(_cores(), psutil.virtual_memory().total >> 20, gpus, note)
 
 
@@ -44,17 +51,11 @@ def _cores() -> int:
     return min(limits)
 
 
-def _gpus() -> tuple[tuple[Gpu, ...], str]:
+@contextmanager
+def _nvml() -> Iterator[None]:
+    pynvml.nvmlInit()
     try:
-        pynvml.nvmlInit()
-    except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
-        return (), "no NVIDIA driver"
-    except pynvml.NVMLError as error:
-        return (), f"the NVIDIA driver does not answer: {error}"
-    try:
-        return _visible_gpus()
-    except pynvml.NVMLError as error:
-        return (), f"the NVIDIA driver does not answer: {error}"
+        yield
     finally:
         pynvml.nvmlShutdown()
 
@@ -133,20 +134,10 @@ def usage(gpus: Sequence[Gpu], folder: Path) -> dict[str, float]:
         "disk_available_megabytes": psutil.disk_usage(str(folder)).free / 1e6,
     }
     if gpus:
-        with suppress(pynvml.NVMLError):
-            readings |= _gpu_usage(gpus)
+        with suppress(pynvml.NVMLError), _nvml():
+            for index, gpu in enumerate(gpus):
+                handle = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
+                for name, read in GPU_READINGS.items():
+                    with suppress(pynvml.NVMLError):  # laptops and MIG slices lack some readings
+                        readings[f"gpu_{index}_{name}"] = read(handle)
     return {f"system/{name}": value for name, value in readings.items()}
-
-
-def _gpu_usage(gpus: Sequence[Gpu]) -> dict[str, float]:
-    readings = {}
-    pynvml.nvmlInit()
-    try:
-        for index, gpu in enumerate(gpus):
-            handle = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
-            for name, read in GPU_READINGS.items():
-                with suppress(pynvml.NVMLError):  # laptops and MIG slices lack some readings
-                    readings[f"gpu_{index}_{name}"] = read(handle)
-    finally:
-        pynvml.nvmlShutdown()
-    return readings

@@ -1,8 +1,8 @@
 """What it means to resume, stop, pull or follow a run, wherever it trains."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
 
 from trainshed.config.compose import Composer
 from trainshed.config.schema import RunConfig
@@ -40,7 +40,7 @@ def stop_run(run: RunDir) -> bool:
         while run.remote_file.exists() or run.is_live():
             if run.remote_file.exists() and run.is_live():
                 run.stop_request.touch()
-            _follow(run, stopping=True)
+            pull_run(run, follow=True, stop=True)
             time.sleep(0.2)
         return True
     refuse_remote_fold(run)
@@ -75,50 +75,32 @@ def print_log(run: RunDir, *, follow: bool) -> None:
         pull_run(run, reader)
         return
     while run.is_live() or run.remote_file.exists():
-        _follow(run, reader)
+        pull_run(run, reader, follow=True)
         reader.show()
         time.sleep(0.2)
     reader.show()
 
 
-def pull_run(run: RunDir, reader: LogReader | None = None) -> None:
-    """Fetch what is new of a remote run."""
-    with _follower(run, reader, stopping=False) as follower:
-        if follower:
-            follower.catch_up()
-
-
-def _follow(run: RunDir, reader: LogReader | None = None, *, stopping: bool = False) -> None:
-    with _follower(run, reader, stopping=stopping) as follower:
-        if follower and stopping:
-            follower.job.stop()  # at once, so that a host out of reach is reported at once
-            run.stop_request.touch()
-        if follower:
-            follower.follow()
-
-
-@contextmanager
-def _follower(
-    run: RunDir, reader: LogReader | None, *, stopping: bool
-) -> Iterator[Follower | None]:
-    """None if the run is not remote, or if another command follows it already."""
-    lock = Lock.acquire(run.lock_file, wait=0.3) if run.remote_file.exists() else None
-    if lock is None:
-        yield None
+def pull_run(
+    run: RunDir, reader: LogReader | None = None, *, follow: bool = False, stop: bool = False
+) -> None:
+    """Fetch what is new of a remote run, unless another command follows it already."""
+    if not (run.remote_file.exists() and (lock := Lock.acquire(run.lock_file, wait=0.3))):
         return
-    watcher = Watcher()
-    with lock, watcher.catching_signals():
+    watcher, reader = Watcher(), reader or LogReader(run, Console(), quiet=True)
+    with lock, watcher.catching_signals(), suppress(Interrupted):
         if not run.remote_file.exists():  # another command pulled it while we waited
-            yield None
             return
-        follower = Follower(
-            run, watcher, reader or LogReader(run, Console(), quiet=True), stops=False
-        )
+        follower = Follower(run, watcher, reader, stops=False)
         try:
-            yield follower
+            if stop:
+                follower.job.stop()  # at once, so that a host out of reach is reported at once
+                run.stop_request.touch()
+            if follow:
+                follower.follow()
+            else:
+                follower.catch_up()
         except Unreachable as error:
-            raise RunError(f"{error}\n{follower.job.advice(stopping=stopping)}") from None
-        except Interrupted:
-            pass
+            raise RunError(f"{error}\n{follower.job.advice(stopping=stop)}") from None
     if watcher.signum:
         raise KeyboardInterrupt

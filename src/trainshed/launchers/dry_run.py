@@ -9,7 +9,7 @@ from trainshed.config.schema import RunConfig
 from trainshed.launchers.docker.launcher import Docker, code_to_mount
 from trainshed.launchers.plan import launcher_for, make_plan
 from trainshed.launchers.remote.job import Sender
-from trainshed.launchers.remote.selection import OUTPUT, Selection
+from trainshed.launchers.remote.selection import OUTPUT, CodeSelection
 from trainshed.launchers.remote.snapshot import code_to_copy
 from trainshed.supervisor.claim import admit, folder_for, in_use
 
@@ -55,7 +55,7 @@ def code_listing(config: RunConfig) -> dict[str, Any]:
     return {}
 
 
-def _described(selection: Selection) -> dict[str, Any]:
+def _described(selection: CodeSelection) -> dict[str, Any]:
     reasons: dict[str, str | None] = dict.fromkeys(selection.goes)
     reasons |= {name: why for name, why in selection.stays.items() if "__pycache__" not in name}
     lines = _by_folder(reasons)

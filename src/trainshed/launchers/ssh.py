@@ -88,7 +88,4 @@ class Ssh(Sender):
 
     def _survey_hosts(self) -> dict[Host, Survey]:
         """Those of the pool that answer. A single run goes to the first."""
-        found, problems = survey_all(dict.fromkeys(self._hosts(), self.config.workdir))
-        if not found:
-            raise Unreachable("\n".join(problems))
-        return found
+        return survey_all(dict.fromkeys(self._hosts(), self.config.workdir))[0]

@@ -17,12 +17,11 @@ from trainshed.runs.pulse import RESTART_SIGNAL, Phase, Pulse
 from trainshed.runs.status import now
 from trainshed.runs.stopping import StopRequest
 from trainshed.supervisor.console import Console, Watcher, describe
-from trainshed.supervisor.process import WorkerProcess, ticking, work_in_process
+from trainshed.supervisor.process import POLL_SECONDS, WorkerProcess, work_in_process
 from trainshed.supervisor.record import Record
 from trainshed.supervisor.stalls import GIVING_UP, MOST_STALLS, StallWatch
 from trainshed.tracking.mirror import Mirror
 
-POLL_SECONDS = 0.1
 STATUS_SECONDS = 1
 USAGE_SECONDS = 5
 QUIET_SECONDS = 15  # a log gets a line of progress after this long without one
@@ -83,7 +82,7 @@ class Supervisor:
             )
 
     def run_worker(self) -> Ended:
-        """Until it has ended. The caller then calls `conclude` or `discard`."""
+        """Until it has ended. The caller then calls `conclude`."""
         kills = memory_kills()
         try:
             exit_code = self._run_in_process() if self.plan.in_process else self._run_in_child()
@@ -95,21 +94,16 @@ class Supervisor:
             return _killed_for_memory(self._stalls.phase, self.record.status.checkpoint_step)
         return ended
 
-    def conclude(self, ended: Ended) -> None:
+    def conclude(self, ended: Ended, *, is_undone: bool) -> None:
         self.record.close(ended)
         # A stop before there is anything to show does not wait for a store to be created.
-        if self.mirror and (ended.state != "stopped" or self.run.has_begun()):
+        if self.mirror and not is_undone and (ended.state != "stopped" or self.run.has_begun()):
             self.mirror.finish(give_up=lambda: self.watcher.impatient)
             self._check_mirror()
         elif self.mirror:
             self.mirror.close()
-        self._save_status()
-
-    def discard(self, ended: Ended) -> None:
-        """In place of `conclude`, for an attempt that is about to be undone."""
-        self.record.close(ended)
-        if self.mirror:
-            self.mirror.close()
+        if not is_undone:
+            self._save_status()
 
     def _open_attempt(self) -> None:
         self._save_status()
@@ -183,8 +177,7 @@ class Supervisor:
         self._open_attempt()
 
     def _run_in_process(self) -> int:
-        with ticking(self._tick, POLL_SECONDS):
-            ended = work_in_process(self.run, self.plan.env, self._on_event, self.stop)
+        ended = work_in_process(self.run, self.plan.env, self._on_event, self.stop, self._tick)
         if not self._stop_signal():  # the worker took the signal, and a sweep must hear of it
             self.watcher.signum = self.stop.signum
         return ended.exit_code
@@ -287,9 +280,7 @@ def _ending_of(
     said: Ended | None, exit_code: int | None, signum: int, *, has_result: bool
 ) -> Ended:
     """From what the worker said and how its process went. Only a result makes a run finished."""
-    if said and said.state == "finished" and has_result:
-        return said
-    if said and said.state == "failed":
+    if said and (said.state == "failed" or (said.state == "finished" and has_result)):
         return said
     if signum:
         return Ended("stopped", 128 + signum)

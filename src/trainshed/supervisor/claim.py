@@ -112,18 +112,15 @@ def admit(config: RunConfig, run: RunDir) -> RunConfig:
             + f"\nContinue it as it was with `{run.command('resume')}`, or train a new run in "
             "another run_dir; init_from carries the weights over."
         )
-    return config.model_copy(update={"init_from": _present_source(config)})
+    source = config.init_from and relocated_path(config.init_from)  # for later folds and a refit
+    return config.model_copy(update={"init_from": source})
 
 
 def with_present_places(stored: RunConfig) -> RunConfig:
     """A stored config, whose weights or data may lie in an outputs folder that has moved."""
     moved = {text: relocated_path(text) for text in local_paths(stored)}
-    return with_paths(stored, moved).model_copy(update={"init_from": _present_source(stored)})
-
-
-def _present_source(stored: RunConfig) -> str | None:
-    """Where `init_from` is now. A run that has begun needs it for later folds and a refit."""
-    return stored.init_from and relocated_path(stored.init_from)
+    source = stored.init_from and relocated_path(stored.init_from)
+    return with_paths(stored, moved).model_copy(update={"init_from": source})
 
 
 def _refuse_urls(config: RunConfig) -> None:
@@ -140,8 +137,8 @@ def _is_source_of(stored: RunConfig, init_from: str) -> bool:
     """The source may have moved or gone since, and is no longer needed."""
     source = Path(stored.init_from or "")
     with suppress(UserError):
-        return source == find_run(init_from).path or source.name == Path(init_from).name
-    return source.name == Path(init_from).name
+        return source.name == Path(init_from).name or source == find_run(init_from).path
+    return False
 
 
 def _with_weights_found(config: RunConfig) -> RunConfig:

@@ -11,7 +11,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -28,6 +28,7 @@ from trainshed.runs.stopping import STOP_SIGNALS, StopRequest, handling
 PYTHON = [sys.executable, "-P"]
 WORKER = [*PYTHON, "-m", "trainshed.worker"]
 TAG = "TRAINSHED_PROCESS_TREE"
+POLL_SECONDS = 0.1
 LONGEST_LINE = 1 << 20
 CLEANUP_SECONDS = 20
 CLEANUP_TRIES = 5
@@ -180,33 +181,30 @@ class WorkerProcess(ProcessTree):
         return [f"Something may be left over, since this failed: {shlex.join(command)}"]
 
 
-def work_in_process(run: RunDir, env: dict[str, str], emit: Emit, stop: StopRequest) -> Ended:
-    from trainshed.worker.outcome import outcome_of
-    from trainshed.worker.work import work
-
-    def work_until_signalled() -> None:
-        with handling(STOP_SIGNALS, stop.at_once):
-            work(run, emit, stop)
-
-    with setting_variables(env):
-        return outcome_of(work_until_signalled, emit)
-
-
-@contextmanager
-def ticking(tick: Callable[[], None], seconds: float) -> Iterator[None]:
+def work_in_process(
+    run: RunDir, env: dict[str, str], emit: Emit, stop: StopRequest, tick: Callable[[], None]
+) -> Ended:
+    """For `launcher.in_process=true`. The worker takes this thread, so another calls `tick`."""
     done = threading.Event()
 
     def tick_until_done() -> None:
-        while not done.wait(seconds):
+        while not done.wait(POLL_SECONDS):
             tick()
 
-    thread = threading.Thread(target=tick_until_done, daemon=True)
-    thread.start()
+    (ticker := threading.Thread(target=tick_until_done, daemon=True)).start()
     try:
-        yield
+        from trainshed.worker.outcome import outcome_of
+        from trainshed.worker.work import work
+
+        @handling(STOP_SIGNALS, stop.at_once)
+        def work_until_signalled() -> None:
+            work(run, emit, stop)
+
+        with setting_variables(env):
+            return outcome_of(work_until_signalled, emit)
     finally:
         done.set()
-        thread.join()
+        ticker.join()
 
 
 class WorkerDied(RunError):
@@ -225,7 +223,7 @@ def ask_worker(
         worker.write_input(json.dumps(request))
         while (exit_code := worker.exit_code) is None:
             on_tick()
-            yield from _parsed(worker.read_lines(0.1))
+            yield from _parsed(worker.read_lines(POLL_SECONDS))
     finally:
         rest = worker.close()
     yield from _parsed(rest)

@@ -46,11 +46,11 @@ def supervise(
     unfinished = _Folds(supervisor, launcher).train() if supervisor.config.folds else None
     ended = unfinished or supervisor.run_worker()
     if undo and ended.exit_code == 2 and not supervisor.trained:
-        supervisor.discard(ended)
+        supervisor.conclude(ended, is_undone=True)
         undo.apply()
         raise UserError(ended.error)
     stopped_by_user = run.stop_request.exists()
-    supervisor.conclude(ended)
+    supervisor.conclude(ended, is_undone=False)
     if not run.exists():
         raise RunError(f"{run.shown} was moved or deleted as it ran. Resume it where it is now.")
     return Supervised(ended.state, ended.exit_code, stopped_by_user)

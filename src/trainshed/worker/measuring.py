@@ -74,7 +74,10 @@ def measure(config: RunConfig, hardware: Choice) -> Iterator[Measurement]:
             f"This machine has {hardware.actual}, but torch {torch.__version__} cannot use it. "
             "Install a CUDA build of torch, or measure hardware=cpu."
         )
-    parts = load_parts(_plain(config))
+    # Training alone, for as long as it is timed.
+    plain = {"epochs": ENDLESS, "max_steps": None, "init_from": None}
+    hooks = {"callbacks": {}, "trainer": {"check_val_every_n_epoch": ENDLESS}}
+    parts = load_parts(config.model_copy(update=plain | hooks))
     assert parts.model and config.model
     prepared = parts.source.prepare(cache_folder())
     torch.set_num_threads(hardware.threads)
@@ -89,17 +92,6 @@ def measure(config: RunConfig, hardware: Choice) -> Iterator[Measurement]:
         yield from _doubling(
             fits[0].build, job, max(1, min(config.model.batch_sizes.values()) // 4)
         )
-
-
-def _plain(config: RunConfig) -> RunConfig:
-    """Training alone, for as long as it is timed."""
-    changes: dict[str, Any] = {
-        "epochs": ENDLESS,
-        "max_steps": None,
-        "init_from": None,
-        "callbacks": {},
-    }
-    return config.model_copy(update=changes | {"trainer": {"check_val_every_n_epoch": ENDLESS}})
 
 
 def _doubling(build: Callable[[Job], Any], job: Job, first: int) -> Iterator[Measurement]:

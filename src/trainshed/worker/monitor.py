@@ -20,6 +20,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from types import FrameType
+from typing import NamedTuple
 
 import psutil
 
@@ -51,17 +52,13 @@ class Sample:
     stack: str = ""
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(NamedTuple):
     """The counters of a rank, or what they have grown by."""
 
     cpu: float
     helpers_cpu: float  # of the processes that it has started
-    bytes: int  # read, written or allocated
-    exchanged: int
-
-    def since(self, before: "Usage") -> "Usage":
-        return Usage(*(max(0, v - getattr(before, name)) for name, v in vars(self).items()))
+    bytes: float  # read, written or allocated
+    exchanged: float
 
 
 def usage_of(rank: psutil.Process, own_bytes: int, exchanged: int) -> Usage:
@@ -129,7 +126,7 @@ class Monitor:
         self._usage = usage_of(self.rank, self._own_bytes, sample.exchanged or 0)
         if before is None or sample.awaits_lock:
             return 2 * seconds, 2 * seconds
-        used = self._usage.since(before)
+        used = Usage(*(max(0, now - then) for now, then in zip(self._usage, before, strict=True)))
         if sample.exchanged is not None:  # NCCL spins as it waits, so only traffic counts
             return used.exchanged / BULK_BYTES, used.exchanged / BULK_BYTES
         work = (used.cpu + used.helpers_cpu) / CPU_SECONDS + used.bytes / BYTES

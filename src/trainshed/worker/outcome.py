@@ -76,20 +76,15 @@ def _came_from_an_exchange(error: Exception) -> bool:
     return is_torchs or (isinstance(error, RuntimeError) and "gloo" in str(error).lower())
 
 
-class _Forward(logging.Handler):
-    def __init__(self, emit: Emit) -> None:
-        super().__init__()
-        self._send = emit
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._send(Said(record.getMessage(), warning=record.levelno >= logging.WARNING))
-
-
 @contextmanager
-def _logging_to(emit: Emit) -> Iterator[None]:
+def _logging_to(send: Emit) -> Iterator[None]:
+    class Forward(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            send(Said(record.getMessage(), warning=record.levelno >= logging.WARNING))
+
     logger = logging.getLogger("trainshed")
     before = logger.handlers, logger.level, logger.propagate
-    logger.handlers, logger.propagate = [_Forward(emit)], False
+    logger.handlers, logger.propagate = [Forward()], False
     logger.setLevel(logging.INFO)
     try:
         yield

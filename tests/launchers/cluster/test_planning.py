@@ -10,7 +10,7 @@ from trainshed.cli.main import run
 from trainshed.errors import UserError
 from trainshed.hardware.probe import Gpu, Machine
 from trainshed.launchers.cluster import launcher, on_node
-from trainshed.launchers.cluster.distribution import Shards, require_match
+from trainshed.launchers.cluster.distribution import Shards, require_same_releases
 from trainshed.launchers.cluster.inventory import read_inventory
 from trainshed.launchers.cluster.on_node import NodeFacts
 from trainshed.launchers.remote.host import Survey
@@ -99,13 +99,11 @@ def facts(torch):
     return NodeFacts.model_construct(versions={"torch": torch, "lightning": "2.6.6"})
 
 
-def test_nodes_may_differ_in_build_but_not_in_release_or_clock():
+def test_nodes_may_differ_in_build_but_not_in_release():
     nodes = {"a": facts("2.13.0+cpu"), "b": facts("2.13.1+cu130")}
-    require_match(nodes, {"a": 100, "b": 102}, timeout=30)
-    with pytest.raises(UserError, match="b is 20 s ahead of that of a"):
-        require_match(nodes, {"a": 0, "b": 20}, timeout=30)
+    require_same_releases(nodes)
     with pytest.raises(UserError, match=r"b has 2\.12\.0"):
-        require_match(nodes | {"b": facts("2.12.0")}, {"a": 0, "b": 0}, timeout=30)
+        require_same_releases(nodes | {"b": facts("2.12.0")})
 
 
 def test_shards_that_do_not_fit_on_a_node_are_refused(tmp_path):

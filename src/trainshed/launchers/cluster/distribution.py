@@ -5,7 +5,6 @@ Data that a source can pack is prepared once, here, and sent as checksummed shar
 
 import hashlib
 import json
-import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from trainshed.config.schema import DataPart, RunConfig
 from trainshed.errors import RunError, UserError
 from trainshed.launchers.cluster.inventory import NodeSettings
 from trainshed.launchers.cluster.job import RemoteNode
-from trainshed.launchers.cluster.on_node import AddressQuery, NodeFacts, checksums
+from trainshed.launchers.cluster.on_node import NodeFacts, checksums
 from trainshed.launchers.remote.host import on_each
 from trainshed.launchers.remote.job import Interrupted, SendContext
 from trainshed.launchers.remote.site import HostSettings, Site
@@ -74,23 +73,14 @@ class NewNode:
     remote: RemoteNode
     reached_at: str  # the address at which it got our ssh connection
     facts: NodeFacts = field(init=False)
-    clock: float = field(init=False)  # seconds ahead of ours
     shards_sent: dict[str, Any] | None = None
 
     def check(self, towards: str, port: int, *, head: bool, allow_public: bool) -> None:
-        entry = self.entry
-        address = entry.address
-        if head and not (address or entry.interface) and _is_shared(self.reached_at):
+        address, interface = self.entry.address, self.entry.interface
+        if head and not (address or interface) and _is_shared(self.reached_at):
             address = self.reached_at
-        query = AddressQuery(
-            address=address,
-            interface=entry.interface,
-            towards=towards,
-            port=port,
-            allow_public=allow_public,
-        )
-        self.facts = NodeFacts(**self.remote.ask("facts", query.model_dump()))
-        self.clock = self.facts.time - time.time()
+        query = {"address": address, "interface": interface, "towards": towards, "port": port}
+        self.facts = NodeFacts(**self.remote.ask("facts", query | {"allow_public": allow_public}))
 
     def supply(self, config: RunConfig, shards: Shards | None, context: SendContext) -> RunConfig:
         """Send the data. Returns the config as this node needs it."""
@@ -104,7 +94,7 @@ class NewNode:
         )
 
     def record(self) -> dict[str, Any]:
-        return self.facts.model_dump(exclude={"port", "time"}) | {"shards": self.shards_sent}
+        return self.facts.model_dump(exclude={"port"}) | {"shards": self.shards_sent}
 
 
 def prepare_node(
@@ -122,7 +112,7 @@ def prepare_node(
     return NewNode(entry, RemoteNode(site, folder), connection[2] if connection else "127.0.0.1")
 
 
-def check_all(nodes: list[NewNode], port: int, timeout: float, *, allow_public: bool) -> None:
+def check_all(nodes: list[NewNode], port: int, *, allow_public: bool) -> None:
     """The first is the head. Every node must reach every other."""
     head, *others = nodes
     peers = filter(_is_shared, (each.entry.address or each.reached_at for each in others))
@@ -131,12 +121,10 @@ def check_all(nodes: list[NewNode], port: int, timeout: float, *, allow_public: 
     on_each(lambda each: each.check(towards, 0, head=False, allow_public=allow_public), others)
     ports = {each.facts.address: each.facts.port for each in nodes}
     on_each(lambda each: each.remote.ask("reach", ports), nodes)
-    facts = {each.entry.host: each.facts for each in nodes}
-    require_match(facts, {each.entry.host: each.clock for each in nodes}, timeout)
+    require_same_releases({each.entry.host: each.facts for each in nodes})
 
 
-def require_match(facts: dict[str, NodeFacts], clocks: dict[str, float], timeout: float) -> None:
-    """`clocks` holds how far each node's is ahead of ours."""
+def require_same_releases(facts: dict[str, NodeFacts]) -> None:
     for package in ("torch", "lightning"):
         versions = {name: each.versions[package] for name, each in facts.items()}
         if len({tuple(version.split(".")[:2]) for version in versions.values()}) > 1:
@@ -145,12 +133,6 @@ def require_match(facts: dict[str, NodeFacts], clocks: dict[str, float], timeout
                 f"The nodes need one release of {package}, but {listed}. Install the same, or "
                 "unset launcher.python to have the environments built."
             )
-    early, late = max(clocks, key=clocks.__getitem__), min(clocks, key=clocks.__getitem__)
-    if (gap := clocks[early] - clocks[late]) > timeout / 2:  # heartbeats carry the time of day
-        raise UserError(
-            f"The clock of {early} is {gap:.0f} s ahead of that of {late}, which would pass for "
-            f"dead. Set their clocks, or raise launcher.node_timeout above {2 * gap:.0f}."
-        )
 
 
 def _is_shared(address: str) -> bool:

@@ -36,15 +36,15 @@ class NodeSettings(Settings):
         except ValueError:
             raise ValueError("must be an IPv4 address of that node, such as 10.0.0.2") from None
 
-    def own(self, *keys: str) -> dict[str, Any]:
-        return self.model_dump(include=set(keys), exclude_none=True)
-
     def settings(self, common: HostSettings) -> HostSettings:
-        return common.model_copy(update=self.own("python", "workdir"))
+        return common.model_copy(update=self._given("python", "workdir"))
 
     def config(self, config: RunConfig) -> RunConfig:
-        hardware = config.hardware.model_copy(update=self.own("devices", "threads"))
+        hardware = config.hardware.model_copy(update=self._given("devices", "threads"))
         return config.model_copy(update={"hardware": hardware})
+
+    def _given(self, *keys: str) -> dict[str, Any]:
+        return self.model_dump(include=set(keys), exclude_none=True)
 
 
 def read_inventory(nodes: object) -> list[NodeSettings]:

@@ -2,10 +2,11 @@
 
 import shlex
 import threading
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from trainshed.config.schema import RunConfig
 from trainshed.errors import RunError, UserError
@@ -47,29 +48,26 @@ class RemoteNode:
         there = [site.workdir, site.python, site.code]
         return {"host": self.name, "site": there, "folder": self.folder, "env": self.env}
 
-    @classmethod
-    def load(cls, stored: dict[str, Any], like: Host) -> Self:
-        host = Host(stored["host"], like.ssh_config, like.interrupted)
-        return cls(Site(host, *stored["site"]), stored["folder"], stored["env"])
-
 
 class ClusterJob(Replica):
     def __init__(self, run: RunDir, away: Remote) -> None:
         super().__init__(run, away)
         self._leaving = threading.Event()
-        host = replace(self.site.host, interrupted=self._leaving.is_set)
-        self._nodes = away.address["nodes"]
         # A thread each, since a node that is down answers only by a timeout.
-        nodes = (RemoteNode.load(node, host) for node in self._nodes)
         self._restarters = [
-            threading.Thread(target=self._keep_restarting, args=(n,), daemon=True) for n in nodes
+            threading.Thread(target=self._keep_restarting, args=(node,), daemon=True)
+            for node in self._nodes(self._leaving.is_set)
         ]
-        self._news: list[str] = []
+
+    def _nodes(self, interrupted: Callable[[], bool]) -> Iterator[RemoteNode]:
+        for stored in self.away.address["nodes"]:
+            host = Host(stored["host"], self.site.host.ssh_config, interrupted)
+            yield RemoteNode(Site(host, *stored["site"]), stored["folder"], stored["env"])
 
     def look(self, *, thoroughly: bool = False) -> bool:
         if not super().look(thoroughly=thoroughly):
             self._stop_restarting()
-            on_each(_end, (RemoteNode.load(node, self.site.host) for node in self._nodes))
+            on_each(_end, self._nodes(self.interrupted))
             return False
         for thread in self._restarters:
             if not (thoroughly or thread.ident):
@@ -83,9 +81,6 @@ class ClusterJob(Replica):
     def advice(self, *, stopping: bool = False) -> str:
         resume = self.run.command("resume")
         return f"{Job.advice(self, stopping=stopping)}\nTo go on with the other nodes: {resume}"
-
-    def news(self) -> list[str]:
-        return [*super().news(), *(self._news.pop(0) for _ in range(len(self._news)))]
 
     def close(self) -> None:
         self._stop_restarting()
@@ -101,7 +96,7 @@ class ClusterJob(Replica):
         with suppress(Interrupted):
             while not self._leaving.wait(RESTART_SECONDS):
                 if (line := self._restart_agent(node)) and line != said:
-                    self._news.append(line)
+                    self.untold.append(line)
                 said = line
 
     def _restart_agent(self, node: RemoteNode) -> str | None:

@@ -52,16 +52,19 @@ class Cluster(Sender):
 
     def plan(self, config: RunConfig, run: RunDir) -> Plan:
         self._refuse_bad_settings(config)
-        machines, missing = self._survey_nodes()
-        if missing and config.dry_run:  # it is also for machines that have not been rented yet
+        try:
+            machines, missing = self._survey_nodes()
+            if missing and (config.dry_run or not run.has_begun()):  # a resume takes what is left
+                raise Unreachable("\n".join(missing))
+        except Unreachable as error:
+            if not config.dry_run:  # which is also for machines that have not been rented yet
+                raise
             entries = read_inventory(self.config.nodes)
             return plan_unprobed(
                 config,
                 lambda config, guess: self._plan(config, run, [(e, guess) for e in entries]),
-                "\n".join(missing),
+                str(error),
             )
-        if missing and not (machines and run.has_begun()):  # a resumed run takes what is left
-            raise Unreachable("\n".join(missing))
         return self._plan(config, run, machines)
 
     def _plan(self, config: RunConfig, run: RunDir, machines: Machines) -> Plan:
@@ -82,16 +85,12 @@ class Cluster(Sender):
 
     def places(self, config: RunConfig) -> list[Place]:
         """The whole cluster is one place."""
-        machines, missing = self._survey_nodes()
-        if not machines:
-            raise Unreachable("\n".join(missing))
+        machines, _ = self._survey_nodes()
         return [Place(config.launcher, machines[0][1])]
 
     def send(self, config: RunConfig, run: RunDir, context: SendContext) -> None:
         self._freeze_inventory(run)
         machines, missing = self._survey_nodes()
-        if not machines:
-            raise Unreachable("\n".join(missing))
         for problem in missing:
             context.say(f"Warning: {problem} Going on without it.")
         hardware = _head_hardware(config, run, machines)
@@ -99,12 +98,7 @@ class Cluster(Sender):
         nodes = on_each(
             lambda each: prepare_node(each[0], self.config, config, run, context), machines
         )
-        check_all(
-            nodes,
-            self.config.port or 0,
-            self.config.node_timeout,
-            allow_public=self.config.allow_public,
-        )
+        check_all(nodes, self.config.port or 0, allow_public=self.config.allow_public)
         shards = pack_data(config, context)
         config = config.model_copy(update={"batch_size": hardware.batch_size})
 

@@ -11,7 +11,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import time
 from contextlib import nullcontext, suppress
 from importlib import metadata
 from pathlib import Path
@@ -43,6 +42,19 @@ from trainshed.supervisor.process import PYTHON
 
 AGENT = "trainshed.distributed.agent"
 PID_FILE = "agent.pid"
+
+
+class NodeFacts(BaseModel):
+    """What a node finds out about itself before a run."""
+
+    versions: dict[str, str]
+    cores: int
+    memory_mib: int
+    gpus: list[str]
+    disk_free_mib: int
+    address: str  # where the other nodes reach this one
+    interface: str
+    port: int  # one that is free
 
 
 def agent_plan(config: RunConfig, run: RunDir) -> Plan:
@@ -91,23 +103,14 @@ def tend(folder: Path, env: dict[str, str]) -> dict[str, Any]:
     run = RunDir(folder)
     if not (lock := Lock.acquire(run.lock_file)):
         return {}
-    with lock:
-        if (ended := _ending(run)) and ended.state != "stopped":
-            return {"error": ended.error}
-        again = run.log.exists()
+    has_run = run.log.exists()
+    with lock, run.log.open("ab") as log:
+        lines = run.log.read_text(errors="replace").split("\n")
+        endings = [event for _, event in map(split_line, lines) if isinstance(event, Ended)]
+        if endings and endings[-1].state != "stopped":
+            return {"error": endings[-1].error}
         os.environ.update(env)
-        _start(agent_plan(run.config(), run), run, lock)
-    return {"restarted": again}
-
-
-def _ending(run: RunDir) -> Ended | None:
-    lines = run.log.read_text(errors="replace").split("\n") if run.log.exists() else []
-    endings = [event for _, event in map(split_line, lines) if isinstance(event, Ended)]
-    return endings[-1] if endings else None
-
-
-def _start(plan: Plan, run: RunDir, lock: Lock) -> None:
-    with run.log.open("ab") as log:
+        plan = agent_plan(run.config(), run)
         agent = subprocess.Popen(
             plan.command,
             env=os.environ | plan.env | {"PYTHONUNBUFFERED": "1"},
@@ -117,7 +120,8 @@ def _start(plan: Plan, run: RunDir, lock: Lock) -> None:
             pass_fds=[lock.descriptor],  # so the lock is held for as long as the agent lives
             start_new_session=True,
         )
-    write_atomically(run.path / PID_FILE, str(agent.pid))
+        write_atomically(folder / PID_FILE, str(agent.pid))
+    return {"restarted": has_run}
 
 
 def end(folder: Path, _: object = None) -> None:
@@ -130,41 +134,16 @@ def end(folder: Path, _: object = None) -> None:
             pass  # it is gone
 
 
-class NodeFacts(BaseModel):
-    """What a node finds out about itself before a run."""
-
-    versions: dict[str, str]
-    cores: int
-    memory_mib: int
-    gpus: list[str]
-    disk_free_mib: int
-    address: str  # where the other nodes reach this one
-    interface: str
-    port: int  # one that is free
-    time: float
-
-
-class AddressQuery(BaseModel):
-    address: str | None  # this node's own, if that is settled
-    interface: str | None
-    towards: str  # otherwise, it is the one by which this address is reached
-    port: int  # 0: any
-    allow_public: bool
-
-
-def facts(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
-    return find_facts(folder, AddressQuery(**request)).model_dump()
-
-
-def find_facts(folder: Path, query: AddressQuery) -> NodeFacts:
+def facts(folder: Path, query: dict[str, Any]) -> dict[str, Any]:
+    """The query holds the arguments of `_own_interface`, `allow_public`, and `port` (0: any)."""
     machine, versions = probe(), {"python": platform.python_version()}
     for name in ("torch", "lightning"):
         try:
             versions[name] = metadata.version(name)
         except metadata.PackageNotFoundError:
             raise UserError(f"Its Python has no {name}. Install it, or unset its python.") from None
-    own = _own_interface(query)
-    if not query.allow_public:
+    own = _own_interface(query["address"], query["interface"], query["towards"])
+    if not query["allow_public"]:
         require_private(own, "Set its interface in launcher.nodes to")
     return NodeFacts(
         versions=versions,
@@ -174,20 +153,20 @@ def find_facts(folder: Path, query: AddressQuery) -> NodeFacts:
         disk_free_mib=shutil.disk_usage(folder).free >> 20,
         address=own.address,
         interface=own.name,
-        port=_free_port(own.address, query.port),
-        time=time.time(),
-    )
+        port=_free_port(own.address, query["port"]),
+    ).model_dump()
 
 
-def _own_interface(query: AddressQuery) -> Interface:
-    known = {each.address: each for each in interfaces() if query.interface in (None, each.name)}
+def _own_interface(address: str | None, name: str | None, towards: str) -> Interface:
+    """The one with this address or name; without either, the one that leads `towards` a peer."""
+    known = {each.address: each for each in interfaces() if name in (None, each.name)}
     try:
-        wanted = query.address or (None if query.interface else source_address(query.towards))
+        wanted = address or (None if name else source_address(towards))
     except OSError as error:
-        raise _no_route(query.towards, error) from None
+        raise _no_route(towards, error) from None
     if (address := wanted or next(iter(known), "")) not in known:
         raise UserError(
-            f"It has no interface {' with '.join(filter(None, (query.interface, wanted)))}. "
+            f"It has no interface {' with '.join(filter(None, (name, wanted)))}. "
             f"Set its interface in launcher.nodes to one of {', '.join(psutil.net_if_addrs())}."
         )
     return known[address]

@@ -21,6 +21,14 @@ VERSIONS = (
     "found = {str(d.metadata['Name']).lower(): d.version for d in list(m.distributions())[::-1]}; "
     "print(json.dumps(found | {'python': platform.python_version()}))"
 )
+NO_PERMISSION = (
+    "You may not use Docker's socket. Run `sudo usermod -aG docker $USER` and log in again, or use "
+    "rootless Docker."
+)
+NO_ENGINE = (
+    "No Docker engine answers. Start it (`sudo systemctl start docker`, or Docker Desktop), check "
+    "DOCKER_HOST, or use launcher=local."
+)
 # What an engine says when it cannot start a container, and the fix.
 FIXES = {
     r"could not select device driver|nvidia-container-|GPU vendor": (
@@ -58,21 +66,10 @@ def find_engine() -> Engine:
     # Some clients exit 0 without an engine, and put the reason into the answer.
     if done.returncode or not info or info.get("ServerErrors"):
         reason = " ".join(info.get("ServerErrors") or [done.stderr.strip()])
-        raise UserError(f"{_why_no_engine(reason)}\nDocker said: {reason}")
+        fix = NO_PERMISSION if "permission denied" in reason.lower() else NO_ENGINE
+        raise UserError(f"{fix}\nDocker said: {reason}")
     options = info.get("SecurityOptions") or []
     return Engine(int(info.get("NCPU") or 0), rootless="name=rootless" in options)
-
-
-def _why_no_engine(reason: str) -> str:
-    if "permission denied" in reason.lower():
-        return (
-            "You may not use Docker's socket. Run `sudo usermod -aG docker $USER` and log in "
-            "again, or use rootless Docker."
-        )
-    return (
-        "No Docker engine answers. Start it (`sudo systemctl start docker`, or Docker Desktop), "
-        "check DOCKER_HOST, or use launcher=local."
-    )
 
 
 def image_id(image: str) -> str:

@@ -23,7 +23,7 @@ from trainshed.hardware.probe import probe
 from trainshed.launchers.docker.engine import Engine, find_engine, image_id, try_container
 from trainshed.launchers.docker.mounts import Mount, csv_field, mounts_for
 from trainshed.launchers.local import foresee_hardware, worker_command
-from trainshed.launchers.remote.selection import PACKAGE, Selection, select, selection_key
+from trainshed.launchers.remote.selection import PACKAGE, CodeSelection, select, selection_key
 from trainshed.runs.directory import RunDir
 from trainshed.runs.paths import cache_folder, outputs_folder, slug
 from trainshed.supervisor.checks import require_data
@@ -161,7 +161,7 @@ def _workdir(config: RunConfig) -> Path:
     return Path.cwd() if str(Path.cwd()) in config.python_path else _home()
 
 
-def code_to_mount(config: RunConfig) -> list[Selection]:
+def code_to_mount(config: RunConfig) -> list[CodeSelection]:
     return select([path for path in map(Path, config.python_path) if path.is_dir()], config)
 
 

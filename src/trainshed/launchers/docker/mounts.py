@@ -142,7 +142,7 @@ class _View:
 
 
 def _links_in(text: str) -> Iterator[Path]:
-    """Each link on the way to a file that the text stands for, outer ones first."""
+    """Each link on the way to the text's files, outer ones first. `files.walk` would hide them."""
     root, seen = root_of(text), set[Path]()
     found = matches(text)
     ways = {way for match in found for way in (match, *match.parents)}

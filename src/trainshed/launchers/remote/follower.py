@@ -2,8 +2,7 @@
 
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing
 
 from trainshed.config.secrets import scrubber
 from trainshed.errors import RunError
@@ -55,7 +54,7 @@ class Follower:
     def follow(self) -> int:
         """Until the job has ended, or the user leaves. Returns the exit code."""
         try:
-            with self._closing():
+            with closing(self):
                 if self.mirror:
                     self.mirror.warm_up()
                 while self._look():
@@ -69,7 +68,7 @@ class Follower:
 
     def catch_up(self) -> bool:
         """Fetch what there is now. Returns whether the job is still at work."""
-        with self._closing():
+        with closing(self):
             active = self.job.look(thoroughly=True)
             self._report(active)
         return active
@@ -148,25 +147,18 @@ class Follower:
         for line in mirror.news():
             self.console.say(f"Warning: {line}", warning=True)
 
-    @contextmanager
-    def _closing(self) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            self.console.close()
-            self.job.close()
-            if self.mirror and self._mirrored:
-                self._finish(self.mirror)
-            elif self.mirror:
-                self.mirror.close()
-
-    def _finish(self, mirror: Mirror) -> None:
-        for fold in list(self._mirrored)[1:]:
-            mirror.warm_up().tell(END, fold)
-        mirror.finish(give_up=lambda: self.watcher.impatient)
-        self._show_news(mirror)
-        if not self.run.remote():  # until then, status.json may be the job's to write
-            update_status(self.run, mlflow_run_id=mirror.run_id)
+    def close(self) -> None:
+        self.console.close()
+        self.job.close()
+        if self.mirror and self._mirrored:
+            for fold in list(self._mirrored)[1:]:
+                self.mirror.warm_up().tell(END, fold)
+            self.mirror.finish(give_up=lambda: self.watcher.impatient)
+            self._show_news(self.mirror)
+            if not self.run.remote():  # until then, status.json may be the job's to write
+                update_status(self.run, mlflow_run_id=self.mirror.run_id)
+        elif self.mirror:
+            self.mirror.close()
 
 
 def is_refused(run: RunDir) -> bool:

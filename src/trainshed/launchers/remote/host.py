@@ -234,7 +234,7 @@ def on_each(action: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 def survey_all(workdirs: dict[Host, str]) -> tuple[dict[Host, Survey], list[str]]:
-    """The hosts that answer, in their order, and what is wrong with the others."""
+    """The hosts that answer, in order, and what is wrong with the others. One must answer."""
 
     def ask(host: Host) -> Survey | str:
         try:
@@ -244,7 +244,10 @@ def survey_all(workdirs: dict[Host, str]) -> tuple[dict[Host, Survey], list[str]
 
     answers = dict(zip(workdirs, on_each(ask, workdirs), strict=True))
     found = {host: answer for host, answer in answers.items() if isinstance(answer, Survey)}
-    return found, [answer for answer in answers.values() if isinstance(answer, str)]
+    problems = [answer for answer in answers.values() if isinstance(answer, str)]
+    if not found:
+        raise Unreachable("\n".join(problems))
+    return found, problems
 
 
 def recent_survey(host: Host, workdir: str) -> Survey:

@@ -59,6 +59,7 @@ class Job(ABC):
     def __init__(self, run: RunDir, away: Remote) -> None:
         self.run, self.away = run, away
         self.interrupted: Callable[[], bool] = lambda: False  # ends a long transfer
+        self.untold: list[str] = []  # for `news`; any thread may add to it
 
     @classmethod
     def record(cls, run: RunDir, launcher: str, host: str, **address: Any) -> None:
@@ -78,7 +79,7 @@ class Job(ABC):
 
     def news(self) -> list[str]:
         """What the user should be told besides the log, each line once."""
-        return []
+        return [self.untold.pop(0) for _ in range(len(self.untold))]
 
     def is_given_up_by(self, config: RunConfig) -> bool:
         """Whether this config may start the run elsewhere while the job is out of reach."""

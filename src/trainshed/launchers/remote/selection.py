@@ -13,15 +13,14 @@ from typing import Any
 from trainshed.config.paths import is_own_class, local_paths, own_targets
 from trainshed.config.schema import RunConfig
 from trainshed.config.secret_patterns import (
-    is_hidden,
     is_named_like_a_secret,
     is_source,
     is_source_or_config,
     secrets_in,
 )
 from trainshed.config.secrets import secret_values
-from trainshed.errors import UserError
-from trainshed.files.walk import matches
+from trainshed.errors import UserError, some
+from trainshed.files.walk import is_hidden, matches
 from trainshed.runs.paths import outputs_folder
 from trainshed.runs.provenance import git_names, holds_runs
 
@@ -40,7 +39,7 @@ LARGE = "larger than 10 MB"
 
 
 @dataclass
-class Selection:
+class CodeSelection:
     root: Path
     goes: list[str] = field(default_factory=list)
     stays: dict[str, str] = field(default_factory=dict)  # the reason; a folder's name ends in /
@@ -49,14 +48,13 @@ class Selection:
         """About the files that the user would expect to go."""
         for reason in (HOLDS_A_SECRET, LARGE):
             if names := [name for name, why in self.stays.items() if why == reason]:
-                more = f" and {len(names) - 10} more" if len(names) > 10 else ""
                 yield (
-                    f"Left out of the code ({reason}): {', '.join(names[:10])}{more}. "
+                    f"Left out of the code ({reason}): {some(names, 10)}. "
                     "If the run needs one, name it: 'launcher.include=[FILE]'."
                 )
 
 
-def select(roots: list[Path], config: RunConfig, largest: int | None = None) -> list[Selection]:
+def select(roots: list[Path], config: RunConfig, largest: int | None = None) -> list[CodeSelection]:
     """`largest` is the size in bytes above which a file goes only by its own name."""
     included = _included(config, roots)
     return [_select(root, config, included, largest) for root in roots]
@@ -71,7 +69,7 @@ def selection_key(config: RunConfig) -> str:
 
 def _select(
     root: Path, config: RunConfig, included: dict[Path, bool], largest: int | None
-) -> Selection:
+) -> CodeSelection:
     real, data = root.resolve(), {Path(text).resolve() for text in local_paths(config)}
     named = {str(p.relative_to(real)): it for p, it in included.items() if p.is_relative_to(real)}
     named |= dict.fromkeys(_modules(root, config), True)
@@ -104,7 +102,7 @@ def _select(
         return HOLDS_A_SECRET if not is_trusted and _holds_a_secret(path, name, known) else None
 
     listed, ignored = _list(root)
-    selection = Selection(root, stays={n: why for n, why in ignored.items() if n not in wanted})
+    selection = CodeSelection(root, stays={n: why for n, why in ignored.items() if n not in wanted})
     for name, tracked in sorted((listed | dict.fromkeys(wanted, True)).items()):
         if not (root / name).is_file():
             continue
@@ -142,6 +140,7 @@ def _list(root: Path) -> tuple[dict[str, bool], dict[str, str]]:
 
 
 def _walk(root: Path) -> tuple[dict[str, bool], dict[str, str]]:
+    """Not `files.walk`: as with git, a link to a folder is not followed."""
     listed: dict[str, bool] = {}
     passed: dict[str, str] = {}
     for folder, below, names in os.walk(root):

@@ -12,9 +12,10 @@ from pathlib import Path
 from trainshed.config.catalog import CONF
 from trainshed.config.paths import FROZEN_FILE
 from trainshed.config.schema import RunConfig
-from trainshed.config.secret_patterns import is_data, is_hidden
+from trainshed.config.secret_patterns import is_data
+from trainshed.files.walk import is_hidden, walk
 from trainshed.launchers.remote.job import SendContext
-from trainshed.launchers.remote.selection import PACKAGE, Selection, select, selection_key
+from trainshed.launchers.remote.selection import PACKAGE, CodeSelection, select, selection_key
 from trainshed.runs.paths import outputs_folder
 from trainshed.runs.provenance import git, present_code, repository_of
 
@@ -77,7 +78,7 @@ def _write(folder: Path, contents: dict[str, bytes], executable: set[str]) -> No
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def code_to_copy(config: RunConfig) -> list[Selection]:
+def code_to_copy(config: RunConfig) -> list[CodeSelection]:
     return select(list(_roots(config)[0]), config, LARGEST_FILE)
 
 
@@ -118,5 +119,5 @@ def _files(config: RunConfig, context: SendContext) -> tuple[dict[str, Path], li
 
 
 def files_below(folder: Path) -> list[str]:
-    names = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    return [str(name) for name in names if "__pycache__" not in name.parts]
+    found = walk(folder, lambda name: name.endswith("__pycache__/"), strict=True)
+    return [str(path.relative_to(folder)) for path in found if path.is_file()]

@@ -72,10 +72,8 @@ def send_path(
     stem = f"{workdir}/data/{slug(root.name)}-"
     upload = _Upload(root.name, root.parent, names, stem, digest.hexdigest())
     folder = upload.send(host, context, verify=verify)
-    inside = Path(text).relative_to(root.parent)
-    if root == Path(text):
-        return f"{folder}/{inside}"
-    return f"{glob.escape(folder)}/{inside}"
+    is_glob = root != Path(text)
+    return f"{glob.escape(folder) if is_glob else folder}/{Path(text).relative_to(root.parent)}"
 
 
 def _data_files(path: Path) -> Iterator[Path]:
@@ -93,7 +91,7 @@ def _data_files(path: Path) -> Iterator[Path]:
 def _checksum(file: Path, *_: int) -> str:
     """Cached for the trials of a sweep; the other arguments change when the file does."""
     with file.open("rb") as stream:
-        return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,6 @@ class SlurmJob(Job):
         self._entry: QueueEntry | None = None
         self._seen: Status | None = None
         self._heard_at, self._stopping = -float("inf"), False
-        self._news: list[str] = []
 
     @classmethod
     def record_new(cls, run: RunDir, name: str) -> None:
@@ -113,7 +112,7 @@ class SlurmJob(Job):
             self._conclude(entry)
             return False
         if entry.state == "PENDING" and entry != self._entry and entry.reason != "None":
-            self._news.append(f"Job {entry.id} waits in the queue ({entry.reason}).")
+            self.untold.append(f"Job {entry.id} waits in the queue ({entry.reason}).")
         self._entry = entry
         return True
 
@@ -128,10 +127,6 @@ class SlurmJob(Job):
         return (
             f"{super().advice(stopping=stopping)}\nIf you know that it has ended, delete {record}"
         )
-
-    def news(self) -> list[str]:
-        news, self._news = self._news, []
-        return news
 
     def _conclude(self, entry: QueueEntry | None) -> None:
         """Slurm's word on a job counts only where the job has left none of its own."""

@@ -51,17 +51,12 @@ class Slurm(Sender):
 
         @field_validator("options")
         @classmethod
-        def _leave_the_job_findable(cls, words: list[str]) -> list[str]:
+        def _are_allowed(cls, words: list[str]) -> list[str]:
             if any(re.match(r"-[JMaW]|--(job|cluster(s|=|$)|array|wait$|wrap)", w) for w in words):
                 raise ValueError(
                     "cannot name the job or its cluster, or make it an array, since trainshed "
                     "finds it by its name. The name begins with that of run_dir or run_name"
                 )
-            return words
-
-        @field_validator("options")
-        @classmethod
-        def _hold_no_secret(cls, words: list[str]) -> list[str]:
             if any(map(REFERENCE.search, words)):
                 raise ValueError(
                     "holds a secret, which any user of the cluster could read. Export the variable "

@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.supervisor.record
-from trainshed.supervisor.record import *  # noqa

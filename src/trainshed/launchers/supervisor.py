@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.supervisor.attempt
-from trainshed.supervisor.attempt import *  # noqa

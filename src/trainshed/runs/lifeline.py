@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.runs.processes
-from trainshed.runs.processes import *  # noqa
