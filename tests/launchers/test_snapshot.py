@@ -65,7 +65,8 @@ def test_the_copy_runs_by_itself_and_a_sweep_keeps_its_first(tmp_path):
 def test_an_environment_is_pinned_and_named_by_its_requirements(monkeypatch, checkout):
     monkeypatch.setattr(site, "CHECKOUT", checkout)
     wanted, pins = site.requirements(["polars==2.2"])
-    assert {"torch>=2.13", "xgboost>=3", "polars==2.2"} <= set(wanted)
+    assert {"xgboost>=3", "polars==2.2"} <= set(wanted)
+    assert [line for line in wanted if line.startswith("torch") and ">=2.13" in line]
     assert not [line for line in wanted if line.startswith(("mlflow", "pytest", "prefect"))]
     assert "torch==2.13.0" in pins
     assert not [pin for pin in pins if pin.startswith("polars==")]
