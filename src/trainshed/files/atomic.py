@@ -27,7 +27,7 @@ def write_atomically(path: Path, content: bytes | str, *, keep_old_as: Path | No
 
 def put_in_place(partial: Path, path: Path, keep_old_as: Path | None = None) -> None:
     """Sync a finished file, and rename it."""
-    with partial.open("rb") as file:
+    with partial.open("r+b") as file:
         os.fsync(file.fileno())
     path.parent.mkdir(exist_ok=True)
     if keep_old_as and path.exists():
