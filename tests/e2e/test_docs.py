@@ -2,10 +2,12 @@
 
 import re
 import shlex
+import tomllib
 
 import pytest
 
-from tests.support.training import ROOT, command, result
+from tests.support.training import HERE, ROOT, command, result
+from trainshed.cli.main import run
 from trainshed.cli.train import parse_flags
 from trainshed.config.compose import Composer
 from trainshed.sweeps.sweep import make_sweep
@@ -32,11 +34,37 @@ def test_the_readme_lists_every_page():
     assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
-def test_the_example_forecaster_trains_under_the_example_launcher(tmp_path):
+def test_the_architecture_page_names_real_files_and_the_layers_that_are_checked():
+    text = (ROOT / "docs/architecture.md").read_text()
+    paths = set(re.findall(r"`((?:\w+/)+[\w.]*)`", text)) - {"src/trainshed/"}
+    roots = ROOT, ROOT / "src/trainshed"
+    assert len(paths) > 40
+    assert [path for path in paths if not any((root / path).exists() for root in roots)] == []
+
+    rows = re.findall(r"^\| (`.*?) \|", text.split("## Packages")[1].split("##")[0], re.MULTILINE)
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    layers = settings["tool"]["importlinter"]["contracts"][0]["layers"]
+    assert [" | ".join(re.findall(r"\w+", row)) for row in rows] == layers
+
+
+@pytest.fixture
+def examples(tmp_path):
     text = (ROOT / "docs/extending.md").read_text()
     for name, content in re.findall(r"```\w+\n# (my_conf/\S+)\n(.*?)```", text, re.DOTALL):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
+
+
+@pytest.mark.usefixtures("examples", "undrawn")
+def test_the_example_that_is_no_network_is_scored(tmp_path):
+    words = ["model=recent", "data.horizon=1", f"run_dir={tmp_path / 'run'}", *HERE]
+    assert run(["train", "--config-dir", str(tmp_path / "my_conf"), *words]) == 0
+    assert result(tmp_path / "run")["training"] is None
+    assert 0.7 < result(tmp_path / "run")["metrics"]["test/coverage"] < 0.9
+
+
+@pytest.mark.usefixtures("examples")
+def test_the_example_forecaster_trains_under_the_example_launcher(tmp_path):
     words = ["--config-dir", "my_conf", "model=mlp", "launcher=niced", "run_dir=run"]
     words += ["debug=fast", "launcher.in_process=false"]
     code, output = command("train", *words, cwd=tmp_path)
