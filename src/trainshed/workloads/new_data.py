@@ -11,11 +11,11 @@ from typing import Any, Protocol, Self, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.contract.saved_model import Folder
 from trainshed.errors import UserError, some, suggest
 from trainshed.market.panel import Panel
 from trainshed.runs.model_folder import Column
 from trainshed.tables.frames import UNNAMED
-from trainshed.workloads.loading import Folder
 
 logger = logging.getLogger(__name__)
 
