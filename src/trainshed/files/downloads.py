@@ -21,6 +21,7 @@ ONLY_WHAT_IS_NAMED = (
     "A URL, a container or another machine gives a run only the files that the config names."
 )
 _AT_ONCE = 16
+_OUR_FOLDERS = "[0-9a-f]" * 32
 
 
 class Downloads:
@@ -59,7 +60,7 @@ def _fetch(files: list[File], folder: Path, label: str) -> None:
         with file.local() as copy:
             put_in_place(shutil.copyfile(copy, target.with_name(f".{target.name}")), target)
 
-    with locked_entry(folder, evict="*"), ThreadPoolExecutor(_AT_ONCE) as pool:
+    with locked_entry(folder, evict=_OUR_FOLDERS), ThreadPoolExecutor(_AT_ONCE) as pool:
         if missing := [file for file in files if not (folder / file.name).is_file()]:
             logger.info("Downloading %s (%.1f MB).", label, sum(f.size for f in missing) / 1e6)
         list(pool.map(fetch, missing))

@@ -75,8 +75,6 @@ def find_files(
 
     A file named outright is taken whatever its name.
     """
-    if not path.strip():
-        raise UserError("The path is empty. Name a file, a folder, a glob or a URL.")
     path = path.removeprefix("file://")
     with _reaching(redact(path)):
         find = _remote_files if is_url(path) else _local_files

@@ -98,25 +98,28 @@ def damaged(label: str, error: BaseException | str) -> UserError:
     return UserError(f"{label} is damaged or cut short ({cause}). Download or save it again.")
 
 
-def open_parts(
-    file: File, encoding: str | None = None, keep: Callable[[str], bool] = is_table_name
-) -> Iterator[Part]:
-    """The file, or the members of a zip that `keep` accepts. Each is open until the next."""
+def open_parts(file: File, encoding: str | None = None) -> Iterator[Part]:
+    """The file, or the tables in a zip. Each is open until the next."""
     with file.local() as path:
         whole = Part.at(path, file.name, file.label, encoding)
         if whole.compression or not whole.head.startswith(b"PK\x03\x04"):
             yield whole
             return
-        try:
-            archive = zipfile.ZipFile(path)
-        except _DAMAGE as error:
-            raise damaged(file.label, error) from None
-        with archive:
+        with open_zip(path, file.label) as archive:
             is_workbook = {"[Content_Types].xml", "content.xml"} & set(archive.namelist())
-            yield from [whole] if is_workbook else _members(archive, whole, keep)
+            yield from [whole] if is_workbook else members_of(archive, whole, is_table_name)
 
 
-def _members(archive: zipfile.ZipFile, whole: Part, keep: Callable[[str], bool]) -> Iterator[Part]:
+def open_zip(path: Path, label: str) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(path)
+    except _DAMAGE as error:
+        raise damaged(label, error) from None
+
+
+def members_of(
+    archive: zipfile.ZipFile, whole: Part, keep: Callable[[str], bool]
+) -> Iterator[Part]:
     members = [m for m in archive.infolist() if not m.is_dir() and keep(m.filename)]
     if any(member.flag_bits & 1 for member in members):
         raise UserError(f"{whole.label} is protected by a password. Unpack it first.")

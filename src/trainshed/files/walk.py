@@ -68,6 +68,8 @@ def matches(text: str) -> list[Path]:
 
 def require_matches(text: str) -> list[Path]:
     """As `matches`, but it refuses a path without any, and names what was probably meant."""
+    if not text.strip():
+        raise UserError("The path is empty. Name a file, a folder, a glob or a URL.")
     if found := matches(text):
         return found
     path = _expanded(text)

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 
 import polars as pl
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from tests.support.captions import names_in, prepared, write_photos, write_set, write_table
 from tests.support.remote_files import served
 from trainshed.errors import UserError
+from trainshed.files.downloads import Downloads
 from trainshed.workloads.captioning.caption_files import CaptionReader
 from trainshed.workloads.captioning.layouts import read_layout
 
@@ -198,6 +200,7 @@ def test_columns_and_the_images_folder_can_be_named(tmp_path):
         ("captions.csv", b"image,caption\n", "holds no captions"),
         ("captions.txt", b"1.jpg,0,a dog\n1.jpg,1,a cat", "more than two columns"),
         ("c.csv", b"image,caption,split\n1.jpg,a dog, wet,test", "line 2.*in quotes"),
+        ("a.json", b'[{"image": "1.jpg", "caption": "a dog"}, 3]', "holds no captions"),
         ("captions.csv", b"", "holds no captions"),
         ("1.jpg", b"\xff\xd8\xff\xe0\0\x10JFIF\0\1", "Name a file of captions"),
     ],
@@ -206,6 +209,22 @@ def test_a_file_without_captions_is_refused(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(UserError, match=message):
         read(tmp_path / name)
+
+
+def test_an_empty_path_is_refused():
+    with pytest.raises(UserError, match="The path is empty"):
+        read(" ")
+
+
+def test_a_download_evicts_only_old_downloads(tmp_path):
+    ours, theirs = (tmp_path / "downloads" / name for name in ("0a" * 16, "my-photos"))
+    for folder in (ours, theirs):
+        folder.mkdir(parents=True)
+        os.utime(folder, (0, 0))
+    write_set(tmp_path / "data")
+    with served(tmp_path / "data") as url:
+        Downloads(tmp_path, write=True).local(url, bool, "image")
+    assert (ours.exists(), theirs.exists()) == (False, True)
 
 
 def test_a_url_gives_the_same_data_as_its_folder(tmp_path):

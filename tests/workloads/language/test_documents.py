@@ -183,6 +183,13 @@ def test_an_error_page_that_was_saved_as_a_zip_is_refused(read):
         read("a.zip", b"<html>404</html>")
 
 
+@pytest.mark.parametrize(("prefix", "name"), [(b"", "content.xml"), (b"#!/bin/sh\n", "a.txt")])
+def test_any_valid_zip_is_opened(read, prefix, name):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr(name, "Some text.")
+    assert read("a.zip", prefix + content.getvalue()) == read("a.txt", b"Some text.")
+
+
 def test_a_record_has_a_limit(read, monkeypatch):
     monkeypatch.setattr(documents, "RECORD_BYTES", 20)
     with pytest.raises(UserError, match="the limit"):

@@ -147,7 +147,7 @@ def _no_columns(header: Sequence[str], label: str) -> NoCaptions:
 def _json_records(text: str, label: str) -> list[Any]:
     values = json_values(text, label)
     try:
-        return _records(values[0]) if len(values) == 1 else values
+        return _records(values[0] if len(values) == 1 else values)
     except (LookupError, TypeError, AttributeError):
         raise NoCaptions(
             f"{label} holds no captions. Of COCO's annotations, use the captions_*.json files."
@@ -156,7 +156,7 @@ def _json_records(text: str, label: str) -> list[Any]:
 
 def _records(tree: Any) -> list[Any]:
     if isinstance(tree, list):
-        return tree
+        return [dict(record.items()) for record in tree]  # which refuses other values
     if "annotations" in tree:  # COCO
         files = {str(image["id"]): image["file_name"] for image in tree.get("images", ())}
         pairs = [(str(each["image_id"]), each.get("caption")) for each in tree["annotations"]]

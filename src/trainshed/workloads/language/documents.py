@@ -18,7 +18,7 @@ from typing import IO, Any, NamedTuple
 from trainshed.errors import UserError
 from trainshed.files.find import File
 from trainshed.files.limits import MB
-from trainshed.files.parts import HEAD_BYTES, Part, damaged, open_parts
+from trainshed.files.parts import HEAD_BYTES, Part, damaged, members_of, open_zip
 from trainshed.files.text import decode
 from trainshed.tables.delimited import SEPARATORS, body_rows, find_named_header, split_rows
 
@@ -66,14 +66,13 @@ def read_files(
 
 
 def _open(file: File, encoding: str | None) -> Iterator[Part]:
-    if not file.name.lower().endswith(".zip"):  # a .docx or a .jar is no corpus
-        with file.local() as path:
-            yield Part.at(path, file.name, file.label, encoding)
-        return
-    for member in open_parts(file, encoding, keep=is_wanted):
-        if member.path:
-            raise damaged(file.label, "it is not a zip of files")
-        yield member
+    with file.local() as path:
+        whole = Part.at(path, file.name, file.label, encoding)
+        if not file.name.lower().endswith(".zip"):  # a .docx or a .jar is no corpus
+            yield whole
+            return
+        with open_zip(path, file.label) as archive:
+            yield from members_of(archive, whole, is_wanted)
 
 
 def _read(part: Part, column: str | None, problems: list[str]) -> Iterator[Passage]:
