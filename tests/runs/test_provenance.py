@@ -11,7 +11,7 @@ from trainshed.cli.main import run
 from trainshed.config.compose import Composer
 from trainshed.runs.directory import RunDir
 from trainshed.runs.provenance import new_attempt
-from trainshed.tracking import facts
+from trainshed.tracking.tags import run_tags
 
 FEATURES = "def gap(bars):\n    return bars['open'] - bars['close']\n"
 
@@ -44,7 +44,7 @@ def test_a_run_records_both_repositories_also_when_resumed_from_a_third(
         assert [code["repository"] for code in attempt["other_code"]] == [str(ROOT)]
     assert f"{theirs} of project, with uncommitted changes" in (folder / "report.html").read_text()
     stored = RunDir(folder)
-    tags = facts.tags(stored.config(), stored.status(), stored.provenance(), None)
+    tags = run_tags(stored.config(), stored.status(), stored.provenance(), None)
     assert (tags["mlflow.source.git.commit"], tags["uncommitted_changes"]) == (theirs, "true")
     assert tags[f"commit.{ROOT.name}"] == ours
 

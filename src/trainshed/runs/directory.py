@@ -16,6 +16,7 @@ from trainshed.errors import UserError
 from trainshed.files.atomic import write_atomically, write_json
 from trainshed.runs.paths import program, short_path
 from trainshed.runs.provenance import Provenance
+from trainshed.runs.recovery import rebuild_status
 from trainshed.runs.status import FORMAT, Lock, Remote, Status, is_held
 
 LOST = "Its supervisor ended without a word: it was killed, or the machine went down."
@@ -141,8 +142,6 @@ class RunDir:
             is_readable = os.access(self.status_file, os.R_OK) or not self.status_file.exists()
             if not (is_readable and self._can_rebuild_status()):
                 raise
-            from trainshed.runs.recovery import rebuild_status  # which imports this module
-
             return rebuild_status(self)
         if values.get("format", FORMAT) > FORMAT:
             raise UserError(f"{self.shown} has format {values['format']}. Upgrade trainshed.")

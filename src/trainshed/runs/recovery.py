@@ -9,17 +9,19 @@ import os
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
 from trainshed.errors import UserError
 from trainshed.files.atomic import write_json
-from trainshed.runs.directory import RunDir
 from trainshed.runs.metrics import History, read_rows
 from trainshed.runs.paths import outputs_folder, short_digest
 from trainshed.runs.status import Lock, Parent, Status
 from trainshed.runs.sweep_record import read_record
+
+if TYPE_CHECKING:
+    from trainshed.runs.directory import RunDir
 
 # The lines with which a supervisor opens and closes an attempt in train.log.
 _OPENING = "--- attempt "
@@ -34,24 +36,24 @@ class Origin(BaseModel):
     places: tuple[str, str]
 
 
-def read_origin(run: RunDir) -> Origin | None:
+def read_origin(run: "RunDir") -> Origin | None:
     with suppress(OSError, ValueError):
         return Origin.model_validate_json(run.origin_file.read_bytes())
     return None
 
 
-def write_origin(run: RunDir, status: Status) -> None:
+def write_origin(run: "RunDir", status: Status) -> None:
     origin = Origin(**status.model_dump(), places=places_of(run))
     write_json(run.origin_file, origin.model_dump(mode="json"))
 
 
-def places_of(run: RunDir) -> tuple[str, str]:
+def places_of(run: "RunDir") -> tuple[str, str]:
     """Digests of its path, and of its path from the outputs folder, which may move as a whole."""
     path = run.path.resolve()
     return short_digest(path), short_digest(os.path.relpath(path, outputs_folder().resolve()))
 
 
-def rebuild_status(run: RunDir) -> Status:
+def rebuild_status(run: "RunDir") -> Status:
     """It is also stored, unless the disk refuses or a supervisor is there to write its own."""
     status = _deduce(run)
     with suppress(OSError):
@@ -61,7 +63,7 @@ def rebuild_status(run: RunDir) -> Status:
     return status
 
 
-def _deduce(run: RunDir) -> Status:
+def _deduce(run: "RunDir") -> Status:
     config, attempts = run.config(), run.provenance().attempts
     files = (run.config_file, run.provenance_file, run.log, run.metrics)
     written = max(file.stat().st_mtime for file in files if file.exists())
@@ -81,21 +83,21 @@ def _deduce(run: RunDir) -> Status:
     return Status.model_validate(facts | _progress(run))
 
 
-def _id(run: RunDir, created: str) -> str:
+def _id(run: "RunDir", created: str) -> str:
     """The one that its folds name, or else one that every rebuild arrives at."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         return str(json.loads(run.fold(0).status_file.read_bytes())["parent"]["id"])
     return short_digest(created, 32)
 
 
-def _parent(run: RunDir) -> Parent | None:
+def _parent(run: "RunDir") -> Parent | None:
     with suppress(OSError, ValueError):
         parent = whole.status() if (whole := run.parent_run()) else read_record(run.path.parent)
         return Parent(id=parent.id, name=parent.name)
     return None
 
 
-def _mlflow_run_id(run: RunDir) -> str | None:
+def _mlflow_run_id(run: "RunDir") -> str | None:
     """From the cursor of the store that was written to last."""
     for file in sorted(run.mirror_state.glob("*.json"), key=lambda file: -file.stat().st_mtime):
         with suppress(OSError, ValueError, LookupError, TypeError):
@@ -104,7 +106,7 @@ def _mlflow_run_id(run: RunDir) -> str | None:
     return None
 
 
-def _progress(run: RunDir) -> dict[str, Any]:
+def _progress(run: "RunDir") -> dict[str, Any]:
     curves = History(row for row, _ in read_rows(run.metrics)).curves
     epochs = curves.get("epoch", {})
     epoch_end = max(epochs, default=0)  # a checkpoint follows each epoch
