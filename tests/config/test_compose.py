@@ -103,7 +103,7 @@ def test_text_stays_text(text):
 
 def test_sweeps_expand_as_in_hydra():
     words = ["model=glob([cf*,tft],exclude=tft)", "seed=range(2)", "data.symbols=[A,B],[C]"]
-    grid = [trial.config for trial in make_sweep(Composer(), [*words, "epochs=2"]).agenda.trials]
+    grid = [trial.config for trial in make_sweep(Composer(), [*words, "epochs=2"]).plan.trials]
     assert [(c.model.name, c.epochs, c.seed, c.data.settings["symbols"]) for c in grid] == [
         ("cfc", 2, seed, symbols) for seed in (0, 1) for symbols in (["A", "B"], ["C"])
     ]

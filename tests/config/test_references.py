@@ -239,12 +239,12 @@ def test_a_run_that_stored_the_value_is_the_same_run():
 def test_a_sweep_that_stored_the_value_keeps_its_trials(tmp_path):
     words = [feature("account:${oc.env:VENDOR}"), "seed=1,2", f"run_dir={tmp_path}"]
     sweep = make_sweep(Composer(), words)
-    sweep.agenda.trials = [
+    sweep.plan.trials = [
         plan_trial(as_released(trial.config, account=VALUE), trial.point, ["seed"])
-        for trial in sweep.agenda.trials
+        for trial in sweep.plan.trials
     ]
-    sweep.record.trials = [TrialRecord(folder=t.folder, name=t.name) for t in sweep.agenda.trials]
+    sweep.record.trials = [TrialRecord(folder=t.folder, name=t.name) for t in sweep.plan.trials]
     sweep.save()
-    again = make_sweep(Composer(), words).agenda
-    assert [trial.folder for trial in again.trials] == [t.folder for t in sweep.agenda.trials]
+    again = make_sweep(Composer(), words).plan
+    assert [trial.folder for trial in again.trials] == [t.folder for t in sweep.plan.trials]
     assert again.earlier == []

@@ -22,7 +22,7 @@ TOY = Composer(extra=(ROOT / "tests/support/conf",))
 )
 def test_each_trial_is_what_hydra_composes_for_it_alone(fixed, swept):
     words = [f"{key}=choice({','.join(values)})" for key, values in swept.items()]
-    planned = make_sweep(Composer(), [*fixed, *words]).agenda.trials
+    planned = make_sweep(Composer(), [*fixed, *words]).plan.trials
     rows = itertools.product(*([f"{key}={v}" for v in values] for key, values in swept.items()))
     assert [t.config for t in planned] == [Composer().config([*fixed, *row]) for row in rows]
 
@@ -30,11 +30,11 @@ def test_each_trial_is_what_hydra_composes_for_it_alone(fixed, swept):
 def test_names_are_short_and_hold_no_secret(tmp_path):
     words = [f"data.path={tmp_path}/a.csv,{tmp_path}/b.csv", "callbacks.x._target_=m.X"]
     sweep = make_sweep(TOY, ["model=toy", *words, "callbacks.x.token=hunter2hunter2,swordfish99"])
-    assert [trial.name for trial in sweep.agenda.trials][1] == (
+    assert [trial.name for trial in sweep.plan.trials][1] == (
         "data.path=a.csv callbacks.x.token=***2"
     )
-    assert len({trial.folder for trial in sweep.agenda.trials}) == 4
-    assert "swordfish" not in sweep.agenda.model_dump_json()
+    assert len({trial.folder for trial in sweep.plan.trials}) == 4
+    assert "swordfish" not in sweep.plan.model_dump_json()
 
 
 def test_a_folder_with_someone_elses_files_is_refused(tmp_path):
@@ -44,7 +44,7 @@ def test_a_folder_with_someone_elses_files_is_refused(tmp_path):
 
 
 def test_values_that_come_to_one_config_are_one_trial():
-    assert len(make_sweep(TOY, ["model=toy", "lr=1,1.0,1e0,2"]).agenda.trials) == 2
+    assert len(make_sweep(TOY, ["model=toy", "lr=1,1.0,1e0,2"]).plan.trials) == 2
 
 
 @pytest.mark.parametrize("model", choices("model"))
@@ -56,7 +56,7 @@ def test_every_edge_of_a_models_own_search_space_is_valid(model):
 
 
 def test_a_search_takes_the_models_ranges_less_what_the_command_sets():
-    space = make_sweep(Composer(), ["search=optuna", "model=tft,cfc", "lr=0.1"]).agenda.space
+    space = make_sweep(Composer(), ["search=optuna", "model=tft,cfc", "lr=0.1"]).plan.space
     tft, cfc = ({axis.key for axis in base.axes} for base in space.bases)
     assert (cfc - tft, "lr" in tft, "model.width" in tft) == ({"model.backbone"}, False, True)
     assert make_sweep(Composer(), ["search=optuna", "lr=interval(0.1,1)"]).record.keys == ["lr"]
