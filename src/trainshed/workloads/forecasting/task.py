@@ -56,8 +56,6 @@ class Average(nn.Module):
         for weight, value in zip(self._weights, values, strict=True):
             weight.copy_(value)
 
-    adopt, lent = copy_to_network, swapped_in  # TEMPORARY
-
 
 class ForecastTask(Task):
     """Validation, and so the choice of the best epoch, uses the average of the weights."""

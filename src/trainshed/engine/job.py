@@ -1,1 +1,0 @@
-from trainshed.contract.workload import Job  # noqa  # MOVED

@@ -1,1 +1,0 @@
-from trainshed.engine.fit import Refit  # noqa  # MOVED

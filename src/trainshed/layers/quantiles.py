@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.layers.horizon
-from trainshed.layers.horizon import *  # noqa

@@ -1,1 +1,0 @@
-from trainshed.workloads.forecasting.task import Average  # noqa  # MOVED

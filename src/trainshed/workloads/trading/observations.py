@@ -1,2 +1,0 @@
-# MOVED MODULE trainshed.workloads.trading.environment
-from trainshed.workloads.trading.environment import *  # noqa
