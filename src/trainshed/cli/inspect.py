@@ -147,7 +147,7 @@ def _series_table(series: list[dict[str, Any]]) -> "Table":
 
 
 def _notes(summary: dict[str, Any]) -> list[str]:
-    from trainshed.market.reading.bars import tally
+    from trainshed.market.reading.bars import describe_dropped
 
     lines = []
     for row in (row for row in summary["series"] if row["rolls"]):
@@ -159,7 +159,7 @@ def _notes(summary: dict[str, Any]) -> list[str]:
             f"a step of {roll['ratio'] - 1:+.2%} taken out"
             for roll in rolls[-_MOST_ROLLS:]
         ]
-    lines += ["", f"Rows dropped: {tally(summary['dropped']) or 'none'}"]
+    lines += ["", f"Rows dropped: {describe_dropped(summary['dropped']) or 'none'}"]
     return lines + [f"Warning: {warning}" for warning in summary["warnings"]]
 
 

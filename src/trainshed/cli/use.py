@@ -62,7 +62,7 @@ def predict(
         refuse_training_data(out, model.folder.path)
     newest |= not out and "newest" in model.folder.manifest.options
     flags = {name: value for name, value in (("newest", newest), ("symbol", symbol)) if value}
-    options = model.settled(flags | given)
+    options = model.resolve_options(flags | given)
     parts = model.predict_in_parts(data, **options)
     if out:
         from trainshed.tables.writing import write_table

@@ -79,5 +79,5 @@ class Sending(Protocol):
 
     has_own_files: bool  # False where that machine sees this one's folders
 
-    def plan_on_arrival(self, config: RunConfig, run: RunDir) -> Plan:
+    def plan_on_host(self, config: RunConfig, run: RunDir) -> Plan:
         """The plan that counts, made on that machine. `plan` only foresees it."""

@@ -118,14 +118,14 @@ class SavedModel(ABC):
 
     def predict_in_parts(self, data: Any, /, **options: Any) -> Iterator[pl.DataFrame]:
         """The rows of `predict`, a few at a time, for results that are too large to hold."""
-        return _advising_options(self._parts(data, **self.settled(options)))
+        return _advising_options(self._parts(data, **self.resolve_options(options)))
 
-    def settled(self, given: dict[str, Any]) -> dict[str, Option]:
+    def resolve_options(self, given: dict[str, Any]) -> dict[str, Option]:
         """Every option. `encoding` is not in the manifest, since a served model opens no file."""
         manifest = self.folder.manifest
         if self.reads_text:
             manifest = manifest.model_copy(update={"options": manifest.options | {"encoding": ""}})
-        options = manifest.settled(given)
+        options = manifest.resolve_options(given)
         validate(_Reading, {"encoding": options.get("encoding") or None})
         return options
 
@@ -151,7 +151,9 @@ class _Reading(Settings):
 
 
 def _advising_options(parts: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """The readers advise the key of training, which is an option here."""
+    """Change `data.encoding` to `encoding` in the readers' errors, since that is what `predict`
+    calls it.
+    """
     try:
         yield from parts
     except UserError as error:

@@ -53,7 +53,8 @@ def encoding_of(content: bytes, given: str | None) -> str:
     # With a threshold it gives up on text that looks untidy, as a table of prices does.
     matches = from_bytes(sample, cp_isolation=allowed, threshold=math.inf)
     names = [each.encoding for each in matches if not str(each).startswith("\ufffe")]
-    best, *others = map(_codec_name, names or allowed[:1])  # of no match, a decode names the fault
+    # If nothing matches, take the first: decoding then reports the bad byte.
+    best, *others = map(_codec_name, names or allowed[:1])
     return "utf-8" if best == page and "utf-8" in others else best
 
 

@@ -16,7 +16,8 @@ from trainshed.hardware.profiles import TIERS, meets, nccl_for, share_of, tier_o
 MOST_THREADS = 8  # beyond this, small networks spend more on waking threads than they gain
 # glibc hands large blocks back to the kernel at once, so each step would fault them in again.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
-# The ranks of one machine need no open port. Without the last, torchrun opens one for them.
+# The ranks of one machine need no open port. torchrun opens one unless
+# TORCH_DISABLE_SHARE_RDZV_TCP_STORE is set.
 ONE_MACHINE = listening_only_on(LOOPBACK) | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
 
 

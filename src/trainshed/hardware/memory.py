@@ -13,7 +13,8 @@ SIGNS = (
     "_ALLOC_FAILED",
     "std::bad_alloc",
 )
-# The summary of a failed run offers no plain resume after the words "Start a new run".
+# Keep the words "Start a new run": cli/summary.py looks for them, and then omits its resume
+# command.
 WHAT_TO_SHRINK = (
     "Start a new run with a smaller model (such as model.width) or input (such as data.context), "
     "or train on a device with more free memory."

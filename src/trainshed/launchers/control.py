@@ -36,7 +36,8 @@ def resumed_config(run: RunDir, overrides: Sequence[str]) -> RunConfig:
 def stop_run(run: RunDir) -> bool:
     """Ask for a stop at the next step, and wait for it. Returns whether the run was running."""
     if run.remote_file.exists():
-        # Through the command that follows it, or as its follower. Pulling it may take long.
+        # If another command is following the run, it passes the stop on; otherwise we follow and
+        # stop it. The download may be slow.
         while run.remote_file.exists() or run.is_live():
             if run.remote_file.exists() and run.is_live():
                 run.stop_request.touch()

@@ -31,7 +31,7 @@ class _OnHost:
     sender: Sending
 
     def plan(self, config: RunConfig, run: RunDir) -> Plan:
-        return self.sender.plan_on_arrival(config, run)
+        return self.sender.plan_on_host(config, run)
 
 
 def make_plan(config: RunConfig, run: RunDir) -> Plan:

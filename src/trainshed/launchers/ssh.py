@@ -75,7 +75,7 @@ class Ssh(Sender):
         Replica.record_at(run, "ssh", site, patience=self.config.patience)
         site.start(run, there, variables(config, self.config.env))
 
-    def plan_on_arrival(self, config: RunConfig, run: RunDir) -> Plan:
+    def plan_on_host(self, config: RunConfig, run: RunDir) -> Plan:
         return Local(Local.Config()).plan(config, run)
 
     def _hosts(self) -> list[Host]:

@@ -140,15 +140,15 @@ class _Submission:
         """
         run = self.run
         follower = Follower(run, self.watcher, LogReader(run, self.console))
-        host = follower.job.away.host
+        host = follower.job.remote.host
         try:
             is_running = follower.catch_up()
         except Unreachable as error:
             with suppress(Unreachable):
                 if follower.job.is_given_up_by(config) and make_plan(config, run).host != host:
                     self.console.say(
-                        f"Warning: {error}\nContinuing from what came home. If the job on {host} "
-                        "is still running, its further work is not used.",
+                        f"Warning: {error}\nContinuing from the files that were already fetched. "
+                        f"If the job on {host} is still running, its further work is not used.",
                         warning=True,
                     )
                     run.stop_request.unlink(missing_ok=True)  # it was meant for that job

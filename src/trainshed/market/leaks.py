@@ -41,7 +41,7 @@ class CheckedColumn(NamedTuple):
     values: Floats
 
     @property
-    def short(self) -> str:
+    def bare_name(self) -> str:
         """A function's values are named with its arguments."""
         return self.name.partition("(")[0] if self.name.endswith(")") else self.name
 
@@ -80,7 +80,9 @@ class LeakCheck:
         return cls(spans, values) if is_return else None
 
     def refuse_leaks(self, columns: Sequence[CheckedColumn], vouched: Vouched) -> None:
-        unvouched = [each for each in columns if not {each.name, each.short} & set(vouched or ())]
+        unvouched = [
+            each for each in columns if not {each.name, each.bare_name} & set(vouched or ())
+        ]
         for column, what, how in self._foretold(unvouched):
             fix = "Leave it out, or shift it to the row at which it was known."
             if column.option == "data.target":
@@ -89,7 +91,7 @@ class LeakCheck:
                     "returns, give one-step returns, or bars with data.target=return, and set "
                     "data.horizon."
                 )
-            names = ",".join(map(_typed, [*(vouched or ()), column.short]))
+            names = ",".join(map(_typed, [*(vouched or ()), column.bare_name]))
             raise UserError(
                 f"{column.option}: {column.name} foretells {what} ({how} on the training split), "
                 f"which is beyond belief. {fix} If it truly was known in time, say so: "

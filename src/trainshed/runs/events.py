@@ -1,7 +1,8 @@
 """What a worker tells its supervisor.
 
 Events travel as marked lines in the worker's output, which needs no disk and passes unchanged
-through torchrun. They are the only way back: the supervisor alone writes status and provenance.
+through torchrun. A worker never writes status.json or provenance.json; the supervisor updates them
+from these events.
 """
 
 import os

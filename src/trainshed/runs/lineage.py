@@ -24,7 +24,7 @@ _HOW_TO_STATE = (
 
 
 class Seen(BaseModel):
-    """By one fit."""
+    """The times that one fit trained and validated on."""
 
     trained_before: Time | None = None  # where the user states the dates, it is not known
     validated_before: Time
@@ -54,7 +54,7 @@ class Dates:
     later_split: Callable[[Time, Time], str | None] = lambda *_: None
 
     def comparable(self, ancestors: Lineage) -> Lineage:
-        """Steps say nothing of dates."""
+        """The ancestors whose times are of the same kind as ours: dates or step numbers."""
         kind = type(self.learnt.validated_before)
         return [each for each in ancestors if each and type(each.validated_before) is kind]
 

@@ -68,7 +68,7 @@ class Manifest(BaseModel):
             raise UserError(f"{path} is {state}. Copy the model's whole folder again.")
         return content
 
-    def settled(self, given: dict[str, Any]) -> dict[str, Option]:
+    def resolve_options(self, given: dict[str, Any]) -> dict[str, Option]:
         """Every option, in the type of its default. Text such as `40` or `true` is converted."""
         options, problems = dict(self.options), []
         for name, value in given.items():

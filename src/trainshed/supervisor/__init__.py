@@ -1,1 +1,3 @@
-"""`supervise()`: claim a run, start its worker, watch it and stop it."""
+"""One run on this machine: `claim()` locks its folder; `supervise()` starts, watches and stops its
+worker.
+"""

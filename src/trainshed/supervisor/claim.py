@@ -134,7 +134,10 @@ def _refuse_urls(config: RunConfig) -> None:
 
 
 def _is_source_of(stored: RunConfig, init_from: str) -> bool:
-    """The source may have moved or gone since, and is no longer needed."""
+    """Whether `init_from` names the run that this one started from.
+
+    An equal folder name is enough, since that run may have moved or been deleted.
+    """
     source = Path(stored.init_from or "")
     with suppress(UserError):
         return source.name == Path(init_from).name or source == find_run(init_from).path
@@ -156,7 +159,7 @@ def _with_weights_found(config: RunConfig) -> RunConfig:
 def why_nothing_is_left(config: RunConfig, run: RunDir) -> str | None:
     """For a finished run whose budget has not grown where it matters, the sentence that says so."""
     result = run.result() if run.exists() and run.status().state == "finished" else None
-    if result is None:
+    if result is None or config.refit > run.config().refit:
         return None
     sentence = f"{run.shown} is finished; nothing to do."
     if not result.get("training"):
@@ -166,7 +169,7 @@ def why_nothing_is_left(config: RunConfig, run: RunDir) -> str | None:
         "epochs": config.epochs > stored.epochs,
         "max_steps": (config.max_steps or math.inf) > (stored.max_steps or math.inf),
     }
-    if grew.get(ended_by, any(grew.values())) or config.refit > stored.refit:
+    if grew.get(ended_by, any(grew.values())):
         return None
     key = "max_steps" if ended_by == "max_steps" else "epochs"
     return f"{sentence} To train on, raise {key} above {getattr(stored, key)}."

@@ -45,7 +45,10 @@ class Undo:
 def record_queued(
     run: RunDir, config: RunConfig, parent: Parent | None, *, on_host: bool = False
 ) -> Undo:
-    """Record that a run is about to start. Which run a folder holds is not a host's to decide."""
+    """Record that a run is about to start.
+
+    A copied folder gets a new run id here, but never on a remote host.
+    """
     undo = Undo(run, on_host=on_host)
     if not on_host:
         separate_copy(run, parent)

@@ -1,1 +1,4 @@
-"""The process that trains: `python -m trainshed.worker RUN_DIR`. It knows no Hydra or MLflow."""
+"""The process that trains: `python -m trainshed.worker RUN_DIR`.
+
+It composes no config and never imports MLflow.
+"""

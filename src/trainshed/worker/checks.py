@@ -59,7 +59,7 @@ def describe(source: Source, prepared: Prepared, before: Data | None) -> Data:
     """The facts that a run records about its data; other data than `before` is refused."""
     summary = json.loads(json.dumps(prepared.summary))
     data = Data(fingerprint=prepared.fingerprint, summary=summary, warnings=prepared.warnings)
-    # After a dash comes the digest of what the user's functions compute, which format 1 lacks.
+    # A fingerprint is DATA-FEATURES. Older runs stored only DATA, so compare by prefix.
     if before and not data.fingerprint.startswith(before.fingerprint):
         if before.fingerprint.partition("-")[0] == data.fingerprint.partition("-")[0]:
             raise UserError(
@@ -80,7 +80,9 @@ def describe(source: Source, prepared: Prepared, before: Data | None) -> Data:
 
 
 def check_request(text: str) -> None:
-    """Check the configs of `launchers.checking.check`, and their data if it asks for that."""
+    """Answer `supervisor.checks.check_configs`: validate each config, and its data if the request
+    asks.
+    """
     request = json.loads(text)
     before = request["before"] and Data(**request["before"])
     problems: list[str] = []

@@ -50,8 +50,8 @@ class RemoteNode:
 
 
 class ClusterJob(Replica):
-    def __init__(self, run: RunDir, away: Remote) -> None:
-        super().__init__(run, away)
+    def __init__(self, run: RunDir, remote: Remote) -> None:
+        super().__init__(run, remote)
         self._leaving = threading.Event()
         # A thread each, since a node that is down answers only by a timeout.
         self._restarters = [
@@ -60,7 +60,7 @@ class ClusterJob(Replica):
         ]
 
     def _nodes(self, interrupted: Callable[[], bool]) -> Iterator[RemoteNode]:
-        for stored in self.away.address["nodes"]:
+        for stored in self.remote.address["nodes"]:
             host = Host(stored["host"], self.site.host.ssh_config, interrupted)
             yield RemoteNode(Site(host, *stored["site"]), stored["folder"], stored["env"])
 
@@ -75,7 +75,7 @@ class ClusterJob(Replica):
         return True
 
     def is_given_up_by(self, config: RunConfig) -> bool:
-        """The list of nodes already says which is to be the next head."""
+        """Always true: if the head is unreachable, the next node in `launcher.nodes` takes over."""
         return True
 
     def advice(self, *, stopping: bool = False) -> str:
@@ -103,7 +103,7 @@ class ClusterJob(Replica):
         try:
             if node.has_agent():
                 return None
-            secrets = variables(self.run.config(), self.away.address["env"])
+            secrets = variables(self.run.config(), self.remote.address["env"])
             answer = node.ask("tend", secrets | node.env)
         except Unreachable:
             return f"Warning: {node.name} does not answer. It can join again when it does."

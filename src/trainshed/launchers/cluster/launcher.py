@@ -153,7 +153,7 @@ class Cluster(Sender):
         quiet = {"TORCH_CPP_LOG_LEVEL": "ERROR"}  # or each lost connection prints a stack
         return node.environment() | listening_only_on(own.facts.interface) | quiet
 
-    def plan_on_arrival(self, config: RunConfig, run: RunDir) -> Plan:
+    def plan_on_host(self, config: RunConfig, run: RunDir) -> Plan:
         require_data(config)
         return agent_plan(config, run)
 

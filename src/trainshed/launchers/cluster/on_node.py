@@ -91,7 +91,7 @@ def checksums(folder: Path, _: object = None) -> dict[str, str]:
 
 
 def install(folder: Path, config: dict[str, Any]) -> None:
-    """Make ready for a new attempt."""
+    """End any old agent, write the config and delete the old log."""
     end(folder)
     run = RunDir(folder)
     run.write_config(validate(RunConfig, config))

@@ -103,7 +103,7 @@ class Follower:
             return True
         if self._cut_off_at is not None:
             self._cut_off_at = None
-            self.console.say(f"{self.job.away.host} answers again.")
+            self.console.say(f"{self.job.remote.host} answers again.")
         self._report(active)
         return active
 

@@ -47,7 +47,7 @@ class Sender(ABC):
         """Call `Job.record` and then start the job, so that no job is ever unknown here."""
 
     @abstractmethod
-    def plan_on_arrival(self, config: RunConfig, run: RunDir) -> Plan:
+    def plan_on_host(self, config: RunConfig, run: RunDir) -> Plan:
         """The worker's plan, made by the supervisor on the machine that trains."""
 
 
@@ -56,8 +56,8 @@ class Job(ABC):
 
     patience: float = 600  # seconds without an answer before the follower gives up
 
-    def __init__(self, run: RunDir, away: Remote) -> None:
-        self.run, self.away = run, away
+    def __init__(self, run: RunDir, remote: Remote) -> None:
+        self.run, self.remote = run, remote
         self.interrupted: Callable[[], bool] = lambda: False  # ends a long transfer
         self.untold: list[str] = []  # for `news`; any thread may add to it
 
@@ -88,16 +88,16 @@ class Job(ABC):
     def advice(self, *, stopping: bool = False) -> str:
         """What to do about a job that is out of reach."""
         later = self.run.command("stop" if stopping else "pull")
-        return f"The job may still be running. Once {self.away.host} answers: {later}"
+        return f"The job may still be running. Once {self.remote.host} answers: {later}"
 
     def close(self) -> None:  # noqa: B027 - most jobs hold nothing
         """The follower is leaving."""
 
 
 def job_of(run: RunDir) -> Job:
-    away = run.remote()
-    assert away
-    return locate(away.job, f"{run.shown}/{run.remote_file.name}")(run, away)
+    remote = run.remote()
+    assert remote
+    return locate(remote.job, f"{run.shown}/{run.remote_file.name}")(run, remote)
 
 
 def plan_unprobed(

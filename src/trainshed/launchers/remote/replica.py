@@ -17,18 +17,19 @@ from trainshed.runs.status import Remote, Status
 FIRST_ENTRY_POINT = "trainshed.launchers.remote.arrival"
 FOLDER_IS_GONE = 3
 SILENT_SECONDS = 15  # without a heartbeat, before the host is asked whether the job is alive
-# These come with each look, or stay as they are here; shards never change once written.
+# Left out of the bulk copy: files that each poll fetches, files that stay local, and shards, which
+# never change.
 NOT_COPIED = (".*", "/status.json", "/train.log", "/metrics.jsonl", "/config.yaml", "/shards/*")
 # A finished run deletes these when it trains on. Nothing else is ever deleted here.
 DELETABLE = ("/result.json", "/report.html", "/model/*", "/refit/**", "/checkpoints/*.parquet")
 
 
 class Replica(Job):
-    def __init__(self, run: RunDir, away: Remote) -> None:
-        super().__init__(run, away)
-        address = away.address
+    def __init__(self, run: RunDir, remote: Remote) -> None:
+        super().__init__(run, remote)
+        address = remote.address
         self.folder, self.patience = address["folder"], address["patience"]
-        host = Host(away.host, address["ssh_config"], lambda: self.interrupted())
+        host = Host(remote.host, address["ssh_config"], lambda: self.interrupted())
         self.site = Site(host, address["workdir"], address["python"], address["code"])
         self._entry_point = address.get("entry_point", FIRST_ENTRY_POINT)
         self._copier = ThreadPoolExecutor(1)  # a large checkpoint must not hold up the log
@@ -51,7 +52,7 @@ class Replica(Job):
         ours = self.run.status()
         suspect = thoroughly or time.monotonic() - self._heard_at > SILENT_SECONDS
         if (status := self._read(check_life=suspect)) is None:
-            error = f"Its folder on {self.away.host} is gone. What came home before is intact."
+            error = f"Its folder on {self.remote.host} is gone. What was fetched is intact."
             self.run.write_status(as_lost(ours).model_copy(update={"error": error}))
             return False
         if suspect or status.heartbeat != self._heartbeat:
@@ -67,7 +68,9 @@ class Replica(Job):
         self.site.host.run(f"touch {shlex.quote(self.folder)}/{self.run.stop_request.name}")
 
     def is_given_up_by(self, config: RunConfig) -> bool:
-        """Only on the user's word: a pool or an unset variable must not abandon a job."""
+        """True only if the config names another launcher or host, so that a host pool or an unset
+        variable never abandons a job.
+        """
         old, new = self.run.config().launcher, config.launcher
         return old.class_path != new.class_path or old.settings.get("host") != new.settings.get(
             "host"
@@ -96,7 +99,7 @@ class Replica(Job):
             return None
         status, *rests = done.output.split(mark.encode())[:-1] or [b""]
         if len(rests) != len(growing):
-            raise Unreachable(f"The connection to {self.away.host} was cut.")
+            raise Unreachable(f"The connection to {self.remote.host} was cut.")
         for file, rest in zip(growing, rests, strict=True):
             with file.open("ab") as stream:
                 stream.write(rest)

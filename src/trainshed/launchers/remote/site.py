@@ -164,7 +164,7 @@ class Site:
         try:
             site.call(ENTRY_POINT, "start", self.folder_of(run), request)
         except Unreachable:
-            return  # only the answer may be lost, so the job stays on record
+            return  # the job may have started although no reply came, so keep its record
         except Exception:
             run.remote_file.unlink()
             raise

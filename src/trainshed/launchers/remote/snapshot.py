@@ -95,7 +95,10 @@ def _roots(config: RunConfig) -> tuple[dict[Path, str], list[str]]:
 
 
 def _is_part_of(root: Path, folder: Path) -> bool:
-    """An ignored or hidden folder is not; but it was named, so it goes as one of its own."""
+    """Whether copying `root` includes `folder`.
+
+    It does not if that is ignored or hidden; it is then copied separately.
+    """
     if root not in folder.parents:
         return root == folder
     is_ignored = repository_of(folder) and not git(folder, "ls-files", "-co", "--exclude-standard")

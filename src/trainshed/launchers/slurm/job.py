@@ -84,9 +84,9 @@ def output_file(run: RunDir) -> Path:
 
 
 class SlurmJob(Job):
-    def __init__(self, run: RunDir, away: Remote) -> None:
-        super().__init__(run, away)
-        self.name = away.address["name"]
+    def __init__(self, run: RunDir, remote: Remote) -> None:
+        super().__init__(run, remote)
+        self.name = remote.address["name"]
         self._entry: QueueEntry | None = None
         self._seen: Status | None = None
         self._heard_at, self._stopping = -float("inf"), False

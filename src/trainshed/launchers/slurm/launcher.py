@@ -29,7 +29,8 @@ from trainshed.supervisor.process import PYTHON, WORKER
 
 CORES_A_DEVICE = 4
 WARNING_MARGIN = 30  # seconds before the time limit, besides launcher.grace
-# The ranks on other nodes outlive an srun that is killed. Steps with a name are Slurm's own.
+# The ranks on other nodes outlive an srun that is killed. So kill the numbered job steps; named
+# ones, such as batch, are Slurm's.
 END_STEPS = (
     'for step in $(squeue -h -s -j "$0" -o %i); do '
     'case $step in *.[0-9]*) scancel --signal=KILL "$step";; esac; done; true'
@@ -142,7 +143,7 @@ class Slurm(Sender):
         ]
         return command, notes + shortfalls
 
-    def plan_on_arrival(self, config: RunConfig, run: RunDir) -> Plan:
+    def plan_on_host(self, config: RunConfig, run: RunDir) -> Plan:
         if config.hardware.threads == "auto" and (cores := os.environ.get("SLURM_CPUS_PER_TASK")):
             # Not every cluster confines a job to the cores that it was given.
             threads = min(int(cores), foresee_hardware(config, run, probe()).threads)

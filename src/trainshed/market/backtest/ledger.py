@@ -96,7 +96,7 @@ class Ledger:
 
     @cached_property
     def passive(self) -> list[Floats]:
-        """What average positions earn for free: the portfolio's, and each symbol's so far.
+        """Returns without skill: of the portfolio's mean position, and of each symbol's so far.
 
         A symbol's average over the whole tape would flatter buying the dip. Such a rule holds
         least of what rose most, so in hindsight it beats that average by no skill at all. Holding

@@ -65,7 +65,9 @@ class ReadNotes:
             self.warnings.append(text)
 
     def all_warnings(self) -> list[str]:
-        return self.warnings + ([f"Rows dropped: {tally(self.dropped)}."] if self.dropped else [])
+        return self.warnings + (
+            [f"Rows dropped: {describe_dropped(self.dropped)}."] if self.dropped else []
+        )
 
     def warn_of(self, frame: pl.DataFrame, rows: pl.Series, text: str) -> None:
         """If there are such rows. In `text`, `{bars}` counts them and `{first}` names one."""
@@ -100,7 +102,7 @@ class Bars(ReadNotes):
         return replace(self, frame=frame, warnings=warnings, unfinished=[])
 
 
-def tally(dropped: dict[str, int]) -> str:
+def describe_dropped(dropped: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in dropped.items())
 
 

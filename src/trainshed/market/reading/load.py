@@ -17,8 +17,8 @@ from trainshed.market.reading.bars import (
     STEP,
     Bars,
     ReadNotes,
+    describe_dropped,
     sort_bars,
-    tally,
     with_sorted_symbols,
 )
 from trainshed.market.reading.futures import chain_contracts
@@ -88,7 +88,7 @@ def _as_stated(
 
 def _require_rows(frame: pl.DataFrame, notes: ReadNotes) -> pl.DataFrame:
     if frame.is_empty():
-        dropped = f"Rows dropped: {tally(notes.dropped)}." if notes.dropped else ""
+        dropped = f"Rows dropped: {describe_dropped(notes.dropped)}." if notes.dropped else ""
         raise UserError(" ".join(["No usable bar is left.", dropped, *notes.warnings[:3]]).strip())
     return frame
 

@@ -173,7 +173,9 @@ def _unfinished_symbols(bars: pl.DataFrame) -> list[str]:
 
 
 def _ends_short(newest: pl.LazyFrame, earlier: pl.LazyFrame, kind: tuple[str, ...]) -> pl.LazyFrame:
-    """The lower quartile is usual, so that one early close does not set the measure."""
+    """Whether each symbol's newest bar ends sooner and has fewer parts than the lower quartile of
+    similar bars. A quartile ignores one early close.
+    """
     keys = ["symbol", *kind]
     usual = earlier.group_by(keys).agg(pl.col(_REACH, _PARTS).tail(_ALIKE).quantile(0.25, "higher"))
     short = pl.all_horizontal(pl.col(name) < pl.col(f"{name}_right") for name in (_REACH, _PARTS))

@@ -38,8 +38,8 @@ _JUMP_TIMES_THE_USUAL = 15
 def drop_spikes(frame: pl.DataFrame, notes: ReadNotes) -> pl.DataFrame:
     bad, odd = np.zeros((2, len(frame)), bool)
     paths = list(_wide_moving_symbols(frame))
-    tally = Counter((each.kind, each.returns) for _, path in paths for each in path.pairs)
-    true = {kind for kind, _ in tally if tally[kind, True] <= _MOSTLY * tally[kind, False]}
+    counts = Counter((each.kind, each.returns) for _, path in paths for each in path.pairs)
+    true = {kind for kind, _ in counts if counts[kind, True] <= _MOSTLY * counts[kind, False]}
     for rows, path in paths:
         bad[rows], odd[rows] = path.spikes(true), path.wicks(SMALL_JUMP)
     if (odd := odd & ~bad).any():

@@ -199,7 +199,7 @@ def _frauds(group: _Grouped) -> NamedColumns:
     """These windows end where the known labels do."""
     ledger = group.ledger
     frauds, labels = group.running_sum(ledger.fraud), group.running_sum(ledger.labelled)
-    stop = group.place(ledger.settled)
+    stop = group.place(ledger.labels_known)
     for days in WINDOWS:
         start = group.place(ledger.older_than(ledger.delay + days * DAY))
         found = frauds[stop] - frauds[start]

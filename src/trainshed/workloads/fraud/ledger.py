@@ -69,7 +69,7 @@ class TransactionLedger:
         return self.older_than(0)
 
     @cached_property
-    def settled(self) -> Ints:
+    def labels_known(self) -> Ints:
         """For each row, how many rows' labels it may see."""
         return self.older_than(self.delay)
 

@@ -108,12 +108,12 @@ class Graph:
     def _known_frauds(self, ends: Ints, seeds: Ints) -> Floats:
         """Whether the edge is a fraud, how many the node has, and how recent its latest is."""
         ledger, nodes, rows = self.ledger, self._node[ends], ends >> 1
-        settled = ledger.settled[seeds]
-        stop = self._frauds.place(nodes, 2 * settled)
+        known = ledger.labels_known[seeds]
+        stop = self._frauds.place(nodes, 2 * known)
         count = stop - self._frauds.place(nodes, 2 * ledger.forgotten[seeds])
         age = ledger.time[seeds] - ledger.time[self._frauds.items[stop - 1] >> 1] - ledger.delay
         freshness = np.where(count > 0, 1 / (1 + np.abs(age) / (7 * DAY)), 0)
-        is_fraud = ledger.fraud[rows] & (rows < settled)
+        is_fraud = ledger.fraud[rows] & (rows < known)
         # Frauds are rare, so at unit size they would vanish in the mean over the neighbours.
         return 4 * np.stack([is_fraud, np.log1p(count), freshness], axis=1)
 

@@ -173,7 +173,7 @@ def _data_warnings(
     for role in ("user", "merchant"):
         if nameless := frame[role].null_count():
             warnings.append(f"{nameless:,} transactions name no {role}. Each counts as a new one.")
-    if ledger.settled[splits.train[-1]] < len(splits.train) / 4:
+    if ledger.labels_known[splits.train[-1]] < len(splits.train) / 4:
         warnings.append(
             "Training spans little more than data.label_delay, so most of it sees no earlier label."
         )

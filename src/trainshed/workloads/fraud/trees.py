@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 FORMAT = 1
 PATIENCE = 30  # rounds without a new best on validation
 ROUNDS_PER_SAVE = 20
-LEAST_ROWS = 200_000  # that are no frauds
+LEAST_ROWS = 200_000  # the fewest non-fraud rows that downsampling keeps
 _ROWS_PER_PART = 20_000
 
 

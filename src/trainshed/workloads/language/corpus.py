@@ -134,7 +134,7 @@ def _raw_source(
     column, encoding = own.column or config.column, own.encoding or config.encoding
     files = find_files(own.path, is_wanted, "text")
     if not Path(own.path).is_relative_to(outputs := outputs.absolute()):
-        # Or a corpus of the current folder would change with every run.
+        # Leave out our outputs, or a corpus of the current folder would change with every run.
         ours = [outputs / each for each in ("runs", "sweeps", "cache")]
         files = [f for f in files if not any(map(Path(f.location).is_relative_to, ours))] or files
     read = partial(read_files, files, column, encoding=encoding)

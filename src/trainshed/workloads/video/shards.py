@@ -95,7 +95,11 @@ class ShardWriter:
         return f"{self._rows:,} written and {skipped:,} skipped of {self._total:,} clips"
 
     def fill_gaps(self, outcome_of: Callable[[range], ShardRow | Skip]) -> None:
-        """Write the missing shards. `outcome_of` the rest of a gap is that of its first entry."""
+        """Write the missing shards.
+
+        `outcome_of` gets a gap's remaining entries, and returns the row or the skip for the first
+        of them.
+        """
         spans = [(0, 0), *((each.start, each.end) for each in self.finished), (self._total, 0)]
         try:
             for (_, start), (stop, _) in pairwise(spans):

@@ -46,7 +46,8 @@ def forecast_rows(panel: Panel) -> Ints:
 def validation_rows(panel: Panel) -> Ints:
     """The validation windows on which the model and the baselines are compared.
 
-    Each row has its own lot, so that runs whose contexts leave out a few rows share the others.
+    Each row is drawn by a random number of its own, so that runs whose contexts leave out a few
+    rows share the others.
     """
     rows = panel.rows("val")
     most = min(_MOST_VALIDATION_WINDOWS, _MOST_TO_VALIDATE // panel.horizon)
