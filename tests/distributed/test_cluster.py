@@ -10,7 +10,7 @@ from tests.support.toy import ToyData
 from tests.support.training import TINY, callback, checkpoint, result, toy, weights
 from trainshed.distributed.cluster import ClusterRanks
 from trainshed.distributed.joining import backend_for
-from trainshed.distributed.rounds import ClusterState, Member
+from trainshed.distributed.members import ClusterState, Member
 from trainshed.engine.state import State
 from trainshed.engine.task import Batches
 from trainshed.runs.nodes import Sync, this_node

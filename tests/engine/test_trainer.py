@@ -3,8 +3,9 @@
 from pathlib import PurePosixPath
 
 import pytest
+import torch
 
-from tests.support.toy_task import ToyNetwork, ToyWorkload
+from tests.support.toy_task import ToyNetwork, ToyTask, ToyWorkload
 from tests.support.training import (
     NO_MLFLOW,
     TOY,
@@ -59,7 +60,8 @@ def test_a_callback_sees_the_runs_counters_and_all_ranks(tmp_path):
         (["val_check_interval=7", "check_val_every_n_epoch=null"], [7, 14, 21, 25]),
         (["val_check_interval=5", "check_val_every_n_epoch=2"], [15, 20, 25]),
         (["val_check_interval='00:00:00:00'"], list(range(1, 26))),
-        (["val_check_interval='01:00:00:00'"], [25]),
+        (["val_check_interval='1:0:5:0'"], [25]),
+        (["val_check_interval=5.0"], [5, 10, 15, 20, 25]),
     ],
 )
 def test_validations_come_when_lightnings_arguments_say_and_at_the_end(tmp_path, words, steps):
@@ -76,7 +78,7 @@ def test_a_callbacks_text_stays_text_and_its_nested_targets_are_built():
     assert built.given == given | {"path": PurePosixPath("${x}")}
 
 
-def test_a_task_without_parameters_trains_nothing(tmp_path, monkeypatch):
+def test_a_task_without_parameters_trains_nothing(tmp_path, monkeypatch, capsys):
     build = ToyNetwork.__init__
 
     def frozen(network, config):
@@ -86,9 +88,54 @@ def test_a_task_without_parameters_trains_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(ToyNetwork, "__init__", frozen)
     fits = []
     monkeypatch.setattr(ToyWorkload, "evaluate", lambda self: fits.append(self.fit) or 1 / 0)
-    toy(tmp_path)
+    toy(tmp_path / "frozen")
     assert fits[0].training is None and not fits[0].task.training
-    assert not (tmp_path / "checkpoints").exists()
+    assert not (tmp_path / "frozen/checkpoints").exists()
+    assert toy(tmp_path / "run", f"init_from={tmp_path}/frozen") == 2
+    assert "trained no weights" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("step", [13, 20])
+def test_a_stop_at_the_start_of_a_resumed_epoch_ends_the_fit(tmp_path, step):
+    toy(tmp_path, *callback("SignalSelf", step=step))
+    assert toy(tmp_path, *callback("StopAtEpochStart")) == 0
+    training = result(tmp_path)["training"]
+    assert (training["steps"], training["ended_by"]) == (step, "callback")
+
+
+def test_a_tasks_own_stop_is_validated(tmp_path, monkeypatch):
+    def stop(task, *_):
+        task.trainer.should_stop = task.state.step == 4
+
+    monkeypatch.setattr(ToyTask, "on_train_batch_end", stop)
+    assert toy(tmp_path) == 0
+    assert result(tmp_path)["training"]["best_step"] == 4
+
+
+def test_a_run_whose_time_is_up_keeps_its_training_when_extended(tmp_path):
+    word = "trainer.max_time={milliseconds:1}"
+    assert toy(tmp_path, word) == 0
+    before = result(tmp_path)["training"]
+    assert toy(tmp_path, word, "epochs=5") == 0
+    assert result(tmp_path)["training"] == before
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_weights_train(tmp_path, monkeypatch, dtype):
+    build, loss = ToyTask.__init__, ToyTask.loss
+
+    def with_offset(task, *arguments):
+        build(task, *arguments)
+        task.offset = torch.nn.Parameter(torch.ones(1, dtype=dtype))
+
+    def with_penalty(task, split, indices):
+        own = loss(task, split, indices)
+        return own._replace(total=own.total + len(indices) * task.offset.float().square().sum())
+
+    monkeypatch.setattr(ToyTask, "__init__", with_offset)
+    monkeypatch.setattr(ToyTask, "loss", with_penalty)
+    assert toy(tmp_path, "epochs=1") == 0
+    assert 0 < checkpoint(tmp_path)["state_dict"]["offset"] < 0.95
 
 
 def test_debug_overfit_memorises_one_batch(tmp_path):

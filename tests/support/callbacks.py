@@ -168,6 +168,11 @@ class Arguments(Callback):
         self.seen = state["seen"]
 
 
+class StopAtEpochStart(Callback):
+    def on_train_epoch_start(self, trainer, *_):
+        trainer.should_stop = True
+
+
 class Hoarder(Callback):
     def state_dict(self):
         return {"object": Path()}

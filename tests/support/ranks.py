@@ -16,7 +16,7 @@ from torch.distributed import distributed_c10d
 from tests.support.training import NO_MLFLOW, TOY
 from trainshed.cli.train import _composer, parse_flags
 from trainshed.config.overrides import write
-from trainshed.distributed import cluster, rounds
+from trainshed.distributed import phases, rounds
 from trainshed.engine import ranks
 from trainshed.launchers.plan import make_plan
 from trainshed.runs.directory import RunDir
@@ -74,7 +74,7 @@ def _free_port():
 
 def _work(run, env):
     os.environ.update({name: str(value) for name, value in env.items()})
-    cluster.SECONDS_TO_MEASURE = 0.01
+    phases.SECONDS_TO_MEASURE = 0.01
     events = []
     ended = outcome_of(lambda: work(run, events.append, StopRequest()), events.append)
     return ended, "".join(f"{event.text}\n" for event in events if isinstance(event, Said))

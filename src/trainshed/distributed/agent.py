@@ -198,6 +198,13 @@ class HeadAgent(NodeAgent):
         # By this signal the supervisor asks for new workers on every node.
         signal.signal(RESTART_SIGNAL, lambda *_: setattr(self, "_stalled", True))
 
+    def work(self) -> None:
+        while True:
+            with suppress(DistError):  # its own store can time out, as on a machine that slept
+                super().work()
+            self._has_newcomer = False  # so that this counts as a group in vain
+            self.after_group(set())
+
     def tick(self) -> Group:
         group = super().tick()
         for _ in range(self.store.queue_len("pulses")):

@@ -12,8 +12,8 @@ import torch.distributed as dist
 from torch.distributed import FileStore, PrefixStore, Store, TCPStore  # type: ignore[attr-defined]
 
 from trainshed.distributed.cluster import ClusterRanks
+from trainshed.distributed.members import ClusterState, Member
 from trainshed.distributed.rendezvous import GROUP, serve
-from trainshed.distributed.rounds import ClusterState, Member
 from trainshed.engine.ranks import CPU, TorchRanks
 from trainshed.hardware.choice import Choice
 from trainshed.runs.nodes import Node

@@ -96,8 +96,13 @@ def seen_by(checkpoint: Checkpoint) -> list[Any] | None:
 
 def warm_start(module: nn.Module, source: Path) -> Checkpoint:
     """Take the weights of another run. A few may not fit, such as those of other symbols."""
+    if (path := file_to_start_from(source)).is_dir():
+        raise UserError(
+            f"init_from={source} holds no checkpoint: that run trained no weights. "
+            "Name a run that did, or a .ckpt file."
+        )
     try:
-        checkpoint = read(path := file_to_start_from(source))
+        checkpoint = read(path)
     except Damaged as damage:
         raise UserError(f"init_from={source} is no run or checkpoint to use: {damage}.") from None
     ours, theirs = module.state_dict(), checkpoint["state_dict"]

@@ -6,11 +6,12 @@ first pass over the batches that are done, which are None, while no other callba
 """
 
 import time
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import Checkpoint, Timer
+from lightning.pytorch.callbacks import Checkpoint
 
 from trainshed.engine.randomness import reseed
 from trainshed.engine.task import Task
@@ -30,7 +31,7 @@ class ResumableTrainer(Trainer):
         check_val_every_n_epoch: int | None = 1,
         **arguments: Any,
     ) -> None:
-        interval = 1.0 if val_check_interval is None else val_check_interval
+        interval = _read_interval(val_check_interval)
         self.loop = EpochLoop(self, task, interval, check_val_every_n_epoch)
         self.run_state, self.first_epoch = task.state, task.state.epoch
         self.between_steps = self.head_is_saving = False
@@ -69,6 +70,18 @@ class ResumableTrainer(Trainer):
             self.head_is_saving = False
 
 
+def _read_interval(value: Any) -> int | float | timedelta:
+    """Batches, a share of an epoch, or a time. A plain Trainer has accepted the value already."""
+    if isinstance(value, str):
+        days, hours, minutes, seconds = map(int, value.split(":"))
+        return timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
+    if isinstance(value, dict):
+        return timedelta(**value)
+    if value is None:
+        return 1.0
+    return int(value) if value > 1 else value
+
+
 class _StepStart(Callback):
     """It comes before the user's callbacks."""
 
@@ -94,8 +107,9 @@ class EpochLoop(Checkpoint):
     ) -> None:
         self.trainer, self.state, self.config = trainer, task.state, task.job.config
         self.interval, self.every_epochs = interval, every_epochs  # as Lightning's Trainer has them
-        self.validation_is_scheduled = False
-        self.validation_is_due = True  # so far, that lets Lightning run its sanity check
+        # Until the first step, these let Lightning run its sanity check.
+        self.validation_is_scheduled = self._is_unvalidated = True
+        self._stop_is_held = False
         self._detached: list[Callback] = []
 
     @property
@@ -107,6 +121,18 @@ class EpochLoop(Checkpoint):
         whole = self.config.epochs * self.batches
         return min(whole, self.config.max_steps or whole)
 
+    @property
+    def validation_is_due(self) -> bool:
+        """The last step is always validated, so that every finished run has a best model."""
+        return self._is_unvalidated and (self.validation_is_scheduled or self.trainer.should_stop)
+
+    def hold_stop(self, *_: Any) -> None:
+        """Until the end of a step: Lightning would leave before the fit's end is recorded."""
+        self._stop_is_held |= self.trainer.should_stop
+        self.trainer.should_stop = False
+
+    on_fit_start = on_train_start = hold_stop
+
     def begin(self) -> None:
         self._validated_at = time.monotonic()
         if self.every_epochs and isinstance(self.interval, int) and self.interval > self.batches:
@@ -117,24 +143,23 @@ class EpochLoop(Checkpoint):
             )
 
     def on_train_epoch_start(self, *_: Any) -> None:
+        self.hold_stop()
         self.trainer.between_steps = True
         if self.state.batch:
             self._detached, self.trainer.callbacks = self.trainer.callbacks, [self]
 
     def on_train_batch_end(self, _: Trainer, __: Any, ___: Any, batch: Any, index: int) -> None:
         trainer, state = self.trainer, self.state
-        trainer.between_steps, self.validation_is_due = True, False
+        trainer.between_steps, self._is_unvalidated = True, False
         if batch is None:
             beat("starting")
             if index + 1 < min(state.batch, self.batches):
                 return
             trainer.callbacks = self._detached
         self.validation_is_scheduled = self._is_on_schedule()
-        if state.step >= self.total_steps:
+        if self._stop_is_held or state.step >= self.total_steps:
             trainer.should_stop = True
-        # The last step is always validated, so that every finished run has a best model.
-        if state.validated_step < state.step:  # else it was, before the run was stopped
-            self.validation_is_due = self.validation_is_scheduled or trainer.should_stop
+        self._is_unvalidated = state.validated_step < state.step  # a stopped run's may have been
 
     def on_validation_end(self, *_: Any) -> None:
         self.trainer.between_steps = not self.trainer.sanity_checking
@@ -146,7 +171,7 @@ class EpochLoop(Checkpoint):
             return False
         if self.trainer.should_stop:
             return True
-        if not isinstance(interval, int | float):  # a duration, in the forms that Timer reads
-            return time.monotonic() - self._validated_at >= (Timer(interval).time_remaining() or 0)
+        if isinstance(interval, timedelta):
+            return time.monotonic() - self._validated_at >= interval.total_seconds()
         every = int(interval * self.batches) if isinstance(interval, float) else interval
         return (state.batch if self.every_epochs else state.step) % max(1, every) == 0

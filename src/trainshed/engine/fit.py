@@ -60,7 +60,7 @@ class Fit(Generic[SomeTask]):
         task = self.task = build_within_memory(self.build, job)
         if checkpoint := _checkpoint_from_head(task, self.dates):
             task.state = State(**checkpoint["trainshed"])
-        if not any(each.requires_grad for each in task.parameters()):
+        if not _has_weights_to_learn(task):
             task.to(job.device).eval()
             return
         _fit_micro_batch_to_cache(task)
@@ -76,11 +76,16 @@ class Fit(Generic[SomeTask]):
     @property
     def training(self) -> Training | None:
         """None for a task that has nothing to learn."""
-        state = self.task.state
-        if state.ended_by is None:
+        if not _has_weights_to_learn(self.task):
             return None
+        state = self.task.state
+        assert state.ended_by is not None
         epochs, best = len(state.history), (state.best_step, state.best_epoch)
         return Training(state.step, epochs, *best, state.ended_by, state.skipped)
+
+
+def _has_weights_to_learn(task: Task) -> bool:
+    return any(each.requires_grad for each in task.parameters())
 
 
 def _coordination(task: Task) -> AbstractContextManager[Coordination]:

@@ -60,7 +60,10 @@ class Updater:
         self._statistics = [buffer for norm in norms for buffer in norm.buffers()]
 
         kind, self._one = self.ranks.device.type, torch.ones((), device=self.ranks.device)
-        self._scales = job.hardware.precision == "16-mixed" or self.ranks.peer_in_fp16
+        # GradScaler refuses 16-bit gradients, so such weights are stepped plainly, with no scale.
+        self._plain = any(p.requires_grad and p.element_size() < 4 for p in module.parameters())
+        in_fp16 = job.hardware.precision == "16-mixed" or self.ranks.peer_in_fp16
+        self._scales = in_fp16 and not self._plain
         # `_scale_up` raises the scale, since the host must know of it to redo an overflow.
         self._scaler = GradScaler(kind, state.loss_scale, 2, 0.5, NEVER, enabled=self._scales)
         # This one divides all gradients at once, and has the device skip a step that is not finite.
@@ -75,7 +78,9 @@ class Updater:
         Ranks must agree on memory at each step, and an overflow at a new loss scale is redone.
         """
         proven = not self._scales or self.state.steps_at_scale >= STEPS_TO_TRUST_A_SCALE
-        return queues_work(self.ranks.device) and self.ranks.size == 1 and proven
+        return (
+            queues_work(self.ranks.device) and self.ranks.size == 1 and proven and not self._plain
+        )
 
     def update(
         self, loss_of: Callable[[Tensor], Loss], indices: Tensor, optimizer: Optimizer
@@ -113,7 +118,7 @@ class Updater:
             gradients[0].masked_fill_(skip.bool(), math.nan)  # GradScaler sees only the gradients
             pairs = zip(statistics, self._statistics, strict=True)
             self._restore([torch.where(skip.bool(), old, new) for old, new in pairs])
-        self._step(optimizer, divisor / shrink, skip if ahead else None)
+        self._step(optimizer, gradients, divisor / shrink, skip if ahead else None)
         self.samples += len(mine)
 
     def accumulate(
@@ -148,9 +153,15 @@ class Updater:
         """Batch norms see different samples on each rank, and the head's are the ones saved."""
         self.ranks.copy_from_head(self._statistics)
 
-    def _step(self, optimizer: Optimizer, divisor: Tensor, skip: Tensor | None) -> None:
-        self._stepper.update(divisor)
-        self._stepper.unscale_(optimizer)
+    def _step(
+        self, optimizer: Optimizer, gradients: list[Tensor], divisor: Tensor, skip: Tensor | None
+    ) -> None:
+        if self._plain:
+            for gradient in gradients:
+                gradient.mul_(1 / divisor)
+        else:
+            self._stepper.update(divisor)
+            self._stepper.unscale_(optimizer)
         self.before_step(optimizer)
         if isinstance(optimizer, SkippingOptimizer):
             optimizer.skip = skip

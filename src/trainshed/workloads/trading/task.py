@@ -40,11 +40,6 @@ class AgentTask(Task):
         self._tapes = {"train": self.environment.tape}
         self.fused = FusedUpdate(job, list(network.parameters()), self.differentiate)
 
-    @property
-    def burst(self) -> FusedUpdate:
-        """`fused`, under the name by which agents copied from the first release's pass it on."""
-        return self.fused
-
     def scores(self, observation: Tensor) -> Tensor:
         return self.network(observation)
 
