@@ -131,7 +131,7 @@ class EpochLoop(Checkpoint):
         self._stop_is_held |= self.trainer.should_stop
         self.trainer.should_stop = False
 
-    on_fit_start = on_train_start = hold_stop
+    on_fit_start = on_train_start = hold_stop  # type: ignore[assignment]
 
     def begin(self) -> None:
         self._validated_at = time.monotonic()
