@@ -18,13 +18,12 @@ from omegaconf.errors import OmegaConfBaseException
 
 from trainshed.config.paths import is_here, is_own_class, is_path_key
 from trainshed.config.schema import DataPart, LauncherPart, ModelPart, Part
+from trainshed.config.secret_patterns import Keys, map_values
 from trainshed.config.secrets import (
     REFERENCE,
-    Keys,
     decoded,
     expand,
     is_secret,
-    map_values,
     reference,
     stand_in,
 )

@@ -15,14 +15,14 @@ from urllib.parse import quote, quote_plus, unquote
 from trainshed.config.secret_patterns import (
     SHORTEST,
     STARS,
+    Keys,
     is_secret_under,
     looks_random,
+    map_values,
     secret_spans,
     shaped_like_secrets,
     starred,
 )
-from trainshed.config.secret_patterns import Keys as Keys
-from trainshed.config.secret_patterns import map_values as map_values
 from trainshed.errors import UserError
 
 REFERENCE = re.compile(r"\$\{oc\.env:(\w+)\}")

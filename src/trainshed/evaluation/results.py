@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from trainshed.contract.result import Result, Training
 from trainshed.errors import UserError
-from trainshed.evaluation.estimates import Estimate
 from trainshed.runs.directory import RunDir
+
+if TYPE_CHECKING:  # it loads NumPy, which the commands that print results do without
+    from trainshed.evaluation.estimates import Estimate
 
 Metrics = dict[str, float]
 
@@ -19,7 +21,7 @@ def state_verdict(finding: str, figures: str, *support: str, caveat: str = "") -
     return f"{finding}: {figures}{brackets}{f', but {caveat}' if caveat else ''}."
 
 
-def interval_text(gain: Estimate, show: Callable[[float], str]) -> str:
+def interval_text(gain: "Estimate", show: Callable[[float], str]) -> str:
     return f"95% interval {show(gain.low)} to {show(gain.high)}"
 
 

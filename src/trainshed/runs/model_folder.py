@@ -9,12 +9,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, TypeAdapter, ValidationError
 
+from trainshed.config.secret_patterns import Keys, map_values
 from trainshed.config.secrets import (
     REFERENCE,
     UNMISTAKABLE,
-    Keys,
     expand,
-    map_values,
     references_in,
     treat_as_secret,
 )
