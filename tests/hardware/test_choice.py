@@ -8,11 +8,13 @@ import yaml
 from tests.support.training import NO_MLFLOW, TOY, attempts, command
 from trainshed.cli.main import run
 from trainshed.config.catalog import choices
+from trainshed.config.compose import Composer
 from trainshed.errors import UserError
-from trainshed.hardware.choice import choose
+from trainshed.hardware.choice import choose, resolve_hardware
 from trainshed.hardware.network import main_interface
 from trainshed.hardware.probe import probe, usage
 from trainshed.hardware.profiles import profiles
+from trainshed.worker.hardware import take_hardware
 
 GTX1050 = "NVIDIA GeForce GTX 1050,2048,1990,6,1"
 RTX3050TI = "NVIDIA GeForce RTX 3050 Ti Laptop GPU,4096,3900,8,6"
@@ -209,3 +211,13 @@ def test_a_gpu_that_torch_cannot_use_is_reported_and_recorded(install, tmp_path)
         "32-true",
         32,
     ]
+
+
+def test_a_restarted_worker_keeps_the_recorded_precision_and_the_shrunken_micro_batch():
+    config = Composer().config(["hardware=cpu", "hardware.threads=1", "micro_batch_size=64"])
+    planned = resolve_hardware(config, probe())
+    assert (planned.precision, planned.micro_batch_size, planned.notes) == ("32-true", 64, ())
+    recorded = planned.model_copy(update={"precision": "bf16-mixed", "micro_batch_size": 16})
+    taken = take_hardware(config, recorded)
+    assert (taken.precision, taken.micro_batch_size) == ("bf16-mixed", 16)
+    assert "hardware.precision=32-true" in taken.notes[0]

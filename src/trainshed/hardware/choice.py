@@ -134,8 +134,14 @@ def _precision(
     if capability >= (7, 0):
         fast.append("16-mixed")
     suited: Precision = fast[0] if fast else "32-true"
-    if profile.precision == "auto":  # a resumed run on a CPU may have recorded bf16
-        return before.precision if before and not gpus else suited
+    if profile.precision == "auto":
+        if gpus or not before or before.precision == suited:
+            return suited
+        notes.append(
+            f"This run goes on in {before.precision}, as it recorded. That is slow on many CPUs; "
+            "hardware.precision=32-true changes it."
+        )
+        return before.precision
     if profile.precision in ("32-true", *(fast if gpus else ["bf16-mixed"])):
         return profile.precision
     problem = f"{gpus[0].name if gpus else 'The CPU'} has no native {profile.precision}"

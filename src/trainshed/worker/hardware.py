@@ -32,6 +32,8 @@ def take_hardware(config: RunConfig, planned: Choice | None) -> Choice:
     if planned:
         machine = Machine(planned.devices * planned.threads, 0, planned.gpus)
         own: dict[str, object] = {"devices": planned.devices, "share": None}
+        # Running out of memory may have made it smaller than the config asks for.
+        config = config.model_copy(update={"micro_batch_size": planned.micro_batch_size})
     else:  # measured sizes are the head's, and the config holds the run's batch size by now
         machine, own = probe(), {"devices": int(os.environ["LOCAL_WORLD_SIZE"]), "measured": {}}
     config = config.model_copy(update={"hardware": config.hardware.model_copy(update=own)})
