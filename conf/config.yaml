@@ -1,6 +1,7 @@
 # The root config: the groups, and the keys that every run has.
 defaults:
   - _self_
+  - workload: null  # chosen for you, if the model is your own LightningModule
   - data: bars  # before model, so that a model can name its default data
   - model: tft
   - hardware: auto
@@ -20,6 +21,9 @@ grad_clip: 1.0  # the largest gradient norm; null for none
 init_from: null  # start from the weights of this run or checkpoint
 init_seen_until: null  # the last date that those weights learnt from, if they do not carry it
 refit: false  # also train on all the data, and keep that model for live use
+monitor:
+  metric: null  # what the best weights, early stopping, pruning and sweeps follow; null is val/loss
+  mode: min  # whether that metric should be low (min) or high (max)
 early_stopping:
   patience: 5  # stop after this many validations without a new best; null for never
 scheduler:

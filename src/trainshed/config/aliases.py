@@ -12,6 +12,7 @@ from hydra.core.override_parser.types import Override
 
 from trainshed.config import overrides
 from trainshed.config.identity import flatten
+from trainshed.config.schema import is_module
 from trainshed.config.validation import locate, refuse
 from trainshed.errors import UserError
 
@@ -21,7 +22,7 @@ MOST_BYTES = 1 << 20
 def expand_aliases(values: list[Override], tree: Mapping[str, Any]) -> list[Override]:
     """The overrides for `tree`, rewritten so as to leave no file to read and no alias to follow."""
     model = tree.get("model")
-    if not isinstance(model, dict):
+    if not isinstance(model, dict) or is_module(model):
         return values
     aliases = {f"model.{alias}": key for alias, key in _declared(model, "aliases").items()}
     flat, from_files, cleared = flatten(tree), [], []

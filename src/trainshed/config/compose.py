@@ -21,12 +21,13 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from trainshed.config import overrides
+from trainshed.config import lightning, overrides
 from trainshed.config.aliases import expand_aliases
 from trainshed.config.catalog import CONF, GROUPS, choices, keys_of_class
+from trainshed.config.identity import select
 from trainshed.config.paths import absolute, map_paths, own_modules
 from trainshed.config.references import keep_references, trace_environment
-from trainshed.config.schema import RunConfig
+from trainshed.config.schema import RunConfig, is_module
 from trainshed.config.secrets import conceal, scrubber
 from trainshed.config.validation import collect_problems, refuse, validate
 from trainshed.errors import UserError
@@ -52,16 +53,21 @@ class Composer:
         return list(choices(group, self.folders))
 
     def config(self, words: Sequence[str]) -> RunConfig:
-        tree = resolve(self.compose([*words] if self.trains else ["mlflow.enabled=false", *words]))
+        composed = self.compose([*words] if self.trains else ["mlflow.enabled=false", *words])
+        tree = resolve(composed)
+        if is_module(tree.get("model")):
+            tree = self._for_module(tree, unresolved(composed), words)
         return self._finish(tree if self.trains else tree | {"model": None}, Path.cwd())
 
     def compose(self, words: Sequence[str], *, with_hydra: bool = False) -> DictConfig:
         """The composed tree, with its interpolations unresolved."""
         groups, values = self._parse(words)
         chosen = [str(group.input_line) for group in groups]
-        files = (file for each in self.folders for name in YAML_FILES for file in each.glob(name))
-        texts = tuple((file, file.read_bytes()) for file in files if file.is_file())
+        texts = self._texts()
         tree = _of_groups(self, tuple(chosen), texts)
+        if is_module(unresolved(tree).get("model")):
+            chosen += _groups_of_module(self, tuple(chosen), texts)
+            tree = _of_groups(self, tuple(chosen), texts)
         refuse(overrides.unknown_keys(values, unresolved(tree)))
         values = expand_aliases(values, unresolved(tree))
         if not with_hydra and (updated := _updated(tree, values)) is not None:
@@ -72,6 +78,8 @@ class Composer:
         """A run's stored config with overrides on top."""
         groups, values = self._parse(words)
         tree = stored.dump()
+        if is_module(tree["model"]):  # its interpolations were resolved when it was stored
+            refuse(lightning.unread_keys(tree, lightning.given_keys(words)))
         for group in groups:
             if (key := group.key_or_group) not in tree:
                 raise UserError(f"{group.input_line} cannot be applied to a run that exists.")
@@ -82,8 +90,32 @@ class Composer:
                 _apply(override, tree)
         tree = keep_references(tree)
         # A run is resumed from anywhere, and a folder that is listed gets sent as its code.
-        here = any(Path(name).is_dir() or Path(f"{name}.py").exists() for name in own_modules(tree))
+        here = _holds_any(Path.cwd(), own_modules(tree))
         return self._finish(tree, Path.cwd() if here else None)
+
+    def _for_module(
+        self, tree: dict[str, Any], written: dict[str, Any], words: Sequence[str]
+    ) -> dict[str, Any]:
+        """Refuse the root keys that would do nothing, and drop those that the user added."""
+        given, read = lightning.given_keys(words), lightning.keys_read_by(written)
+        usual = unresolved(_of_groups(self, (), self._texts()))
+        if "debug" not in given:  # whose presets are for any model
+            given |= {key for key in lightning.OPTIMISER_KEYS if written.get(key) != usual.get(key)}
+        for part in ("data", "model"):
+            if select(written, f"{part}.batch_size") == "${batch_size}":
+                tree[part]["batch_size"] = "auto"  # the root key counts all devices
+        trainer = written.get("trainer")
+        if isinstance(trainer, dict) and trainer.get("max_epochs") == "${epochs}":
+            is_limited = trainer.get("max_steps") not in (None, -1) or trainer.get("max_time")
+            if is_limited and "epochs" not in given and tree["epochs"] == usual["epochs"]:
+                tree["trainer"]["max_epochs"] = -1  # as a plain Trainer has it
+        refuse(lightning.unread_keys(tree, given - read))
+        own = (read | {"paths"}) - set(RunConfig.model_fields)
+        return {key: value for key, value in tree.items() if key not in own}
+
+    def _texts(self) -> tuple[tuple[Path, bytes], ...]:
+        files = (file for each in self.folders for name in YAML_FILES for file in each.glob(name))
+        return tuple((file, file.read_bytes()) for file in files if file.is_file())
 
     def _parse(self, words: Sequence[str]) -> tuple[list[Override], list[Override]]:
         """The choices of groups, and the values of keys."""
@@ -113,6 +145,8 @@ class Composer:
 
     def _finish(self, tree: dict[str, Any], cwd: Path | None) -> RunConfig:
         """Make the config independent of this shell: no relative path, and no secret."""
+        if is_module(tree.get("model")):
+            tree = lightning.with_root_keys(tree)
         if isinstance(data := tree.get("data"), dict):
             tree["data"] = map_paths(data, absolute)
         launcher = tree.get("launcher")
@@ -122,9 +156,14 @@ class Composer:
             launcher["include"] = [absolute("path", str(text)) for text in launcher["include"]]
         config = validate(RunConfig, conceal(tree))
         folders = [absolute("path", folder) for folder in config.python_path]
-        if own_modules(tree):
-            folders += [str(folder) for folder in (cwd, *self.extra) if folder]
+        if modules := own_modules(tree):
+            projects = (each.parent for each in self.extra if _holds_any(each.parent, modules))
+            folders += [str(folder) for folder in (cwd, *self.extra, *projects) if folder]
         return config.model_copy(update={"python_path": list(dict.fromkeys(folders))})
+
+
+def _holds_any(folder: Path, modules: list[str]) -> bool:
+    return any((folder / name).is_dir() or (folder / f"{name}.py").exists() for name in modules)
 
 
 def _with_newer_keys(stored: dict[str, Any]) -> dict[str, Any]:
@@ -140,6 +179,15 @@ def _with_newer_keys(stored: dict[str, Any]) -> dict[str, Any]:
 def _of_groups(composer: Composer, chosen: tuple[str, ...], _texts: object) -> DictConfig:
     """Hydra takes a fifth of a second, and a sweep's trials share their groups."""
     return composer._hydra(list(chosen))
+
+
+@lru_cache(maxsize=32)
+def _groups_of_module(composer: Composer, chosen: tuple[str, ...], _texts: object) -> list[str]:
+    """A LightningModule has other defaults, and no data unless some was chosen."""
+    made = composer._hydra(list(chosen), with_hydra=True).hydra.runtime.choices
+    words = ["workload=lightning"] if "workload" in made else []  # a stored config has no groups
+    is_default = made.get("data") == "bars" and "data" not in map(overrides.key_of, chosen)
+    return [*words, "~data"] if is_default else words
 
 
 def _updated(tree: DictConfig, values: list[Override]) -> DictConfig | None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trainshed.config.paths import is_path_key
-from trainshed.config.schema import RunConfig
+from trainshed.config.schema import MonitorConfig, RunConfig
 from trainshed.config.secrets import REFERENCE, STAND_IN, blanked, expand
 
 # Where and for how long a run trains, and who watches it, may change between its attempts.
@@ -32,11 +32,16 @@ RESUMABLE_KEYS = (
     "model.batch_sizes",
     "model.readers",
     "model.search_space",
+    "trainer.accelerator",
     "trainer.detect_anomaly",
+    "trainer.enable_model_summary",
+    "trainer.enable_progress_bar",
     "trainer.log_every_n_steps",
     "trainer.max_time",
+    "trainer.num_nodes",
     "trainer.num_sanity_val_steps",
     "trainer.profiler",
+    "trainer.strategy",
 )
 
 
@@ -70,7 +75,10 @@ def is_resumable_key(key: str) -> bool:
 
 def identity(config: RunConfig) -> dict[str, Any]:
     aliases = [f"model.{alias}" for alias in config.model.aliases] if config.model else []
-    flat = flatten(config.dump())
+    tree = config.dump()
+    if config.monitor == MonitorConfig():  # a stored sweep's digests were made without the key
+        del tree["monitor"]
+    flat = flatten(tree)
     return {key: flat[key] for key in flat if not is_resumable_key(key) and key not in aliases}
 
 

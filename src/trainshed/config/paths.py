@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from trainshed.config.schema import DataPart, RunConfig
+from trainshed.config.schema import RunConfig, is_own_class
 from trainshed.files.walk import is_glob, matches
 
 FROZEN_FILE = "snapshot.json"
@@ -57,15 +57,11 @@ def local_paths(config: RunConfig) -> list[str]:
 
 def with_paths(config: RunConfig, moved: dict[str, str]) -> RunConfig:
     data = map_paths(config.dump()["data"], lambda _, text: moved.get(text, text))
-    return config.model_copy(update={"data": DataPart.model_validate(data)})
+    return config.model_copy(update={"data": type(config.data).model_validate(data)})
 
 
 def is_here(text: str) -> bool:
     return bool(matches(text))
-
-
-def is_own_class(target: object) -> bool:
-    return target is not None and not str(target).startswith("trainshed.")
 
 
 def own_targets(node: Any) -> list[str]:
@@ -74,7 +70,7 @@ def own_targets(node: Any) -> list[str]:
         return [target for item in node for target in own_targets(item)]
     if not isinstance(node, dict):
         return []
-    own = [str(node["_target_"])] if is_own_class(node.get("_target_")) else []
+    own = [str(node["_target_"])] if is_own_class(node.get("_target_") or None) else []
     return own + own_targets(list(node.values()))
 
 

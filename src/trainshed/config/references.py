@@ -16,8 +16,8 @@ from typing import Any, cast
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from trainshed.config.paths import is_here, is_own_class, is_path_key
-from trainshed.config.schema import DataPart, LauncherPart, ModelPart, Part
+from trainshed.config.paths import is_here, is_path_key
+from trainshed.config.schema import DataPart, LauncherPart, ModelPart, Part, is_own_class
 from trainshed.config.secret_patterns import Keys, map_values
 from trainshed.config.secrets import (
     REFERENCE,

@@ -11,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    ValidationInfo,
     ValidatorFunctionWrapHandler,
     WrapValidator,
     field_validator,
@@ -23,6 +24,7 @@ Tier = Literal["cpu", "low", "medium", "high", "max"]
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
 Nccl = Literal["default", "ethernet", "consumer", "safe"]
 
+NO_LIMIT = 10**9  # as `epochs`, for Lightning's max_epochs=-1
 PRECISION_ALIASES = {
     "32": "32-true",
     "fp32": "32-true",
@@ -30,6 +32,9 @@ PRECISION_ALIASES = {
     "16": "16-mixed",
     "fp16": "16-mixed",
 }
+
+
+_BATCH_SIZES: dict[Tier, int] = {"cpu": 64, "low": 32, "medium": 64, "high": 128, "max": 256}
 
 
 def _one_message(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
@@ -64,8 +69,49 @@ class ModelPart(Part):
     readers: dict[str, str] = Field({})  # its keys that name a file of settings, and who reads it
 
 
+class ModulePart(Part):
+    """The user's own LightningModule. Every key but these is an argument of its class."""
+
+    batch_sizes: dict[Tier, Count] = Field(_BATCH_SIZES)
+    search_space: list[str] = Field([])
+
+    @field_validator("batch_sizes")
+    @classmethod
+    def _fill_in_tiers(cls, given: dict[Tier, int]) -> dict[Tier, int]:
+        return _BATCH_SIZES | given
+
+    @property
+    def name(self) -> str:
+        return self.class_path.rpartition(".")[2]
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        return {}
+
+
 class DataPart(Part):
     kind: str
+
+
+class DataModulePart(Part):
+    """The user's own LightningDataModule, or none where the module has its own loaders."""
+
+    class_path: str = Field("", alias="_target_")
+
+    @property
+    def kind(self) -> str:
+        return self.class_path.rpartition(".")[2] or "none"
+
+
+def is_own_class(target: object) -> bool:
+    return target is not None and not str(target).startswith("trainshed.")
+
+
+def is_module(model: object) -> bool:
+    """Whether a `model` tree is a LightningModule. That of a workload's model has `accepts`."""
+    return (
+        isinstance(model, dict) and is_own_class(model.get("_target_")) and "accepts" not in model
+    )
 
 
 class LauncherPart(Part):
@@ -101,6 +147,23 @@ class Hardware(Settings):
         return PRECISION_ALIASES.get(str(value), value)
 
 
+class MonitorConfig(Settings):
+    metric: str | None = Field(None, min_length=1)
+    mode: Literal["min", "max"] = "min"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The first of these that a run logs is its monitored metric."""
+        if self.metric:
+            return (self.metric,)
+        return ("val/loss", "val_loss", "val/loss/dataloader_idx_0", "val_loss/dataloader_idx_0")
+
+    @property
+    def sign(self) -> int:
+        """Times the metric, it gives the objective, for which lower is better."""
+        return 1 if self.mode == "min" else -1
+
+
 class EarlyStoppingConfig(Settings):
     patience: Count | None
 
@@ -128,8 +191,8 @@ class SearchConfig(Settings):
 
 
 class RunConfig(Settings):
-    model: ModelPart | None  # None: the run only prepares its data
-    data: DataPart
+    model: ModelPart | ModulePart | None  # None: the run only prepares its data
+    data: DataPart | DataModulePart
     hardware: Hardware
     launcher: LauncherPart
 
@@ -144,6 +207,7 @@ class RunConfig(Settings):
     init_from: str | None
     init_seen_until: str | int | None = None
     refit: bool = False
+    monitor: MonitorConfig = MonitorConfig()
     early_stopping: EarlyStoppingConfig
     scheduler: SchedulerConfig
     checkpoint: CheckpointConfig
@@ -159,10 +223,42 @@ class RunConfig(Settings):
     python_path: list[str]
     mlflow: MlflowConfig
 
+    @field_validator("model", mode="before")
+    @classmethod
+    def _choose_model_part(cls, tree: Any) -> Any:
+        if tree is None or isinstance(tree, Part):
+            return tree
+        return (ModulePart if is_module(tree) else ModelPart).model_validate(tree)
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _choose_data_part(cls, tree: Any, info: ValidationInfo) -> Any:
+        if isinstance(tree, Part):
+            return tree
+        is_theirs = isinstance(tree, dict) and is_own_class(tree.get("_target_", ""))
+        # Beside a module, `kind` may be an argument of the datamodule.
+        if is_theirs and ("kind" not in tree or isinstance(info.data.get("model"), ModulePart)):
+            return DataModulePart.model_validate(tree)
+        return DataPart.model_validate(tree)
+
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
         model, kind = self.model, self.data.kind
-        if model and kind not in model.accepts:
+        if isinstance(model, ModulePart):
+            if isinstance(self.data, DataPart):
+                raise ValueError(
+                    f"data={kind} is for the built-in models, and {model.class_path} is taken for "
+                    "a LightningModule, since its YAML has no `accepts`. Choose a datamodule of "
+                    "yours, or leave data out if the module has its own loaders."
+                )
+            if self.refit:
+                raise ValueError("refit=true needs a built-in model. Leave it out.")
+        elif model and isinstance(self.data, DataModulePart):
+            raise ValueError(
+                f"model={model.name} cannot train on {self.data.class_path or 'no data'}, which "
+                "has no data.kind. For a LightningDataModule, choose your own model=... too."
+            )
+        elif model and kind not in model.accepts:
             raise ValueError(
                 f"model={model.name} cannot train on data={kind}. "
                 f"Use {' or '.join(f'data={name}' for name in model.accepts)}. "
@@ -174,13 +270,24 @@ class RunConfig(Settings):
     def folds(self) -> int:
         """How many folds this run walks through; 0 for a plain run, and for a fold itself."""
         folds, fold = self.data.settings.get("folds"), self.data.settings.get("fold")
-        return folds if self.model and isinstance(folds, int) and folds > 1 and fold is None else 0
+        is_ours = isinstance(self.model, ModelPart)  # a datamodule's `folds` is its own matter
+        return folds if is_ours and isinstance(folds, int) and folds > 1 and fold is None else 0
+
+    @property
+    def loader_batch_size(self) -> int | Literal["auto"] | None:
+        """The `batch_size` key of the user's datamodule, or else of their module."""
+        if not isinstance(self.model, ModulePart):
+            return "auto"
+        sizes = (part.settings.get("batch_size") for part in (self.data, self.model))
+        return next((size for size in sizes if size == "auto" or type(size) is int), None)
 
     @property
     def asked_sizes(self) -> tuple[CountOrAuto, CountOrAuto]:
         """The batch and the micro-batch: the user's, else those that the profile has measured."""
         measured = self.hardware.measured.get(self.model.name) if self.model else None
         batch, micro = self.batch_size, self.micro_batch_size
+        if isinstance(own := self.loader_batch_size, int):  # for each device, as in Lightning
+            return own * self.hardware.devices, own if micro == "auto" else micro
         return (
             measured.batch_size if measured and batch == "auto" else batch,
             measured.micro_batch_size if measured and micro == "auto" else micro,

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from trainshed.config.paths import frozen_folders, is_own_class
-from trainshed.config.schema import Part
+from trainshed.config.paths import frozen_folders
+from trainshed.config.schema import Part, is_own_class
 from trainshed.config.secrets import blanked, reveal, scrubber
 from trainshed.errors import UserError, suggest
 

@@ -80,7 +80,9 @@ def record_attempt(
     on_host: bool = False,
 ) -> Undo:
     """Record a new attempt, on the machine that trains. The run keeps this batch size for life."""
-    begun, sized = run.has_begun(), config.model_copy(update={"batch_size": hardware.batch_size})
+    begun, sized = run.has_begun(), config
+    if config.loader_batch_size == "auto":  # otherwise the user's loaders have their own
+        sized = config.model_copy(update={"batch_size": hardware.batch_size})
     undo = record_queued(run, sized, parent, on_host=on_host)
     provenance = run.provenance()
     provenance.data = provenance.data if begun else None

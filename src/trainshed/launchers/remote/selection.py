@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from trainshed.config.paths import is_own_class, local_paths, own_targets
-from trainshed.config.schema import RunConfig
+from trainshed.config.paths import local_paths, own_targets
+from trainshed.config.schema import RunConfig, is_own_class
 from trainshed.config.secret_patterns import (
     is_named_like_a_secret,
     is_source,
