@@ -10,7 +10,8 @@ import pytest
 from trainshed.contract.result import Result, Training
 from trainshed.report.charts import png
 from trainshed.report.content import Bars, Line, Lines, Section, Span, Spans, Table, write_sections
-from trainshed.report.page import learning_curves, render, write_report
+from trainshed.report.curves import learning_curves
+from trainshed.report.page import render, write_report
 from trainshed.report.text import summary_table
 from trainshed.runs.directory import RunDir
 from trainshed.runs.metrics import append_row

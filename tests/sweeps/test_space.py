@@ -79,7 +79,8 @@ def test_a_search_takes_the_models_ranges_less_what_the_command_sets():
         ("search=optuna data.horizon=1,5", "data.horizon have objectives that measure"),
         ("search=optuna model=ppo data.costs=interval(0,9)", "data.costs have objectives"),
         ("search=optuna model=tft,ppo", "model have objectives that measure"),
-        ("search=optuna lr=interval(0.1,1) weight_decay=${lr}", "List its values"),
+        ("search=optuna lr=interval(0.1,1) trainer.profiler=p${lr}", "List its values"),
+        ("search=optuna monitor.mode=min,max", "monitor.mode have objectives that measure"),
     ],
 )
 def test_refusals(words, message):

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from trainshed.errors import UserError
-from trainshed.report.text import aligned
+from trainshed.evaluation.results import StoredResult
+from trainshed.report.text import aligned, objective_text
 from trainshed.runs.directory import RunDir
 from trainshed.runs.paths import program
 from trainshed.runs.status import Status, now
@@ -55,9 +56,9 @@ def print_runs(statuses: dict[RunDir, Status]) -> None:
 
 
 def _row(run: RunDir, status: Status) -> list[object]:
-    objective = None
+    result = None
     with suppress(UserError):  # one damaged file must not hide the other runs
-        objective = run.objective()
+        result = StoredResult.read(run)
     total = f"/{status.total_steps:,}" if status.total_steps else ""
     return [
         run.shown,
@@ -65,7 +66,7 @@ def _row(run: RunDir, status: Status) -> list[object]:
         status.model or "",
         f"{status.state} on {remote.host}" if (remote := run.remote()) else status.state,
         f"{status.step:,}{total}" if status.step or total else "",
-        "" if objective is None else f"{objective:.5g}",
+        objective_text(result, label="") if result else "",
         _ago((now() - status.heartbeat).total_seconds()),
     ]
 

@@ -86,18 +86,18 @@ class SavedClass(BaseModel):
         given = config.model.settings
         # With the defaults written out, a release that changes one leaves this model as it is.
         defaults = kind.Config.model_validate(given).model_dump(mode="json", by_alias=True)
-        code = _code_digest(kind)
+        code = code_digest(kind)
         return {"network": config.model.class_path, "code": code, "settings": defaults | given}
 
     def located(self, folder: Folder, *bases: type[Base]) -> tuple[type[Base], Any]:
         """The class, which must derive from one of `bases`, and its `Config`."""
         kind = folder.subclass(self.network, *bases)
-        if _code_digest(kind) != self.code:
+        if code_digest(kind) != self.code:
             logger.warning("The file that defines %s has changed since training.", self.network)
         return kind, validate(cast(Model, kind).Config, self.settings, "model")
 
 
-def _code_digest(kind: Any) -> str | None:
+def code_digest(kind: Any) -> str | None:
     if not kind.__module__.startswith("trainshed."):
         with suppress(OSError, TypeError):  # defined in no file
             return hashlib.sha256(Path(inspect.getfile(kind)).read_bytes()).hexdigest()[:16]

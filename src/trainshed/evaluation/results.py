@@ -1,6 +1,7 @@
 """A verdict's sentence, and results as they are read back from result.json."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -13,6 +14,21 @@ if TYPE_CHECKING:  # it loads NumPy, which the commands that print results do wi
     from trainshed.evaluation.estimates import Estimate
 
 Metrics = dict[str, float]
+
+_SPLIT = r"(?P<split>train(?:ing)?|val(?:id(?:ation)?)?|test)"
+_SPLIT_FIRST = re.compile(rf"{_SPLIT}[/_](?P<rest>.+)", re.DOTALL)
+_SPLIT_LAST = re.compile(rf"(?P<rest>.+)[/_]{_SPLIT}", re.DOTALL)
+
+
+def split_of(name: str) -> tuple[str, str]:
+    """`val/acc`, `valid_acc` and `acc/val` all give ("val", "acc"). `acc` gives ("", "acc")."""
+    if not (found := _SPLIT_FIRST.fullmatch(name) or _SPLIT_LAST.fullmatch(name)):
+        return "", name
+    return next(s for s in ("train", "val", "test") if found["split"].startswith(s)), found["rest"]
+
+
+def starts_with_split(name: str, split: str) -> bool:
+    return bool((found := _SPLIT_FIRST.fullmatch(name)) and found["split"].startswith(split))
 
 
 def state_verdict(finding: str, figures: str, *support: str, caveat: str = "") -> str:
@@ -71,7 +87,11 @@ class StoredResult(Result):
         return results
 
     def on(self, split: str) -> Metrics:
-        return {key: value for key, value in self.metrics.items() if key.startswith(f"{split}/")}
+        return {key: value for key, value in self.metrics.items() if starts_with_split(key, split)}
+
+    @property
+    def as_logged(self) -> bool:
+        return self.details.get("as_logged", False)
 
 
 def pooled_training(folds: Sequence[Result]) -> Training | None:

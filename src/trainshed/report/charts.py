@@ -1,6 +1,7 @@
 """Draws a section's charts, side by side, as one PNG."""
 
 import io
+import math
 import warnings
 from collections.abc import Sequence
 from datetime import datetime
@@ -46,6 +47,7 @@ _STYLE: dict[Any, Any] = {
 }
 _WIDTH, _DPI = 9.6, 160
 _LONGEST_LABEL = 26
+_MOST_IN_A_ROW = 3
 
 
 def png(charts: Sequence[Chart]) -> bytes:
@@ -53,14 +55,25 @@ def png(charts: Sequence[Chart]) -> bytes:
     defaults = {k: v for k, v in matplotlib.rcParamsDefault.items() if k != "backend"}
     with matplotlib.rc_context(defaults | _STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure((_WIDTH, max(map(_height, charts))), _DPI, layout="constrained")
-        widths = [2 if isinstance(chart, Lines) and chart.gapless else 1 for chart in charts]
-        row = figure.subplots(1, len(charts), squeeze=False, width_ratios=widths)[0]
-        for axes, chart in zip(row, charts, strict=True):
+        figure = _figure(charts)
+        for axes, chart in zip(figure.axes, charts, strict=True):
             _draw(axes, chart)
         _legend(figure)
         figure.savefig(content := io.BytesIO(), format="png", metadata={"Software": None})
     return content.getvalue()
+
+
+def _figure(charts: Sequence[Chart]) -> Figure:
+    """With empty axes for each chart: in one row, or in a grid if they are many."""
+    rows = math.ceil(len(charts) / _MOST_IN_A_ROW)
+    columns = math.ceil(len(charts) / rows)
+    height = max(map(_height, charts)) * (1 if rows == 1 else 0.8 * rows)
+    figure = Figure((_WIDTH, height), _DPI, layout="constrained")
+    widths = [2 if isinstance(chart, Lines) and chart.gapless else 1 for chart in charts[:columns]]
+    grid = figure.add_gridspec(rows, columns, width_ratios=widths)
+    for index in range(len(charts)):
+        figure.add_subplot(grid[divmod(index, columns)])
+    return figure
 
 
 def _height(chart: Chart) -> float:
@@ -89,10 +102,11 @@ def _lines(axes: Axes, chart: Lines) -> None:
         low, high = _numbers(band.low), _numbers(band.high)
         axes.fill_between(x, low, high, color=BLUE, alpha=0.17, linewidth=0, label=band.label)
     others = iter(_OTHERS * len(chart.lines))
-    dots: dict[str, Any] = {"marker": "o", "markersize": 3} if len(x) <= 24 else {}
     for line in chart.lines:
+        at = x if line.x is None else np.array(line.x)
+        dots: dict[str, Any] = {"marker": "o", "markersize": 3} if len(at) <= 24 else {}
         colour: dict[str, Any] = {"color": next(others)} if line.role == "other" else {}
-        axes.plot(x, _numbers(line.y), label=line.label, **(dots | colour | _ROLES[line.role]))
+        axes.plot(at, _numbers(line.y), label=line.label, **(dots | colour | _ROLES[line.role]))
     for value, draw in ((chart.level, axes.axhline), (chart.mark, axes.axvline)):
         if value is not None:
             draw(value, color=GREY, linewidth=0.8, linestyle=(0, (4, 3)))
@@ -113,7 +127,8 @@ def _x_ticks(axes: Axes, chart: Lines) -> None:
     elif len(chart.x) <= 6:
         axes.set_xticks(np.array(chart.x))
     else:
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+        most = 8 if len(axes.figure.axes) < _MOST_IN_A_ROW else 5
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(most, integer=True, steps=[1, 2, 5, 10]))
 
 
 def _bars(axes: Axes, chart: Bars) -> None:

@@ -22,6 +22,7 @@ class Line(BaseModel):
     label: str
     y: Values
     role: Role = "other"
+    x: Sequence[float] | None = None  # its own, where it has values at only some of the chart's
 
 
 class Band(BaseModel):

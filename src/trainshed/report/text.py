@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from trainshed.contract.result import Result
-from trainshed.evaluation.results import Metrics, StoredResult
+from trainshed.evaluation.results import Metrics, StoredResult, split_of
 from trainshed.report.content import Section, Table
 
 WIDTH = 100
 _LONGEST_NAME = 24
+_MOST_ROWS = 20  # of a module's metrics in the terminal
 
 _HEADINGS = {
     "mse": "MSE",
@@ -71,9 +72,41 @@ def metric_table(corner: str, rows: Iterable[tuple[str, Metrics]], keys: Collect
 
 def comparison(result: StoredResult) -> Table | None:
     """The test metrics, if a model has any: its own row, and then those of the baselines."""
+    if result.as_logged:
+        return logged_table(result)
     if not (result.model and (ours := result.on("test"))):
         return None
     return metric_table("test split", [(result.model, ours), *result.baselines.items()], ours)
+
+
+def logged_table(result: StoredResult) -> Table | None:
+    """A row for each metric of the user's module, and a column for each split that it has."""
+    columns = {"validation": result.on("val"), "test": result.on("test")}
+    columns = {title: _by_bare_name(metrics) for title, metrics in columns.items() if metrics}
+    names = dict.fromkeys(name for metrics in columns.values() for name in metrics)
+    first = split_of(result.details.get("monitored", ""))[1]
+    rows = [
+        [name, *(figure(metrics.get(name)) for metrics in columns.values())]
+        for name in sorted(names, key=lambda name: name != first)
+    ]
+    return Table(columns=["metric", *columns], rows=rows) if rows else None
+
+
+def _by_bare_name(metrics: Metrics) -> Metrics:
+    """Without the split, unless two would then be one, as `val/loss` and `val_loss` would."""
+    bare: Metrics = {}
+    for key, value in metrics.items():
+        bare[key if (name := split_of(key)[1]) in bare else name] = value
+    return bare
+
+
+def objective_text(result: StoredResult, label: str = "objective") -> str:
+    """A metric that the user chose is shown under its name, and with its own sign."""
+    if result.objective is None:
+        return ""
+    if (name := result.details.get("monitored")) in result.metrics:
+        return f"{printable(name)} {result.metrics[name]:.5g}"
+    return f"{label} {result.objective:.5g}".lstrip()
 
 
 def folds_section(text: str, folds: Sequence[tuple[Result, str, Metrics]]) -> Section:
@@ -114,5 +147,12 @@ def summary_table(stored: Mapping[str, Any]) -> str:
     result = StoredResult.of(stored)
     sentences = [result.verdict, *result.details.get("notes", [])]
     said = "\n".join(textwrap.fill(sentence, WIDTH) for sentence in sentences if sentence)
-    table = comparison(result)
-    return f"{narrow(table)}\n\n{said}".rstrip() if table else said
+    if not (table := comparison(result)):
+        return said
+    return f"{first_rows(table) if result.as_logged else narrow(table)}\n\n{said}".rstrip()
+
+
+def first_rows(table: Table) -> str:
+    left = len(table.rows) - _MOST_ROWS
+    rest = f"\nand {left:,} more, in result.json and the report" if left > 0 else ""
+    return aligned(table.columns, table.rows[:_MOST_ROWS]) + rest

@@ -1,7 +1,6 @@
 """All that can refuse a sweep before its first trial starts, and where its trials will train."""
 
 import itertools
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -16,7 +15,8 @@ from trainshed.launchers.remote.job import Unreachable
 from trainshed.runs.provenance import Data
 from trainshed.supervisor.checks import data_so_far
 from trainshed.supervisor.claim import admit, why_nothing_is_left
-from trainshed.sweeps.trials import Sweep, Trial
+from trainshed.sweeps.stored_config import comparable
+from trainshed.sweeps.trials import Sweep, Trial, batch_size_key
 
 QUEUED_AT_ONCE = 16  # what `auto` hands a scheduler
 
@@ -90,9 +90,9 @@ def _settle_batch_sizes(sweep: Sweep, trials: list[Trial], slot: Slot) -> Iterat
     """Trials on other hardware, now or later, must still compare with the first ones."""
     for trial in trials if sweep.has_one_tier else ():
         config = slot.assign(sweep.config_of(trial))
-        if config.model and config.batch_size == "auto":
+        if config.model and (key := batch_size_key(config)):
             plan = make_plan(config, sweep.run_of(trial))
-            size = sweep.record.batch_sizes[config.model.name] = plan.hardware.batch_size
+            size = sweep.record.batch_sizes[key] = plan.hardware.batch_size
             if "batch_size" in plan.unknown:
                 yield (
                     f"{plan.host} cannot say what it trains on, so {config.model.name} takes the "
@@ -117,7 +117,7 @@ def _by_data(
     """New trials must get the data that the begun ones had. Each group costs one process."""
 
     def key(trial: Trial) -> str:
-        return json.dumps(trial.config.data.model_dump(), sort_keys=True)
+        return comparable(trial.config.data.model_dump())
 
     had = {key(trial): data for trial in trials if (data := data_so_far(sweep.run_of(trial)))}
     groups: dict[str | None, tuple[Data | None, list[RunConfig]]] = {}

@@ -13,6 +13,9 @@ import rich.progress_bar
 import rich.table
 from rich.text import Text
 
+from trainshed.config.schema import NO_LIMIT
+from trainshed.report.text import printable
+
 if TYPE_CHECKING:
     from trainshed.sweeps.scheduler import RunningTrial
 
@@ -76,21 +79,26 @@ def _table(trials: Sequence["RunningTrial"]) -> rich.table.Table:
     table = rich.table.Table.grid(padding=(0, 2))
     table.add_column(overflow="fold")
     for each in trials:
-        step, total = each.status.get("step", 0), each.status.get("total_steps") or 1
-        bar = rich.progress_bar.ProgressBar(total, step, width=12)
+        step, total = each.status.get("step", 0), each.status.get("total_steps")
+        bar = rich.progress_bar.ProgressBar(total or (None if step else 1), step, width=12)
         cells = [Text(cell, no_wrap=True) for cell in _progress(each)]
         table.add_row(Text(each.trial.name), bar, *cells, Text(each.slot.host))
     return table
 
 
 def _progress(running: "RunningTrial") -> tuple[str, str]:
-    status = running.status
+    status, config = running.status, running.trial.config
     if running.watcher.wants_stop:
         doing = "stopping"
     elif running.has_steps_left:
-        doing = f"epoch {status['epoch']}/{running.trial.config.epochs}"
+        limit = "" if config.epochs == NO_LIMIT else f"/{config.epochs}"
+        doing = f"epoch {status.get('epoch', 0)}{limit}"
     elif status.get("total_steps"):
         doing = "scoring"
     else:
         doing = "queued" if status.get("state") == "queued" else "starting"
-    return doing, f"best val/loss {running.losses[-1]:.5g}" if running.losses else ""
+    if not running.losses:
+        return doing, ""
+    return doing, printable(
+        f"best {running.curve.name} {config.monitor.sign * running.losses[-1]:.5g}"
+    )

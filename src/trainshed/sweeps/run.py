@@ -25,6 +25,10 @@ from trainshed.tracking.mirror import END, START_SECONDS, MirrorProcess, shared_
 from trainshed.tracking.store import Cursor, ending
 
 SECONDS_FOR_A_TRIAL = 30  # that the store may take, before the sweep ends without it
+_NO_OBJECTIVE = (
+    "The search has nothing to follow: the module logs no val/loss. Start a new one with "
+    "monitor.metric=NAME, for a metric that it logs, and monitor.mode=min or max."
+)
 
 
 def describe_sweep(sweep: Sweep) -> dict[str, Any]:
@@ -106,13 +110,16 @@ def run_sweep(sweep: Sweep, work: Work, mirror: MirrorProcess | None) -> int:
         exit_code = _exit_code(scheduler.outcomes, watcher)
         if search:
             search.export()
-            if len(sweep.plan.trials) < sweep.size and not watcher.wants_stop:
+            if search.has_no_objective:
+                exit_code = exit_code or 1
+            elif len(sweep.plan.trials) < sweep.size and not watcher.wants_stop:
                 say(f"The ranges hold only {len(sweep.plan.trials)} different trials.")
         if text := _review(sweep):
             say(text)
         sweep.record.state = "stopped" if exit_code > 1 else "failed" if exit_code else "finished"
         sweep.save_record()
-        say(_closing(sweep, scheduler.outcomes, exit_code))
+        advice = _NO_OBJECTIVE if search and search.has_no_objective else ""
+        say(_closing(sweep, scheduler.outcomes, exit_code, advice))
         for line in _finish_mirroring(sweep, mirror, watcher) if mirror else ():
             say(f"Warning: {line}")
     sweep.home.stop_request.unlink(missing_ok=True)
@@ -174,7 +181,7 @@ def _review(sweep: Sweep) -> str:
     return f"\n{reviewed.text}"
 
 
-def _closing(sweep: Sweep, outcomes: list[Outcome], exit_code: int) -> str:
+def _closing(sweep: Sweep, outcomes: list[Outcome], exit_code: int, advice: str) -> str:
     lines = ["", f"{sweep.record.state.capitalize()}: {sweep.home.shown}"]
     for outcome in outcomes:
         if outcome.state == "failed":
@@ -182,7 +189,7 @@ def _closing(sweep: Sweep, outcomes: list[Outcome], exit_code: int) -> str:
             if (run := sweep.run_of(outcome.trial)).log.exists():
                 lines.append(f"    its log is {run.shown}/{run.log.name}")
     if exit_code:
-        lines.append(f"Continue with: {sweep.home.command('resume')}")
+        lines.append(advice or f"Continue with: {sweep.home.command('resume')}")
     return "\n".join(lines)
 
 

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from trainshed.config.secrets import scrubber
 from trainshed.errors import RunError, UserError
+from trainshed.evaluation.results import StoredResult
 from trainshed.files.atomic import DISK_FULL, is_disk_full
 from trainshed.launchers.submit import submit
+from trainshed.report.text import objective_text
 from trainshed.runs.directory import RunDir
 from trainshed.runs.status import Parent
 from trainshed.supervisor.console import ChildWatcher, Console, Watcher
@@ -34,7 +36,7 @@ class RunningTrial:
         self, sweep: Sweep, trial: Trial, slot: Slot, watcher: Watcher, warn: Callable[[str], None]
     ) -> None:
         self.trial, self.slot, self.run = trial, slot, sweep.run_of(trial)
-        self.curve = LossCurve(self.run, has_folds=bool(trial.config.folds))
+        self.curve = LossCurve(self.run, trial.config)
         self.losses: list[float] = []
         self.status: dict[str, Any] = {}  # status.json, as last told
         self.refusal: str | None = None  # why `submit` raised
@@ -58,8 +60,9 @@ class RunningTrial:
 
     @property
     def has_steps_left(self) -> bool:
-        total = self.status.get("total_steps") or 0
-        return max(self.status.get("step", 0), self.curve.last_step) < total
+        step = max(self.status.get("step", 0), self.curve.last_step)
+        total = self.status.get("total_steps")  # an iterable dataset has none
+        return step < total if total else step > 0
 
     def _submit(self) -> None:
         try:
@@ -218,8 +221,7 @@ def _outcome(running: RunningTrial) -> Outcome:
     if not run.exists():
         return Outcome(trial, "stopped", "before it began")
     if (status := run.status()).state == "finished":
-        objective = run.objective()
-        return Outcome(trial, "finished", "" if objective is None else f"objective {objective:.5g}")
+        return Outcome(trial, "finished", objective_text(StoredResult.read(run) or StoredResult()))
     if status.state in ("failed", "lost"):
         return Outcome(trial, "failed", status.error or "")
     state = "pruned" if running.pruned else "stopped"

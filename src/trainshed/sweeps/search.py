@@ -22,6 +22,7 @@ from optuna.distributions import (
 from optuna.trial import FrozenTrial, TrialState
 
 from trainshed.errors import UserError
+from trainshed.evaluation.results import StoredResult
 from trainshed.runs.sweep_record import STUDY
 from trainshed.sweeps.space import Axis, BaseConfig, Point
 from trainshed.sweeps.trials import LossCurve, Sweep, Trial, plan_trial
@@ -37,14 +38,17 @@ class Search:
     def __init__(self, sweep: Sweep) -> None:
         assert sweep.plan.space and sweep.settings.search
         self.sweep, self.space, self.settings = sweep, sweep.plan.space, sweep.settings.search
+        self.has_no_objective = False  # a trial has finished without logging what is monitored
+        self._ended_early: set[str] = set()
         self._trials = {trial.folder: self._read_trial(trial) for trial in sweep.plan.trials}
         self._digests = {trial.digest(sweep.record.keys) for trial in sweep.plan.trials}
         self._study: optuna.Study | None = None
+        self._validations = 0  # how many the study can judge
         self._used_up = False
 
     def propose(self) -> Trial | None:
         """A config that has not been tried; None when there are enough, or no more."""
-        if self._used_up or len(self._trials) >= self.settings.trials:
+        if self._used_up or self.has_no_objective or len(self._trials) >= self.settings.trials:
             return None
         # Seeded by the trial's number, so that a search that resumes does not start over.
         seed = zlib.crc32(f"{self.settings.seed} {len(self._trials)}".encode())
@@ -70,7 +74,10 @@ class Search:
     def is_hopeless(self, losses: list[float]) -> bool:
         if not self.settings.prune_after or len(losses) < self.settings.prune_after:
             return False
-        self._study = self._study or self._build_study()
+        if self._study is None or len(losses) > self._validations:
+            self._validations = max(self._validations, 2 * len(losses))
+            self._study = optuna.create_study()
+            self._study.add_trials([self._prolonged(folder) for folder in self._trials])
         pruner = optuna.pruners.MedianPruner(FINISHED_BEFORE_PRUNING)
         running = optuna.trial.create_trial(
             state=TrialState.RUNNING, intermediate_values=dict(enumerate(losses))
@@ -88,10 +95,21 @@ class Search:
         storage.remove_session()
         partial.replace(self.sweep.folder / STUDY)
 
-    def _build_study(self, sampler: optuna.samplers.BaseSampler | None = None) -> optuna.Study:
+    def _prolonged(self, folder: str) -> FrozenTrial:
+        """One that stopped early stays in the median with its best, or only the good would."""
+        trial = self._trials[folder]
+        losses = list(trial.intermediate_values.values())
+        if folder not in self._ended_early:
+            return trial
+        losses += losses[-1:] * (self._validations - len(losses))
+        return optuna.trial.create_trial(
+            value=trial.value, intermediate_values=dict(enumerate(losses))
+        )
+
+    def _build_study(self, sampler: optuna.samplers.BaseSampler) -> optuna.Study:
         study = optuna.create_study(sampler=sampler)
         for trial in self._trials.values():
-            if sampler and trial.state == TrialState.FAIL:  # or it would keep trying there
+            if trial.state == TrialState.FAIL:  # or it would keep trying there
                 trial = optuna.trial.create_trial(
                     state=TrialState.PRUNED, params=trial.params, distributions=trial.distributions
                 )
@@ -127,12 +145,15 @@ class Search:
 
     def _read_trial(self, trial: Trial) -> FrozenTrial:
         run = self.sweep.run_of(trial)
-        objective = run.objective()
-        losses = LossCurve(run, has_folds=bool(trial.config.folds)).read()
-        if objective is not None and math.isfinite(objective):
-            # One that stopped early stays in the median with its best, or only the good would.
-            losses += losses[-1:] * (trial.config.epochs - len(losses))
+        result, losses = (
+            StoredResult.read(run) or StoredResult(),
+            LossCurve(run, trial.config).read(),
+        )
+        if (objective := result.objective) is not None and math.isfinite(objective):
+            if result.training and result.training.ended_by not in ("epochs", "max_steps"):
+                self._ended_early.add(trial.folder)
             return self._as_optuna_trial(trial, TrialState.COMPLETE, losses, objective)
+        self.has_no_objective |= result.as_logged and "monitored" not in result.details
         if self.sweep.is_pruned(trial):
             return self._as_optuna_trial(trial, TrialState.PRUNED, losses)
         interrupted = run.exists() and run.status().state not in ("failed", "finished")

@@ -6,7 +6,6 @@ groups, and plain values are set on copies. A search keeps its bases, and reads 
 
 import itertools
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import PurePath
@@ -20,23 +19,20 @@ from trainshed.config.compose import Composer, unresolved
 from trainshed.config.identity import flatten
 from trainshed.config.overrides import key_of
 from trainshed.config.paths import is_path_key
-from trainshed.config.schema import RunConfig
+from trainshed.config.schema import ModulePart, RunConfig
 from trainshed.config.secrets import blanked, scrubber
 from trainshed.config.validation import collect_problems, refuse
 from trainshed.errors import UserError
 from trainshed.supervisor.claim import admit, folder_for
+from trainshed.sweeps import links
+from trainshed.sweeps.objective import defines_objective
+from trainshed.sweeps.stored_config import StoredConfig
 
 MOST_TRIALS = 1000
 _SWEEP_KEYS = ("run_dir", "run_name", "detach", "dry_run", "parallel", "search", "launcher")
 _POOL_HINT = " A pool of hosts is a list: 'launcher.host=[a,b]'."
 Options = Callable[[str], list[str]]  # the choices of a group; none for a plain key
 Point = dict[str, str]  # each swept key's value, as it stands in the trial's name
-
-# With another choice of data, or another value of these, the objective measures something else.
-_DEFINES_OBJECTIVE = re.compile(
-    r"data(\.(path|target|label|horizon|split|fold|symbols|resample|hours|costs|standardize"
-    r"|min_count|max_words)(\..*)?)?"
-)
 
 
 class NumberRange(BaseModel, frozen=True):
@@ -73,6 +69,9 @@ class Axis(BaseModel, frozen=True):
     def word(self, text: str) -> str:
         return f"{self.prefix}{self.key}={text}"
 
+    def value(self, text: str) -> Any:
+        return overrides.parse(self.word(text)).value()
+
     @property
     def extremes(self) -> tuple[str, ...]:
         """The values to check before a search starts."""
@@ -102,7 +101,7 @@ class Axis(BaseModel, frozen=True):
 
     def _is_secret(self, text: str) -> bool:
         under, _, name = self.key.rpartition(".")
-        tree = {name: overrides.parse(self.word(text)).value()}
+        tree = {name: self.value(text)}
         is_file = self.is_path and "://" not in text  # its folders may be called key=AAPL
         return blanked(tree, under) != tree or (not is_file and scrubber()(text) != text)
 
@@ -111,12 +110,18 @@ class BaseConfig(BaseModel):
     """What Hydra composed for one choice of each axis that it must see."""
 
     chosen: Point
-    config: RunConfig
+    config: StoredConfig
     axes: list[Axis]  # the plain ones, which are still open
+    followers: dict[str, list[links.Place]] = {}  # of those among them that a `${...}` reads
 
     def config_at(self, point: Point) -> RunConfig:
-        words = [axis.word(point[axis.key]) for axis in self.axes if axis.key in point]
-        return Composer().amend(self.config, words)
+        words, values = [], dict[links.Place, Any]()
+        for axis in (axis for axis in self.axes if axis.key in point):
+            if axis.key in self.followers:
+                values |= dict.fromkeys(self.followers[axis.key], axis.value(point[axis.key]))
+            else:
+                words.append(axis.word(point[axis.key]))
+        return Composer().amend(links.with_values(self.config, values), words)
 
 
 class Space(BaseModel):
@@ -158,16 +163,18 @@ def make_space(composer: Composer, words: Sequence[str]) -> Space:
     linked = _interpolated_axes(composer, fixed, composed, plain)
     composed, plain = composed + linked, [axis for axis in plain if axis not in linked]
     bases, problems = [], list[str]()
+    has_ranges = any(not composer.options(axis.key) for axis in axes)
     for chosen, own in _combinations(composed):
         with collect_problems(problems):
-            bases.append(_base(composer, [*fixed, *own], chosen, plain))
+            base = _base(composer, [*fixed, *own], chosen, plain)
+            if base.config.search and base.config.model and not has_ranges:
+                base = _with_own_space(composer, base, [*fixed, *own])
+            bases.append(base)
     refuse(problems)
     keys = [axis.key for axis in axes]
     if bases[0].config.search:
         _refuse_incomparable(keys, bases)
-        if not [axis for axis in axes if not composer.options(axis.key)]:
-            bases = [_with_own_space(composer, base, fixed) for base in bases]
-            keys += dict.fromkeys(axis.key for base in bases for axis in base.axes)
+        keys = list(dict.fromkeys([*keys, *(axis.key for base in bases for axis in base.axes)]))
     elif intervals := [axis.key for axis in axes if not axis.choices]:
         raise UserError(
             f"A grid cannot cover the interval of {intervals[0]}. List values, use range(), "
@@ -246,41 +253,41 @@ def _combinations(axes: list[Axis]) -> Iterator[tuple[Point, list[str]]]:
 def _interpolated_axes(
     composer: Composer, fixed: list[str], composed: list[Axis], plain: list[Axis]
 ) -> list[Axis]:
-    """The axes that some `${...}` reads, which Hydra must therefore see."""
+    """The axes with listed values that some `${...}` reads, which Hydra must therefore see."""
     named = set[str]()
     for _, own in _combinations(composed) if plain else ():
         with suppress(UserError):  # reported with the other problems
-            named |= _referred_to(unresolved(composer.compose([*fixed, *own])))
-    linked = [axis for axis in plain if any(f".{name}." in f".{axis.key}." for name in named)]
-    if intervals := [axis.key for axis in linked if not axis.choices]:
-        raise UserError(
-            f"Another setting refers to {intervals[0]} with ${{...}}, so it cannot be drawn from "
-            "an interval. List its values."
-        )
-    return linked
-
-
-def _referred_to(tree: Any) -> set[str]:
-    """Aliases are kept in step without Hydra. A file of settings may set anything."""
-    model = tree.get("model") or {}
-    aliases = {f"model.{alias}" for alias in model.get("aliases") or ()}
-    text = str([value for key, value in flatten(tree).items() if key not in aliases])
-    names = re.findall(r"\$\{(?:oc\.select:)?\s*\.*([\w.]+)\s*[,}]", text)
-    return {*names, *(f"model.{key}" for key in model.get("readers") or ())}
+            named |= links.referred_to(unresolved(composer.compose([*fixed, *own])))
+    return [axis for axis in plain if axis.choices and links.is_among(axis.key, named)]
 
 
 def _base(composer: Composer, words: list[str], chosen: Point, axes: list[Axis]) -> BaseConfig:
-    config = composer.config([*words, *(axis.word(axis.extremes[0]) for axis in axes)])
+    words = [*words, *(axis.word(axis.extremes[0]) for axis in axes)]
+    config = composer.config(words)
+    named = links.referred_to(unresolved(composer.compose(words))) if axes else set()
+    linked = [axis for axis in axes if links.is_among(axis.key, named)]
+    followers = {axis.key: _followers(composer, words, axis) for axis in linked}
     # As for a new run: `init_from` is looked up here, where a relative path means something.
     config = admit(config, folder_for(config.model_copy(update={"run_dir": None})))
-    return BaseConfig(chosen=chosen, config=config, axes=axes)
+    return BaseConfig(chosen=chosen, config=config, axes=axes, followers=followers)
 
 
-def _with_own_space(composer: Composer, base: BaseConfig, fixed: list[str]) -> BaseConfig:
+def _followers(composer: Composer, words: list[str], axis: Axis) -> list[links.Place]:
+    texts = axis.extremes
+    composed = [(axis.value(text), composer.config([*words, axis.word(text)])) for text in texts]
+    if (places := links.followers(composed)) is None:
+        raise UserError(
+            f"Another setting is made from {axis.key} with ${{...}} and is no plain copy of it, so "
+            f"a search cannot draw it. List its values in the command: {axis.key}={','.join(texts)}"
+        )
+    return places
+
+
+def _with_own_space(composer: Composer, base: BaseConfig, words: list[str]) -> BaseConfig:
     """The model's `search_space`, less the keys that the command sets."""
     model = base.config.model
     assert model
-    given = set(map(key_of, fixed))
+    given = set(map(key_of, words))
     axes = [
         axis
         for axis in split_axes(model.search_space, composer.options)[1]
@@ -289,21 +296,36 @@ def _with_own_space(composer: Composer, base: BaseConfig, fixed: list[str]) -> B
     if not axes:
         raise UserError(
             f"model={model.name} has nothing left to search. Give a range, such as "
-            "'lr=tag(log,interval(1e-4,1e-2))'."
+            f"'{_learning_rate(base.config)}=tag(log,interval(1e-4,1e-2))'."
         )
-    return BaseConfig(chosen=base.chosen, config=base.config, axes=axes)
+    if group := next((axis.key for axis in axes if composer.options(axis.key)), None):
+        raise UserError(f"model.search_space names the group {group}. Sweep it in the command.")
+    return _base(composer, words, base.chosen, axes)
+
+
+def _learning_rate(config: RunConfig) -> str:
+    if not isinstance(config.model, ModulePart):
+        return "lr"
+    keys = flatten({"model": config.model.settings})
+    return next((key for key in keys if key.endswith((".lr", ".learning_rate"))), "model.KEY")
 
 
 def _refuse_incomparable(keys: list[str], bases: list[BaseConfig]) -> None:
     models = [base.config.model for base in bases]
     if not all(models):
         raise UserError("A search needs a model to train. Leave out search=optuna.")
-    unlike = [key for key in keys if _DEFINES_OBJECTIVE.fullmatch(key)]
+    unlike = [key for key in keys if any(_moves_objective(key, base) for base in bases)]
     homes = [model.class_path.split(".") for model in models if model]
-    if len({home[2] for home in homes if home[:2] == ["trainshed", "workloads"]}) > 1:
-        unlike.append("model")
+    kinds = {home[2] for home in homes if home[:2] == ["trainshed", "workloads"]}
+    if len(kinds) > 1 or len({(type(b.config.model), b.config.monitor) for b in bases}) > 1:
+        unlike += sorted(bases[0].chosen, key=lambda key: key != "model")
     if unlike:
         raise UserError(
             f"These values of {unlike[0]} have objectives that measure different things, so a "
             "search would only find the easiest. Run one search for each."
         )
+
+
+def _moves_objective(key: str, base: BaseConfig) -> bool:
+    keys = [key, *(".".join(map(str, place)) for place in base.followers.get(key, ()))]
+    return any(defines_objective(each, base.config) for each in keys)

@@ -8,7 +8,9 @@ from trainshed.config import overrides
 from trainshed.config.catalog import CONF
 from trainshed.config.compose import Composer
 from trainshed.config.identity import differences, flatten, identity, is_same
+from trainshed.config.lightning import OPTIMISER_KEYS
 from trainshed.config.overrides import key_of
+from trainshed.config.schema import ModulePart, RunConfig
 from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.runs.paths import new_folder
@@ -21,6 +23,7 @@ from trainshed.runs.sweep_record import (
     read_record,
 )
 from trainshed.supervisor.claim import folder_for, with_present_places
+from trainshed.sweeps import links
 from trainshed.sweeps.space import MOST_TRIALS, BaseConfig, Space, make_space
 from trainshed.sweeps.trials import (
     PLAN_FILE,
@@ -135,12 +138,11 @@ def _with_earlier_folders(asked: list[Trial], started: list[Trial], keys: list[s
 
 def _carry_into_search(trial: Trial, space: Space, folder: Path) -> Trial:
     """An earlier trial with its own values, under this command's budget, hardware and launcher."""
-    own, misses = flatten(trial.config.dump()), []
+    misses = []
     for base in space.bases:
         if any(trial.point.get(key, label) != label for key, label in base.chosen.items()):
             continue
-        keys = {*trial.point, *(axis.key for axis in base.axes)} & own.keys()
-        config = Composer().amend(base.config, [f"++{k}={overrides.write(own[k])}" for k in keys])
+        config = _with_values_of(trial, base)
         if not (changes := differences(identity(trial.config), identity(config))):
             return Trial(folder=trial.folder, point=base.chosen | trial.point, config=config)
         misses.append(changes)
@@ -150,3 +152,13 @@ def _carry_into_search(trial: Trial, space: Space, folder: Path) -> Trial:
         + "\n".join(lines)
         + "\nOne search cannot learn from both. Name another run_dir."
     )
+
+
+def _with_values_of(trial: Trial, base: BaseConfig) -> RunConfig:
+    own = flatten(trial.config.dump())
+    keys = {*trial.point, *(axis.key for axis in base.axes)} & own.keys() - base.followers.keys()
+    if isinstance(base.config.model, ModulePart):  # they reach it only through their followers
+        keys = {key for key in keys if key.partition(".")[0] not in OPTIMISER_KEYS}
+    places = [place for places in base.followers.values() for place in places]
+    config = links.with_values(base.config, links.values_at(trial.config, places))
+    return Composer().amend(config, [f"++{k}={overrides.write(own[k])}" for k in keys])

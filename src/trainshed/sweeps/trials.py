@@ -4,8 +4,8 @@ agenda.json keeps the config of each, so that a sweep resumes in any folder with
 """
 
 import itertools
-import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from trainshed.config.identity import flatten, identity, select
-from trainshed.config.schema import RunConfig
+from trainshed.config.schema import ModulePart, RunConfig
 from trainshed.config.secrets import references_in, treat_as_secret
 from trainshed.config.validation import collect_problems, refuse
 from trainshed.errors import UserError
@@ -24,6 +24,7 @@ from trainshed.runs.paths import short_digest, slug
 from trainshed.runs.status import FORMAT
 from trainshed.runs.sweep_record import SweepRecord, TrialRecord, write_record
 from trainshed.sweeps.space import BaseConfig, Point, Space
+from trainshed.sweeps.stored_config import StoredConfig, comparable
 
 PLAN_FILE = "agenda.json"
 
@@ -31,7 +32,7 @@ PLAN_FILE = "agenda.json"
 class Trial(BaseModel):
     folder: str
     point: Point
-    config: RunConfig
+    config: StoredConfig
 
     @property
     def name(self) -> str:
@@ -50,7 +51,9 @@ class Trial(BaseModel):
         found = {}
         for key in keys:
             value = select(tree, key)
-            if key in groups or value is ...:
+            if value is ... and key in self.point and isinstance(config.model, ModulePart):
+                value = _number_or_text(self.point[key])  # the user's own root key is not stored
+            elif key in groups or value is ...:
                 value = self.point.get(key, groups.get(key, ...))
             if value is not ...:
                 found[key] = value
@@ -65,7 +68,14 @@ class Trial(BaseModel):
         return {key: value for key, value in settings.items() if value is not None}
 
     def digest(self, keys: Iterable[str]) -> str:
-        return short_digest(json.dumps(self.identity(keys), sort_keys=True), 8)
+        return short_digest(comparable(self.identity(keys)), 8)
+
+
+def _number_or_text(text: str) -> Any:
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
 
 
 class SweepPlan(BaseModel):
@@ -122,8 +132,8 @@ class Sweep:
         """As a run of its own, which knows nothing of the sweep."""
         config = trial.config
         own = {"run_dir": str(self.run_of(trial).path), "run_name": trial.name}
-        size = config.model and self.record.batch_sizes.get(config.model.name)
-        if config.batch_size == "auto" and size and self.has_one_tier:
+        size = self.record.batch_sizes.get(batch_size_key(config) or "")
+        if size and self.has_one_tier:
             config = config.model_copy(update={"batch_size": size})
         plain = {"parallel": None, "search": None, "detach": False}
         return config.model_copy(update=own | plain)
@@ -164,6 +174,15 @@ class Sweep:
                 entry.name, entry.values = trial.name, trial.values(self.record.keys)
 
 
+def batch_size_key(config: RunConfig) -> str | None:
+    """Trials with one key get one batch size. None if the hardware has none to choose."""
+    if not (model := config.model) or {config.batch_size, config.loader_batch_size} != {"auto"}:
+        return None
+    # Several YAML files may name one class of module, each with its own table.
+    sizes = sorted(model.batch_sizes.items()) if isinstance(model, ModulePart) else []
+    return " ".join([model.name, *(f"{tier}:{size}" for tier, size in sizes)])
+
+
 def plan_trial(config: RunConfig, point: Point, keys: Iterable[str]) -> Trial:
     trial = Trial(folder="", point=point, config=config)
     trial.folder = f"{slug(trial.name)}-{trial.digest(keys)}"
@@ -195,13 +214,14 @@ def read_plan(folder: Path) -> SweepPlan | None:
 
 
 class LossCurve:
-    """A trial's validation losses, read from its run directory as it grows."""
+    """A trial's monitored metric, read from its run directory as it grows. Lower is better."""
 
-    def __init__(self, run: RunDir, *, has_folds: bool) -> None:
+    def __init__(self, run: RunDir, config: RunConfig) -> None:
         # The first fold alone gives the objective: later ones validate on what it tests on.
-        self._file = (run.fold(0) if has_folds else run).metrics
-        self._offset = 0
+        self._file = (run.fold(0) if config.folds else run).metrics
+        self._offset, self._monitor = 0, config.monitor
         self._losses: dict[int, float] = {}
+        self.name: str | None = None  # known once it has been logged
 
     @property
     def last_step(self) -> int:
@@ -211,6 +231,9 @@ class LossCurve:
         """The best loss so far at each validation, since a run is scored at its best."""
         for row, offset in read_rows(self._file, self._offset):
             self._offset = offset
-            if "val/loss" in row.metrics and not row.is_result:
-                self._losses[row.step] = row.metrics["val/loss"]  # a step may be done again
+            self.name = self.name or next(
+                filter(row.metrics.__contains__, self._monitor.names), None
+            )
+            if self.name in row.metrics and not row.is_result:  # a step may be done again
+                self._losses[row.step] = self._monitor.sign * row.metrics[self.name]
         return list(itertools.accumulate(self._losses.values(), min))

@@ -10,7 +10,7 @@ from trainshed.runs.metrics import SYSTEM, History, Point, Row, read_rows
 from trainshed.tracking.client import MirroredRun
 from trainshed.tracking.database import delete_points
 from trainshed.tracking.store import sqlite_file
-from trainshed.tracking.tags import valid_key
+from trainshed.tracking.tags import with_valid_keys
 
 METRICS_A_CALL = 1000
 
@@ -27,7 +27,7 @@ def send_metrics(mirrored: MirroredRun) -> None:
 
 def _read(run: RunDir, offset: int) -> list[tuple[Row, int]]:
     return [
-        (row._replace(metrics={valid_key(k): v for k, v in row.metrics.items()}), end)
+        (row._replace(metrics=with_valid_keys(row.metrics)), end)
         for row, end in read_rows(run.metrics, offset)
     ]
 

@@ -10,6 +10,7 @@ from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
+from trainshed.config.schema import ModulePart
 from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.runs.model_folder import MANIFEST, Manifest
@@ -88,6 +89,7 @@ def _find_or_create(mirrored: MirroredRun, digest: str) -> LoggedModel:
 def _package(
     run: RunDir, manifest: Manifest, files: dict[str, bytes], logged: LoggedModel, folder: Path
 ) -> None:
+    config = run.config()
     shutil.copyfile(run.model / MANIFEST, folder / MANIFEST)
     for name, content in files.items():
         (folder / name).write_bytes(content)
@@ -98,13 +100,13 @@ def _package(
         "python_function",
         loader_module=LOADER,
         python_version=platform.python_version(),
-        config={"python_path": run.config().python_path},
+        config={"python_path": config.python_path},
     )
     model.save(str(folder / "MLmodel"))
     versions = run.provenance().attempts[-1].packages
-    pins = (
-        f"{name}=={versions[name].partition('+')[0]}\n" for name in _REQUIRED if name in versions
-    )
+    is_module = isinstance(config.model, ModulePart)
+    required = (*_REQUIRED, "lightning") if is_module else _REQUIRED
+    pins = (f"{k}=={versions[k].partition('+')[0]}\n" for k in required if k in versions)
     (folder / "requirements.txt").write_text("".join(pins))
 
 
@@ -117,4 +119,6 @@ def _signature(manifest: Manifest) -> ModelSignature:
         for name, value in manifest.options.items()
     ]
     options = {"params": ParamSchema(params)} if params else {}
+    if not inputs:  # a LightningModule takes arrays, dicts and frames; a schema allows one kind
+        return ModelSignature(**options)
     return ModelSignature(Schema([*inputs]), Schema([*outputs]), **options)

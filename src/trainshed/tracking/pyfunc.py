@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import polars as pl
 from mlflow.exceptions import MlflowException
 
 from trainshed.contract.saved_model import SavedModel
@@ -14,11 +15,13 @@ class Served:
         self.model = model
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
-        """pandas in and out."""
+        """pandas in and out. A LightningModule also takes arrays, and then gives arrays."""
         try:
-            frame = self.model.predict(model_input, **(params or {}))
+            frame: Any = self.model.predict(model_input, **(params or {}))
         except UserError as error:  # the server hides the message of any other kind
             raise MlflowException.invalid_parameter_value(str(error)) from None
+        if not isinstance(frame, pl.DataFrame):
+            return frame
         # A plain float column would put NaN in the reply, which is not JSON.
         outputs = self.model.folder.manifest.outputs
         gaps = [each.name for each in outputs if each.type == "number" and not each.required]

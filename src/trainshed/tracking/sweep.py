@@ -35,7 +35,9 @@ def trial_facts(mirrored: MirroredRun) -> tuple[dict[str, str], dict[str, str]]:
     pruned = {}
     if trial.pruned and status.state in ("stopped", "lost"):
         name = f"pruned: {status.name}"[:250]  # the list's icon is that of a failure
-        pruned = {"state": "pruned", tags.NAME: name, tags.DESCRIPTION: tags.PRUNED}
+        metric = tags.escape_markdown(mirrored.run.config().monitor.metric)
+        why = tags.PRUNED.replace("validation loss", metric) if metric else tags.PRUNED
+        pruned = {"state": "pruned", tags.NAME: name, tags.DESCRIPTION: why}
     return tags.as_text(trial.values), pruned
 
 

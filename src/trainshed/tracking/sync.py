@@ -25,6 +25,8 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Param
 
+from trainshed.config.paths import paths_in
+from trainshed.config.schema import DataModulePart, RunConfig
 from trainshed.errors import RunError, UserError, counted
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import index_run, known_runs, readable_runs
@@ -140,12 +142,21 @@ def _send_facts(mirrored: MirroredRun) -> None:
     was_ours = partial(tags.run_wrote, client, mirrored.id, run)
     tags.send_tags(client, stored, wanted, status.name, was_ours)
     if (data := provenance.data) and not (stored.inputs and stored.inputs.dataset_inputs):
-        path = str(config.data.settings.get("path") or "sample")
-        name = path.rstrip("/").rpartition("/")[2][:200]
+        name, path = _name_and_place(config)
         source, profile = json.dumps({"uri": path}), json.dumps(data.summary)
-        dataset = Dataset(name, data.fingerprint[:32], "local", source, profile=profile)
+        dataset = Dataset(name[:200], data.fingerprint[:32], "local", source, profile=profile)
         context = InputTag("mlflow.data.context", "training")
         client.log_inputs(mirrored.id, [DatasetInput(dataset, [context])])
+
+
+def _name_and_place(config: RunConfig) -> tuple[str, str]:
+    """Of the dataset. The user's own is named after the class that loads it."""
+    if config.model and isinstance(config.data, DataModulePart):
+        loader = config.data if config.data.class_path else config.model
+        place = next(iter(paths_in(loader.settings)), loader.class_path)
+        return loader.class_path.rpartition(".")[2], place
+    path = str(config.data.settings.get("path") or "sample")
+    return path.rstrip("/").rpartition("/")[2], path
 
 
 def _send_files(mirrored: MirroredRun) -> None:

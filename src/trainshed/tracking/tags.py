@@ -9,25 +9,31 @@ import html
 import json
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from mlflow import MlflowClient
 from mlflow.entities import Run, RunTag
 
 from trainshed.config.identity import flatten, identity
-from trainshed.config.schema import RunConfig
+from trainshed.config.lightning import OPTIMISER_KEYS
+from trainshed.config.paths import is_path_key
+from trainshed.config.schema import NO_LIMIT, ModulePart, RunConfig
 from trainshed.runs.directory import LOST, RunDir
 from trainshed.runs.paths import short_digest
 from trainshed.runs.provenance import Provenance
 from trainshed.runs.status import Status
 
+T = TypeVar("T")
+
 SENT_TAG = "trainshed.sent"
 NAME, DESCRIPTION = "mlflow.runName", "mlflow.note.content"
 _CHOSEN = "run_name"  # among the digests, though it is no tag
+_LONGEST_KEY = 250
 _PROGRESS = ("state", "attempt", "trials")
 WasOurs = Callable[[str, str], bool]  # whether we wrote this key's value
 PRUNED = "Pruned: its validation loss trailed the median of the finished trials."
@@ -43,26 +49,58 @@ STATES = {
 
 def valid_key(key: str) -> str:
     """One name that MLflow refuses would block every value sent with it."""
-    parts = re.sub(r"[^\w\-. /]", "_", key, flags=re.ASCII).split("/")
-    return "/".join(part if part.strip(".") else "_" for part in parts).lstrip(".")[:250]
+    parts = re.sub(r"[^\w\-. /]", "_", key[: _LONGEST_KEY - 1]).split("/")
+    return "/".join(part if part.strip(".") else "_" for part in parts).lstrip(".")
+
+
+def with_valid_keys(values: dict[str, T]) -> dict[str, T]:
+    """Names that would become one, such as `p<0.5` and `p>0.5`, get a digest each."""
+    valid = {key: valid_key(key) for key in values}
+    uses = Counter(valid.values())
+    for key, name in valid.items():
+        if name != key and uses[name] > 1:
+            valid[key] = f"{name[: _LONGEST_KEY - 9]}-{_digest(key)}"
+    return {valid[key]: value for key, value in values.items()}
 
 
 def as_text(values: dict[str, Any]) -> dict[str, str]:
     return {
-        valid_key(key): (value if isinstance(value, str) else json.dumps(value))[:5000]
-        for key, value in values.items()
+        key: (value if isinstance(value, str) else json.dumps(value))[:5000]
+        for key, value in with_valid_keys(values).items()
     }
 
 
 def run_params(config: RunConfig) -> dict[str, str]:
     """A param never changes, so the last few keep the values that the run began with."""
-    values = {key: value for key, value in identity(config).items() if "_target_" not in key}
-    values = {"model": values.pop("model.name", None), "data": values.pop("data.kind")} | values
+    is_module = isinstance(config.model, ModulePart)
     first = flatten(config.dump())
-    keys = ("epochs", "max_steps", "micro_batch_size", "data.path", "hardware.devices")
-    return as_text(
-        values | {key: first.get(key) for key in keys} | {"hardware": config.hardware.name}
-    )
+    values = {"model": config.model and config.model.name, "data": config.data.kind}
+    values |= _module_params(config, first) if is_module else _built_in_params(config, first)
+    keys = ("epochs", "max_steps", "micro_batch_size", "hardware.devices")
+    values |= {key: first.get(key) for key in keys} | {"hardware": config.hardware.name}
+    return as_text(values | ({"epochs": None} if config.epochs == NO_LIMIT else {}))
+
+
+def _built_in_params(config: RunConfig, tree: dict[str, Any]) -> dict[str, Any]:
+    named = ("model.name", "data.kind")
+    values = {k: v for k, v in identity(config).items() if "_target_" not in k and k not in named}
+    return values | {"data.path": tree.get("data.path")}
+
+
+def _module_params(config: RunConfig, tree: dict[str, Any]) -> dict[str, Any]:
+    """Its classes are settings. Our `lr` and the like are not: it has its own."""
+    unread = {*OPTIMISER_KEYS, "refit"}
+    if config.loader_batch_size != "auto":
+        unread.add("batch_size")
+    files = (key for key in tree if key.startswith(("model.", "data.")))
+    values = identity(config) | {k: tree[k] for k in files if is_path_key(k.rpartition(".")[2])}
+    return {
+        key: value
+        for key, value in values.items()
+        if key.partition(".")[0] not in unread
+        and not key.endswith("._partial_")
+        and (key, value) != ("data._target_", "")
+    }
 
 
 def run_tags(
@@ -75,10 +113,8 @@ def run_tags(
         DESCRIPTION: escape_markdown(status.error or (result or {}).get("verdict")),
         "state": status.state,
         "attempt": status.attempt,
-        "budget": f"{config.epochs} epochs",
+        "budget": _budget(config),
     }
-    if config.max_steps:
-        values["budget"] += f", {config.max_steps} steps"
     if provenance.data:
         values["data.fingerprint"] = provenance.data.fingerprint
     for attempt in provenance.attempts[-1:]:
@@ -90,6 +126,12 @@ def run_tags(
         for key in ("requested", "actual", "precision", "micro_batch_size"):
             values[f"hardware.{key}"] = attempt.hardware.get(key)
     return as_text({key: value for key, value in values.items() if value is not None})
+
+
+def _budget(config: RunConfig) -> str:
+    limits = [f"{config.epochs} epochs"] if config.epochs != NO_LIMIT else []
+    limits += [f"{config.max_steps} steps"] if config.max_steps else []
+    return ", ".join(limits) or "no limit"
 
 
 def escape_markdown(text: str | None) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from trainshed.config.identity import flatten, is_resumable_key
-from trainshed.config.schema import RunConfig
+from trainshed.config.schema import ModulePart, RunConfig
 from trainshed.config.secrets import conceal
 from trainshed.errors import UserError
 from trainshed.evaluation.results import StoredResult
@@ -21,6 +21,7 @@ from trainshed.report.evidence import Losses, Returns
 from trainshed.runs.directory import RunDir
 from trainshed.runs.provenance import Data
 from trainshed.runs.sweep_record import SWEEP_FILE, SweepRecord, TrialRecord, read_record
+from trainshed.sweeps.objective import picks_validation_data
 from trainshed.tables.arrays import Floats
 
 # These may change between a run's attempts, yet they decide which model it ends with.
@@ -82,6 +83,26 @@ class Candidate:
     @cached_property
     def scored_on(self) -> str:
         """Equal for runs whose objectives can be compared."""
+        if not (self.config and self.monitored):
+            return self._rows
+        return repr([self.monitored, self.config.monitor.mode, self._rows])
+
+    @property
+    def is_module(self) -> bool:
+        return bool(self.config and isinstance(self.config.model, ModulePart))
+
+    @property
+    def monitored(self) -> str | None:
+        """The metric behind the objective, unless that is a built-in model's usual one."""
+        return self.result.details.get("monitored")
+
+    @property
+    def _rows(self) -> str:
+        if self.config and self.is_module:
+            picks = [
+                each for each in self.tree.items() if picks_validation_data(each[0], self.config)
+            ]
+            return repr([self.fingerprint, sorted(picks)])
         if own := self.result.details.get("scored_on"):
             return str(own)
         summary = self.data.summary if self.data else {}

@@ -1,12 +1,13 @@
 """A review for the terminal, and its two files: leaderboard.csv and report.html."""
 
+import math
 import textwrap
 from pathlib import Path
 from typing import Any
 
 from trainshed.files.atomic import write_atomically
 from trainshed.report.content import Dots
-from trainshed.report.text import WIDTH, aligned, figure, narrow, printable
+from trainshed.report.text import WIDTH, aligned, figure, first_rows, narrow, printable
 from trainshed.runs.directory import RunDir
 from trainshed.runs.sweep_record import LEADERBOARD, REPORT
 from trainshed.sweeps.review import tables
@@ -36,13 +37,14 @@ def _standing_text(standing: Standing, most: int | None, *, all_tests: bool) -> 
     ranking = aligned(table.columns, table.rows[:most])
     if most and len(table.rows) > most:
         ranking += f"\nand {len(table.rows) - most:,} more"
+    test = tables.winners_test(board)
     whose = "Its middle seed" if len(board.winner.runs) > 1 else "Its run"
     return [
         *([f"== {printable(standing.title)}"] if standing.title else []),
         ranking,
         _wrapped(tables.legend(standing)),
         f"Winner: {printable(board.winner_label)}\n{whose}: {board.winner.middle.run.shown}",
-        *([narrow(test)] if (test := tables.winners_test(board)) else []),
+        *([first_rows(test) if board.as_logged else narrow(test)] if test else []),
         "\n".join([_wrapped(verdict.sentence), *(_wrapped(n, "- ") for n in verdict.notes)]),
         f"To repeat it:\n  {printable(standing.command)}",
     ]
@@ -79,21 +81,23 @@ def _charts_by_setting(board: Leaderboard) -> list[list[Dots]]:
     if not keys and len(scores) > 1:
         keys["seed"] = [run.tree["seed"] for run in board.winner.runs]
     ours = [index == 0 for index in owners]
-    charts = [_dots(key, values, scores, ours, board.metric) for key, values in keys.items()]
+    charts = [_dots(key, values, scores, ours, board) for key, values in keys.items()]
     starts = range(0, min(len(charts), _MOST_CHARTS), _CHARTS_A_ROW)
     return [charts[start : start + _CHARTS_A_ROW] for start in starts]
 
 
-def _dots(key: str, values: list[Any], scores: list[float], ours: list[bool], metric: str) -> Dots:
-    numbers = all(type(value) in (int, float) for value in values)
+def _dots(
+    key: str, values: list[Any], scores: list[float], ours: list[bool], board: Leaderboard
+) -> Dots:
+    numbers = all(type(value) in (int, float) and math.isfinite(value) for value in values)
     order = sorted(
         range(len(values)), key=lambda i: values[i] if numbers else override_value(values[i])
     )
     scaled = numbers and len(set(values)) > _MOST_CHOICES
     return Dots(
-        title=f"{metric} by {key}",
+        title=f"{board.metric} by {key}",
         x=[values[i] if scaled else override_value(rounded(values[i])) for i in order],
         y=[scores[i] for i in order],
         marked=[ours[i] for i in order],
-        percent="%" in figure(1.0, metric),
+        percent="%" in figure(1.0, board.format_of(board.metric)),
     )

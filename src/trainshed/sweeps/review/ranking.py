@@ -1,6 +1,5 @@
 """Which runs can be ranked together, their order on validation, and how to name and repeat them."""
 
-import json
 import re
 import shlex
 import statistics
@@ -18,15 +17,18 @@ from trainshed.config.compose import Composer
 from trainshed.config.identity import flatten
 from trainshed.config.paths import is_path_key
 from trainshed.errors import UserError
-from trainshed.evaluation.results import StoredResult
+from trainshed.evaluation.results import StoredResult, split_of
 from trainshed.runs.paths import program
+from trainshed.sweeps.objective import defines_objective
 from trainshed.sweeps.review.candidates import Candidate, shared_losses
+from trainshed.sweeps.stored_config import comparable
 
 By = Literal["auto", "objective", "sharpe"]
 T = TypeVar("T")
 
 # The keys that record a choice in a config group, and the name of that group.
 _CHOICES = {"model.name": "model", "data.kind": "data", "hardware.name": "hardware"}
+_CLASSES = {"model._target_": "model._target_", "hardware.name": "hardware"}  # for modules
 _PLAIN = re.compile(r"[A-Za-z/~][\w./-]*")
 _MOST_SHOWN = 6
 
@@ -71,6 +73,19 @@ class Leaderboard:
         return self.groups[0]
 
     @property
+    def as_logged(self) -> bool:
+        """Whether the runs are of the user's own modules, whose metrics may be in any unit."""
+        return self.winner.middle.is_module
+
+    @property
+    def ranked_on(self) -> str:
+        return "in training" if split_of(self.metric)[0] == "train" else "on validation"
+
+    def format_of(self, metric: str) -> str:
+        """The name by which `figure` knows how to write the metric."""
+        return "" if self.as_logged else metric
+
+    @property
     def runs(self) -> list[Candidate]:
         return [run for group in self.groups for run in (*group.runs, *group.repeats)]
 
@@ -86,15 +101,18 @@ class Leaderboard:
 
         A key is left out where it only follows from the choice of a model, data or hardware.
         """
-        runs = [group.middle for group in self.groups]
-        keys = list(dict.fromkeys(key for run in runs for key in run.settings))
-        if len({_as_json(run.settings) for run in runs}) < len(runs):
+        runs, seeded = [group.middle for group in self.groups], seed_followers(self.runs)
+        if self.as_logged and (values := _swept_values(runs)):
+            return values
+        keys = [*dict.fromkeys(key for run in runs for key in run.settings if key not in seeded)]
+        names = _CLASSES if self.as_logged else _CHOICES
+        if len({comparable(run.settings) for run in runs}) < len(runs):
             # Equal settings on other files, which hold the same outcomes.
             keys += [key for key in runs[0].tree if is_path_key(key.rpartition(".")[2])]
         swept = {key for run in runs for key in run.swept}
-        kept = [key for key in keys if _varies(key, runs, alone=key in _CHOICES or key in swept)]
-        kept.sort(key=lambda key: key not in _CHOICES)
-        return {_CHOICES.get(key, key): [run.tree.get(key) for run in runs] for key in kept}
+        kept = [key for key in keys if _varies(key, runs, () if key in {*names, *swept} else names)]
+        kept.sort(key=lambda key: key not in names)
+        return {names.get(key, key): [run.tree.get(key) for run in runs] for key in kept}
 
     @property
     def winner_label(self) -> str:
@@ -118,7 +136,7 @@ def leaderboards(finished: Sequence[Candidate], by: By = "auto") -> list[Leaderb
         else:
             rest += runs
     for runs in group_by(rest, lambda each: each.scored_on):
-        shared = shared_losses(runs)
+        shared = None if runs[0].monitored else shared_losses(runs)
         scores = shared or {each: each.objective for each in runs if each.objective is not None}
         traded = all(each.returns and each.returns.traded_on == each.scored_on for each in runs)
         boards.append(Leaderboard(_groups(scores), *_metric(runs), traded, trimmed=bool(shared)))
@@ -134,6 +152,8 @@ def group_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 def _metric(runs: list[Candidate]) -> tuple[str, int]:
     """The validation metric that the objective is, or is the negative of; `val/loss` says least."""
+    if (name := runs[0].monitored) and runs[0].config:
+        return name, runs[0].config.monitor.sign
     objectives = np.array([each.objective for each in runs])
     for key in sorted(runs[0].kind, key=lambda key: (key == "val/loss", key)):
         values = np.array([each.result.metrics.get(key, np.nan) for each in runs])
@@ -144,8 +164,8 @@ def _metric(runs: list[Candidate]) -> tuple[str, int]:
 
 
 def _groups(scores: dict[Candidate, float]) -> list[SeedGroup]:
-    groups = []
-    for runs in group_by(scores, lambda run: _as_json([run.settings, run.fingerprint])):
+    groups, seeded = [], dict.fromkeys(seed_followers(scores))
+    for runs in group_by(scores, lambda run: comparable([run.settings | seeded, run.fingerprint])):
         seeds = group_by(runs, lambda each: each.tree["seed"])
         counted = sorted((same[0] for same in seeds), key=scores.__getitem__)
         repeats = [each for same in seeds for each in same[1:]]
@@ -153,18 +173,34 @@ def _groups(scores: dict[Candidate, float]) -> list[SeedGroup]:
     return sorted(groups, key=lambda group: group.mean)
 
 
-def _as_json(value: Any) -> str:
-    return json.dumps(value, sort_keys=True)
+def seed_followers(runs: Iterable[Candidate]) -> list[str]:
+    """The keys that are `${seed}`, as a datamodule's own often is."""
+    first, *others = runs = list(runs)
+    if all(run.tree["seed"] == first.tree["seed"] for run in others):
+        return []
+    named = (key for key in first.settings if key.endswith(("seed", "random_state")))
+    return [key for key in named if all(run.tree.get(key) == run.tree["seed"] for run in runs)]
 
 
-def _varies(key: str, runs: list[Candidate], *, alone: bool) -> bool:
-    """Among all runs if `alone`, and otherwise among those that made the same choices."""
-    choices = group_by(runs, lambda run: alone or _as_json([run.settings.get(k) for k in _CHOICES]))
-    return any(len({_as_json(run.tree.get(key)) for run in same}) > 1 for same in choices)
+def _swept_values(runs: list[Candidate]) -> dict[str, list[Any]] | None:
+    """The keys of the command, and not all that read them, if the runs are of one sweep."""
+    if len({run.run.path.parent for run in runs}) > 1:
+        return None
+    keys = dict.fromkeys(key for run in runs for key in run.swept if key != "seed")
+    values = {key: [run.tree.get(key, run.swept.get(key)) for run in runs] for key in keys}
+    if len(set(map(comparable, zip(*values.values(), strict=True)))) < len(runs):
+        return None  # a later command changed a fixed setting
+    return {key: each for key, each in values.items() if len(set(map(comparable, each))) > 1}
+
+
+def _varies(key: str, runs: list[Candidate], given: Iterable[str]) -> bool:
+    """Among the runs that agree in the `given` keys."""
+    choices = group_by(runs, lambda run: comparable([run.settings.get(k) for k in given]))
+    return any(len({comparable(run.tree.get(key)) for run in same}) > 1 for same in choices)
 
 
 def override(key: str, value: Any) -> str:
-    return f"{_CHOICES.get(key, key)}={override_value(value)}"
+    return f"{key}={override_value(value)}"
 
 
 def override_value(value: Any) -> str:
@@ -194,13 +230,23 @@ def titles(boards: Sequence[Leaderboard]) -> list[str]:
 
 def _agreed_facts(board: Leaderboard) -> dict[str, str]:
     def facts(run: Candidate) -> dict[str, str]:
-        found = {k: override(k, v) for k, v in run.tree.items() if k.startswith("data.")}
-        found.pop("data._target_", None)
+        names = {} if run.is_module else _CHOICES
+        found = {
+            key: override(names.get(key, key), value)
+            for key, value in run.tree.items()
+            if _is_about_data(key, run)
+        }
         content = f"(data fingerprint {run.fingerprint[:8]})" if run.data else ""
         return found | {"metric": f"({board.metric})", "content": content}
 
     first, *others = map(facts, board.runs)
     return {key: fact for key, fact in first.items() if all(o.get(key) == fact for o in others)}
+
+
+def _is_about_data(key: str, run: Candidate) -> bool:
+    if run.is_module and run.config:
+        return defines_objective(key, run.config)
+    return key.startswith("data.") and key != "data._target_"
 
 
 def repeat_command(group: SeedGroup) -> str:
@@ -209,22 +255,26 @@ def repeat_command(group: SeedGroup) -> str:
     words = _overrides(run) or ["--config-path", run.run.shown, "run_name=null"]
     seeds = sorted(each.tree["seed"] for each in group.runs)
     sweep = ["-m"] if len(seeds) > 1 else []
+    words += [f"{key}=${{seed}}" for key in seed_followers(group.runs)]
     words = ["train", *sweep, *words, "seed=" + ",".join(map(str, seeds))]
     return f"{program()} {shlex.join(words)}"
 
 
 def _overrides(run: Candidate) -> list[str] | None:
     """None for a model from the user's own YAML, whose folder the run does not record."""
+    if run.is_module:
+        return None
     paths = (key for key in run.tree if key.startswith("data.") and is_path_key(key.split(".")[-1]))
     wanted = run.settings | {key: run.tree[key] for key in (*paths, "refit", "python_path")}
-    words = [override("model.name", run.tree["model.name"])]
+    words = [override("model", run.tree["model.name"])]
     with suppress(UserError):
         defaults = _composed(words)
         for choice in ("data.kind", "hardware.name"):
             if choice in wanted and defaults[choice] != wanted[choice]:
-                words.append(override(choice, wanted[choice]))
+                words.append(override(_CHOICES[choice], wanted[choice]))
                 defaults = _composed(words)
-        words += [override(key, new) for key, new in wanted.items() if defaults.get(key) != new]
+        changed = {_CHOICES.get(k, k): new for k, new in wanted.items() if defaults.get(k) != new}
+        words += [override(key, new) for key, new in changed.items()]
         composed = _composed(words)
         if all(composed.get(key) == value for key, value in wanted.items()):
             return words

@@ -73,11 +73,11 @@ def _standing(title: str, board: Leaderboard, others: list[Candidate]) -> Standi
     everyone, middle = [*board.runs, *others], board.winner.middle
     tries = Tries(len(everyone), sum(each.epochs for each in everyone))
     groups = [group.runs for group in board.groups]
-    aligned = (
-        aligned_returns(groups, by_sharpe=board.metric == "val/sharpe")
-        if board.traded
-        else aligned_losses(groups, middle)
-    )
+    aligned = None  # the losses that runs keep say nothing of another metric
+    if board.traded:
+        aligned = aligned_returns(groups, by_sharpe=board.metric == "val/sharpe")
+    elif not middle.monitored:
+        aligned = aligned_losses(groups, middle)
     if tries.trials == 1:
         discount = Discount(None, "No other trial was named, so none is accounted for.")
     elif board.traded and middle.returns:
@@ -85,11 +85,11 @@ def _standing(title: str, board: Leaderboard, others: list[Candidate]) -> Standi
     elif aligned:
         discount = discount_forecasts(aligned, tries, len(board.runs))
     else:
+        apart = " Its test figures had no part in the choice." if middle.result.on("test") else ""
         discount = Discount(
             None,
-            f"It was chosen among {counted(tries.trials, 'trial')} on validation, so that figure "
-            "flatters it, and no test says whether it really leads the others. Its test figures "
-            "had no part in the choice.",
+            f"It was chosen among {counted(tries.trials, 'trial')} {board.ranked_on}, so that "
+            f"figure flatters it, and no test says whether it really leads the others.{apart}",
         )
     tied = []
     if aligned and len(groups) > 1 and aligned.is_long_enough:
@@ -132,6 +132,8 @@ def _remarks(
             why = "these runs only prepare data"
         elif any(each.result.model for each in unranked):
             why = "no run's result has an objective"
+            if any(each.is_module for each in unranked):
+                why += ". Name a metric that the module logs: monitor.metric=NAME"
         remarks.append(f"There is nothing to rank: {why}.")
     if len(boards) > 1:
         remarks.append(

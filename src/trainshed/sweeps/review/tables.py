@@ -9,16 +9,18 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from trainshed.errors import counted
-from trainshed.evaluation.results import Metrics
+from trainshed.errors import counted, some
+from trainshed.evaluation.results import Metrics, starts_with_split
 from trainshed.files.spreadsheets import escape_formula
 from trainshed.report.content import Table
 from trainshed.report.text import figure, metric_table
+from trainshed.sweeps.objective import only_loads
 from trainshed.sweeps.review.candidates import Candidate
 from trainshed.sweeps.review.ranking import Leaderboard, override_value, rounded
 from trainshed.sweeps.review.standings import MOST_TO_TELL_APART, Review, Standing
 
 _MOST_TEST_COLUMNS = 4  # leaderboard.csv has all
+_MOST_LOGGED_COLUMNS = 3
 _BOUNDS = ("_low", "_high")  # the mean of the seeds' intervals is no interval
 # The fixed columns of leaderboard.csv.
 _FIRST = ("board", "rank", "name", "state")
@@ -28,7 +30,7 @@ _LAST = ("error", "folder")
 
 def ranking(standing: Standing, *, all_tests: bool) -> Table:
     board, tied = standing.board, standing.tied
-    groups, metric = board.groups, board.metric
+    groups, metric, style = board.groups, board.metric, board.format_of(board.metric)
     columns = {"rank": [f"{rank}" for rank in range(1, len(groups) + 1)]}
     for index, is_tied in enumerate(tied):
         if is_tied and sum(tied) > 1:
@@ -37,24 +39,26 @@ def ranking(standing: Standing, *, all_tests: bool) -> Table:
     for key, values in settings.items():
         columns[key] = ["-" if each is None else override_value(rounded(each)) for each in values]
     columns["seeds"] = [str(len(group.runs)) for group in groups]
-    columns[metric] = _distinct([board.sign * group.mean for group in groups], metric)
+    columns[metric] = _distinct([board.sign * group.mean for group in groups], style)
     if any(group.spread is not None for group in groups):
-        columns["spread"] = [_spread(group.spread, metric) for group in groups]
+        columns["spread"] = [_spread(group.spread, style) for group in groups]
     val, test = (_shared_keys([run.result.on(s) for run in board.runs]) for s in ("val", "test"))
     more = [key for key in val if key not in (metric, "val/loss")]
+    if board.as_logged:
+        more = [key for key in val if key != metric][:_MOST_LOGGED_COLUMNS]
     if all_tests:
         more += [key for key in test if not key.endswith(_BOUNDS)][:_MOST_TEST_COLUMNS]
     for key in more:
         seeds = ([run.result.metrics[key] for run in group.runs] for group in groups)
-        columns[key] = [figure(_over_seeds(statistics.fmean, each), key) for each in seeds]
+        means = (_over_seeds(statistics.fmean, each) for each in seeds)
+        columns[key] = [figure(mean, board.format_of(key)) for mean in means]
     return Table(columns=list(columns), rows=list(zip(*columns.values(), strict=True)))
 
 
 def legend(standing: Standing) -> str:
     board, tied = standing.board, standing.tied
-    text = (
-        f"Ranked on validation by {board.metric}; {'lower' if board.sign > 0 else 'higher'} wins."
-    )
+    better = "lower" if board.sign > 0 else "higher"
+    text = f"Ranked {board.ranked_on} by {board.metric}; {better} wins."
     if any(group.spread is not None for group in board.groups):
         text += " Figures are means over seeds, and the spread is their standard deviation."
     among = f" of the first {MOST_TO_TELL_APART}" if len(board.groups) > len(tied) else ""
@@ -79,10 +83,24 @@ def _caveats(board: Leaderboard) -> list[str]:
         )
     if len({run.fingerprint for run in runs}) > 1:
         found.append("Their inputs or training rows differ, but they are scored on the same rows.")
+    if board.as_logged:
+        found += _module_caveats(board)
     if repeats := sum(len(group.repeats) for group in board.groups):
         found.append(f"Left out of the means, as repeats of a seed: {counted(repeats, 'run')}.")
     if board.groups[1:] and all(group.spread is None for group in board.groups):
         found.append("Each has one seed. Sweep seed=0,1,2 to see how much of a lead is the seed's.")
+    return found
+
+
+def _module_caveats(board: Leaderboard) -> list[str]:
+    """What only the user can know, since it lies in their code."""
+    first, found = board.runs[0].settings, []
+    keys = dict.fromkeys(key for run in board.runs for key in run.settings)
+    differing = [k for k in keys if any(r.settings.get(k) != first.get(k) for r in board.runs)]
+    if "model._target_" in differing:
+        found.append(f"The order holds if the modules all compute {board.metric} alike.")
+    if data := [key for key in differing if key.startswith("data.") and not only_loads(key)]:
+        found.append(f"The order holds if the validation samples do not depend on {some(data)}.")
     return found
 
 
@@ -97,6 +115,11 @@ def winners_test(board: Leaderboard) -> Table | None:
         {key: _over_seeds(statistic, (each[key] for each in ours)) for key in keys}
         for statistic in (statistics.fmean, statistics.stdev)
     )
+    if board.as_logged:
+        rows = [[key, figure(means[key]), _spread(spreads[key], "")] for key in keys]
+        width = 3 if len(runs) > 1 else 2
+        columns = ["test split", "mean" if len(runs) > 1 else "value", "spread"][:width]
+        return Table(columns=columns, rows=[row[:width] for row in rows]) if rows else None
     table = metric_table("test split", [(runs[0].result.model, means), *theirs.items()], keys)
     if len(runs) > 1:
         first, *others = table.rows
@@ -164,7 +187,7 @@ def as_csv(review: Review, folder: Path) -> str:
     for run in review.unranked:
         add(run, {})
     own = dict.fromkeys(k for row in rows for k in row if k not in (*_FIRST, *_MIDDLE, *_LAST))
-    val, test = ([key for key in own if key.startswith(f"{each}/")] for each in ("val", "test"))
+    val, test = ([key for key in own if starts_with_split(key, each)] for each in ("val", "test"))
     settings = [key for key in own if key not in (*val, *test)]
     writer = csv.DictWriter(
         text := io.StringIO(), [*_FIRST, *settings, *_MIDDLE, *val, *test, *_LAST]
