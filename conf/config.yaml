@@ -41,6 +41,7 @@ parallel: null  # with -m: trials at once; auto fills the machines, null is one 
 detach: false  # return at once and train in the background
 dry_run: false  # check everything, print the plan, create nothing
 python_path: []  # more folders to search for your _target_ classes
+work_dir: null  # where your own LightningModule runs; null is the folder of the first start
 mlflow:
   enabled: true  # mirror the run into MLflow while it trains
   experiment: trainshed  # the MLflow experiment that holds the run

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trainshed.config.catalog import choices
 from trainshed.config.compose import Composer
-from trainshed.config.schema import RunConfig
+from trainshed.config.schema import ModulePart, RunConfig
 from trainshed.errors import RunError, UserError
 from trainshed.hardware.choice import Choice, choose
 from trainshed.hardware.measured import Measurement, ProfileFile, best, sizes_from
@@ -27,6 +27,12 @@ def measure(overrides: list[str], folder: Path, name: str, *, force: bool) -> No
     folder = folder.expanduser()
     config = Composer(extra=(folder.absolute(),) if folder.is_dir() else ()).config(overrides)
     assert config.model
+    if isinstance(config.model, ModulePart):
+        raise UserError(
+            "--measure times the built-in models, not your own LightningModule. To compare batch "
+            "sizes, sweep them and read each run's throughput: trainshed train -m ... "
+            f"{'data' if config.data.class_path else 'model'}.batch_size=32,64,128 max_steps=50"
+        )
     require_data(config)
     one_device = config.hardware.model_copy(update={"devices": 1})
     hardware = choose(one_device, probe(), config.model.batch_sizes)

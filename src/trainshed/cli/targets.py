@@ -12,6 +12,7 @@ from trainshed.config.paths import paths_in
 from trainshed.errors import UserError
 from trainshed.files.walk import files_of
 from trainshed.runs.directory import RunDir
+from trainshed.runs.inputs import input_paths
 from trainshed.runs.sweep_record import LEADERBOARD, REPORT, SWEEP_FILE
 
 
@@ -39,11 +40,14 @@ def refuse_inputs(out: Path, inputs: Iterable[str]) -> None:
 def refuse_training_data(out: Path, model: Path) -> None:
     """A file put beside that data after the model was saved, such as an output, may go."""
     try:
-        data = yaml.safe_load(RunDir(model.parent).config_file.read_bytes())["data"]
+        tree = yaml.safe_load(RunDir(model.parent).config_file.read_bytes())
+        paths = paths_in(tree["data"])
         is_older = _real(out).stat().st_mtime <= (model / "model.json").stat().st_mtime
     except (OSError, yaml.YAMLError, LookupError, TypeError):  # a new file, or a model on its own
         return
-    local = (path for path in paths_in(data) if path.startswith(("/", "file://")))
+    if tree.get("work_dir"):  # the user's own Lightning project
+        paths = list(input_paths(RunDir(model.parent).config()).values())
+    local = (path for path in paths if path.startswith(("/", "file://")))
     if any(_is_among(out, path) for path in local if is_older or Path(path).is_file()):
         raise UserError(f"--out {out} is data that the model was trained on. Choose another name.")
 

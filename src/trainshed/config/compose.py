@@ -25,7 +25,7 @@ from trainshed.config import lightning, overrides
 from trainshed.config.aliases import expand_aliases
 from trainshed.config.catalog import CONF, GROUPS, choices, keys_of_class
 from trainshed.config.identity import select
-from trainshed.config.paths import absolute, map_paths, own_modules
+from trainshed.config.paths import absolute, holds_any, own_modules, with_absolute_paths
 from trainshed.config.references import keep_references, trace_environment
 from trainshed.config.schema import RunConfig, is_module
 from trainshed.config.secrets import conceal, scrubber
@@ -90,7 +90,7 @@ class Composer:
                 _apply(override, tree)
         tree = keep_references(tree)
         # A run is resumed from anywhere, and a folder that is listed gets sent as its code.
-        here = _holds_any(Path.cwd(), own_modules(tree))
+        here = holds_any(Path.cwd(), own_modules(tree))
         return self._finish(tree, Path.cwd() if here else None)
 
     def _for_module(
@@ -147,8 +147,7 @@ class Composer:
         """Make the config independent of this shell: no relative path, and no secret."""
         if is_module(tree.get("model")):
             tree = lightning.with_root_keys(tree)
-        if isinstance(data := tree.get("data"), dict):
-            tree["data"] = map_paths(data, absolute)
+        tree = with_absolute_paths(tree)
         launcher = tree.get("launcher")
         if isinstance(launcher, dict) and isinstance(launcher.get("ssh_config"), str):
             launcher["ssh_config"] = absolute("path", launcher["ssh_config"])
@@ -157,13 +156,10 @@ class Composer:
         config = validate(RunConfig, conceal(tree))
         folders = [absolute("path", folder) for folder in config.python_path]
         if modules := own_modules(tree):
-            projects = (each.parent for each in self.extra if _holds_any(each.parent, modules))
+            cwd = Path(config.work_dir) if config.work_dir else cwd
+            projects = (each.parent for each in self.extra if holds_any(each.parent, modules))
             folders += [str(folder) for folder in (cwd, *self.extra, *projects) if folder]
         return config.model_copy(update={"python_path": list(dict.fromkeys(folders))})
-
-
-def _holds_any(folder: Path, modules: list[str]) -> bool:
-    return any((folder / name).is_dir() or (folder / f"{name}.py").exists() for name in modules)
 
 
 def _with_newer_keys(stored: dict[str, Any]) -> dict[str, Any]:

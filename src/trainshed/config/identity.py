@@ -1,9 +1,10 @@
 """Which settings make a run the run that it is."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
-from trainshed.config.paths import is_path_key
+from trainshed.config.paths import is_explicit, is_path_key, is_project, map_project_paths
 from trainshed.config.schema import MonitorConfig, RunConfig
 from trainshed.config.secrets import REFERENCE, STAND_IN, blanked, expand
 
@@ -24,6 +25,7 @@ RESUMABLE_KEYS = (
     "detach",
     "dry_run",
     "python_path",
+    "work_dir",
     "mlflow",
     "init_seen_until",
     "data.vouch",
@@ -43,6 +45,8 @@ RESUMABLE_KEYS = (
     "trainer.profiler",
     "trainer.strategy",
 )
+_NO_ARGUMENTS = ("model.batch_sizes.", "model.search_space.")  # of the user's own module
+ANY_PATH = "(a path)"
 
 
 def flatten(tree: Mapping[str, Any], under: str = "") -> dict[str, Any]:
@@ -78,8 +82,22 @@ def identity(config: RunConfig) -> dict[str, Any]:
     tree = config.dump()
     if config.monitor == MonitorConfig():  # a stored sweep's digests were made without the key
         del tree["monitor"]
+    if is_project(config):
+        return _identity_of_project(tree)
     flat = flatten(tree)
     return {key: flat[key] for key in flat if not is_resumable_key(key) and key not in aliases}
+
+
+def _identity_of_project(tree: dict[str, Any]) -> dict[str, Any]:
+    """Every argument of the user's classes counts, but for a text that can only be a path."""
+
+    def counts(key: str) -> bool:
+        if key.startswith(("model.", "data.")):
+            return not f"{key}.".startswith(_NO_ARGUMENTS)
+        return not is_resumable_key(key)
+
+    flat = flatten(map_project_paths(tree, lambda _, text: ANY_PATH if is_explicit(text) else text))
+    return {key: flat[key] for key in flat if counts(key)}
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
@@ -98,7 +116,7 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
 
 def is_same(one: Any, other: Any) -> bool:
     """A value is the same whether it is written out or referred to."""
-    if one == other:
+    if one == other or all(isinstance(each, float) and math.isnan(each) for each in (one, other)):
         return True
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(is_same(one[key], other[key]) for key in one)

@@ -16,7 +16,7 @@ from typing import Any, cast
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from trainshed.config.paths import is_here, is_path_key
+from trainshed.config.paths import is_here, is_path_key, is_project_path_key, is_project_tree
 from trainshed.config.schema import DataPart, LauncherPart, ModelPart, Part, is_own_class
 from trainshed.config.secret_patterns import Keys, map_values
 from trainshed.config.secrets import (
@@ -96,20 +96,20 @@ def _trace(value: Any, parent: Any, key: Any) -> Any:
     return FromEnvironment(value, tuple(names), next(faithful, None))
 
 
-def keep_references(node: Any, path: Keys = (), *, own: bool = False) -> Any:
+def keep_references(tree: dict[str, Any]) -> dict[str, Any]:
     """The traced tree as plain values, each either a reference or what it came to."""
+    return cast(dict[str, Any], _keep(tree, (), own=False, is_project=is_project_tree(tree)))
+
+
+def _keep(node: Any, path: Keys, own: bool, is_project: bool) -> Any:
     if isinstance(node, dict):
         own = own or path == ("callbacks",) or is_own_class(_value(node.get("_target_")))
-        return {
-            key: keep_references(item, (*path, str(key)), own=own) for key, item in node.items()
-        }
+        return {key: _keep(item, (*path, str(key)), own, is_project) for key, item in node.items()}
     if isinstance(node, list):
-        return [
-            keep_references(item, (*path, str(index)), own=own) for index, item in enumerate(node)
-        ]
+        return [_keep(item, (*path, str(n)), own, is_project) for n, item in enumerate(node)]
     if not isinstance(node, FromEnvironment):
         return node
-    if not _stays_a_reference(node, path, own):
+    if not _stays_a_reference(node, path, own, is_project):
         return node.value
     if node.template is None and isinstance(node.value, str):
         return reference(stand_in(path, node.value))
@@ -120,11 +120,15 @@ def _value(node: Any) -> Any:
     return node.value if isinstance(node, FromEnvironment) else node
 
 
-def _stays_a_reference(node: FromEnvironment, path: Keys, own: bool) -> bool:
+def _stays_a_reference(node: FromEnvironment, path: Keys, own: bool, is_project: bool) -> bool:
     text, key = str(node.value), next(word for word in reversed(path) if not word.isdigit())
     part = _READ_BY_US.get(path[0])
     if key == "_target_" or (part and path[1:2] and path[1] in part.model_fields):
         return False
+    labels = [path, *((name,) for name in node.names)]
+    if is_project and path[0] in ("model", "data") and is_project_path_key(key):
+        # Launchers send a file, and a hub id makes the run what it is.
+        return "://" in text or any(is_secret(label, text) for label in labels)
     if path[0] == "data" and is_path_key(key):
         if "://" in text:
             return own or is_secret(path, text)
@@ -132,6 +136,5 @@ def _stays_a_reference(node: FromEnvironment, path: Keys, own: bool) -> bool:
             return False  # a file, which launchers send and mount
     if own and path[0] in ("model", "data") and _HYPERPARAMETER.fullmatch(text):
         # A width or a rate makes the run what it is, so it is recorded and held to on a resume.
-        labels = [path, *((name,) for name in node.names)]
         return any(is_secret(label, text) for label in labels)
     return own

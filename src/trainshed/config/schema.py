@@ -221,6 +221,7 @@ class RunConfig(Settings):
     detach: bool
     dry_run: bool
     python_path: list[str]
+    work_dir: str | None = Field(None, min_length=1)
     mlflow: MlflowConfig
 
     @field_validator("model", mode="before")

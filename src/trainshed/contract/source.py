@@ -1,10 +1,13 @@
 """What a data YAML names. The protocols after `Source` are optional abilities of one."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from trainshed.contract.result import Result
 from trainshed.contract.workload import Job, Stage
+from trainshed.runs.events import Emit
+from trainshed.runs.provenance import Data
 
 
 class Prepared(Protocol):
@@ -27,6 +30,17 @@ class Source(Protocol):
 
     def prepare(self, cache: Path, *, write: bool = True) -> Prepared:
         """Read and prepare the data, or find it under `cache`; `write=False` creates no file."""
+
+
+@runtime_checkable
+class Changing(Protocol):
+    """The run may write among its files, so no one digest tells whether they are the same."""
+
+    def describe(self, before: Data | None) -> Data:
+        """What the run records. Raise `UserError` if the data is other than `before`."""
+
+    def watching(self, data: Data, emit: Emit) -> AbstractContextManager[Emit]:
+        """Around the head's work, which reports through it. It may emit `DataReady` again."""
 
 
 @runtime_checkable

@@ -36,6 +36,14 @@ def walk(
     A folder that links give several names is read under the first, or with `aliases` under each,
     as a copy needs. One that cannot be listed gets a warning, or with `strict` raises OSError.
     """
+    for folder, _, names in listings(root, skip, strict=strict, aliases=aliases):
+        yield from (folder / name for name in names)
+
+
+def listings(
+    root: Path, skip: Skip = is_clutter, *, strict: bool = False, aliases: bool = False
+) -> Iterator[tuple[Path, str, list[str]]]:
+    """Each folder of `walk`, the way to it, and its files' names. A million paths are slow."""
 
     def report(error: OSError) -> None:
         if strict:
@@ -51,7 +59,7 @@ def walk(
         seen.add(real)
         prefix = "".join(f"{part}/" for part in folder.relative_to(root).parts)
         folders[:] = sorted(name for name in folders if not skip(f"{prefix}{name}/"))
-        yield from (folder / name for name in sorted(names) if not skip(prefix + name))
+        yield folder, prefix, [name for name in sorted(names) if not skip(prefix + name)]
 
 
 def matches(text: str) -> list[Path]:

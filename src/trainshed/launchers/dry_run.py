@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from pathlib import PurePath
 from typing import Any
 
+from trainshed.config.paths import is_here, is_project, located, named_paths
 from trainshed.config.schema import RunConfig
 from trainshed.launchers.docker.launcher import Docker, code_to_mount
 from trainshed.launchers.plan import launcher_for, make_plan
@@ -26,7 +27,7 @@ def dry_run(config: RunConfig) -> dict[str, Any]:
     hardware = plan.hardware
     known = {
         "model": config.model.name if config.model else None,
-        "data": config.data.settings.get("path") or "the built-in sample",
+        "data": _data_of(config),
         "run_dir": str(run.path),
         "resumes": run.exists(),
         "launcher": plan.launcher,
@@ -43,7 +44,22 @@ def dry_run(config: RunConfig) -> dict[str, Any]:
         "commands": [shlex.join(command) for command in (*plan.first, plan.command)],
         "notes": list(hardware.notes),
     }
+    if config.loader_batch_size is None:  # the user's loaders have one that no key tells us
+        known |= dict.fromkeys(("batch_size", "micro_batch_size"))
     return known | dict.fromkeys(plan.unknown, "auto")
+
+
+def _data_of(config: RunConfig) -> Any:
+    if not is_project(config):
+        return config.data.settings.get("path") or "the built-in sample"
+    paths = {
+        key: path if is_here(path := located(config, text)) else f"{text} (no such file here)"
+        for key, text in named_paths(config).items()
+    }
+    return {
+        "loaders": config.data.class_path or "the module's own",
+        "work_dir": config.work_dir,
+    } | paths
 
 
 def code_listing(config: RunConfig) -> dict[str, Any]:

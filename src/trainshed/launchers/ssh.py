@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from trainshed.config.paths import is_here, local_paths
+from trainshed.config.paths import is_here, is_project, local_paths
 from trainshed.config.schema import RunConfig
 from trainshed.contract.launcher import Place, Plan
 from trainshed.errors import UserError
@@ -13,10 +13,12 @@ from trainshed.hardware.probe import Machine
 from trainshed.launchers.local import Local, foresee_hardware, worker_command
 from trainshed.launchers.remote.host import Host, Survey, survey_all
 from trainshed.launchers.remote.job import SendContext, Sender, Unreachable, plan_unprobed
+from trainshed.launchers.remote.project import send_project
 from trainshed.launchers.remote.replica import Replica
 from trainshed.launchers.remote.site import HostSettings, Site, environment_folder, variables
-from trainshed.launchers.remote.upload import send_inputs
+from trainshed.launchers.remote.upload import send_inputs, send_weights
 from trainshed.runs.directory import RunDir
+from trainshed.runs.inputs import require_work_dir
 
 HOST_VARIABLE = "TRAINSHED_GPU_HOST"
 
@@ -35,6 +37,7 @@ class Ssh(Sender):
 
     def plan(self, config: RunConfig, run: RunDir) -> Plan:
         variables(config, self.config.env)  # refuses one that is unset
+        require_work_dir(config)
         try:
             host, found = next(iter(self._survey_hosts().items()))
         except Unreachable as error:
@@ -51,11 +54,12 @@ class Ssh(Sender):
         built = f"{environment_folder(workdir, self.config.requirements)}/venv/bin/python"
         worker = worker_command(config, RunDir(Path(workdir, "runs", run.path.name)), hardware)
         sent = filter(is_here, local_paths(config))
+        store = "projects" if is_project(config) else "data"
         return Plan(
             launcher="ssh",
             host=host.name,
             hardware=hardware,
-            first=[["rsync", path, f"{host.name}:{workdir}/data/"] for path in sent],
+            first=[["rsync", path, f"{host.name}:{workdir}/{store}/"] for path in sent],
             command=[*host.ssh_command(), self.config.python or built, *worker[1:]],
             env=hardware.environment(),
         )
@@ -69,7 +73,10 @@ class Ssh(Sender):
     def send(self, config: RunConfig, run: RunDir, context: SendContext) -> None:
         host = replace(next(iter(self._survey_hosts())), interrupted=context.interrupted)
         site = Site.prepare(host, self.config, config, context)
-        there = send_inputs(host, site.workdir, config, context)
+        if is_project(config):
+            there = send_weights(host, site.workdir, send_project(site, config, context), context)
+        else:
+            there = send_inputs(host, site.workdir, config, context)
         context.say(f"Starting on {host.name}, in {site.folder_of(run)}")
         site.send_run(run)
         Replica.record_at(run, "ssh", site, patience=self.config.patience)

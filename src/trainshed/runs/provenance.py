@@ -64,6 +64,8 @@ class Data(BaseModel):
     fingerprint: str
     summary: dict[str, Any]
     warnings: list[str]
+    # Only for the user's own Lightning project: by each path key, the digests of its files.
+    files: dict[str, dict[str, str]] = {}
 
 
 class Attempt(BaseModel):

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from trainshed.config.paths import is_here, local_paths
+from trainshed.config.paths import is_here, is_project, local_paths
 from trainshed.config.schema import RunConfig
 from trainshed.contract.launcher import Isolating, Launcher, Sending
 from trainshed.errors import RunError, UserError, suggest
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Ended, Said, split_line
+from trainshed.runs.inputs import input_paths, refuse_changed_files, require_work_dir
 from trainshed.runs.provenance import Data
 from trainshed.supervisor.process import WORKER
 
@@ -63,6 +64,12 @@ def check_configs(
 
 def refuse_changed_data(launcher: Launcher, config: RunConfig, run: RunDir) -> None:
     """For a finished run, whose result must not pass for that of a file that has changed since."""
+    if is_project(config):
+        data, old, new = run.provenance().data, input_paths(run.config()), input_paths(config)
+        gone = {key for key, path in new.items() if path == old.get(key) and not is_here(path)}
+        files = data.files if data else {}
+        refuse_changed_files(config, {key: files[key] for key in files.keys() - gone})
+        return
     try:
         require_data(config)
     except UserError:
@@ -75,6 +82,9 @@ def refuse_changed_data(launcher: Launcher, config: RunConfig, run: RunDir) -> N
 
 def require_data(config: RunConfig) -> None:
     """Refuse a plain path that does not exist. Globs and URLs are left to the reader."""
+    if is_project(config):  # whose prepare_data may make any path
+        require_work_dir(config)
+        return
     text = config.data.settings.get("path")
     if not isinstance(text, str) or not text.startswith("/") or glob.has_magic(text):
         return

@@ -6,10 +6,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from trainshed.config.identity import differences, flatten, identity
-from trainshed.config.paths import local_paths, with_paths
+from trainshed.config.paths import (
+    holds_any,
+    is_project,
+    local_paths,
+    named_paths,
+    own_modules,
+    with_paths,
+    with_project_paths,
+)
 from trainshed.config.schema import RunConfig
 from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
+from trainshed.runs.inputs import may_have_moved
 from trainshed.runs.outputs import find_run, relocated_path
 from trainshed.runs.paths import local_path, new_folder, outputs_folder, refuse_url
 from trainshed.runs.status import Lock
@@ -17,6 +26,7 @@ from trainshed.runs.status import Lock
 _LOCAL_KEYS = (
     "init_from",
     "python_path",
+    "work_dir",
     "launcher.ssh_config",
     "launcher.include",
     "launcher.workdir",
@@ -99,13 +109,14 @@ def admit(config: RunConfig, run: RunDir) -> RunConfig:
     kept = {"run_name": config.run_name or stored.run_name, "init_from": stored.init_from}
     if config.batch_size == "auto":
         kept["batch_size"] = stored.batch_size  # type: ignore[assignment]
-    is_fold = config.data.settings.get("fold") is not None  # its run has been admitted
+    # A fold's run has been admitted.
+    is_fold = not is_project(config) and config.data.settings.get("fold") is not None
     if config.init_from and not is_fold and not _is_source_of(stored, config.init_from):
         del kept["init_from"]
     config = config.model_copy(update=kept)
     if stored.batch_size == "auto":  # it is remote, and its host's choice is not known here yet
         stored = stored.model_copy(update={"batch_size": config.batch_size})
-    if changes := differences(identity(stored), identity(config)):
+    if changes := _changed_settings(run, stored, config):
         raise UserError(
             f"{run.shown} holds a run with other settings (its own -> yours):\n"
             + "\n".join(changes)
@@ -116,8 +127,29 @@ def admit(config: RunConfig, run: RunDir) -> RunConfig:
     return config.model_copy(update={"init_from": source})
 
 
+def _changed_settings(run: RunDir, stored: RunConfig, config: RunConfig) -> list[str]:
+    """A project's path may change where the worker compares its files, or it can have moved."""
+    before, now = named_paths(stored), named_paths(config)
+    recorded = data.files if (data := run.provenance().data) else {}
+    refused = {
+        key: text
+        for key, text in now.items()
+        if before.get(key, text) != text
+        and not (recorded.get(key) or may_have_moved(key, stored, config))
+    }
+    if now:
+        config = with_project_paths(config, before.get)
+    return differences(identity(stored), identity(config)) + differences(before, before | refused)
+
+
 def with_present_places(stored: RunConfig) -> RunConfig:
-    """A stored config, whose weights or data may lie in an outputs folder that has moved."""
+    """A stored config, whose weights or data may lie in an outputs folder that has moved.
+
+    A project that has moved is taken to be here, if its modules are.
+    """
+    is_gone = stored.work_dir and not Path(stored.work_dir).is_dir()
+    if is_gone and holds_any(Path.cwd(), own_modules(stored.dump())):
+        stored = stored.model_copy(update={"work_dir": str(Path.cwd())})
     moved = {text: relocated_path(text) for text in local_paths(stored)}
     source = stored.init_from and relocated_path(stored.init_from)
     return with_paths(stored, moved).model_copy(update={"init_from": source})

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import Field
 
+from trainshed.config.paths import is_project
 from trainshed.config.schema import RunConfig
 from trainshed.contract.launcher import Place, Plan
 from trainshed.errors import RunError, UserError
@@ -85,6 +86,7 @@ class Cluster(Sender):
 
     def places(self, config: RunConfig) -> list[Place]:
         """The whole cluster is one place."""
+        _refuse_own_module(config)
         machines, _ = self._survey_nodes()
         return [Place(config.launcher, machines[0][1])]
 
@@ -159,6 +161,7 @@ class Cluster(Sender):
 
     def _refuse_bad_settings(self, config: RunConfig) -> None:
         settings = self.config
+        _refuse_own_module(config)
         variables(config, settings.env)
         if not settings.allow_public:
             refuse_public_addresses(read_inventory(settings.nodes))
@@ -186,6 +189,15 @@ class Cluster(Sender):
             nodes = [entry.model_dump(exclude_none=True) for entry in entries]
             launcher = stored.launcher.model_copy(update={"nodes": nodes})
             run.write_config(stored.model_copy(update={"launcher": launcher}))
+
+
+def _refuse_own_module(config: RunConfig) -> None:
+    if is_project(config):
+        raise UserError(
+            "launcher=cluster averages the built-in models over unequal nodes, and cannot do so "
+            "for your own LightningModule. Use launcher=ssh launcher.host=NAME for one machine "
+            "and its GPUs, or launcher=slurm launcher.nodes=N for several."
+        )
 
 
 def _head_hardware(config: RunConfig, run: RunDir, machines: Machines) -> Choice:

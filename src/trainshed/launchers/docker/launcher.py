@@ -12,12 +12,14 @@ from pathlib import Path
 
 from pydantic import Field
 
+from trainshed.config.identity import flatten
 from trainshed.config.parts import Settings
-from trainshed.config.paths import map_paths
+from trainshed.config.paths import is_here, is_project, located, map_paths, named_paths
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import REFERENCE, expand, references_in, scrubber
 from trainshed.contract.launcher import Plan
 from trainshed.errors import UserError
+from trainshed.files.walk import is_glob, root_of
 from trainshed.hardware.choice import Choice
 from trainshed.hardware.probe import probe
 from trainshed.launchers.docker.engine import Engine, find_engine, image_id, try_container
@@ -67,7 +69,8 @@ class Docker:
         engine = None if config.dry_run else find_engine()
         hardware = self._choose(config, run, engine)
         env, name = _environment(hardware), container_name(run)
-        writable = [run.path, cache_folder()]
+        new = _new_folders(config)
+        writable = [run.path, cache_folder(), *new]
         # A run that has begun no longer needs the weights that it started from.
         weights = [config.init_from] if config.init_from and not run.has_begun() else []
         mounts = _mounts([config], writable, weights)
@@ -82,7 +85,7 @@ class Docker:
             env=env,
             stop=["docker", "kill", "--signal=TERM", name],
             cleanup=["docker", "rm", "--force", name],
-            folders=[str(_home())],
+            folders=[str(folder) for folder in (_home(), *new)],
             packages=self._packages(options, mounts) if engine else {},
         )
 
@@ -158,7 +161,38 @@ def _home() -> Path:
 
 
 def _workdir(config: RunConfig) -> Path:
+    if config.work_dir:
+        return Path(config.work_dir)
     return Path.cwd() if str(Path.cwd()) in config.python_path else _home()
+
+
+def _shared_folders(config: RunConfig) -> list[Path]:
+    """A Lightning project downloads and writes into its own folder, and into any that it names."""
+    if not config.work_dir:
+        return []
+    top = Path(config.work_dir)
+    roots = [root_of(path) for path in _project_paths(config) if is_here(path)]
+    others = (root for root in roots if not root.resolve().is_relative_to(top.resolve()))
+    return [top, *(root for root in others if not root.is_relative_to(outputs_folder()))]
+
+
+def _new_folders(config: RunConfig) -> list[Path]:
+    """Those that a project names outside its own. Docker mounts only what exists."""
+    paths = {key: located(config, text) for key, text in named_paths(config).items()}
+    return [
+        Path(path)
+        for key, path in paths.items()
+        if not (is_here(path) or is_glob(path) or Path(path).is_relative_to(_workdir(config)))
+        and (key.lower().endswith(("dir", "root")) or _may_be_a_folder(Path(path)))
+    ]
+
+
+def _may_be_a_folder(path: Path) -> bool:
+    return not path.suffix and len(path.parts) > 2 and path.parent.is_dir()
+
+
+def _project_paths(config: RunConfig) -> list[str]:
+    return [located(config, text) for text in named_paths(config).values()]
 
 
 def code_to_mount(config: RunConfig) -> list[CodeSelection]:
@@ -176,9 +210,10 @@ def _mounts(
     for config in {selection_key(config): config for config in configs}.values():
         for selection in code_to_mount(config):
             code.setdefault(selection.root, set()).update(selection.goes)
+    shared = [folder for config in configs for folder in _shared_folders(config)]
     if (target := _package_inside()) == PACKAGE:
-        return mounts_for(writable, [*data, str(PACKAGE)], code)
-    return [*mounts_for(writable, data, code), Mount(PACKAGE, target)]
+        return mounts_for(writable, [*data, str(PACKAGE)], code, shared)
+    return [*mounts_for(writable, data, code, shared), Mount(PACKAGE, target)]
 
 
 def _package_inside() -> Path:
@@ -225,6 +260,10 @@ def _user(engine: Engine | None) -> list[str]:
 
 def _data_locations(config: RunConfig) -> list[str]:
     """The data's paths and URLs, with those that the config holds as secrets."""
+    if is_project(config):
+        values = flatten({"model": config.dump()["model"], "data": config.data.settings})
+        texts = (str(expand(str(value))) for value in values.values())
+        return [*_project_paths(config), *(text for text in texts if re.match(r"\w+://", text))]
     found: list[str] = []
 
     def note(_: str, text: str) -> str:

@@ -39,19 +39,32 @@ def csv_field(text: str) -> str:
 
 
 def mounts_for(
-    writable: Iterable[Path], data: Iterable[str], code: Mapping[Path, Iterable[str]] | None = None
+    writable: Iterable[Path],
+    data: Iterable[str],
+    code: Mapping[Path, Iterable[str]] | None = None,
+    shared: Iterable[Path] = (),
 ) -> list[Mount]:
-    """`data` holds files, folders and globs; `code`, folders and the files to show of each."""
-    writable, data, code = list(writable), list(data), code or {}
+    """`data` holds files, folders and globs; `code`, folders and the files to show of each.
+
+    New files can be made in a `shared` folder. Of its present ones, only data and code are shown.
+    """
+    writable, data, code, shared = list(writable), list(data), code or {}, sorted(set(shared))
     roots = {path for path in (*map(root_of, data), *code) if path.exists()}
     for root in roots:
         _refuse_system_folder(root)
     files = [folder / name for folder, names in code.items() for name in names]
-    wanted = _Wanted([*files, *(path for text in data for path in matches(text))], writable)
-    covers = [wanted.cover(root) for root in sorted(roots)]
-    named = {path: False for cover in covers for path in cover.shown}
+    paths = [*files, *(path for text in data for path in matches(text) or [Path(text)])]
+    wanted = _Wanted(paths, writable)
+    covers = [wanted.cover(root) for root in sorted(roots) if not _is_shared(root, shared)]
+    named = {path for cover in covers for path in cover.shown}
+    ordered = sorted({*named, *writable}, key=lambda path: (len(path.parts), path))
+    # One mask hides all of the outputs. What the run needs of them is mounted on top.
+    own = _Wanted((path for path in paths if _is_shared(path, shared)), [])
+    covers += [own.cover(folder, whole=True) for folder in shared]
     view = _View()
-    for path in sorted(named | dict.fromkeys(writable), key=lambda path: (len(path.parts), path)):
+    for folder in shared:
+        view.show(folder, writable=True)
+    for path in ordered:
         view.show(path, writable=path in writable)
 
     links = [link for text in data for link in _links_in(text)]
@@ -66,8 +79,14 @@ def mounts_for(
         view.show(link)
     for path in (path for cover in covers for path in cover.masked):
         view.mask(path)
+    for path in ordered if shared else ():
+        view.show(path, writable=path in writable)
     view.make(folder for folder in roots if folder.is_dir())
     return view.mounts()
+
+
+def _is_shared(path: Path, shared: list[Path]) -> bool:
+    return any(map(path.is_relative_to, shared)) and not path.is_relative_to(outputs_folder())
 
 
 def _refuse_system_folder(target: Path) -> None:
@@ -190,11 +209,11 @@ class _Wanted:
         self._ways = {str(folder) for path in self._paths for folder in Path(path).parents}
         self._outputs = str(outputs_folder())
 
-    def cover(self, root: Path) -> _Cover:
+    def cover(self, root: Path, *, whole: bool = False) -> _Cover:
         """The wanted entries one by one; where they are too many, the folder with masks."""
         split: set[Path] = set()
         shown, unwanted = self._sort(str(root), None, root.is_dir(), frozenset(), split)
-        if len(shown) <= max(FEW_MOUNTS, len(unwanted)):
+        if not whole and len(shown) <= max(FEW_MOUNTS, len(unwanted)):
             cover = _Cover(list(map(Path, shown)), [], split)
         else:
             cover = _Cover([root], list(map(Path, unwanted)))

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import validate
 from trainshed.errors import UserError
@@ -25,7 +27,7 @@ def start(folder: Path, request: dict[str, Any]) -> None:
     from trainshed.supervisor.record import record_attempt
     from trainshed.supervisor.supervise import supervise
 
-    run, config = RunDir(folder), validate(RunConfig, request["config"])
+    run, config = RunDir(folder), validate(RunConfig, yaml.safe_load(request["config"]))
     run.write_config(config)  # with this machine's paths
     with claim(run):
         config, watcher = admit(config, run), Watcher()

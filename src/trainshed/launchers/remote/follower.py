@@ -122,11 +122,10 @@ class Follower:
         self.reader.show()
         for line in self.job.news():
             self.console.say(line)
-        if status.total_steps and status.state == "running":
+        if (status.step or status.total_steps) and status.state == "running":
             epochs = self.config.epochs if self.config.model else 0
-            self.console.show(
-                Progress(status.step, status.total_steps, status.epoch, epochs, None, None)
-            )
+            total = status.total_steps or 0  # unknown for a stream, or without a limit
+            self.console.show(Progress(status.step, total, status.epoch, epochs, None, None))
         self._keep_mirroring(status)
         self.watcher.tell(status.model_dump(mode="json") | {"dir": self.run.path})
 

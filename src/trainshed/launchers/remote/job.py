@@ -107,10 +107,11 @@ def plan_unprobed(
     profile = config.hardware
     lenient = config.model_copy(update={"hardware": profile.model_copy(update={"strict": False})})
     plan = plan_for(lenient, Machine(cores=1, memory_mib=0))
+    is_ours = config.loader_batch_size == "auto"  # else the user's loaders have their own size
     is_unknown = {
         "trains_on": profile.tier != "cpu",
-        "batch_size": config.batch_size == "auto" == profile.tier,
-        "micro_batch_size": config.micro_batch_size == "auto" and profile.tier != "cpu",
+        "batch_size": is_ours and config.batch_size == "auto" == profile.tier,
+        "micro_batch_size": is_ours and config.micro_batch_size == "auto" and profile.tier != "cpu",
         "precision": profile.precision == "auto" and profile.tier != "cpu",
     }
     precision = plan.hardware.precision if profile.precision == "auto" else profile.precision

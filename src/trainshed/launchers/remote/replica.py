@@ -135,6 +135,6 @@ class Replica(Job):
     def _note_batch_size(self) -> None:
         """The host has chosen it, and the run keeps it for life."""
         config, attempts = self.run.config(), self.run.provenance().attempts
-        if config.batch_size == "auto" and attempts:
+        if config.batch_size == "auto" == config.loader_batch_size and attempts:
             size = attempts[-1].hardware["batch_size"]
             self.run.write_config(config.model_copy(update={"batch_size": size}))

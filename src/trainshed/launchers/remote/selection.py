@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from trainshed.config.paths import local_paths, own_targets
+from trainshed.config.paths import is_project, local_paths, own_targets
 from trainshed.config.schema import RunConfig, is_own_class
 from trainshed.config.secret_patterns import (
     is_named_like_a_secret,
@@ -64,7 +64,8 @@ def selection_key(config: RunConfig) -> str:
     """It is equal for configs that get the same selection, as most trials of a sweep do."""
     tree = config.dump()
     files = [sorted(_mentioned(Path(folder), tree)) for folder in config.python_path]
-    return repr([config.python_path, config.launcher.include, own_targets(tree), files])
+    data = local_paths(config) if is_project(config) else []  # which is left out of the code
+    return repr([config.python_path, config.launcher.include, own_targets(tree), files, data])
 
 
 def _select(
@@ -77,16 +78,18 @@ def _select(
     outputs, known = outputs_folder().resolve(), secret_values()
 
     @cache
-    def why_not_from(folder: Path) -> str | None:
+    def why_not_from(folder: Path, is_code: bool) -> str | None:
         if folder == real:
             return None
-        if folder in data or folder == outputs or holds_runs(folder):
-            return DATA if folder in data else OUTPUT
-        return why_not_from(folder.parent)
+        if folder in data and not is_code:
+            return DATA
+        is_output = folder == outputs or holds_runs(folder)
+        return OUTPUT if is_output else why_not_from(folder.parent, is_code)
 
     def why_not(name: str, tracked: bool) -> str | None:
         path = real / name
-        if reason := DATA if path in data else why_not_from(path.parent):
+        is_code = is_project(config) and is_source(name)  # its package may hold the data
+        if reason := DATA if path in data and not is_code else why_not_from(path.parent, is_code):
             return reason
         if is_named_like_a_secret(name, tracked=tracked and name not in wanted):
             return PRIVATE
@@ -99,7 +102,7 @@ def _select(
         if largest and name not in named and path.stat().st_size > largest:
             return LARGE
         is_trusted = is_source(name) and (tracked or path.is_relative_to(PACKAGE))
-        return HOLDS_A_SECRET if not is_trusted and _holds_a_secret(path, name, known) else None
+        return HOLDS_A_SECRET if not is_trusted and holds_a_secret(path, name, known) else None
 
     listed, ignored = _list(root)
     selection = CodeSelection(root, stays={n: why for n, why in ignored.items() if n not in wanted})
@@ -163,7 +166,7 @@ def _leads_to_a_secret(link: Path, root: Path) -> bool:
     return is_named_like_a_secret(name, tracked=False)
 
 
-def _holds_a_secret(path: Path, name: str, known: list[str]) -> bool:
+def holds_a_secret(path: Path, name: str, known: list[str]) -> bool:
     if not (is_source_or_config(name) or name.endswith(".json")):
         return False
     with path.open("rb") as file:

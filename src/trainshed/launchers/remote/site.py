@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from importlib import metadata
 from typing import Any, Self
 
+import yaml
 from pydantic import Field, field_validator
 
 from trainshed.config.parts import Settings
@@ -116,6 +117,11 @@ class Site:
             host, workdir, python, send_code(host, workdir, freeze(config, context), context)
         )
 
+    @property
+    def code_digest(self) -> str:
+        """The name of the frozen copy that `code` was sent from."""
+        return self.code.split("/")[-2]
+
     def command(self, *words: str) -> str:
         """A shell command that runs our Python on the copy of the code."""
         # Relative, since PYTHONPATH cannot hold a colon.
@@ -160,7 +166,8 @@ class Site:
     def start(self, run: RunDir, config: RunConfig, env: dict[str, str]) -> None:
         """Start a detached supervisor for a job that is on record. No stop interrupts this."""
         site = replace(self, host=replace(self.host, interrupted=lambda: False))
-        request = {"config": config.dump(), "env": env}
+        # As YAML, since JSON would turn the keys of {0: 1.0} into text.
+        request = {"config": yaml.safe_dump(config.dump(), sort_keys=False), "env": env}
         try:
             site.call(ENTRY_POINT, "start", self.folder_of(run), request)
         except Unreachable:

@@ -82,6 +82,11 @@ def code_to_copy(config: RunConfig) -> list[CodeSelection]:
     return select(list(_roots(config)[0]), config, LARGEST_FILE)
 
 
+def name_in_copy(config: RunConfig, folder: str) -> str:
+    """Of a folder in `python_path`."""
+    return _roots(config)[1][config.python_path.index(folder)]
+
+
 def _roots(config: RunConfig) -> tuple[dict[Path, str], list[str]]:
     """Each folder of code with its name in the copy, and the names there of `python_path`."""
     roots = {CHECKOUT: "."} if CHECKOUT and git(CHECKOUT, "ls-files", "conf") else {}

@@ -30,7 +30,7 @@ _sending: defaultdict[tuple[Host, str], threading.Lock] = defaultdict(threading.
 
 
 def send_code(host: Host, workdir: str, snapshot: Path, context: SendContext) -> str:
-    upload = _Upload("the code", snapshot, files_below(snapshot), f"{workdir}/code/", snapshot.name)
+    upload = Upload("the code", snapshot, files_below(snapshot), f"{workdir}/code/", snapshot.name)
     return upload.send(host, context)
 
 
@@ -41,7 +41,10 @@ def send_inputs(
     moved = {
         text: send_path(host, workdir, text, context, verify=verify) for text in local_paths(config)
     }
-    config = with_paths(config, moved)
+    return send_weights(host, workdir, with_paths(config, moved), context)
+
+
+def send_weights(host: Host, workdir: str, config: RunConfig, context: SendContext) -> RunConfig:
     if config.init_from and is_here(config.init_from):
         source = Path(config.init_from)
         kept = (RunDir(source).checkpoints / name for name in ("best.ckpt", "last.ckpt"))
@@ -70,7 +73,7 @@ def send_path(
         facts = file.stat()
         digest.update(os.fsencode(f"{name}\0{_checksum(file, facts.st_ctime_ns, facts.st_ino)}\0"))
     stem = f"{workdir}/data/{slug(root.name)}-"
-    upload = _Upload(root.name, root.parent, names, stem, digest.hexdigest())
+    upload = Upload(root.name, root.parent, names, stem, digest.hexdigest())
     folder = upload.send(host, context, verify=verify)
     is_glob = root != Path(text)
     return f"{glob.escape(folder) if is_glob else folder}/{Path(text).relative_to(root.parent)}"
@@ -95,7 +98,7 @@ def _checksum(file: Path, *_: int) -> str:
 
 
 @dataclass(frozen=True)
-class _Upload:
+class Upload:
     label: str
     root: Path
     names: list[str]
@@ -112,7 +115,7 @@ class _Upload:
                 f"umask 077; mkdir -p {quoted}/files\n"
                 f"ls -t {versions}/complete 2>/dev/null | head -n 1"
             ).strip()
-            if answer != "complete":
+            if answer != "complete" and self.names:
                 size = sum((self.root / name).stat().st_size for name in self.names)
                 context.say(f"Sending {self.label} to {host.name} ({size / 1e6:,.1f} MB).")
                 earlier = [f"--link-dest=../../{Path(answer).parent.name}/files"] if answer else []
