@@ -9,7 +9,7 @@ WORKDIR /opt/trainshed
 COPY constraints.txt ./
 RUN python -m pip install --constraint constraints.txt torch
 
-ARG EXTRAS=export,fraud,s3,vision
+ARG EXTRAS=export,fraud,s3,tensorboard,vision
 COPY pyproject.toml README.md ./
 COPY conf conf
 COPY src src

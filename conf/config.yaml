@@ -2,6 +2,7 @@
 defaults:
   - _self_
   - workload: null  # chosen for you, if the model is your own LightningModule
+  - logger: null
   - data: bars  # before model, so that a model can name its default data
   - model: tft
   - hardware: auto
@@ -33,6 +34,7 @@ checkpoint:
   every_steps: 1000  # besides each epoch's end and each stop
   every_minutes: 2  # and at least this often
 trainer: {}  # arguments of Lightning's Trainer: trainer.limit_train_batches=100
+logger: {}  # your Lightning loggers, beside MLflow: logger._target_=module.Class
 callbacks: {}  # your Lightning callbacks: callbacks.NAME._target_=module.Class
 
 run_dir: null  # the run's folder; one that holds a run is resumed

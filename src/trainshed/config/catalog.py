@@ -10,11 +10,14 @@ import yaml
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds conf/ inside the package; a checkout holds it at the top.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
-GROUPS = ("model", "data", "hardware", "launcher", "search", "experiment", "debug")
+SHARED_GROUPS = ("logger",)  # a user's Lightning project may have them too, with the same names
+GROUPS = ("model", "data", *SHARED_GROUPS, "hardware", "launcher", "search", "experiment", "debug")
 
 
 def choices(group: str, folders: tuple[Path, ...] = (CONF,)) -> dict[str, Path]:
     """Each choice of a group and its file; the first folder that has a name wins."""
+    if group in SHARED_GROUPS:
+        folders = tuple(sorted(folders, key=CONF.__eq__))  # the user's file replaces ours
     files = (path for folder in reversed(folders) for path in (folder / group).glob("*.yaml"))
     return dict(sorted({path.stem: path for path in files}.items()))
 

@@ -23,7 +23,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from trainshed.config import lightning, overrides
 from trainshed.config.aliases import expand_aliases
-from trainshed.config.catalog import CONF, GROUPS, choices, keys_of_class
+from trainshed.config.catalog import CONF, choices, keys_of_class
+from trainshed.config.groups import choice_of, rechosen, search_path
 from trainshed.config.identity import select
 from trainshed.config.paths import absolute, holds_any, own_modules, with_absolute_paths
 from trainshed.config.references import keep_references, trace_environment
@@ -83,7 +84,8 @@ class Composer:
         for group in groups:
             if (key := group.key_or_group) not in tree:
                 raise UserError(f"{group.input_line} cannot be applied to a run that exists.")
-            tree[key] = resolve(self._hydra([str(group.input_line)]))[key]
+            chosen = resolve(self._hydra([str(group.input_line)]))[key]
+            tree[key] = rechosen(key, tree[key], chosen)
         refuse(overrides.unknown_keys(values, _with_newer_keys(tree)))
         with _readable_errors():
             for override in expand_aliases(values, tree):
@@ -126,21 +128,17 @@ class Composer:
                 key, value = override.key_or_group, override.value()
                 if not (options := self.options(key)) or isinstance(value, dict):
                     values.append(override)
-                elif value in options or override.is_delete():
-                    # `+experiment=...` is a habit from projects whose root config lacks the group.
-                    plain = key in GROUPS and override.is_add()
-                    groups.append(overrides.parse(word[1:]) if plain else override)
                 else:
-                    hint = overrides.nearest_choice(key, str(value), options)
-                    problems.append(f"{word}: there is no such {key}. {hint}")
+                    root_file = (self.root / self.name).with_suffix(".yaml")
+                    groups.append(choice_of(override, options, root_file))
         if problems:
             unknown = overrides.unknown_keys(values, unresolved(self._hydra([])), top_only=True)
             refuse([*problems, *unknown])
         return groups, values
 
     def _hydra(self, words: list[str], with_hydra: bool = False) -> DictConfig:
-        search = overrides.write([f"file://{folder}" for folder in self.folders[1:]])
-        with _own_hydra(self.root), _readable_errors():
+        with search_path(self.folders) as (first, *rest), _own_hydra(first), _readable_errors():
+            search = overrides.write([f"file://{folder}" for folder in rest])
             return hydra.compose(self.name, [*words, f"hydra.searchpath={search}"], with_hydra)
 
     def _finish(self, tree: dict[str, Any], cwd: Path | None) -> RunConfig:

@@ -18,6 +18,7 @@ RESUMABLE_KEYS = (
     "refit",
     "checkpoint",
     "callbacks",
+    "logger",
     "run_dir",
     "run_name",
     "parallel",

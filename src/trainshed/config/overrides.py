@@ -17,6 +17,7 @@ from trainshed.config.secrets import is_secret
 from trainshed.errors import UserError, suggest
 
 PATH_KEYS = ("data.path", "init_from", "run_dir")
+_OPEN = ("trainer", "callbacks", "logger")
 _SYNONYMS = {  # what other tools call our keys
     "learning_rate": "lr",
     **dict.fromkeys(("max_epochs", "num_epochs"), "epochs"),
@@ -113,7 +114,7 @@ def _has_place(key: str, tree: dict[str, Any]) -> bool:
     """Whether the key exists, or lies under a mapping that users fill."""
     words = key.split(".")
     parents = (select(tree, ".".join(words[:depth])) for depth in range(1, len(words)))
-    is_open = words[0] in ("trainer", "callbacks") or any(each in ({}, None) for each in parents)
+    is_open = words[0] in _OPEN or any(each in ({}, None) for each in parents)
     return is_open or select(tree, key) is not ...
 
 

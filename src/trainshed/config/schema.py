@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     ConfigDict,
     Field,
+    TypeAdapter,
     ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
@@ -58,6 +59,9 @@ class Part(Settings):
     @property
     def settings(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
+
+
+_PARTS_BY_NAME = TypeAdapter(dict[str, Part | None])
 
 
 class ModelPart(Part):
@@ -213,6 +217,7 @@ class RunConfig(Settings):
     checkpoint: CheckpointConfig
     trainer: dict[str, Any]
     callbacks: dict[str, Part | None]
+    logger: Part | dict[str, Part | None] = Field({})  # one, or several by name
 
     run_dir: str | None = Field(min_length=1)
     run_name: str | None = Field(min_length=1, max_length=250)
@@ -242,6 +247,13 @@ class RunConfig(Settings):
             return DataModulePart.model_validate(tree)
         return DataPart.model_validate(tree)
 
+    @field_validator("logger", mode="before")
+    @classmethod
+    def _choose_one_or_several(cls, tree: Any) -> Any:
+        if isinstance(tree, Part) or (isinstance(tree, dict) and "_target_" in tree):
+            return Part.model_validate(tree)
+        return _PARTS_BY_NAME.validate_python(tree or {})
+
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
         model, kind = self.model, self.data.kind
@@ -266,6 +278,13 @@ class RunConfig(Settings):
                 f"To prepare this data without training, run: trainshed preprocess data={kind}"
             )
         return self
+
+    @property
+    def loggers(self) -> dict[str, Part]:
+        """By their dotted keys."""
+        if isinstance(self.logger, Part):
+            return {"logger": self.logger}
+        return {f"logger.{name}": part for name, part in self.logger.items() if part}
 
     @property
     def folds(self) -> int:

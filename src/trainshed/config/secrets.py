@@ -31,7 +31,8 @@ STAND_IN = "TRAINSHED_SECRET_"  # how the variable begins that takes the place o
 # The variables that configs refer to. In the environment, so that every child process knows them.
 REFERRED_TO = "TRAINSHED_REFERENCES"
 UNMISTAKABLE = 12
-_PARTS = ("model", "data", "callbacks", "launcher")  # where a reference may stand within a text
+_HOOKS = ("callbacks", "logger")
+_PARTS = ("model", "data", "launcher", *_HOOKS)  # where a reference may stand within a text
 
 
 def references_in(tree: Any) -> list[str]:
@@ -166,10 +167,10 @@ def _is_secret(path: Keys, value: str | int, known: dict[str, str]) -> bool:
     if any(shaped_like_secrets(text) if is_file else secret_spans(text)):
         return True
     is_url = text.startswith(("http://", "https://"))
-    if path[0] == "callbacks" and is_url and any(map(looks_random, re.split("[/?&=]", text)[3:])):
+    if path[0] in _HOOKS and is_url and any(map(looks_random, re.split("[/?&=]", text)[3:])):
         return True  # whoever knows a hook's address can post to it
     # A weak password such as "postgres" may be a word of the config by chance.
-    least = SHORTEST if "callbacks" in path or "features" in path else UNMISTAKABLE
+    least = SHORTEST if {*_HOOKS, "features"} & {*path} else UNMISTAKABLE
     return any(secret in text for secret in known if len(secret) >= least)
 
 

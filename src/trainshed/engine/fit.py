@@ -20,8 +20,9 @@ from trainshed.engine.checkpoints import Checkpointing, RunCheckpointIO
 from trainshed.engine.compiling import accelerated
 from trainshed.engine.early_stopping import EarlyStopping, has_work_left
 from trainshed.engine.epoch_loop import ResumableTrainer
+from trainshed.engine.loggers import build_loggers
 from trainshed.engine.memory import build_within_memory, micro_batch_for_cache, preserving_buffers
-from trainshed.engine.reporting import MetricsFile, Reporting
+from trainshed.engine.reporting import MetricsFile, Reporting, under_our_step
 from trainshed.engine.state import State
 from trainshed.engine.task import Task
 from trainshed.engine.trainer import build_trainer, refusals_of
@@ -150,13 +151,15 @@ def _train(
     checkpointing: Checkpointing,
 ) -> None:
     job, state = task.job, task.state
+    loggers = [under_our_step(each, state) for each in build_loggers(job.config, job.run)]
     trainer: Any = build_trainer(
         job.config,
         task.ranks.device,
         task.ranks,
         RunCheckpointIO(job.run, checkpoint),
         partial(ResumableTrainer, task),
-        logger=MetricsFile(task),
+        job.run,
+        logger=[*loggers, MetricsFile(task)],  # a callback's `trainer.logger` is the first
         default_root_dir=job.run.path,
     )
     # Ours are `Checkpoint`s, which Lightning calls last: after a user's EarlyStopping too.
@@ -202,6 +205,7 @@ class Refit(Fit[SomeTask]):
                 "epochs": state.best_epoch,
                 "max_steps": math.ceil(state.best_step * growth),
                 "callbacks": {},
+                "logger": {},
                 "trainer": job.config.trainer | {"check_val_every_n_epoch": state.best_epoch + 1},
             }
         )

@@ -11,6 +11,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import Logger
 
 from trainshed.engine.epoch_loop import EpochLoop
+from trainshed.engine.state import State
 from trainshed.engine.task import Task
 from trainshed.runs.events import Progress
 from trainshed.runs.pulse import beat
@@ -31,11 +32,29 @@ class MetricsFile(Logger):
         self.task = task
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        values = {key: value for key, value in metrics.items() if key != "epoch"}
-        self.task.job.log(self.task.state.step, values)
+        self.task.job.log(self.task.state.step, _without_lightnings_epoch(metrics))
 
     def log_hyperparams(self, *_: Any, **__: Any) -> None:
         """They are in config.yaml."""
+
+
+def under_our_step(theirs: Any, state: State) -> Logger:
+    """Lightning's own count of steps starts again with each attempt."""
+    log = theirs.log_metrics
+
+    def log_metrics(metrics: Mapping[str, float], step: int | None = None) -> None:
+        log(_without_lightnings_epoch(metrics), state.step)
+
+    theirs.log_metrics = log_metrics
+    return theirs
+
+
+class _OurRow(dict[str, float]):
+    """Its `epoch` counts from 1. Lightning adds one to every row, which counts from 0."""
+
+
+def _without_lightnings_epoch(metrics: Mapping[str, float]) -> dict[str, float]:
+    return {k: v for k, v in metrics.items() if k != "epoch" or isinstance(metrics, _OurRow)}
 
 
 class Reporting(Checkpoint):
@@ -74,10 +93,7 @@ class Reporting(Checkpoint):
         self._log_window()
         row = {key: value for key, value in self.state.history[-1].items() if value is not None}
         epoch = int(row["epoch"])
-        self.job.log(
-            self.state.step,
-            {"epoch": epoch, "train/epoch_loss": row["train_loss"], "lr": row["lr"]},
-        )
+        self._log({"epoch": epoch, "train/epoch_loss": row["train_loss"], "lr": row["lr"]})
         self._send_progress(epoch)
         words = [f"epoch {epoch:>{len(str(self.job.config.epochs))}}/{self.job.config.epochs}"]
         words += [f"{key} {row[key]:.5f}" for key in ("train_loss", "val_loss") if key in row]
@@ -96,8 +112,13 @@ class Reporting(Checkpoint):
         now = time.monotonic()
         self._throughput = self._samples / (now - self._window_began)
         values = {"throughput/samples_per_second": self._throughput}
-        self.job.log(self.state.step, values | self.task.updater.stats.means())
+        self._log(values | self.task.updater.stats.means())
         self._window_began, self._samples = now, 0
+
+    def _log(self, values: dict[str, float]) -> None:
+        for each in self.loop.trainer.loggers:
+            each.log_metrics(_OurRow(values), self.state.step)
+            each.save()
 
     def _seconds_left(self) -> float | None:
         if not (done := self.state.step - self._first_step):

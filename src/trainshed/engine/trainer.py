@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, cast
 from urllib.parse import quote
 
@@ -22,7 +23,9 @@ from trainshed.config.validation import locate, refuse
 from trainshed.engine.epoch_loop import ResumableTrainer
 from trainshed.engine.ranks import TorchRanks
 from trainshed.errors import UserError, suggest
+from trainshed.runs.directory import RunDir
 
+RUN_FOLDER = "run://"
 # Trainer arguments whose job the engine does, and the keys that steer it.
 REPLACED = {
     "accelerator": "hardware",
@@ -35,7 +38,7 @@ REPLACED = {
     "fast_dev_run": "debug=fast",
     "gradient_clip_algorithm": "grad_clip",
     "gradient_clip_val": "grad_clip",
-    "logger": "mlflow.enabled",
+    "logger": "the logger group",
     "max_epochs": "epochs",
     "max_steps": "max_steps",
     "min_epochs": "early_stopping.patience",
@@ -100,12 +103,13 @@ def build_trainer(
     ranks: TorchRanks | None = None,
     checkpoint_io: CheckpointIO | None = None,
     trainer_class: Callable[..., Trainer] = Trainer,
+    run: RunDir | None = None,
     **more: Any,
 ) -> Trainer:
     """Also the check of `trainer.*` and `callbacks.*`: it raises `UserError`."""
-    _quieten()
+    quieten()
     refuse(_unusable_arguments(config.trainer))
-    callbacks = [_callback(name, part) for name, part in config.callbacks.items() if part]
+    callbacks = [_callback(name, part, run) for name, part in config.callbacks.items() if part]
     # Named, because Lightning would take a Slurm or MPI job around us for its own.
     several = ranks if ranks and ranks.size > 1 else None
     environment = UnequalNodes() if several else LightningEnvironment()
@@ -154,35 +158,48 @@ def _unusable_arguments(arguments: dict[str, Any]) -> list[str]:
     return problems
 
 
-def _callback(name: str, part: Part) -> Callback:
+def _callback(name: str, part: Part, run: RunDir | None) -> Callback:
     callback_class = locate(part.class_path, f"callbacks.{name}._target_")
     if not (isinstance(callback_class, type) and issubclass(callback_class, Callback)):
         raise UserError(f"callbacks.{name}._target_={part.class_path} is no Lightning Callback.")
+    return instantiated(part.settings | {"_target_": part.class_path}, f"callbacks.{name}", run)
+
+
+def instantiated(tree: dict[str, Any], key: str, run: RunDir | None) -> Any:
     # Imported here, so that a run without callbacks does not load Hydra.
     from hydra.errors import InstantiationException
     from hydra.utils import instantiate
 
     try:
-        return instantiate(_as_text(part.settings) | {"_target_": part.class_path}, _convert_="all")
+        return instantiate(as_text(_within(run, tree)), _convert_="all")
     except InstantiationException as error:
         cause = error.__cause__ or error
     if isinstance(cause, (*REFUSALS, ImportError, InstantiationException)):
-        raise UserError(f"callbacks.{name} cannot be built: {cause}")
+        raise UserError(f"{key} cannot be built: {cause}")
     raise cause
 
 
-def _as_text(value: Any) -> Any:
+def _within(run: RunDir | None, value: Any) -> Any:
+    """With the run's folder in place of `run://`."""
+    if isinstance(value, dict):
+        return {key: _within(run, each) for key, each in value.items()}
+    if isinstance(value, str) and value.startswith(RUN_FOLDER):
+        return str((run.path if run else Path()) / value.removeprefix(RUN_FOLDER))
+    return value
+
+
+def as_text(value: Any) -> Any:
     """Values are resolved already, so text that Hydra would interpret again goes by it encoded."""
     if isinstance(value, dict):
-        return {key: _as_text(each) for key, each in value.items()}
+        return {key: as_text(each) for key, each in value.items()}
     if isinstance(value, list):
-        return list(map(_as_text, value))
+        return list(map(as_text, value))
     if isinstance(value, str) and ("${" in value or "???" in value):
         return {"_target_": "urllib.parse.unquote", "string": quote(value)}
     return value
 
 
-def _quieten() -> None:
+def quieten() -> None:
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     for message in NOISE:

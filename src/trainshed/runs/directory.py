@@ -43,6 +43,7 @@ class RunDir:
     metrics = _RunFile("metrics.jsonl")
     training_log = _RunFile("training_log.csv")
     checkpoints = _RunFile("checkpoints")
+    logs = _RunFile("logs")  # what the user's loggers and callbacks write
     result_file = _RunFile("result.json")
     predictions = _RunFile("predictions.parquet")
     baselines = _RunFile("baselines.parquet")  # row for row beside the predictions

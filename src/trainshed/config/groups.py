@@ -1,0 +1,74 @@
+"""What sets the groups that a Lightning project is likely to have too apart from the others."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra.core.override_parser.types import Override
+
+from trainshed.config import overrides
+from trainshed.config.catalog import CONF, GROUPS, SHARED_GROUPS, choices
+from trainshed.errors import UserError
+
+LISTS = ("logger", "callbacks")  # several of their choices can be had at once
+
+
+def choice_of(override: Override, options: list[str], root_file: Path) -> Override:
+    """A group's override, checked, and spelt as Hydra needs it for this root config."""
+    key, value, word = override.key_or_group, override.value(), str(override.input_line)
+    if override.is_delete():
+        return override
+    names = value if isinstance(value, list) and (key in LISTS or not value) else [value]
+    if value is None and key in SHARED_GROUPS and key != "scheduler":
+        word, names = f"{word.partition('=')[0]}=[]", []  # Hydra takes no null
+    for name in (name for name in names if name not in options):
+        hint = overrides.nearest_choice(key, str(name), options)
+        raise UserError(f"{word}: there is no such {key}. {hint}")
+    if key in SHARED_GROUPS and override.package is None and not _lists(root_file, key):
+        # A run's own config.yaml has no groups. Only another logger or callback can be added.
+        return overrides.parse("+" + word.lstrip("+") if key in LISTS else word)
+    # `+experiment=...` is a habit from projects whose root config lacks the group.
+    is_plain = key in GROUPS and override.is_add() and override.package is None
+    return overrides.parse(word[1:] if is_plain else word)
+
+
+def _lists(root_file: Path, group: str) -> bool:
+    if root_file != CONF / "config.yaml":
+        with suppress(OSError, yaml.YAMLError, AttributeError):  # which Hydra then reports
+            defaults = yaml.safe_load(root_file.read_bytes()).get("defaults") or []
+            return any(group in each for each in defaults if isinstance(each, dict))
+    return True
+
+
+def rechosen(group: str, stored: Any, chosen: Any) -> Any:
+    """A stored run's group after a new choice. The user's own callbacks and loggers stay."""
+    if group not in LISTS or not chosen or "_target_" in stored:
+        return chosen
+    return {name: part for name, part in stored.items() if name not in choices(group)} | chosen
+
+
+@contextmanager
+def search_path(folders: tuple[Path, ...]) -> Iterator[tuple[Path, ...]]:
+    """The folders for Hydra, which takes the root config and each file from the first that has it.
+
+    A user's callbacks/early_stopping.yaml must win over ours, and their config.yaml must not.
+    """
+    theirs = [
+        path
+        for group in SHARED_GROUPS
+        for name, path in choices(group, folders).items()
+        if name in choices(group) and path != choices(group)[name]
+    ]
+    if folders[0] != CONF or not theirs:
+        yield folders
+        return
+    with tempfile.TemporaryDirectory() as first:
+        shutil.copy(CONF / "config.yaml", first)
+        for path in theirs:
+            (group := Path(first, path.parent.name)).mkdir(exist_ok=True)
+            shutil.copy(path, group)
+        yield Path(first), *folders
