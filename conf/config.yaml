@@ -2,7 +2,10 @@
 defaults:
   - _self_
   - workload: null  # chosen for you, if the model is your own LightningModule
+  - optimizer: null  # the model's own
+  - scheduler: plateau
   - logger: null
+  - callbacks: null
   - data: bars  # before model, so that a model can name its default data
   - model: tft
   - hardware: auto
@@ -17,7 +20,8 @@ lr: 1.0e-3  # learning rate; each model has its own default
 batch_size: auto  # samples an update, over all devices; auto asks the hardware profile
 micro_batch_size: auto  # samples a device takes at once; changes memory, not the update
 seed: 0  # fixes the first weights, the data order and dropout
-weight_decay: 1.0e-2  # Adam's decoupled decay, on matrices only
+weight_decay: 1.0e-2  # on matrices only; decoupled, except under sgd
+optimizer: null
 grad_clip: 1.0  # the largest gradient norm; null for none
 init_from: null  # start from the weights of this run or checkpoint
 init_seen_until: null  # the last date that those weights learnt from, if they do not carry it
@@ -27,9 +31,6 @@ monitor:
   mode: min  # whether that metric should be low (min) or high (max)
 early_stopping:
   patience: 5  # stop after this many validations without a new best; null for never
-scheduler:
-  factor: 0.5  # multiplies the learning rate on a plateau
-  patience: 2  # validations without a new best that make a plateau
 checkpoint:
   every_steps: 1000  # besides each epoch's end and each stop
   every_minutes: 2  # and at least this often

@@ -7,7 +7,7 @@ import torch
 
 from tests.support.ranks import Peer, train_on
 from tests.support.toy import ToyData
-from tests.support.training import TINY, callback, checkpoint, result, toy, weights
+from tests.support.training import TINY, assert_same_run, callback, checkpoint, result, toy, weights
 from trainshed.distributed.cluster import ClusterRanks
 from trainshed.distributed.joining import backend_for
 from trainshed.distributed.members import ClusterState, Member
@@ -162,6 +162,25 @@ def test_local_sgd_stops_at_a_rounds_end_and_resumes_on_other_nodes(tmp_path):
         "b": 80,
         "c": 10,
     }
+
+
+def test_local_sgd_with_fixed_shares_resumes_exactly(tmp_path):
+    """Each node has its own momentum, and the nodes' callbacks disagree on the monitored metric."""
+    words = ["epochs=3", "optimizer=muon", "scheduler=cosine", "monitor.metric=score"]
+    words += [
+        "callbacks.score._target_=tests.engine.test_monitor.Score",
+        "early_stopping.patience=1",
+    ]
+
+    def train(name, *more):
+        peers = [Peer("a", 1, words=["callbacks.score.factor=-1"]), Peer("b", 2, words=more)]
+        return train_on(peers, tmp_path / name, *words, sync="local_sgd", round_steps=4)[0]
+
+    assert finished(train("whole"))
+    assert not finished(train("broken", *callback("SignalSelf", step=3)))
+    assert finished(train("broken"))
+    assert_same_run(tmp_path / "broken", tmp_path / "whole")
+    assert result(tmp_path / "whole")["training"]["best_epoch"] == 2
 
 
 def test_a_lone_survivor_of_local_sgd_trains_as_one_process(tmp_path):

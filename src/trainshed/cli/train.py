@@ -13,8 +13,9 @@ import yaml
 from omegaconf import DictConfig
 
 from trainshed.cli.summary import print_summary
-from trainshed.config.catalog import CONF, GROUPS, choices, commented_keys, purpose
+from trainshed.config.catalog import CONF, GROUPS, SHARED_GROUPS, choices, commented_keys, purpose
 from trainshed.config.compose import Composer, resolve, unresolved
+from trainshed.config.groups import LISTS
 from trainshed.config.identity import select
 from trainshed.config.overrides import write
 from trainshed.config.schema import RunConfig
@@ -162,17 +163,26 @@ def _help_page(verb: str, composer: Composer, words: Sequence[str]) -> str:
     for group in GROUPS:
         files = choices(group, composer.folders)
         rows = [
-            (f"{'*' if name == chosen.get(group) else ' '} {group}={name}", purpose(path))
+            (
+                f"{'*' if name in _names(chosen, group, values) else ' '} {group}={name}",
+                purpose(path),
+            )
             for name, path in files.items()
         ]
         parts.append(_columns(rows, indent=""))
     parts += ["Keys", _keys(CONF / "config.yaml", "", values)]
     explained_in = chosen | {"hardware": "auto"}
-    for group in ("model", "data", "hardware", "launcher", "search"):
-        if path := choices(group, composer.folders).get(explained_in.get(group, "")):
+    for group in ("model", "data", *SHARED_GROUPS, "hardware", "launcher", "search"):
+        files = choices(group, composer.folders)
+        for path in filter(None, map(files.get, _names(explained_in, group, values))):
             is_global = "@package _global_" in path.read_text()
             parts.append(_keys(path, "" if is_global else f"{group}.", values))
     return "\n\n".join(filter(None, [*parts, FLAGS]))
+
+
+def _names(chosen: dict[str, Any], group: str, values: dict[str, Any]) -> list[str]:
+    """Hydra does not record the choices in a list."""
+    return list(values.get(group) or ()) if group in LISTS else [chosen.get(group, "")]
 
 
 def _keys(path: Path, prefix: str, values: dict[str, Any]) -> str:

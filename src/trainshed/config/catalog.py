@@ -10,7 +10,8 @@ import yaml
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds conf/ inside the package; a checkout holds it at the top.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
-SHARED_GROUPS = ("logger",)  # a user's Lightning project may have them too, with the same names
+# A user's Lightning project may have these too, and choices of the same names.
+SHARED_GROUPS = ("optimizer", "scheduler", "logger", "callbacks")
 GROUPS = ("model", "data", *SHARED_GROUPS, "hardware", "launcher", "search", "experiment", "debug")
 
 

@@ -24,7 +24,7 @@ from omegaconf.errors import OmegaConfBaseException
 from trainshed.config import lightning, overrides
 from trainshed.config.aliases import expand_aliases
 from trainshed.config.catalog import CONF, choices, keys_of_class
-from trainshed.config.groups import choice_of, rechosen, search_path
+from trainshed.config.groups import choice_of, optimizer_as_partial, rechosen, search_path
 from trainshed.config.identity import select
 from trainshed.config.paths import absolute, holds_any, own_modules, with_absolute_paths
 from trainshed.config.references import keep_references, trace_environment
@@ -55,9 +55,10 @@ class Composer:
 
     def config(self, words: Sequence[str]) -> RunConfig:
         composed = self.compose([*words] if self.trains else ["mlflow.enabled=false", *words])
-        tree = resolve(composed)
-        if is_module(tree.get("model")):
-            tree = self._for_module(tree, unresolved(composed), words)
+        if is_module(unresolved(composed).get("model")):
+            tree = self._for_module(composed, words)
+        else:
+            tree = resolve(composed)
         return self._finish(tree if self.trains else tree | {"model": None}, Path.cwd())
 
     def compose(self, words: Sequence[str], *, with_hydra: bool = False) -> DictConfig:
@@ -95,10 +96,12 @@ class Composer:
         here = holds_any(Path.cwd(), own_modules(tree))
         return self._finish(tree, Path.cwd() if here else None)
 
-    def _for_module(
-        self, tree: dict[str, Any], written: dict[str, Any], words: Sequence[str]
-    ) -> dict[str, Any]:
+    def _for_module(self, composed: DictConfig, words: Sequence[str]) -> dict[str, Any]:
         """Refuse the root keys that would do nothing, and drop those that the user added."""
+        if "optimizer" in lightning.keys_read_by(written := unresolved(composed)):
+            partial = optimizer_as_partial(written.get("optimizer"))
+            OmegaConf.update(composed, "optimizer", partial, merge=False, force_add=True)
+        tree, written = resolve(composed), unresolved(composed)
         given, read = lightning.given_keys(words), lightning.keys_read_by(written)
         usual = unresolved(_of_groups(self, (), self._texts()))
         if "debug" not in given:  # whose presets are for any model
@@ -112,7 +115,8 @@ class Composer:
             if is_limited and "epochs" not in given and tree["epochs"] == usual["epochs"]:
                 tree["trainer"]["max_epochs"] = -1  # as a plain Trainer has it
         refuse(lightning.unread_keys(tree, given - read))
-        own = (read | {"paths"}) - set(RunConfig.model_fields)
+        # The module has its copy of those two, which may be the user's own groups.
+        own = (read | {"paths"}) - set(RunConfig.model_fields) | {"optimizer", "scheduler"}
         return {key: value for key, value in tree.items() if key not in own}
 
     def _texts(self) -> tuple[tuple[Path, bytes], ...]:

@@ -12,6 +12,9 @@ from hydra.core.override_parser.types import Override
 
 from trainshed.config import overrides
 from trainshed.config.catalog import CONF, GROUPS, SHARED_GROUPS, choices
+from trainshed.config.optimization import OptimizerOrNone
+from trainshed.config.parts import Settings
+from trainshed.config.validation import validate
 from trainshed.errors import UserError
 
 LISTS = ("logger", "callbacks")  # several of their choices can be had at once
@@ -49,6 +52,21 @@ def rechosen(group: str, stored: Any, chosen: Any) -> Any:
     if group not in LISTS or not chosen or "_target_" in stored:
         return chosen
     return {name: part for name, part in stored.items() if name not in choices(group)} | chosen
+
+
+def optimizer_as_partial(group: Any) -> Any:
+    """`${optimizer}` for a user's module: a function from its parameters to the optimiser."""
+    if isinstance(group, dict) and "_target_" in group:
+        return group  # a choice of the user's own
+    validate(_OptimizerOnly, {"optimizer": group})
+    partial = {"_target_": "trainshed.engine.optimizers.for_module", "_partial_": True}
+    return (
+        partial | {"lr": "${lr}", "weight_decay": "${weight_decay}"} | (group or {"name": "adamw"})
+    )
+
+
+class _OptimizerOnly(Settings):
+    optimizer: OptimizerOrNone
 
 
 @contextmanager

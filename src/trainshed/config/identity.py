@@ -48,6 +48,8 @@ RESUMABLE_KEYS = (
 )
 _NO_ARGUMENTS = ("model.batch_sizes.", "model.search_space.")  # of the user's own module
 ANY_PATH = "(a path)"
+# What a run that was stored before these keys has. Its identity lacks them, and so does its like.
+_AS_BEFORE = (("optimizer", None), ("scheduler.name", "plateau"), ("scheduler.warmup_steps", None))
 
 
 def flatten(tree: Mapping[str, Any], under: str = "") -> dict[str, Any]:
@@ -85,7 +87,7 @@ def identity(config: RunConfig) -> dict[str, Any]:
         del tree["monitor"]
     if is_project(config):
         return _identity_of_project(tree)
-    flat = flatten(tree)
+    flat = {key: value for key, value in flatten(tree).items() if (key, value) not in _AS_BEFORE}
     return {key: flat[key] for key in flat if not is_resumable_key(key) and key not in aliases}
 
 

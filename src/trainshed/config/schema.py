@@ -19,6 +19,7 @@ from pydantic import (
     model_validator,
 )
 
+from trainshed.config.optimization import OptimizerOrNone, PlateauConfig, Scheduler
 from trainshed.config.parts import Settings
 
 Tier = Literal["cpu", "low", "medium", "high", "max"]
@@ -172,11 +173,6 @@ class EarlyStoppingConfig(Settings):
     patience: Count | None
 
 
-class SchedulerConfig(Settings):
-    factor: float = Field(gt=0, le=1)
-    patience: int = Field(ge=0)
-
-
 class CheckpointConfig(Settings):
     every_steps: Count
     every_minutes: float = Field(gt=0)
@@ -213,7 +209,8 @@ class RunConfig(Settings):
     refit: bool = False
     monitor: MonitorConfig = MonitorConfig()
     early_stopping: EarlyStoppingConfig
-    scheduler: SchedulerConfig
+    optimizer: OptimizerOrNone = None  # None: the model's own
+    scheduler: Scheduler = PlateauConfig()
     checkpoint: CheckpointConfig
     trainer: dict[str, Any]
     callbacks: dict[str, Part | None]

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -66,7 +66,8 @@ def _keys_at(config_class: Any, path: tuple[int | str, ...]) -> list[str]:
     for word in path:
         field = getattr(config_class, "model_fields", {}).get(word)
         config_class = field.annotation if field else None
-    return list(getattr(config_class, "model_fields", ()))
+    classes = get_args(config_class) or [config_class]  # one of several, as `scheduler` is
+    return list({name: None for each in classes for name in getattr(each, "model_fields", ())})
 
 
 def extend_import_path(folders: Iterable[str]) -> None:

@@ -6,6 +6,7 @@ and agree on a stop. A validation, an epoch's end and a checkpoint come only aft
 
 import signal
 import time
+from collections import ChainMap
 from typing import Any, NamedTuple
 
 import torch
@@ -79,7 +80,7 @@ class Rounds(Checkpoint):
     def __init__(self, task: Task, cluster: ClusterState) -> None:
         self.task, self.cluster = task, cluster
         self.job, self.state, self.ranks = task.job, task.state, task.ranks
-        self.stop_agreed = False
+        self.stop_agreed = self.save_agreed = False
         self._met_at = self.state.step
         self._averaging: Averaging | None = None
         # The first speeds leave out the optimiser, so under ddp they are soon corrected.
@@ -133,9 +134,9 @@ class Rounds(Checkpoint):
             self.ranks.copy_from_head(p.detach() for p in self.task.parameters() if p.requires_grad)
         now = self._read()
         mine = (after - before for after, before in zip(now, start, strict=True))
-        table = self.ranks.gather(self.job.stop.signum, *mine)
-        self.stop_agreed = any(row[0] for row in table)
-        counters = [Counters(*row[1:]) for row in table]
+        table = self.ranks.gather(self.job.stop.signum, self.cluster.wants_meeting, *mine)
+        self.stop_agreed, self.save_agreed = (any(row[i] for row in table) for i in (0, 1))
+        counters = [Counters(*row[2:]) for row in table]
         if self._averaging:  # each node has seen only its own losses
             firsts = [counters[ranks[0]] for ranks in self.cluster.nodes.values()]
             self.state.loss_sum = start.loss_sum + sum(each.loss_sum for each in firsts)
@@ -174,10 +175,21 @@ class CheckpointingInRounds(Checkpointing):
 
     def __init__(self, rounds: Rounds) -> None:
         super().__init__(rounds.task)
-        self.rounds = rounds
+        self.rounds, cluster = rounds, rounds.cluster
+        self._node = cluster.members[self.job.ranks.rank].node
+        # Under local SGD each node has its own optimiser. Saving them all costs traffic, and buys
+        # an exact resume only where the shares are fixed.
+        self._saves_nodes = bool(cluster.node_group) and not cluster.follows_speed
+
+    def on_train_start(self, trainer: Trainer, *_: Any) -> None:
+        saved, self.state.node_optimizers = self.state.node_optimizers, {}
+        if self._saves_nodes and self._node in saved:
+            optimizer = trainer.optimizers[0]
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": saved[self._node]})
+        super().on_train_start(trainer)
 
     def on_train_batch_start(self, *_: Any) -> None:
-        self.rounds.cluster.wants_meeting = bool(self.job.stop.signum) or self._overdue()
+        self.rounds.cluster.wants_meeting = bool(self.job.stop.signum) or super()._overdue()
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         if self.rounds.just_met:
@@ -193,6 +205,18 @@ class CheckpointingInRounds(Checkpointing):
 
     def on_validation_batch_end(self, *_: Any) -> None:
         """The nodes validate at their own pace, so a stop waits for the end."""
+
+    def _overdue(self) -> bool:
+        return self.rounds.save_agreed if self._saves_nodes else super()._overdue()
+
+    def _save(self, trainer: Trainer) -> None:
+        if self._saves_nodes:
+            ranks = self.job.ranks
+            speaks = ranks.rank == self.rounds.cluster.nodes[self._node][0] and not ranks.is_head
+            own = {self._node: trainer.optimizers[0].state_dict()["state"]} if speaks else {}
+            self.state.node_optimizers = dict(ChainMap(*ranks.to_head(own)))
+        super()._save(trainer)
+        self.state.node_optimizers = {}
 
     def _stop_if_asked(self, trainer: Trainer) -> None:
         if self.rounds.stop_agreed:

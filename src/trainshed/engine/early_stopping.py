@@ -4,14 +4,17 @@ import logging
 import math
 from typing import Any
 
+import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from trainshed.config.schema import RunConfig
 from trainshed.engine.epoch_loop import EpochLoop
+from trainshed.engine.monitor import LOSS, not_logged
 from trainshed.engine.state import State
 from trainshed.engine.step_stats import loss_not_finite
 from trainshed.engine.task import Task
+from trainshed.errors import RunError
 
 logger = logging.getLogger(__name__)
 
@@ -19,35 +22,56 @@ logger = logging.getLogger(__name__)
 class EarlyStopping(Checkpoint):
     def __init__(self, task: Task, loop: EpochLoop) -> None:
         self.task, self.loop, self.state = task, loop, task.state
-        self._lr = math.nan  # at the epoch's latest step; the scheduler may have cut it since
+        self._rate: dict[str, float] = {}  # at the latest step; a plateau may have cut it since
 
-    def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
-        self._lr = trainer.optimizers[0].param_groups[0]["lr"]
+    def on_train_start(self, trainer: Trainer, *_: Any) -> None:
+        # A run may stop between a validation and its epoch's end, where callbacks read these.
+        for name, value in self.state.validated.items():
+            trainer.callback_metrics[name] = torch.tensor(value)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        self._lr = trainer.optimizers[0].param_groups[0]["lr"]
+        group = trainer.optimizers[0].param_groups[0]
+        self._rate = {key: group[key] for key in ("lr", "pace") if key in group}
+
+    on_train_epoch_start = on_train_batch_end  # type: ignore[assignment]
 
     def on_validation_end(self, trainer: Trainer, *_: Any) -> None:
         if trainer.sanity_checking:
             return
         state, loss = self.state, self.task.validation_loss
+        objective = self._objective()
         state.validated_step = state.step
         state.val_loss = loss if math.isfinite(loss) else None
         if state.val_loss is None:
             logger.warning("The validation loss is not finite at step %d.", state.step)
-        if _improves(state.val_loss, state.best_loss):
+        best = state.best_loss if state.best_objective is None else state.best_objective
+        if _improves(objective, best):
+            state.best_objective = objective
             state.best_loss, state.best_step, state.best_epoch = loss, state.step, state.epoch + 1
             weights = self.task.state_dict().items()
             state.best_weights = {name: tensor.to("cpu", copy=True) for name, tensor in weights}
         # The extra validation at a budget's end must not steer a run that is extended later.
         if self.loop.validation_is_scheduled:
-            self._step_scheduler_and_patience(trainer)
+            self._step_scheduler_and_patience(trainer, objective)
 
-    def _step_scheduler_and_patience(self, trainer: Trainer) -> None:
+    def _objective(self) -> float | None:
+        """The monitored metric, signed so that lower is better. None if it is not finite."""
+        task, state, monitor = self.task, self.state, self.task.job.config.monitor
+        state.validated, value = task.validated, task.validation_loss
+        if (name := monitor.names[0]) != LOSS:
+            state.validated = task.ranks.from_head(task.validated)  # so that all decide alike
+            if name not in state.validated:
+                raise not_logged(name, [*state.validated, *task.monitors])
+            if not math.isfinite(value := state.validated[name]):
+                logger.warning("%s is not finite at step %d.", name, state.step)
+        return monitor.sign * value if math.isfinite(value + task.validation_loss) else None
+
+    def _step_scheduler_and_patience(self, trainer: Trainer, objective: float | None) -> None:
         state, patience = self.state, self.task.job.config.early_stopping.patience
-        self.task.scheduler.step(math.inf if state.val_loss is None else state.val_loss)
-        if _improves(state.val_loss, state.plateau_loss):
-            state.plateau_loss, state.bad_validations = state.val_loss, 0
+        if self.task.scheduler:
+            self.task.scheduler.step(math.inf if objective is None else objective)
+        if _improves(objective, state.plateau_loss):
+            state.plateau_loss, state.bad_validations = objective, 0
         else:
             state.bad_validations += 1
         if patience and state.bad_validations >= patience:
@@ -64,7 +88,7 @@ class EarlyStopping(Checkpoint):
                 "epoch": state.epoch + 1,
                 "train_loss": state.loss_sum / state.loss_count,
                 "val_loss": state.val_loss,
-                "lr": self._lr,
+                **self._rate,
             }
         ]
         if state.batch == trainer.num_training_batches:  # otherwise an extension continues it
@@ -82,6 +106,11 @@ def _record_end(state: State, config: RunConfig) -> None:
     """Record why training is over, and under which budget."""
     state.ended_by = state.ended_by or _limit_reached(state, config) or "callback"
     state.budget = (config.epochs, config.max_steps)
+    if state.best_loss is None and any(row["val_loss"] is not None for row in state.history):
+        raise RunError(
+            f"{config.monitor.metric} was NaN or infinite at every validation, so no weights are "
+            "the best. Start a new run with another monitor.metric."
+        )
     if state.best_loss is None:
         raise loss_not_finite(f"at every validation up to step {state.step}")
 

@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback
 
-from trainshed.config.schema import RunConfig
+from trainshed.config.schema import MonitorConfig, RunConfig
 from trainshed.contract.result import Training
 from trainshed.contract.workload import Job
 from trainshed.engine import checkpoints
@@ -22,7 +22,9 @@ from trainshed.engine.early_stopping import EarlyStopping, has_work_left
 from trainshed.engine.epoch_loop import ResumableTrainer
 from trainshed.engine.loggers import build_loggers
 from trainshed.engine.memory import build_within_memory, micro_batch_for_cache, preserving_buffers
+from trainshed.engine.monitor import LOSS, refuse_unless_offered
 from trainshed.engine.reporting import MetricsFile, Reporting, under_our_step
+from trainshed.engine.schedule import Replay, Schedule
 from trainshed.engine.state import State
 from trainshed.engine.task import Task
 from trainshed.engine.trainer import build_trainer, refusals_of
@@ -59,6 +61,7 @@ class Fit(Generic[SomeTask]):
     @fitting()
     def run(self, job: Job) -> None:
         task = self.task = build_within_memory(self.build, job)
+        refuse_unless_offered(job.config, [LOSS, *task.monitors])  # some depend on the data
         if checkpoint := _checkpoint_from_head(task, self.dates):
             task.state = State(**checkpoint["trainshed"])
         if not _has_weights_to_learn(task):
@@ -164,6 +167,7 @@ def _train(
     )
     # Ours are `Checkpoint`s, which Lightning calls last: after a user's EarlyStopping too.
     loop = trainer.loop
+    trainer.callbacks.insert(1, Schedule())
     trainer.callbacks += [*callbacks, EarlyStopping(task, loop), Reporting(task, loop)]
     trainer.callbacks += [checkpointing, loop]
     if state.step:
@@ -192,7 +196,7 @@ class Refit(Fit[SomeTask]):
             return
         state = self._scored.task.state
         logger.info("Refitting on all the data, for %d epochs.", state.best_epoch)
-        self.callbacks = [_Rates([row["lr"] for row in state.history])]
+        self.callbacks = [Replay(self._scored.task)]
         # A run that is extended may find another best step, and then starts another refit.
         folder = job.run.refit / f"after-{state.best_step}"
         if job.ranks.is_head:
@@ -206,6 +210,7 @@ class Refit(Fit[SomeTask]):
                 "max_steps": math.ceil(state.best_step * growth),
                 "callbacks": {},
                 "logger": {},
+                "monitor": MonitorConfig(),
                 "trainer": job.config.trainer | {"check_val_every_n_epoch": state.best_epoch + 1},
             }
         )
@@ -214,15 +219,6 @@ class Refit(Fit[SomeTask]):
             job.emit(_counted_on(state.step, event))
 
         super().run(replace(job, run=RunDir(folder), config=config, emit=emit))
-
-
-class _Rates(Callback):
-    def __init__(self, rates: list[float]) -> None:
-        self.rates = rates
-
-    def on_train_epoch_start(self, trainer: Trainer, *_: Any) -> None:
-        for group in trainer.optimizers[0].param_groups:
-            group["lr"] = self.rates[trainer.current_epoch]
 
 
 def _counted_on(steps: int, event: Event) -> Event:

@@ -2,6 +2,7 @@
 
 import csv
 import inspect
+import time
 from collections.abc import Iterator
 from importlib import import_module
 from importlib.util import find_spec
@@ -42,7 +43,7 @@ class _KeepingRows:
     def experiment(self) -> Any:
         from lightning.pytorch.utilities import rank_zero_only
 
-        if self._is_open or rank_zero_only.rank:
+        if self._is_open or getattr(rank_zero_only, "rank", 0):
             return super().experiment  # type: ignore[misc]
         self._is_open, folder = True, Path(self.log_dir)
         file, aside = folder / "metrics.csv", folder.with_name(f".{folder.name}.csv")
@@ -57,6 +58,17 @@ class _KeepingRows:
             writer.save()
             aside.unlink()
         return writer
+
+
+class _KeepingEvents:
+    """tensorboardX names a file by the second, and overwrites one of the same name."""
+
+    log_dir: str
+
+    def finalize(self, status: str) -> None:
+        super().finalize(status)  # type: ignore[misc]
+        if any(Path(self.log_dir).glob(f"events.*.{int(now := time.time())}.*")):
+            time.sleep(1 - now % 1)
 
 
 def _rows_in(file: Path) -> Iterator[tuple[str, dict[str, str]]]:
@@ -86,16 +98,16 @@ def _logger(key: str, part: Part, run: RunDir, lightning: ModuleType) -> Any:
     is_theirs = "://" in (folder := str(arguments.get("save_dir") or ""))
     if "save_dir" in takes and not is_theirs:
         arguments["save_dir"] = str(run.logs / folder)
-    if issubclass(base, known.CSVLogger | known.TensorBoardLogger):
+    keepers = {known.CSVLogger: _KeepingRows, known.TensorBoardLogger: _KeepingEvents}
+    if mixins := [mixin for kind, mixin in keepers.items() if issubclass(base, kind)]:
         # Without a version, each attempt would begin a folder of its own.
         fixed = {"name": key.removeprefix("logger."), "version": ""}
         arguments = {name: fixed[name] for name in fixed if name in takes} | arguments
         if arguments.get("version", "") is None:
             arguments["version"] = ""
-    mixins = [_StoredConfigOnly, *([_KeepingRows] if issubclass(base, known.CSVLogger) else [])]
     members = {"unsent": [run.config().dump()], "__module__": base.__module__}
     try:
-        return type(base.__name__, (*mixins, base), members)(**arguments)
+        return type(base.__name__, (_StoredConfigOnly, *mixins, base), members)(**arguments)
     except (ImportError, TypeError, ValueError) as error:
         raise UserError(f"{key} cannot be built: {error}") from None
 

@@ -11,6 +11,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import Logger
 
 from trainshed.engine.epoch_loop import EpochLoop
+from trainshed.engine.monitor import LOSS
 from trainshed.engine.state import State
 from trainshed.engine.task import Task
 from trainshed.runs.events import Progress
@@ -32,7 +33,10 @@ class MetricsFile(Logger):
         self.task = task
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        self.task.job.log(self.task.state.step, _without_lightnings_epoch(metrics))
+        values = _without_lightnings_epoch(metrics)
+        if self.task.trainer.validating and not isinstance(metrics, _OurRow):
+            self.task.validated |= values
+        self.task.job.log(self.task.state.step, values)
 
     def log_hyperparams(self, *_: Any, **__: Any) -> None:
         """They are in config.yaml."""
@@ -97,6 +101,8 @@ class Reporting(Checkpoint):
         self._send_progress(epoch)
         words = [f"epoch {epoch:>{len(str(self.job.config.epochs))}}/{self.job.config.epochs}"]
         words += [f"{key} {row[key]:.5f}" for key in ("train_loss", "val_loss") if key in row]
+        if "val_loss" in row and (name := self.job.config.monitor.names[0]) != LOSS:
+            words.append(f"{name} {self.state.validated[name]:.5g}")
         words += [f"lr {row['lr']:.1e}", f"{self._throughput:,.0f} samples/s"]
         if not self.state.ended_by and (left := self._seconds_left()) is not None:
             words.append(f"ETA {timedelta(seconds=round(left))}")

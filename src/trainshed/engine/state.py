@@ -16,14 +16,20 @@ class State:
 
     validated_step: int = 0
     val_loss: float | None = None  # the current epoch's latest
-    plateau_loss: float | None = None  # the best of the scheduled validations
+    validated: dict[str, float] = field(default_factory=dict)  # what the latest one logged
+    plateau_loss: float | None = None  # the best objective of the scheduled validations
     bad_validations: int = 0
 
     # The best weights are held here, so that best.ckpt can never disagree with last.ckpt.
     best_loss: float | None = None
+    best_objective: float | None = None  # the monitored metric, signed; None in older checkpoints
     best_step: int = 0
     best_epoch: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
+
+    # For a refit to follow the schedule: each budget in steps, and the step from which it held.
+    budgets: list[tuple[int, int]] = field(default_factory=list)
+    epoch_length: int = 0
 
     updates: int = 0
     skipped: int = 0  # updates whose loss was not finite
@@ -34,6 +40,7 @@ class State:
     # For distributed/, on several nodes.
     cluster: dict[str, Any] = field(default_factory=dict)  # what was measured
     outer_momentum: dict[str, Tensor] = field(default_factory=dict)  # of local SGD
+    node_optimizers: dict[str, Any] = field(default_factory=dict)  # its nodes', but the head's
 
     seen: list[Any] = field(default_factory=list)  # see runs/lineage.py; empty without dates
     history: list[dict[str, float | None]] = field(default_factory=list)  # training_log.csv

@@ -1,18 +1,20 @@
 """The LightningModule that workloads subclass."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import repeat
 from typing import Any, ClassVar, Literal
 
 import torch
 from lightning.pytorch import LightningModule
-from torch import Tensor
-from torch.optim import AdamW, Optimizer
+from torch import Tensor, nn
+from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from trainshed.config.optimization import AdamWConfig, PlateauConfig
 from trainshed.contract.workload import Job
 from trainshed.engine.memory import in_parts
+from trainshed.engine.optimizers import build_optimizer
 from trainshed.engine.randomness import derive, reseed
 from trainshed.engine.ranks import torch_ranks
 from trainshed.engine.state import State
@@ -61,7 +63,10 @@ class Task(LightningModule):
 
     # Whether all samples cost the same, so that a few show which micro-batch suits a CPU.
     uniform: ClassVar[bool] = False
-    scheduler: ReduceLROnPlateau
+    warmup_steps: ClassVar[int] = 0  # unless `scheduler.warmup_steps` is given
+    cool_down: ClassVar[float] = 0  # under plateau, the budget's last share, where lr falls to zero
+    monitors: Collection[str] = ()  # the names of `validation_metrics`
+    scheduler: ReduceLROnPlateau | None = None
     updater: Updater
 
     def __init__(self, job: Job) -> None:
@@ -70,13 +75,18 @@ class Task(LightningModule):
         self.job, self.ranks = job, torch_ranks(job)
         self.state = State()
         self.validation_loss = math.nan
-        self._validated: list[Loss] = []
+        self.validated: dict[str, float] = {}  # what `self.log` got in this validation
+        self._losses: list[Loss] = []
 
     def samples(self, split: Split) -> int:
         raise NotImplementedError
 
     def loss(self, split: Split, indices: Tensor) -> Loss:
         """The summed loss of these samples; `indices` is on the CPU."""
+        raise NotImplementedError
+
+    def validation_metrics(self) -> dict[str, float]:
+        """Of the whole split. It is only asked for if `monitor.metric` is one of `monitors`."""
         raise NotImplementedError
 
     def learn(self, indices: Tensor) -> None:
@@ -104,19 +114,21 @@ class Task(LightningModule):
         if (loss := self.updater.stats.latest) is not None:  # self.log would cost 0.6 ms a step
             self.trainer.callback_metrics["train/loss"] = torch.tensor(loss)
 
-    def configure_optimizers(self) -> Any:
+    def make_optimizer(self) -> Optimizer:
         config = self.job.config
-        trained = [p for p in self.parameters() if p.requires_grad]
-        groups = [
-            {"params": [p for p in trained if p.ndim > 1], "weight_decay": config.weight_decay},
-            {"params": [p for p in trained if p.ndim <= 1], "weight_decay": 0.0},
-        ]
-        optimizer = AdamW(groups, lr=config.lr, fused=True)
-        factor = min(config.scheduler.factor, math.nextafter(1, 0))  # torch refuses exactly 1
-        self.scheduler = ReduceLROnPlateau(
-            optimizer, factor=factor, patience=config.scheduler.patience, threshold=0
-        )
+        tables = [m.weight for m in self.modules() if isinstance(m, nn.Embedding | nn.EmbeddingBag)]
+        chosen = config.optimizer or AdamWConfig()
+        return build_optimizer(chosen, self.parameters(), config.lr, config.weight_decay, tables)
+
+    def configure_optimizers(self) -> Any:
+        optimizer, config = self.make_optimizer(), self.job.config.scheduler
         self.updater = Updater(self.job, self.state, self, self.manual_backward, self._before_step)
+        if not isinstance(config, PlateauConfig):
+            return [optimizer], []  # schedule.py sets the rate
+        factor = min(config.factor, math.nextafter(1, 0))  # torch refuses exactly 1
+        self.scheduler = ReduceLROnPlateau(
+            optimizer, factor=factor, patience=config.patience, threshold=0
+        )
         return [optimizer], [self.scheduler]
 
     def _before_step(self, optimizer: Optimizer) -> None:
@@ -153,16 +165,18 @@ class Task(LightningModule):
     def on_validation_epoch_start(self) -> None:
         self.updater.agree_on_statistics()
         reseed(self.job.config.seed, "validation", self.ranks.rank)
-        self._validated = []
+        self._losses, self.validated = [], {}
 
     def validation_step(self, batch: Tensor, batch_idx: int) -> None:
         split: Split = "train" if self.job.config.trainer.get("overfit_batches") else "val"
-        self._validated += self.losses(split, batch, self.updater.micro_batch_size)
+        self._losses += self.losses(split, batch, self.updater.micro_batch_size)
 
     def on_validation_epoch_end(self) -> None:
-        total, weight = self.ranks.sum(*sum_of(self._validated))
+        total, weight = self.ranks.sum(*sum_of(self._losses))
         self.validation_loss = total / weight if weight else math.nan
         self.log("val/loss", self.validation_loss)
+        if self.job.config.monitor.metric in self.monitors and not self.trainer.sanity_checking:
+            self.log_dict(self.validation_metrics())
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.flush_stats()

@@ -18,9 +18,10 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
 
-from trainshed.config.schema import Part, RunConfig
+from trainshed.config.schema import RunConfig
 from trainshed.config.validation import locate, refuse
 from trainshed.engine.epoch_loop import ResumableTrainer
+from trainshed.engine.monitor import callback_trees
 from trainshed.engine.ranks import TorchRanks
 from trainshed.errors import UserError, suggest
 from trainshed.runs.directory import RunDir
@@ -63,6 +64,7 @@ NOISE = (
     ".*available but not used",
     ".*It is recommended to use `self.log",  # val/loss is summed over the ranks already
     ".*The `srun` command is available",
+    "Checkpoint directory .* exists and is not empty",  # as in any resumed run
     "train_dataloader yielded None",  # see epoch_loop.py
     ".*`isinstance.treespec, LeafSpec.` is deprecated",
 )
@@ -109,7 +111,7 @@ def build_trainer(
     """Also the check of `trainer.*` and `callbacks.*`: it raises `UserError`."""
     quieten()
     refuse(_unusable_arguments(config.trainer))
-    callbacks = [_callback(name, part, run) for name, part in config.callbacks.items() if part]
+    callbacks = [_callback(name, tree, run) for name, tree in callback_trees(config).items()]
     # Named, because Lightning would take a Slurm or MPI job around us for its own.
     several = ranks if ranks and ranks.size > 1 else None
     environment = UnequalNodes() if several else LightningEnvironment()
@@ -158,11 +160,11 @@ def _unusable_arguments(arguments: dict[str, Any]) -> list[str]:
     return problems
 
 
-def _callback(name: str, part: Part, run: RunDir | None) -> Callback:
-    callback_class = locate(part.class_path, f"callbacks.{name}._target_")
+def _callback(name: str, tree: dict[str, Any], run: RunDir | None) -> Callback:
+    callback_class = locate(tree["_target_"], f"callbacks.{name}._target_")
     if not (isinstance(callback_class, type) and issubclass(callback_class, Callback)):
-        raise UserError(f"callbacks.{name}._target_={part.class_path} is no Lightning Callback.")
-    return instantiated(part.settings | {"_target_": part.class_path}, f"callbacks.{name}", run)
+        raise UserError(f"callbacks.{name}._target_={tree['_target_']} is no Lightning Callback.")
+    return instantiated(tree, f"callbacks.{name}", run)
 
 
 def instantiated(tree: dict[str, Any], key: str, run: RunDir | None) -> Any:

@@ -12,6 +12,7 @@ from trainshed.config.secrets import reveal
 from trainshed.config.validation import extend_import_path, load_part, refuse, validate
 from trainshed.contract.source import Converting, Prepared, Source, Travelling
 from trainshed.contract.workload import Checking, Model
+from trainshed.engine.monitor import check_monitor
 from trainshed.errors import UserError
 from trainshed.runs.paths import cache_folder
 from trainshed.runs.provenance import Data
@@ -37,12 +38,19 @@ def load_parts(stored: RunConfig) -> Parts:
         model = load_part(config.model, "model") if config.model else None
         if model and isinstance(model[0], Checking):
             model[0].check(config)
+        if model:
+            check_monitor(config, model[0])
     if config.trainer or config.callbacks:
         from trainshed.engine.ranks import CPU
         from trainshed.engine.trainer import build_trainer
 
         with _collected(problems):
             build_trainer(config, CPU)
+    if config.loggers:
+        from trainshed.engine.loggers import check_loggers
+
+        with _collected(problems):
+            check_loggers(config)
     refuse(problems)
     return Parts(config, source_class(data_config), model)
 

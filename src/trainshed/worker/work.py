@@ -9,6 +9,7 @@ from trainshed.config.validation import locate
 from trainshed.contract.result import Result
 from trainshed.contract.source import Converting
 from trainshed.contract.workload import Pooling, Workload
+from trainshed.engine.monitor import with_objective
 from trainshed.files.atomic import write_json
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import DataReady, Emit
@@ -96,6 +97,7 @@ def _pool(run: RunDir, parts: Parts) -> None:
 
 def _conclude(run: RunDir, parts: Parts, result: Result, more: dict[str, Any]) -> None:
     assert parts.config.model
+    result = with_objective(result, parts.config, run)
     stored = {"format": FORMAT, "model": parts.config.model.name} | asdict(result) | more
     figures = {"objective": result.objective} | result.metrics
     for name, metrics in result.baselines.items():

@@ -16,12 +16,14 @@ import trainshed
 from tests.support.corpora import prepared, sentences, write_jsonl
 from tests.support.training import HERE, result, weights
 from trainshed.cli.main import run as command
+from trainshed.config.compose import Composer
+from trainshed.engine.schedule import curve_of
 from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.runs.model_folder import Manifest
 from trainshed.workloads.language import results
 from trainshed.workloads.language.scoring import Excerpt, TextScores
-from trainshed.workloads.language.workload import lr_factor
+from trainshed.workloads.language.workload import NextTokenTask
 
 TINY = [
     *("model=lm", *HERE, "model.width=32", "model.layers=1", "model.heads=2", "lr=0.02"),
@@ -168,7 +170,9 @@ def test_init_from_needs_the_same_tokens(run, tmp_path, capsys):
 
 
 def test_the_learning_rate_rises_holds_and_falls():
-    paces = [lr_factor(step, 100) for step in (0, 19, 40, 70, 99, 500)]
+    task = NextTokenTask.__new__(NextTokenTask)
+    vars(task)["job"] = SimpleNamespace(config=Composer().config(["model=lm"]))
+    paces = list(map(curve_of(task, 100), (0, 19, 40, 70, 99, 500)))
     assert paces == pytest.approx([0.05, 1, 1, 0.5, 1 / 60, 1 / 60])
 
 

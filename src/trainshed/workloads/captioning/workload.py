@@ -2,6 +2,7 @@
 
 import logging
 import math
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -27,6 +28,8 @@ _IMAGES_TO_STANDARDISE_ON = 512
 
 
 class Captioning:
+    monitors: ClassVar = {"val/perplexity": "min"}
+
     def __init__(
         self, network: type[Captioner], config: Captioner.Config, data: CaptionData, job: Job
     ) -> None:
@@ -56,6 +59,8 @@ class Captioning:
 class CaptionTask(Task):
     """A sample is one caption, and it weighs as much as it has tokens."""
 
+    monitors = Captioning.monitors
+
     def __init__(
         self, job: Job, network: Captioner, data: CaptionData, on_all_images: bool
     ) -> None:
@@ -75,6 +80,9 @@ class CaptionTask(Task):
     def loss(self, split: Split, indices: Tensor) -> Loss:
         captions = self.captions[split][indices.numpy()]
         return self._loss(captions, self.data.image_of[captions])
+
+    def validation_metrics(self) -> dict[str, float]:
+        return {"val/perplexity": math.exp(min(self.validation_loss, 700))}
 
     def _loss(self, captions: Ints, images: Ints) -> Loss:
         tokens = torch.from_numpy(self.data.tokens(captions))

@@ -11,6 +11,7 @@ import polars as pl
 
 from trainshed.contract.result import Details, Result, Training
 from trainshed.evaluation.results import Metrics, StoredResult, pooled_training
+from trainshed.market.backtest.ledger import Ledger
 from trainshed.market.backtest.tape import decision_rows, tape_of
 from trainshed.market.panel import Panel
 from trainshed.report.content import Section, write_sections
@@ -151,18 +152,27 @@ def _score_table(test: ForecastComparison) -> pl.DataFrame:
 def _validate(
     run: RunDir, panel: Panel, forecast: Callable[[Ints], Floats], theirs: suite.Baselines
 ) -> Metrics:
-    """Also keeps what `compare` needs. The loss is of a sample, but the rule trades every bar."""
+    """Also keeps what `compare` needs."""
+    metrics, losses, ledger = score_validation(panel, forecast)
+    _losses(panel, suite.validation_rows(panel), losses, theirs).write(run)
+    if ledger is not None:
+        Returns.of(ledger, panel).write(run)
+    return metrics
+
+
+def score_validation(
+    panel: Panel, forecast: Callable[[Ints], Floats]
+) -> tuple[Metrics, Floats, Ledger | None]:
+    """Also each window's loss. Those are of a sample, but the rule trades every bar."""
     scored = suite.validation_rows(panel)
     rows = decision_rows(panel, "val") if panel.prices else scored
     quantiles = forecast(rows)
     losses = pinball(panel.actual(scored), quantiles[np.searchsorted(rows, scored)]).mean(axis=1)
-    _losses(panel, scored, losses, theirs).write(run)
-    metrics = {"val/pinball": float(losses.mean())}
+    metrics, ledger = {"val/pinball": float(losses.mean())}, None
     if panel.prices:
         ledger = traded(tape_of(panel, "val"), quantiles[:, -1, MEDIAN])
-        Returns.of(ledger, panel).write(run)
         metrics |= {"val/net_return": ledger.net_return, "val/sharpe": ledger.sharpe}
-    return metrics
+    return metrics, losses, ledger
 
 
 def scored_on(panel: Panel) -> str:

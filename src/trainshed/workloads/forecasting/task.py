@@ -3,17 +3,22 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from trainshed.contract.workload import Job
-from trainshed.engine.feeding import Feed
+from trainshed.engine.feeding import Feed, send
+from trainshed.engine.memory import in_parts
 from trainshed.engine.task import Split, Task
 from trainshed.engine.update import Loss
 from trainshed.market.panel import Panel
+from trainshed.runs.pulse import beat
+from trainshed.tables.arrays import Floats, Ints
 from trainshed.workloads.forecasting.forecasts import QUANTILES
 from trainshed.workloads.forecasting.network import Forecaster, Inputs
+from trainshed.workloads.forecasting.results import score_validation
 
 # Step t counts in proportion to about t ** (_RECENCY - 1), so that the average spans the last
 # quarter of training however long that is, and needs no setting.
@@ -74,6 +79,7 @@ class ForecastTask(Task):
             split: Feed(panel.windows, rows, self.ranks.device) for split, rows in self.rows.items()
         }
         self.register_buffer("levels", torch.tensor(QUANTILES), persistent=False)
+        self.monitors = ["val/pinball", *(["val/net_return", "val/sharpe"] if panel.prices else [])]
 
     def samples(self, split: Split) -> int:
         return len(self.rows[split])
@@ -84,6 +90,21 @@ class ForecastTask(Task):
             error = target[..., None] - self.network(Inputs(*inputs)).float()
         pinball = error * (self.levels - (error < 0).float())
         return Loss(pinball.mean(dim=(1, 2)).sum(), len(indices))
+
+    def validation_metrics(self) -> dict[str, float]:
+        """As the result will have them."""
+
+        def of(rows: Ints) -> Floats:
+            beat("validating")
+            *arrays, _ = self.panel.windows(rows)
+            inputs = Inputs(*(send(array, self.device) for array in arrays))
+            return self.panel.unscale(rows, self.network(inputs).cpu().numpy())
+
+        def forecast(rows: Ints) -> Floats:
+            return np.concatenate(list(in_parts(of, rows, 2 * self.job.hardware.micro_batch_size)))
+
+        with self.average.swapped_in():
+            return score_validation(self.panel, forecast)[0]
 
     def on_fit_start(self) -> None:
         if not self.state.step:

@@ -2,6 +2,7 @@
 
 import logging
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 class Forecasting:
     pool = staticmethod(results.pool)
+    monitors: ClassVar = {"val/pinball": "min", "val/net_return": "max", "val/sharpe": "max"}
 
     def __init__(self, kind: ModelClass, config: Settings, panel: Panel, job: Job) -> None:
         self.kind, self.panel, self.job = kind, panel, job

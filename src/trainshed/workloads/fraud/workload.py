@@ -14,6 +14,7 @@ from trainshed.contract.result import Result
 from trainshed.contract.workload import Job, Stage
 from trainshed.engine.feeding import send
 from trainshed.engine.fit import Fit
+from trainshed.engine.memory import in_parts
 from trainshed.engine.randomness import derive
 from trainshed.engine.task import Split, Task
 from trainshed.engine.update import Loss
@@ -27,7 +28,7 @@ from trainshed.workloads.fraud.source import Transactions
 from trainshed.workloads.fraud.splits import dates_of, downsample
 from trainshed.workloads.fraud.trained import save_model
 from trainshed.workloads.fraud.trees import Boosting, Scorer, TrainedNetwork
-from trainshed.workloads.fraud.verdict import ModelScores
+from trainshed.workloads.fraud.verdict import ModelScores, pr_auc
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,8 @@ _MOST_EXPLAINED = 5000
 
 class GraphTask(Task):
     """The first stage: the network learns what a transaction's features leave unexplained."""
+
+    monitors = ("val/pr_auc",)
 
     def __init__(self, job: Job, embedder: Embedder, graph: Graph, data: Transactions) -> None:
         super().__init__(job)
@@ -53,15 +56,27 @@ class GraphTask(Task):
 
     def loss(self, split: Split, indices: Tensor) -> Loss:
         rows, weights = (each[indices.numpy()] for each in self._rows(split))
-        features, fraud = self.data.features, self.data.ledger.fraud[rows]
-        scaled = features.encoding.scaled(features.values[rows], features.encoding.numeric)
-        own, labels, weight = (
-            send(np.asarray(each, np.float32), self.device) for each in (scaled, fraud, weights)
+        labels, weight = (
+            send(np.asarray(each, np.float32), self.device)
+            for each in (self.data.ledger.fraud[rows], weights)
         )
-        risk = self.embedder(self.graph.sample(rows, self.device, torch.float32))[:, 0]
-        logits = self._prior + risk.float() + self.tabular(own)[:, 0].float()
+        logits = self._logits(rows)
         total = F.binary_cross_entropy_with_logits(logits, labels, weight, reduction="sum")
         return Loss(total, float(weights.sum()))
+
+    def validation_metrics(self) -> dict[str, float]:
+        """Of the network alone. The result's is that of the trees."""
+        rows = self.data.splits.val
+        logits = torch.cat(list(in_parts(self._logits, rows, self.updater.micro_batch_size)))
+        scores = logits.nan_to_num().cpu().numpy()
+        return {"val/pr_auc": pr_auc(self.data.ledger.fraud[rows], scores)}
+
+    def _logits(self, rows: Ints) -> Tensor:
+        features = self.data.features
+        scaled = features.encoding.scaled(features.values[rows], features.encoding.numeric)
+        own = send(np.asarray(scaled, np.float32), self.device)
+        risk = self.embedder(self.graph.sample(rows, self.device, torch.float32))[:, 0]
+        return self._prior + risk.float() + self.tabular(own)[:, 0].float()
 
     def _rows(self, split: Split) -> tuple[Ints, Floats]:
         """Validation is whole. Training draws its ordinary transactions anew for each epoch."""
@@ -76,6 +91,8 @@ class GraphTask(Task):
 
 
 class Fraud:
+    monitors = dict.fromkeys(GraphTask.monitors, "max")
+
     def __init__(self, _: type, config: GnnXgboost.Config, data: Transactions, job: Job) -> None:
         self.data, self.job = data, job
         if job.ranks.is_head and not data.preparation.synthetic:  # most were found by their names

@@ -5,6 +5,7 @@ would let rounding tell a run on several nodes from a run on one.
 """
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 
 from trainshed.engine.update import SkippingOptimizer
 
-MOMENTUM, BETAS = 0.9, (0.9, 0.99)
+BETAS = 0.9, 0.99
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _SIZE_OF_ADAMS_STEP = 0.2  # its usual RMS; matching it lets one lr serve both (Liu et al. 2025)
 
@@ -24,7 +25,9 @@ class Muon(SkippingOptimizer):
         others: Iterable[nn.Parameter],
         lr: float,
         weight_decay: float,
+        momentum: float = 0.9,
     ) -> None:
+        self._muon = partial(_muon, momentum)  # not in a group, which older checkpoints replace
         groups = [{"params": hidden, "muon": True}, {"params": others, "muon": False}]
         super().__init__(groups, {"lr": lr, "weight_decay": weight_decay})
 
@@ -35,7 +38,7 @@ class Muon(SkippingOptimizer):
         # 0 or 1. As a factor it skips a step on the device, where an `if` would make the host wait.
         counts = 1.0 if self.skip is None else 1 - self.skip
         for group in self.param_groups:
-            direction, lr = _muon if group["muon"] else _adam, counts * group["lr"]
+            direction, lr = self._muon if group["muon"] else _adam, counts * group["lr"]
             for parameter in group["params"]:
                 gradient = parameter.grad if self.skip is None else parameter.grad.nan_to_num()
                 if parameter.ndim > 1:
@@ -44,10 +47,12 @@ class Muon(SkippingOptimizer):
         return loss
 
 
-def _muon(gradient: Tensor, state: dict[str, Tensor], counts: Tensor | float) -> Tensor:
+def _muon(
+    momentum: float, gradient: Tensor, state: dict[str, Tensor], counts: Tensor | float
+) -> Tensor:
     if not state:
         state["momentum"] = torch.zeros_like(gradient)
-    nesterov = gradient.lerp(state["momentum"].lerp_(gradient, counts * (1 - MOMENTUM)), MOMENTUM)
+    nesterov = gradient.lerp(state["momentum"].lerp_(gradient, counts * (1 - momentum)), momentum)
     return orthogonalised(nesterov) * (_SIZE_OF_ADAMS_STEP * max(gradient.shape) ** 0.5)
 
 

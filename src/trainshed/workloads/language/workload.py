@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torch.optim import Optimizer
 
+from trainshed.config.optimization import MuonConfig
 from trainshed.contract.result import Result
 from trainshed.contract.workload import Job, Stage
 from trainshed.engine.feeding import send
@@ -28,8 +29,6 @@ from trainshed.workloads.language.transformer import Transformer
 
 logger = logging.getLogger(__name__)
 
-WARM_UP_STEPS = 20
-COOL_DOWN = 0.6  # the last share of the budget, over which the learning rate falls to zero
 VALIDATION_TOKENS = 1 << 18
 _TOKENS_A_THREAD = 1024  # in one pass on a CPU, where larger tensors cost more for each token
 
@@ -58,6 +57,8 @@ class LanguageModelling:
 
 
 class NextTokenTask(Task):
+    warmup_steps, cool_down = 20, 0.6
+
     def __init__(self, job: Job, network: Transformer, corpus: Corpus) -> None:
         super().__init__(job)
         self.network = network
@@ -90,25 +91,13 @@ class NextTokenTask(Task):
         )
         return nats.view(targets.shape)
 
-    def learn(self, indices: Tensor) -> None:
+    def make_optimizer(self) -> Optimizer:
         config = self.job.config
-        whole = config.epochs * int(self.trainer.num_training_batches)
-        pace = lr_factor(self.state.step, min(whole, config.max_steps or whole))
-        for group in self.trainer.optimizers[0].param_groups:
-            # As a ratio, so that cuts on a plateau stay in force.
-            group["lr"], group["pace"] = group["lr"] * pace / group.get("pace", 1.0), pace
-        super().learn(indices)
-
-    def configure_optimizers(self) -> Any:
-        super().configure_optimizers()
-        config, plateau = self.job.config, self.scheduler
+        if not isinstance(chosen := config.optimizer or MuonConfig(), MuonConfig):
+            return super().make_optimizer()
         hidden = [each for each in self.network.blocks.parameters() if each.ndim > 1]
         others = [each for each in self.parameters() if not any(each is h for h in hidden)]
-        optimizer = Muon(hidden, others, config.lr, config.weight_decay)
-        self.scheduler = ReduceLROnPlateau(
-            optimizer, factor=plateau.factor, patience=plateau.patience, threshold=0
-        )
-        return [optimizer], [self.scheduler]
+        return Muon(hidden, others, config.lr, config.weight_decay, chosen.momentum)
 
 
 def _refuse_other_tokens(task: NextTokenTask, weights: dict[str, Tensor], *_: Any) -> None:
@@ -119,8 +108,3 @@ def _refuse_other_tokens(task: NextTokenTask, weights: dict[str, Tensor], *_: An
             "The weights of init_from were trained on other tokens than this corpus has. Prepare "
             "it with that run's: add data.tokenizer_path=RUN/model."
         )
-
-
-def lr_factor(step: int, budget: int) -> float:
-    """The share of `lr` for the update after `step`: it rises, holds, and falls."""
-    return min(1.0, (step + 1) / WARM_UP_STEPS, max(1, budget - step) / (COOL_DOWN * budget))

@@ -52,6 +52,11 @@ class Agent(nn.Module):
                 "refit=true is for forecasters: an agent's epochs differ too much to keep the "
                 "last one unchecked. To train on newer data, move the dates in data.split."
             )
+        if run.optimizer and run.optimizer.name != "adamw":
+            problems.append(
+                f"optimizer={run.optimizer.name} is not for the agents, whose many small updates "
+                "are written for AdamW. Use optimizer=adamw, or leave it out."
+            )
         if (target := run.data.settings.get("target", "return")) != "return":
             problems.append(not_a_return(target))
         refuse(problems)

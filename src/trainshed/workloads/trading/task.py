@@ -27,6 +27,8 @@ class AgentTask(Task):
     rank. So all ranks have the same experience, and they share the work of each update.
     """
 
+    monitors = ("val/net_return", "val/sharpe")
+
     def __init__(self, job: Job, network: Agent, panel: Panel, observer: Observer) -> None:
         super().__init__(job)
         self.network, self.panel, self.observer = network, panel, observer
@@ -94,6 +96,10 @@ class AgentTask(Task):
         """For validation: minus the net return."""
         ledger = self.backtest(split)
         return Loss(torch.tensor(-ledger.total(ledger.net), dtype=torch.float64), 1)
+
+    def validation_metrics(self) -> dict[str, float]:
+        ledger = self.backtest("val")
+        return {"val/net_return": ledger.net_return, "val/sharpe": ledger.sharpe}
 
     def train_dataloader(self) -> Batches:
         """A batch only counts the steps of one rollout; an epoch is a whole number of them."""

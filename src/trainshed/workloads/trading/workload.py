@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 class Trading:
     pool = staticmethod(results.pool)
+    monitors = dict.fromkeys(AgentTask.monitors, "max")
 
     def __init__(self, agent: type[Agent], config: AgentConfig, panel: Panel, job: Job) -> None:
         agent.check(job.config)
