@@ -20,7 +20,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from trainshed.engine import checkpoints
+from trainshed.engine import checkpoint_files
 from trainshed.runs.directory import RunDir
 from trainshed.tracking.client import connect
 
@@ -49,8 +49,8 @@ def start(run: RunDir, overrides: list[str]) -> subprocess.Popen[bytes]:
 
 def saved_step(run: RunDir) -> int:
     """Raises if last.ckpt is not whole."""
-    last = run.checkpoints / checkpoints.LAST
-    return checkpoints.read(last)["trainshed"]["step"] if last.exists() else 0
+    last = run.checkpoints / checkpoint_files.LAST
+    return checkpoint_files.read(last)["trainshed"]["step"] if last.exists() else 0
 
 
 def is_alive(process: psutil.Process) -> bool:
@@ -81,8 +81,8 @@ def strike(run: RunDir, overrides: list[str], dice: random.Random) -> str:
 
 
 def compare(run: RunDir, reference: RunDir) -> int:
-    for name in (checkpoints.LAST, checkpoints.BEST):
-        ours, theirs = (checkpoints.read(r.checkpoints / name) for r in (run, reference))
+    for name in (checkpoint_files.LAST, checkpoint_files.BEST):
+        ours, theirs = (checkpoint_files.read(r.checkpoints / name) for r in (run, reference))
         torch.testing.assert_close(ours["state_dict"], theirs["state_dict"], rtol=0, atol=0)
     require(run.training_log.read_text() == reference.training_log.read_text(), "the logs differ")
     require(run.predictions.read_bytes() == reference.predictions.read_bytes(), "forecasts differ")

@@ -31,10 +31,21 @@ class Timing(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, task: Any, _: Any, batch: Any, __: int) -> None:
         if not self.watch.done and self.watch.tick(len(batch)):
-            settings = {"micro_batch": task.updater.micro_batch_size}
-            reading = self.watch.reading() | {"settings": settings}
-            Path(self.request["answer"]).write_text(json.dumps(reading))
-            signal.raise_signal(signal.SIGTERM)
+            self.answer({"micro_batch": task.updater.micro_batch_size})
+
+    def answer(self, settings: dict[str, int]) -> None:
+        reading = self.watch.reading() | {"settings": settings}
+        Path(self.request["answer"]).write_text(json.dumps(reading))
+        signal.raise_signal(signal.SIGTERM)
+
+
+class ModuleTiming(Timing):
+    def setup(self, *_: Any, **__: Any) -> None:
+        self.watch.begin()
+
+    def on_train_batch_end(self, trainer: Trainer, task: Any, _: Any, batch: Any, __: int) -> None:
+        if not self.watch.done and self.watch.tick(len(batch[0])):
+            self.answer({})
 
 
 def _inputs(task: Any) -> int:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 from speed import sizes as s
@@ -103,6 +104,15 @@ def overhead(bench: Bench) -> Pair:
     return _race(bench, ours, bare, "a bare loop", longer=3)
 
 
+def lightning(bench: Bench, network: str) -> Pair:
+    """Whole epochs, with their validations and checkpoints."""
+    timing = {"wall": True, "warmup_seconds": 10}
+    words = [f"--config-dir={Path(__file__).with_name('conf')}", "model=plain", "epochs=1000000"]
+    ours = bench.ours([*words, f"model.network={network}"], None, **timing)
+    peer = bench.peer("trainer", {}, {"network": network}, **timing)
+    return _race(bench, ours, peer, "a plain Trainer", longer=6)
+
+
 def startup(bench: Bench) -> Pair:
     bench.seconds_to_first_step()  # fills the data cache, and creates the MLflow store
     rounds = [(bench.seconds_to_first_step(), bench.seconds_to_import("lightning")) for _ in "123"]
@@ -134,6 +144,8 @@ CASES = [
     Case("ppo-large", "steps/s", partial(ppo, batch=1024), _SB3),
     Case("dqn-large", "steps/s", partial(dqn, batch=512), _SB3),
     Case("overhead", "windows/s", overhead),
+    Case("lightning", "samples/s", partial(lightning, network="cnn")),
+    Case("lightning-tiny", "samples/s", partial(lightning, network="mlp")),
     Case("startup", "s", startup),
     Case("tft-loss", "s", tft_loss, ("pytorch_forecasting",), by_default=False),
 ]

@@ -29,11 +29,14 @@ class Bench:
     overrides: Sequence[str]  # the user's, for our side
     _fastest: dict[str, Reading] = field(default_factory=dict)
 
-    def ours(self, words: Sequence[str], inputs: int, **timing: Any) -> Side:
-        """A whole `trainshed train`, which a callback times and stops."""
+    def ours(self, words: Sequence[str], inputs: int | None, **timing: Any) -> Side:
+        """A whole `trainshed train`, which a callback times and stops.
+
+        `inputs` is the number that our own network must have; None for a user's module.
+        """
         request = self._request(timing, inputs=inputs)
         timed = [
-            "callbacks.timing._target_=speed.callback.Timing",
+            f"callbacks.timing._target_=speed.callback.{'Timing' if inputs else 'ModuleTiming'}",
             f"callbacks.timing.request='{request}'",
             f"python_path=['{Path(__file__).parents[1]}']",
         ]

@@ -8,6 +8,7 @@ import typer
 
 from trainshed.cli.compare import compare
 from trainshed.cli.hardware import hardware
+from trainshed.cli.init import init
 from trainshed.cli.inspect import inspect
 from trainshed.cli.summary import print_runs, print_summary
 from trainshed.cli.use import export, predict
@@ -176,5 +177,19 @@ app.command("train", help="Train a model. `trainshed train --help` lists the cho
     lambda: None
 )
 app.command("preprocess", help="Prepare data ahead of time; takes train's keys.")(lambda: None)
-for verb in (inspect, hardware, runs, logs, stop, resume, pull, sync, compare, predict, export, ui):
+for verb in (
+    init,
+    inspect,
+    hardware,
+    runs,
+    logs,
+    stop,
+    resume,
+    pull,
+    sync,
+    compare,
+    predict,
+    export,
+    ui,
+):
     app.command()(verb)

@@ -15,7 +15,7 @@ from lightning.pytorch import Callback
 from trainshed.config.schema import MonitorConfig, RunConfig
 from trainshed.contract.result import Training
 from trainshed.contract.workload import Job
-from trainshed.engine import checkpoints
+from trainshed.engine import checkpoint_files
 from trainshed.engine.checkpoints import Checkpointing, RunCheckpointIO
 from trainshed.engine.compiling import accelerated
 from trainshed.engine.early_stopping import EarlyStopping, has_work_left
@@ -98,18 +98,18 @@ def _coordination(task: Task) -> AbstractContextManager[Coordination]:
     return nullcontext(([], Checkpointing(task)))
 
 
-def _checkpoint_from_head(task: Task, dates: Dates | None) -> checkpoints.Checkpoint | None:
+def _checkpoint_from_head(task: Task, dates: Dates | None) -> checkpoint_files.Checkpoint | None:
     """Only the head reads the files. Every rank learns of a refusal, so that none waits."""
     job, checkpoint, refusal = task.job, None, None
     if job.ranks.is_head:
         try:
-            checkpoint = checkpoints.newest(job.run)
+            checkpoint = checkpoint_files.newest(job.run)
             parent = None
             if not checkpoint and job.config.init_from:  # the fit starts from the head's weights
-                parent = checkpoints.warm_start(task, Path(job.config.init_from))
+                parent = checkpoint_files.warm_start(task, Path(job.config.init_from))
             if dates and not checkpoint:
                 task.state.seen = _lineage(job.config, parent, dates)
-            elif dates and checkpoint and not checkpoints.seen_by(checkpoint):
+            elif dates and checkpoint and not checkpoint_files.seen_by(checkpoint):
                 checkpoint["trainshed"]["seen"] = _lineage(job.config, None, dates)
         except UserError as error:
             refusal = str(error)
@@ -119,13 +119,15 @@ def _checkpoint_from_head(task: Task, dates: Dates | None) -> checkpoints.Checkp
     return checkpoint
 
 
-def _lineage(config: RunConfig, parent: checkpoints.Checkpoint | None, dates: Dates) -> list[Any]:
+def _lineage(
+    config: RunConfig, parent: checkpoint_files.Checkpoint | None, dates: Dates
+) -> list[Any]:
     """Refuses weights that have learnt from the dates to be scored."""
     ancestors: lineage.Lineage = []
     if source := config.init_from:
         weights, carried = (
-            checkpoints.file_to_start_from(Path(source)),
-            checkpoints.seen_by(parent or {}),
+            checkpoint_files.file_to_start_from(Path(source)),
+            checkpoint_files.seen_by(parent or {}),
         )
         ancestors = lineage.inherited(config, weights, carried, dates)
         # A stopped run of format 1 goes on even if its parent is gone.
@@ -149,7 +151,7 @@ def _fit_micro_batch_to_cache(task: Task) -> None:
 
 def _train(
     task: Task,
-    checkpoint: checkpoints.Checkpoint | None,
+    checkpoint: checkpoint_files.Checkpoint | None,
     callbacks: list[Callback],
     checkpointing: Checkpointing,
 ) -> None:
@@ -175,7 +177,9 @@ def _train(
     else:
         logger.info("Training %s parameters.", f"{sum(p.numel() for p in task.parameters()):,}")
     with refusals_of(job.config.trainer):  # some are only checked against the data's size
-        trainer.fit(task, ckpt_path=job.run.checkpoints / checkpoints.LAST if checkpoint else None)
+        trainer.fit(
+            task, ckpt_path=job.run.checkpoints / checkpoint_files.LAST if checkpoint else None
+        )
 
 
 class Refit(Fit[SomeTask]):

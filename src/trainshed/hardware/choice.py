@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from trainshed.config.schema import Hardware, Nccl, Precision, RunConfig, Tier
+from trainshed.config.schema import NO_LIMIT, Hardware, ModulePart, Nccl, Precision, RunConfig, Tier
 from trainshed.errors import UserError
 from trainshed.hardware.network import LOOPBACK, listening_only_on, nccl_environment
 from trainshed.hardware.probe import Gpu, Machine
@@ -57,7 +57,12 @@ class Choice(BaseModel, frozen=True):
 def resolve_hardware(config: RunConfig, machine: Machine, before: Choice | None = None) -> Choice:
     """The one decision. The worker takes it; plans, and so dry runs, call this to foresee it."""
     sizes = config.model.batch_sizes if config.model else dict.fromkeys(TIERS, 1)
-    return choose(config.hardware, machine, sizes, *config.asked_sizes, before)
+    batch, micro = config.asked_sizes
+    if isinstance(config.model, ModulePart) and micro == "auto":
+        # Accumulating changes what some modules learn, so it waits until memory has run out.
+        has_shrunk = before and before.micro_batch_size * before.devices < before.batch_size
+        micro = before.micro_batch_size if before and has_shrunk else NO_LIMIT
+    return choose(config.hardware, machine, sizes, batch, micro, before)
 
 
 def choose(

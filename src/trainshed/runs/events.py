@@ -67,6 +67,7 @@ class Ended:
     state: Literal["finished", "failed", "stopped"]
     exit_code: int
     error: str | None = None
+    micro_batch_size: int | None = None  # memory ran out, and another attempt may use this
     kind: Literal["ended"] = "ended"
 
 

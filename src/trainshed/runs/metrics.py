@@ -21,7 +21,7 @@ class Row(NamedTuple):
 
     @property
     def is_training(self) -> bool:
-        return "train/loss" in self.metrics
+        return "train/loss" in self.metrics or "throughput/steps_per_second" in self.metrics
 
     @property
     def is_result(self) -> bool:

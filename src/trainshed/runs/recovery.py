@@ -112,7 +112,9 @@ def _progress(run: "RunDir") -> dict[str, Any]:
     epoch_end = max(epochs, default=0)  # a checkpoint follows each epoch
     facts: dict[str, Any] = {
         "state": "running",  # `current_status` finds out whether it is
-        "step": max(curves.get("train/loss", ()), default=epoch_end),
+        "step": max(
+            curves.get("train/loss") or curves.get("train/step_loss", ()), default=epoch_end
+        ),
         "epoch": int(epochs[epoch_end].value) if epochs else 0,
         "checkpoint_step": epoch_end if run.has_saved_work() else None,
     }

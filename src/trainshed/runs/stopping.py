@@ -41,6 +41,13 @@ def handling(signals: Iterable[int], handler: Callable[[int, object], None]) -> 
             signal.signal(signum, signal.SIG_DFL if theirs is None else theirs)
 
 
+class Shrink(BaseException):
+    """Memory ran out, and the worker is to start again with this micro-batch size."""
+
+    def __init__(self, micro_batch_size: int) -> None:
+        self.micro_batch_size = micro_batch_size
+
+
 class Stopped(BaseException):
     """Raised once the state is safe on disk. Not an `Exception`, so that nothing swallows it."""
 

@@ -75,10 +75,11 @@ class Supervisor:
         if self.config.model and not self.config.folds:  # each fold says this for itself
             for note in hardware.notes:
                 self.say(note, warning=True)
+            sizes = f", batch {hardware.batch_size} (micro-batch {hardware.micro_batch_size})"
             self.say(
                 f"Hardware: {hardware.actual}, {hardware.devices} x {hardware.threads} threads, "
-                f"{hardware.precision}, batch {hardware.batch_size} "
-                f"(micro-batch {hardware.micro_batch_size})."
+                f"{self.config.trainer.get('precision', hardware.precision)}"
+                f"{sizes if self.config.loader_batch_size else ''}."
             )
 
     def run_worker(self) -> Ended:
@@ -118,9 +119,17 @@ class Supervisor:
             finally:
                 rest = process.close()
             self._read_output(rest)
-            if not must_restart:
+            if not (self._shrinks() or must_restart):
                 return process.exit_code
             self._next_attempt()
+
+    def _shrinks(self) -> bool:
+        """Whether the worker ran out of memory, and is to start again with smaller batches."""
+        if self.stop.signum or not (self._ended and (size := self._ended.micro_batch_size)):
+            return False
+        self.say(f"Out of memory. Continuing with at most {size} samples at once.", warning=True)
+        self.record.provenance.attempts[-1].hardware["micro_batch_size"] = size
+        return True
 
     def _watch(self, process: WorkerProcess) -> bool:
         """Until it has ended or must be killed. Returns whether to start it again."""
@@ -129,6 +138,8 @@ class Supervisor:
         while process.exit_code is None:
             self._read_output(process.read_lines(POLL_SECONDS))
             self._tick()
+            if self._ended and self._ended.micro_batch_size:
+                break  # the other ranks are waiting for the one that ran out
             if self.stop.signum and not self._ended and reminder.is_due():
                 process.ask_to_stop()
             if self.stop.signum or self._ended:
@@ -178,6 +189,9 @@ class Supervisor:
 
     def _run_in_process(self) -> int:
         ended = work_in_process(self.run, self.plan.env, self._on_event, self.stop, self._tick)
+        if self._shrinks():
+            self._next_attempt()
+            return self._run_in_process()
         if not self._stop_signal():  # the worker took the signal, and a sweep must hear of it
             self.watcher.signum = self.stop.signum
         return ended.exit_code

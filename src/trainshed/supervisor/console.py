@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+from trainshed.config.schema import NO_LIMIT
 from trainshed.runs.events import Progress
 from trainshed.runs.stopping import STOP_SIGNALS, handling
 
@@ -19,8 +20,8 @@ if TYPE_CHECKING:
 
 def describe(progress: Progress) -> str:
     words = [
-        f"epoch {progress.epoch}/{progress.epochs}",
-        f"step {progress.step:,}/{progress.total_steps:,}",
+        f"epoch {progress.epoch}" + ("" if progress.epochs == NO_LIMIT else f"/{progress.epochs}"),
+        f"step {progress.step:,}" + (f"/{progress.total_steps:,}" if progress.total_steps else ""),
     ]
     if not progress.epochs:  # preprocessing
         words = [f"{progress.step:,}/{progress.total_steps:,} done"]
@@ -56,7 +57,7 @@ class Console:
                 bar.task_ids[0],
                 description=describe(progress),
                 completed=progress.step,
-                total=progress.total_steps,
+                total=progress.total_steps or None,
                 refresh=True,
             )
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from trainshed.config.identity import differences
 from trainshed.config.parts import Settings
-from trainshed.config.schema import RunConfig
+from trainshed.config.schema import DataModulePart, RunConfig
 from trainshed.config.secrets import reveal
 from trainshed.config.validation import extend_import_path, load_part, refuse, validate
 from trainshed.contract.source import Converting, Prepared, Source, Travelling
@@ -30,6 +30,8 @@ def load_parts(stored: RunConfig) -> Parts:
     """Locate and validate what the config names, with all problems reported together."""
     config = validate(RunConfig, reveal(stored.dump()))
     extend_import_path(config.python_path)
+    if isinstance(config.data, DataModulePart):
+        return _parts_of_project(config)
     problems: list[str] = []
     model = None
     with _collected(problems):
@@ -53,6 +55,18 @@ def load_parts(stored: RunConfig) -> Parts:
             check_loggers(config)
     refuse(problems)
     return Parts(config, source_class(data_config), model)
+
+
+def _parts_of_project(config: RunConfig) -> Parts:
+    """The user's own Lightning classes meet none of our interfaces, so ours stand in for them."""
+    from trainshed.workloads.lightning.source import Inputs
+
+    if not config.model:
+        return Parts(config, Inputs(config), None)
+    from trainshed.workloads.lightning.workload import Project  # which imports Lightning
+
+    Project.check(config)
+    return Parts(config, Inputs(config), (Project, Project.Config()))
 
 
 @contextmanager

@@ -3,9 +3,12 @@
 import logging
 import os
 import signal
+import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import dropwhile
+from pathlib import Path
 
 from trainshed.errors import RunError, UserError
 from trainshed.files.atomic import DISK_FULL, is_disk_full
@@ -13,7 +16,9 @@ from trainshed.hardware.memory import WHAT_TO_SHRINK, is_out_of_memory
 from trainshed.runs.events import Emit, Ended, Said
 from trainshed.runs.nodes import REGROUP, this_node
 from trainshed.runs.pulse import heartbeat
-from trainshed.runs.stopping import Stopped
+from trainshed.runs.stopping import Shrink, Stopped
+
+_OUR_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 def is_head() -> bool:
@@ -38,6 +43,8 @@ def _attempt(action: Callable[[], None], emit: Emit) -> Ended:
         action()
     except Stopped as stop:
         return Ended("stopped", 128 + stop.signum)
+    except Shrink as shrink:
+        return Ended("failed", 1, "Out of memory.", shrink.micro_batch_size)
     except KeyboardInterrupt:
         return Ended("stopped", 128 + signal.SIGINT)
     except UserError as error:
@@ -52,9 +59,20 @@ def _attempt(action: Callable[[], None], emit: Emit) -> Ended:
             return Ended("failed", 1, DISK_FULL)
         if is_out_of_memory(error):  # where no smaller micro-batch helps
             return _out_of_memory(error)
-        emit(Said(traceback.format_exc().rstrip()))
+        emit(Said(_traceback_of(error)))
         return Ended("failed", 1, f"{type(error).__name__}: {error}"[:1000])
     return Ended("finished", 0)
+
+
+def _traceback_of(error: Exception) -> str:
+    """From where it entered the user's own code, if it did."""
+    whole = traceback.TracebackException.from_exception(error)
+    libraries = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), _OUR_FOLDER, "<")
+    frames = list(dropwhile(lambda frame: frame.filename.startswith(libraries), whole.stack))
+    if frames:
+        theirs = (frame for frame in frames if not frame.filename.startswith(_OUR_FOLDER))
+        whole.stack = traceback.StackSummary.from_list(theirs)
+    return "".join(whole.format()).rstrip()
 
 
 def _out_of_memory(error: Exception) -> Ended:

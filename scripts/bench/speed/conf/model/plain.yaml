@@ -1,0 +1,3 @@
+# The module of the `lightning` cases.
+_target_: speed.project.Classifier
+network: cnn

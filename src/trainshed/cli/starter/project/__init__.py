@@ -1,0 +1,4 @@
+from .datamodule import Spirals
+from .module import Classifier, Net
+
+__all__ = ["Classifier", "Net", "Spirals"]

@@ -1,0 +1,155 @@
+"""A user's module as a model folder. Folders name its class, so it must not move."""
+
+import io
+import logging
+import os
+import pickle
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import torch
+import yaml
+from pydantic import BaseModel
+from torch import Tensor
+
+from trainshed.config.secrets import reveal
+from trainshed.contract.saved_model import Folder, PathLike, SavedModel, code_digest
+from trainshed.contract.workload import Job
+from trainshed.engine import checkpoint_files
+from trainshed.errors import UserError
+from trainshed.runs.model_folder import write_folder
+from trainshed.tables.frames import is_frame
+from trainshed.workloads.lightning.arrays import Layout, map_leaves
+from trainshed.workloads.lightning.building import find_target, instantiate_part, tree_of
+from trainshed.workloads.lightning.checkpoints import allowing_plain_objects
+from trainshed.workloads.lightning.frames import as_frame, read_inputs
+from trainshed.workloads.lightning.predicting import Predictor, joined
+from trainshed.workloads.lightning.restoring import restore
+
+logger = logging.getLogger(__name__)
+
+WEIGHTS = "weights.ckpt"
+ARGUMENTS = "arguments.yaml"  # not in model.json: JSON has no infinity, and only text for keys
+_NOT_KEPT = ("best", "hyper_parameters", "datamodule_hyper_parameters")
+
+
+class StoredModule(BaseModel):
+    """A module's part of model.json."""
+
+    module: str
+    code: str | None  # a digest of the file that defines it
+    batch: Layout
+
+
+class TrainedModule(SavedModel):
+    reads_text = True
+
+    def __init__(self, folder: Folder) -> None:
+        super().__init__(folder)
+        details = folder.details(StoredModule)
+        folder.require_trust(details.module)  # each `_target_` among its arguments is code too
+        if code_digest(find_target(details.module, "model._target_")) != details.code:
+            logger.warning("The file that defines %s has changed since training.", details.module)
+        trees = yaml.safe_load(folder.content(ARGUMENTS))
+        make = partial(_instantiate, trees, folder.path.parent)
+        make_data = partial(make, "data") if trees["data"]["_target_"] else None
+        with allowing_plain_objects(details.module):
+            checkpoint = _read_weights(folder)
+        with torch.random.fork_rng(devices=[]):  # the caller's random numbers stay as they are
+            self.module = restore(partial(make, "model"), make_data, checkpoint)
+        self._layout = details.batch
+
+    def predict(self, data: Any, /, **options: Any) -> Any:
+        """Tensors for tensors, arrays for arrays and lists, and a frame for a frame or a file."""
+        if isinstance(data, str | os.PathLike) or is_frame(data):
+            return super().predict(data, **options)
+        size = _batch_size(self.resolve_options(options))
+        batches = Predictor(self.module, self._layout).outputs([self._layout.inputs(data)], size)
+        output = joined(*map(list, zip(*batches, strict=True)))
+        return output if _holds_tensors(data) else _as_arrays(output)
+
+    def _parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
+        size = _batch_size(options)
+        if isinstance(data, str | os.PathLike) or is_frame(data):
+            readings = read_inputs(data, self._layout, options["drop"], options["encoding"])
+        else:
+            readings = [self._layout.inputs(data)]
+        for output, rows in Predictor(self.module, self._layout).outputs(readings, size):
+            yield as_frame(joined([output], [rows]), rows)
+
+    def export(self, path: PathLike) -> float:
+        raise UserError(
+            "Lightning exports your own module: trainshed.load(RUN).module.to_onnx(FILE, example)"
+        )
+
+
+def _instantiate(trees: dict[str, Any], run: Path, key: str) -> Any:
+    return instantiate_part(reveal({key: trees[key]})[key], key, run)
+
+
+def _read_weights(folder: Folder) -> dict[str, Any]:
+    try:
+        return torch.load(io.BytesIO(folder.content(WEIGHTS)), "cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError):
+        raise UserError(f"The weights in {folder.path} are not plain tensors.") from None
+
+
+def _batch_size(options: dict[str, Any]) -> int:
+    if (size := options["batch_size"]) < 1:
+        raise UserError(f"batch_size={size}: must be at least 1.")
+    return size
+
+
+def _holds_tensors(data: Any) -> bool:
+    if isinstance(data, Mapping | tuple | list):
+        return any(map(_holds_tensors, data.values() if isinstance(data, Mapping) else data[:8]))
+    return isinstance(data, Tensor)
+
+
+def _as_arrays(output: Any) -> Any:
+    if isinstance(output, list):
+        return [_as_arrays(each) for each in output]
+    if isinstance(output, dict | tuple):
+        return map_leaves(_as_arrays, output)
+    return output.numpy() if isinstance(output, Tensor) else output
+
+
+def save_model(job: Job, module: Any, batch: Any) -> None:
+    """From best.ckpt: the module may be sharded, and its other ranks have gone on."""
+    config, size = job.run.config(), job.hardware.micro_batch_size
+    assert config.model
+    with allowing_plain_objects(name := config.model.class_path):
+        checkpoint = checkpoint_files.read(job.run.checkpoints / checkpoint_files.BEST)
+    # What the module's own `on_save_checkpoint` added stays, for its `on_load_checkpoint`.
+    kept = {
+        key: value for key, value in checkpoint.items() if key not in (*_NOT_KEPT, config.data.kind)
+    }
+    # From the stored config, which refers to its secrets and does not hold them.
+    trees = {"model": tree_of(config.model), "data": tree_of(config.data)}
+    for tree in trees.values():
+        tree |= {"batch_size": size} if tree.get("batch_size") == "auto" else {}
+    files = {
+        WEIGHTS: checkpoint_files.serialise(kept),
+        ARGUMENTS: yaml.safe_dump(trees, sort_keys=False).encode(),
+    }
+    code = code_digest(find_target(name, "model._target_"))
+    write_folder(
+        job.run,
+        TrainedModule,
+        files,
+        inputs=[],  # only the module knows
+        outputs=[],
+        options={"batch_size": size, "drop": ""},
+        details=StoredModule(module=name, code=code, batch=_layout_of(batch)).model_dump(),
+    )
+
+
+def _layout_of(batch: Any) -> Layout:
+    try:
+        return Layout.of(batch)
+    except Exception as error:  # a batch may be any object, and the run has finished
+        logger.warning("predict will not know the types of the inputs (%s).", error)
+        return Layout()

@@ -1,0 +1,2 @@
+_target_: tests.support.lightning_project.modules.Gan
+batch_size: 8
