@@ -104,7 +104,7 @@ def test_early_stopping_follows_the_monitor_and_is_off_by_default(tmp_path):
 @pytest.mark.parametrize(
     ("words", "name"),
     [
-        (["model.prefix=val_"], "val_loss"),
+        (["+model.prefix=val_"], "val_loss"),
         (["data.val_loaders=2"], "val/loss/dataloader_idx_0"),
         (["max_steps=2"], "val/loss"),
         (["trainer.check_val_every_n_epoch=5", "model.schedule=null"], "val/loss"),
@@ -164,5 +164,5 @@ def test_a_secret_among_the_hyperparameters_reaches_no_file(tmp_path, monkeypatc
     words += ["callbacks.own._target_=lightning.pytorch.callbacks.ModelCheckpoint"]
     assert train(tmp_path, *words) == 0
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
-    assert sum(path.suffix == ".ckpt" for path in files) == 4
+    assert len(list(tmp_path.glob("logs/**/*.ckpt"))) == 1
     assert [path for path in files if secret.encode() in path.read_bytes()] == []

@@ -70,6 +70,7 @@ def test_no_sample_is_repeated_or_skipped(tmp_path, words):
     for epoch in (0, 1):
         assert train(tmp_path / "run", *words, *hook("Interrupt", epoch=epoch, batch=1)) == 130
         assert status(tmp_path / "run")["checkpoint_step"] == status(tmp_path / "run")["step"]
+    assert train(tmp_path / "run", *words, f"max_steps={status(tmp_path / 'run')['step'] + 2}") == 0
     assert train(tmp_path / "run", *words) == 0
     for epoch in range(3):
         rows = [row for row in ledger(tmp_path / "ledger") if row["epoch"] == epoch]
@@ -77,14 +78,11 @@ def test_no_sample_is_repeated_or_skipped(tmp_path, words):
         assert [(row["index"], row["last"]) for row in rows] == [(i, i == 5) for i in range(6)]
 
 
-@pytest.mark.parametrize("first", ["epochs=1", "max_steps=8"])
-def test_a_finished_run_trains_on_as_if_it_had_never_ended(tmp_path, first):
-    assert train(tmp_path / "whole", "model.schedule=null") == 0
-    assert train(tmp_path / "run", "model.schedule=null", first) == 0
-    assert train(tmp_path / "run", "model.schedule=null") == 0
-    torch.testing.assert_close(
-        weights(tmp_path / "run"), weights(tmp_path / "whole"), rtol=0, atol=0
-    )
+def test_a_finished_run_trains_on_as_if_it_had_never_ended(tmp_path):
+    assert train(tmp_path / "whole") == 0
+    assert train(tmp_path / "run", "epochs=2") == 0
+    assert train(tmp_path / "run") == 0
+    assert_same(tmp_path / "run", tmp_path / "whole")
 
 
 def test_lightnings_own_callbacks_keep_their_state(tmp_path):

@@ -170,9 +170,11 @@ class Watching(Checkpoint):
             self.reporter.log_window(trainer)
             self.monitor.start_validation(trainer)
 
-    def on_validation_batch_start(self, trainer: Any, module: Any, *_: Any, **__: Any) -> None:
+    def on_validation_batch_start(
+        self, trainer: Any, module: Any, batch: Any, *_: Any, **__: Any
+    ) -> None:
         if self.job.ranks.size > 1:
-            evaluating.log_over_ranks(module)
+            evaluating.log_over_ranks(module, batch, self.job.ranks.size)
 
     def on_validation_batch_end(self, trainer: Any, module: Any, *_: Any, **__: Any) -> None:
         evaluating.log_as_written(module)

@@ -11,7 +11,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+from lightning.pytorch.utilities.data import extract_batch_size
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
+from torchmetrics import Metric
 
 logger = logging.getLogger(__name__)
 
@@ -62,12 +65,18 @@ def without_repeats(loader: Any, *, is_sharded: bool) -> Any:
     return loader
 
 
-def log_over_ranks(module: Any) -> None:
+def log_over_ranks(module: Any, batch: Any, ranks: int) -> None:
     """Until `log_as_written`, what the module logs is reduced over all ranks."""
     log = module.log
 
-    def synced(*args: Any, **kwargs: Any) -> None:
-        log(*args, **kwargs | {"sync_dist": not kwargs.get("rank_zero_only")})
+    def synced(name: str, value: Any, *args: Any, **options: Any) -> None:
+        if not (options.get("rank_zero_only") or isinstance(value, Metric)):
+            options["sync_dist"] = True
+            if options.get("reduce_fx", "mean") in ("mean", torch.mean):
+                # Lightning rounds the ranks' mean count down. A multiple leaves no remainder.
+                size = options.get("batch_size") or extract_batch_size(batch)
+                options["batch_size"] = size * ranks
+        log(name, value, *args, **options)
 
     module.log = synced
 

@@ -112,7 +112,7 @@ class LightningFit:
             return {}
         beat("preparing")
         self._metrics.is_open = False
-        best = job.run.checkpoints / BEST
+        best, trainer.optimizers = job.run.checkpoints / BEST, []  # it holds no optimiser's state
         trainer.test(self.module, datamodule=data, ckpt_path=best, verbose=False, weights_only=True)
         return numbers_in(trainer.callback_metrics)
 
@@ -146,7 +146,8 @@ def _process_group(trainer: Any, package: ModuleType) -> Iterator[None]:
     ):
         yield
         return
-    with setting_variables(listening_only_on(LOOPBACK)):
+    started = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}  # or Lightning would set them
+    with setting_variables(started | listening_only_on(LOOPBACK)):
         backend = "nccl" if trainer.strategy.root_device.type == "cuda" else "gloo"
         dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
         try:

@@ -73,13 +73,12 @@ class Reporter:
     def start(self, trainer: Any) -> None:
         self._began = self._window_began = time.monotonic()
         self._first_step = self._window_step = self.state.step
-        self._rate, self._lr = 0.0, None
+        self._rate = 0.0
         self._send_progress(trainer)
 
     def start_epoch(self, trainer: Any) -> None:
-        self._lr = (
-            float(trainer.optimizers[0].param_groups[0]["lr"]) if trainer.optimizers else None
-        )
+        if trainer.optimizers and not self.state.batch:
+            self.state.lr = float(trainer.optimizers[0].param_groups[0]["lr"])
 
     def note_batch(self, trainer: Any, outputs: Any, *, has_stepped: bool) -> None:
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
@@ -134,9 +133,9 @@ class Reporter:
         names = self.job.config.monitor.model_copy(update={"metric": None}).names
         val_loss = next((state.validation[n] for n in names if n in state.validation), None)
         epoch = state.epoch + 1
-        row = {"epoch": epoch, "train_loss": loss, "val_loss": val_loss, "lr": self._lr}
+        row = {"epoch": epoch, "train_loss": loss, "val_loss": val_loss, "lr": state.lr}
         state.history[state.epoch :] = [row]
-        logged = {"epoch": epoch, "train/epoch_loss": loss, "lr": self._lr}
+        logged = {"epoch": epoch, "train/epoch_loss": loss, "lr": state.lr}
         self.job.log(state.step, {k: v for k, v in logged.items() if v is not None})
         self._send_progress(trainer)
 

@@ -16,6 +16,7 @@ class State:
 
     loss_sum: float = 0.0  # over the current epoch
     loss_count: int = 0
+    lr: float | None = None  # of the first optimiser, as the epoch began
     history: list[dict[str, float | None]] = field(default_factory=list)  # training_log.csv
 
     monitored: str | None = None  # the metric's name, once it has been logged
