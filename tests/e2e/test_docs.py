@@ -23,7 +23,7 @@ def test_links_lead_somewhere_and_commands_compose(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
     for line in TRAINS.findall(text):
         flags = parse_flags(shlex.split(line, comments=True))
-        if flags.multirun:
+        if flags.multirun and not flags.config_dir:
             assert make_sweep(Composer(), flags.overrides).examples()
         elif not flags.config_dir:
             assert Composer().config(flags.overrides).model

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from trainshed.config.paths import named_paths
 from trainshed.config.schema import LauncherPart, RunConfig
 from trainshed.config.validation import collect_problems, refuse
 from trainshed.contract.launcher import Place
@@ -117,7 +118,7 @@ def _by_data(
     """New trials must get the data that the begun ones had. Each group costs one process."""
 
     def key(trial: Trial) -> str:
-        return comparable(trial.config.data.model_dump())
+        return comparable([trial.config.data.model_dump(), named_paths(trial.config)])
 
     had = {key(trial): data for trial in trials if (data := data_so_far(sweep.run_of(trial)))}
     groups: dict[str | None, tuple[Data | None, list[RunConfig]]] = {}

@@ -2,8 +2,12 @@
 
 import re
 
-from trainshed.config.paths import is_path_key
+from trainshed.config.paths import is_project_path_key
 from trainshed.config.schema import ModulePart, RunConfig
+from trainshed.runs.inputs import input_paths, is_output_key
+from trainshed.runs.provenance import Data
+
+Files = dict[str, tuple[str, dict[str, str]]]  # by key: the path, and the digest of each file
 
 _OF_BUILT_IN_DATA = re.compile(
     r"data(\.(path|target|label|horizon|split|fold|symbols|resample|hours|costs|standardize"
@@ -18,14 +22,38 @@ _ONLY_LOADS = re.compile(r"batch_size|worker|shuffle|pin_memory|prefetch")
 _LIMITS = ("trainer.limit_val_batches", "trainer.overfit_batches", "trainer.fast_dev_run")
 
 
+def loading_part(config: RunConfig) -> str:
+    return "data" if config.data.class_path else "model"
+
+
+def files_of(config: RunConfig, data: Data) -> Files:
+    """Those that a module's loaders read."""
+    paths, part = input_paths(config), f"{loading_part(config)}."
+    return {key: (paths[key], data.files.get(key, {})) for key in paths if key.startswith(part)}
+
+
+def are_same(ours: Files, theirs: Files) -> bool:
+    """Equal content, or one place: a run has no record of what its own code downloaded there."""
+
+    def is_same(key: str) -> bool:
+        (path, digests), (their_path, their_digests) = ours[key], theirs[key]
+        if digests and digests == their_digests:
+            return True
+        return path == their_path and all(their_digests.get(n, d) == d for n, d in digests.items())
+
+    return ours.keys() == theirs.keys() and all(map(is_same, ours))
+
+
 def picks_validation_data(key: str, config: RunConfig) -> bool:
-    """For the user's own module. Its files are left to the data's fingerprint."""
+    """For the user's own module. Its files are left to `are_same`."""
     part, _, name = key.partition(".")
-    if part != ("data" if config.data.class_path else "model"):
+    if part != loading_part(config):
         return key in _LIMITS
     if name == "_target_":
         return part == "data"
-    return bool(_OF_OWN_DATA.fullmatch(name) and not only_loads(name))
+    return bool(_OF_OWN_DATA.fullmatch(name)) and not (
+        only_loads(name) or is_project_path_key(name)
+    )
 
 
 def only_loads(key: str) -> bool:
@@ -38,5 +66,5 @@ def defines_objective(key: str, config: RunConfig) -> bool:
         return True
     if not isinstance(config.model, ModulePart):
         return bool(_OF_BUILT_IN_DATA.fullmatch(key))
-    is_data = key == "data" or (key.startswith("data.") and is_path_key(key.rpartition(".")[2]))
-    return is_data or picks_validation_data(key, config)
+    is_file = key.startswith("data.") and is_project_path_key(key) and not is_output_key(key)
+    return key == "data" or is_file or picks_validation_data(key, config)

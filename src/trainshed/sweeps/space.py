@@ -18,7 +18,7 @@ from trainshed.config import overrides
 from trainshed.config.compose import Composer, unresolved
 from trainshed.config.identity import flatten
 from trainshed.config.overrides import key_of
-from trainshed.config.paths import is_path_key
+from trainshed.config.paths import is_project_path_key
 from trainshed.config.schema import ModulePart, RunConfig
 from trainshed.config.secrets import blanked, scrubber
 from trainshed.config.validation import collect_problems, refuse
@@ -81,7 +81,7 @@ class Axis(BaseModel, frozen=True):
 
     @property
     def is_path(self) -> bool:
-        return is_path_key(self.key.rpartition(".")[2]) or self.key in ("init_from", "python_path")
+        return is_project_path_key(self.key) or self.key == "init_from"
 
     @property
     def is_plain(self) -> bool:

@@ -4,6 +4,7 @@ agenda.json keeps the config of each, so that a sweep resumes in any folder with
 """
 
 import itertools
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -53,7 +54,7 @@ class Trial(BaseModel):
             value = select(tree, key)
             if value is ... and key in self.point and isinstance(config.model, ModulePart):
                 value = _number_or_text(self.point[key])  # the user's own root key is not stored
-            elif key in groups or value is ...:
+            elif key in groups or value is ... or _names_a_choice(self.point.get(key), value):
                 value = self.point.get(key, groups.get(key, ...))
             if value is not ...:
                 found[key] = value
@@ -69,6 +70,12 @@ class Trial(BaseModel):
 
     def digest(self, keys: Iterable[str]) -> str:
         return short_digest(comparable(self.identity(keys)), 8)
+
+
+def _names_a_choice(text: str | None, value: Any) -> bool:
+    """As in `optimizer=sgd`, where the config has a mapping, or None for the model's own."""
+    is_name = bool(text and text != "null" and re.fullmatch(r"[\w./-]+", text))
+    return is_name and (value is None or isinstance(value, dict))
 
 
 def _number_or_text(text: str) -> Any:

@@ -25,7 +25,7 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Param
 
-from trainshed.config.paths import paths_in
+from trainshed.config.paths import named_paths
 from trainshed.config.schema import DataModulePart, RunConfig
 from trainshed.errors import RunError, UserError, counted
 from trainshed.runs.directory import RunDir
@@ -144,7 +144,9 @@ def _send_facts(mirrored: MirroredRun) -> None:
     if (data := provenance.data) and not (stored.inputs and stored.inputs.dataset_inputs):
         name, path = _name_and_place(config)
         source, profile = json.dumps({"uri": path}), json.dumps(data.summary)
-        dataset = Dataset(name[:200], data.fingerprint[:32], "local", source, profile=profile)
+        dataset = Dataset(
+            name[:200], data.fingerprint[:32] or "none", "local", source, profile=profile
+        )
         context = InputTag("mlflow.data.context", "training")
         client.log_inputs(mirrored.id, [DatasetInput(dataset, [context])])
 
@@ -153,7 +155,7 @@ def _name_and_place(config: RunConfig) -> tuple[str, str]:
     """Of the dataset. The user's own is named after the class that loads it."""
     if config.model and isinstance(config.data, DataModulePart):
         loader = config.data if config.data.class_path else config.model
-        place = next(iter(paths_in(loader.settings)), loader.class_path)
+        place = next(iter(named_paths(config).values()), loader.class_path)
         return loader.class_path.rpartition(".")[2], place
     path = str(config.data.settings.get("path") or "sample")
     return path.rstrip("/").rpartition("/")[2], path

@@ -21,7 +21,6 @@ from mlflow.entities import Run, RunTag
 
 from trainshed.config.identity import flatten, identity
 from trainshed.config.lightning import OPTIMISER_KEYS
-from trainshed.config.paths import is_path_key
 from trainshed.config.schema import NO_LIMIT, ModulePart, RunConfig
 from trainshed.runs.directory import LOST, RunDir
 from trainshed.runs.paths import short_digest
@@ -92,8 +91,7 @@ def _module_params(config: RunConfig, tree: dict[str, Any]) -> dict[str, Any]:
     unread = {*OPTIMISER_KEYS, "refit"}
     if config.loader_batch_size != "auto":
         unread.add("batch_size")
-    files = (key for key in tree if key.startswith(("model.", "data.")))
-    values = identity(config) | {k: tree[k] for k in files if is_path_key(k.rpartition(".")[2])}
+    values = {key: tree[key] for key in identity(config)}  # which has no paths
     return {
         key: value
         for key, value in values.items()

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from trainshed.config.identity import flatten, is_resumable_key
+from trainshed.config.identity import flatten, identity, is_resumable_key
+from trainshed.config.paths import named_paths
 from trainshed.config.schema import ModulePart, RunConfig
 from trainshed.config.secrets import conceal
 from trainshed.errors import UserError
@@ -19,9 +20,11 @@ from trainshed.evaluation.results import StoredResult
 from trainshed.evaluation.selection import AlignedLosses
 from trainshed.report.evidence import Losses, Returns
 from trainshed.runs.directory import RunDir
+from trainshed.runs.inputs import is_output_key
+from trainshed.runs.paths import short_digest
 from trainshed.runs.provenance import Data
 from trainshed.runs.sweep_record import SWEEP_FILE, SweepRecord, TrialRecord, read_record
-from trainshed.sweeps.objective import picks_validation_data
+from trainshed.sweeps.objective import are_same, files_of, loading_part, picks_validation_data
 from trainshed.tables.arrays import Floats
 
 # These may change between a run's attempts, yet they decide which model it ends with.
@@ -46,6 +49,7 @@ class Candidate:
     data: Data | None = None
     result: StoredResult = field(default_factory=StoredResult)
     returns: Returns | None = None
+    same_files_as: "Candidate | None" = None  # of a module: the first run that loads the same
 
     @property
     def objective(self) -> float | None:
@@ -54,6 +58,8 @@ class Candidate:
 
     @property
     def fingerprint(self) -> str:
+        if first := self.same_files_as:
+            return short_digest(str(first.run.path), 8)
         return self.data.fingerprint if self.data else ""
 
     @cached_property
@@ -66,14 +72,23 @@ class Candidate:
         """The config values that make it another setting, and not just another seed."""
         swept = (key for key in self.swept if key.partition(".")[0] not in ("model", "data"))
         wanted = tuple(f"{key}." for key in (*_ALSO_SETTINGS, *swept))
-        model = self.config and self.config.model
+        model, fixed = self.config and self.config.model, self._fixed_keys()
         aliases = [f"model.{alias}" for alias in model.aliases] if model else []
         return {
             key: value
             for key, value in self.tree.items()
             if key not in (*_NO_SETTINGS, *aliases)
-            and (not is_resumable_key(key) or f"{key}.".startswith(wanted))
+            and (key in fixed or f"{key}.".startswith(wanted))
         }
+
+    def _fixed_keys(self) -> set[str]:
+        """Where a module's data lies is no setting. Its other files are, such as its weights."""
+        if not (self.config and self.is_module):
+            return {key for key in self.tree if not is_resumable_key(key)}
+        loader = f"{loading_part(self.config)}."
+        named = named_paths(self.config)
+        places = {key for key in named if key.startswith(loader) or is_output_key(key)}
+        return identity(self.config).keys() - places
 
     @property
     def kind(self) -> frozenset[str]:
@@ -84,8 +99,8 @@ class Candidate:
     def scored_on(self) -> str:
         """Equal for runs whose objectives can be compared."""
         if not (self.config and self.monitored):
-            return self._rows
-        return repr([self.monitored, self.config.monitor.mode, self._rows])
+            return self.rows
+        return repr([self.monitored, self.config.monitor.mode, self.rows])
 
     @property
     def is_module(self) -> bool:
@@ -94,10 +109,13 @@ class Candidate:
     @property
     def monitored(self) -> str | None:
         """The metric behind the objective, unless that is a built-in model's usual one."""
-        return self.result.details.get("monitored")
+        if self.is_module or not self.config:
+            return self.result.details.get("monitored")
+        return self.config.monitor.metric
 
     @property
-    def _rows(self) -> str:
+    def rows(self) -> str:
+        """Equal for runs that were validated on the same samples."""
         if self.config and self.is_module:
             picks = [
                 each for each in self.tree.items() if picks_validation_data(each[0], self.config)
@@ -128,7 +146,21 @@ def gather(places: Iterable[Path]) -> tuple[list[Candidate], list[Candidate]]:
             siblings = trials_in(place.parent) if (place.parent / SWEEP_FILE).exists() else {}
             named[place] = siblings.get(place) or _read(RunDir(place))
     others = [each for trials in sweeps.values() for at, each in trials.items() if at not in named]
+    _match_files([each for each in named.values() if each.is_module])
     return list(named.values()), others
+
+
+def _match_files(runs: list[Candidate]) -> None:
+    """A run must agree with all of a group: one that recorded no file agrees with any content."""
+
+    files = {run: files_of(run.config, run.data) for run in runs if run.config and run.data}
+    groups: list[list[Candidate]] = []
+    for run, own in files.items():
+        alike = (group for group in groups if all(are_same(own, files[each]) for each in group))
+        if not (group := next(alike, [])):
+            groups.append(group)
+        group.append(run)
+        run.same_files_as = group[0]
 
 
 def _trials(folder: Path, record: SweepRecord) -> dict[Path, Candidate]:

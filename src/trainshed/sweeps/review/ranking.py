@@ -127,9 +127,9 @@ def leaderboards(finished: Sequence[Candidate], by: By = "auto") -> list[Leaderb
             f"{idle[0].run.shown} has no backtest of its validation split, so it has no Sharpe "
             "ratio to rank by. Agents and forecasters of returns have one."
         )
-    boards, rest = [], []
+    boards, rest, monitored = [], [], {each.monitored for each in finished}
     for runs in group_by(finished, lambda each: each.returns and each.returns.traded_on):
-        mixed = len({each.kind for each in runs}) > 1
+        mixed = len({each.kind - monitored for each in runs}) > 1
         if runs[0].returns and (by == "sharpe" or (by == "auto" and mixed)):
             ratios = {run: -run.returns.sharpe for run in runs if run.returns}
             boards.append(Leaderboard(_groups(ratios), "val/sharpe", -1, traded=True))
@@ -138,7 +138,7 @@ def leaderboards(finished: Sequence[Candidate], by: By = "auto") -> list[Leaderb
     for runs in group_by(rest, lambda each: each.scored_on):
         shared = None if runs[0].monitored else shared_losses(runs)
         scores = shared or {each: each.objective for each in runs if each.objective is not None}
-        traded = all(each.returns and each.returns.traded_on == each.scored_on for each in runs)
+        traded = all(each.returns and each.returns.traded_on == each.rows for each in runs)
         boards.append(Leaderboard(_groups(scores), *_metric(runs), traded, trimmed=bool(shared)))
     return sorted(boards, key=lambda board: -len(board.runs))
 
@@ -219,6 +219,10 @@ def rounded(value: Any) -> Any:
 def titles(boards: Sequence[Leaderboard]) -> list[str]:
     """What sets each apart: its data's keys, else also its metric, else also its content."""
     agreed = [_agreed_facts(board) for board in boards]
+    for board, facts in zip(boards, agreed, strict=True):
+        for key in (key for each in agreed for key in [*each] if board.as_logged):
+            if all(key not in run.tree for run in board.runs):  # its YAML leaves the key out
+                facts.setdefault(key, override(key, None))
     for hidden in (("metric", "content"), ("content",), ()):
         keys = [key for key in agreed[0] if key not in hidden]
         keys = [key for key in keys if len({each.get(key) for each in agreed} - {None}) > 1]
@@ -237,6 +241,8 @@ def _agreed_facts(board: Leaderboard) -> dict[str, str]:
             if _is_about_data(key, run)
         }
         content = f"(data fingerprint {run.fingerprint[:8]})" if run.data else ""
+        if run.same_files_as:
+            content = f"(the files of {run.same_files_as.name})"
         return found | {"metric": f"({board.metric})", "content": content}
 
     first, *others = map(facts, board.runs)

@@ -74,7 +74,7 @@ def _standing(title: str, board: Leaderboard, others: list[Candidate]) -> Standi
     tries = Tries(len(everyone), sum(each.epochs for each in everyone))
     groups = [group.runs for group in board.groups]
     aligned = None  # the losses that runs keep say nothing of another metric
-    if board.traded:
+    if board.traded and (not middle.monitored or board.metric in ("val/sharpe", "val/net_return")):
         aligned = aligned_returns(groups, by_sharpe=board.metric == "val/sharpe")
     elif not middle.monitored:
         aligned = aligned_losses(groups, middle)

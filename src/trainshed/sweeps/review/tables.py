@@ -16,7 +16,7 @@ from trainshed.report.content import Table
 from trainshed.report.text import figure, metric_table
 from trainshed.sweeps.objective import only_loads
 from trainshed.sweeps.review.candidates import Candidate
-from trainshed.sweeps.review.ranking import Leaderboard, override_value, rounded
+from trainshed.sweeps.review.ranking import Leaderboard, override_value, rounded, seed_followers
 from trainshed.sweeps.review.standings import MOST_TO_TELL_APART, Review, Standing
 
 _MOST_TEST_COLUMNS = 4  # leaderboard.csv has all
@@ -95,7 +95,8 @@ def _caveats(board: Leaderboard) -> list[str]:
 def _module_caveats(board: Leaderboard) -> list[str]:
     """What only the user can know, since it lies in their code."""
     first, found = board.runs[0].settings, []
-    keys = dict.fromkeys(key for run in board.runs for key in run.settings)
+    seeded = seed_followers(board.runs)
+    keys = dict.fromkeys(key for run in board.runs for key in run.settings if key not in seeded)
     differing = [k for k in keys if any(r.settings.get(k) != first.get(k) for r in board.runs)]
     if "model._target_" in differing:
         found.append(f"The order holds if the modules all compute {board.metric} alike.")

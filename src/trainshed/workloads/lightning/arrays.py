@@ -33,6 +33,10 @@ class Field(BaseModel):
         text = f"{self.dtype} [{shape}]" if self.dtype else "no tensor"
         return f"{self.key}: {text}" if isinstance(self.key, str) else text
 
+    def is_one_sample(self, value: Tensor) -> bool:
+        """A matrix may as well be a batch of other inputs, such as a generator's noise."""
+        return [*value.shape] == self.shape and value.ndim not in (0, 2)
+
     def could_be(self, value: Tensor) -> bool:
         """Its samples may be flattened, or sequences of another length."""
         is_as_large = math.prod(self.shape) == math.prod(value.shape[1:])
@@ -60,8 +64,13 @@ class Layout(BaseModel):
         """The one that a value without a name is meant for: the first that it could be."""
         fitting = self.fields
         if isinstance(value, Tensor) and self.kind == "dict":
-            exact = [f for f in fitting if f.dtype and math.prod(f.shape) == value[:1].numel()]
-            fitting = exact or [f for f in fitting if f.could_be(value)] or fitting
+            size = math.prod(value.shape[1:])
+            fitting = (
+                [each for each in fitting if each.is_one_sample(value)]  # for `cast` to refuse
+                or [each for each in fitting if each.dtype and math.prod(each.shape) == size]
+                or [each for each in fitting if each.could_be(value)]
+                or fitting
+            )
         return fitting[0] if fitting else Field(key=0)
 
     def inputs(self, data: Any) -> Inputs:
@@ -105,7 +114,7 @@ def cast(value: Any, field: Field, floats: torch.dtype) -> Any:
         return {key: cast(each, Field(key=key), floats) for key, each in value.items()}
     if not isinstance(value, Tensor):
         return value
-    if value.ndim == 0 or (field.shape and [*value.shape] == field.shape):
+    if value.ndim == 0 or field.is_one_sample(value):
         raise UserError(
             f"An input of shape {[*value.shape]} is one sample, and predict takes a batch of them. "
             "Add a first axis: x[None]"

@@ -73,7 +73,7 @@ class Predictor:
         module = self.module
         if self.method == "forward":
             calls: list[Call] = [
-                lambda batch, _: _call_with_fields(module, batch),
+                lambda batch, _: _call_with_fields(module, batch, self.layout),
                 lambda batch, _: module(batch),
             ]
             if [each.name for each in _positional(module.forward)[:1]] == ["batch"]:
@@ -126,13 +126,14 @@ def _positional(function: Any) -> list[inspect.Parameter]:
     return [p for p in parameters if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
 
 
-def _call_with_fields(module: Any, batch: Any) -> Any:
-    """Those that `forward` has no parameter for, such as labels, are left out."""
+def _call_with_fields(module: Any, batch: Any, layout: Layout) -> Any:
+    """Those of training that `forward` does not take are left out. A misspelt one is not."""
     parameters = inspect.signature(module.forward).parameters
     kinds = {each.kind for each in parameters.values()}
     if isinstance(batch, Mapping):
         takes_any = inspect.Parameter.VAR_KEYWORD in kinds
-        if not (named := {k: v for k, v in batch.items() if takes_any or k in parameters}):
+        unused = set() if takes_any else {each.key for each in layout.fields} - set(parameters)
+        if not (named := {key: each for key, each in batch.items() if key not in unused}):
             raise _OtherForm
         return module(**named)
     if not isinstance(batch, list | tuple) or isinstance(batch[0], str):

@@ -5,6 +5,7 @@ import logging
 import os
 import pickle
 from collections.abc import Iterator, Mapping
+from contextlib import chdir, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,13 @@ import yaml
 from pydantic import BaseModel
 from torch import Tensor
 
+from trainshed.config.paths import map_project_paths, named_paths
 from trainshed.config.secrets import reveal
 from trainshed.contract.saved_model import Folder, PathLike, SavedModel, code_digest
 from trainshed.contract.workload import Job
 from trainshed.engine import checkpoint_files
 from trainshed.errors import UserError
+from trainshed.runs.directory import RunDir
 from trainshed.runs.model_folder import write_folder
 from trainshed.tables.frames import is_frame
 from trainshed.workloads.lightning.arrays import Layout, map_leaves
@@ -41,6 +44,7 @@ class StoredModule(BaseModel):
 
     module: str
     code: str | None  # a digest of the file that defines it
+    work_dir: str | None  # where its relative paths start
     batch: Layout
 
 
@@ -53,12 +57,12 @@ class TrainedModule(SavedModel):
         folder.require_trust(details.module)  # each `_target_` among its arguments is code too
         if code_digest(find_target(details.module, "model._target_")) != details.code:
             logger.warning("The file that defines %s has changed since training.", details.module)
-        trees = yaml.safe_load(folder.content(ARGUMENTS))
+        trees, work_dir = _arguments(folder, details)
         make = partial(_instantiate, trees, folder.path.parent)
         make_data = partial(make, "data") if trees["data"]["_target_"] else None
         with allowing_plain_objects(details.module):
             checkpoint = _read_weights(folder)
-        with torch.random.fork_rng(devices=[]):  # the caller's random numbers stay as they are
+        with chdir(work_dir), torch.random.fork_rng(devices=[]):
             self.module = restore(partial(make, "model"), make_data, checkpoint)
         self._layout = details.batch
 
@@ -84,6 +88,16 @@ class TrainedModule(SavedModel):
         raise UserError(
             "Lightning exports your own module: trainshed.load(RUN).module.to_onnx(FILE, example)"
         )
+
+
+def _arguments(folder: Folder, details: StoredModule) -> tuple[dict[str, Any], Path]:
+    """A remote run saved its host's paths. The user's own are in the run's config."""
+    trees, work_dir = yaml.safe_load(folder.content(ARGUMENTS)), details.work_dir
+    with suppress(UserError):
+        if (run := RunDir(folder.path.parent)).model == folder.path:
+            paths, work_dir = named_paths(config := run.config()), config.work_dir
+            trees = map_project_paths(trees, paths.get)
+    return trees, Path(work_dir) if work_dir and Path(work_dir).is_dir() else Path.cwd()
 
 
 def _instantiate(trees: dict[str, Any], run: Path, key: str) -> Any:
@@ -136,6 +150,9 @@ def save_model(job: Job, module: Any, batch: Any) -> None:
         ARGUMENTS: yaml.safe_dump(trees, sort_keys=False).encode(),
     }
     code = code_digest(find_target(name, "model._target_"))
+    details = StoredModule(
+        module=name, code=code, work_dir=config.work_dir, batch=_layout_of(batch)
+    )
     write_folder(
         job.run,
         TrainedModule,
@@ -143,7 +160,7 @@ def save_model(job: Job, module: Any, batch: Any) -> None:
         inputs=[],  # only the module knows
         outputs=[],
         options={"batch_size": size, "drop": ""},
-        details=StoredModule(module=name, code=code, batch=_layout_of(batch)).model_dump(),
+        details=details.model_dump(),
     )
 
 
