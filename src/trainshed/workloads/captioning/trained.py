@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -15,7 +15,7 @@ import torch
 from pydantic import BaseModel
 
 from trainshed.contract.saved_model import Folder, SavedClass, SavedModel
-from trainshed.contract.workload import Job
+from trainshed.contract.workload import Job, Model
 from trainshed.errors import UserError
 from trainshed.files.downloads import Downloads
 from trainshed.files.find import redact
@@ -63,7 +63,7 @@ class StoredCaptioner(SavedClass):
 
 def save_model(job: Job, network: Captioner, beam_size: int, data: CaptionData) -> None:
     details = StoredCaptioner(
-        **SavedClass.fields_of(job.config, type(network)),
+        **SavedClass.fields_of(job.config, cast(Model, type(network))),
         sizes=data.sizes,
         longest=data.longest,
         backbone=data.backbone

@@ -81,7 +81,7 @@ class Neural(ForecastModel):
         return export_onnx(self.network, example, "quantiles", facts, path)
 
     def _inputs(self, panel: Panel, rows: Ints) -> Inputs:
-        *arrays, _ = panel.windows(rows)
+        arrays = panel.windows(rows)[:-1]  # without the labels
         return Inputs(*(send(array, self._device) for array in arrays))
 
     def _in_parts(self, function: Callable[[Ints], T], rows: Ints) -> Iterator[T]:

@@ -96,7 +96,7 @@ class ForecastTask(Task):
 
         def of(rows: Ints) -> Floats:
             beat("validating")
-            *arrays, _ = self.panel.windows(rows)
+            arrays = self.panel.windows(rows)[:-1]  # without the labels
             inputs = Inputs(*(send(array, self.device) for array in arrays))
             return self.panel.unscale(rows, self.network(inputs).cpu().numpy())
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor
 from trainshed.config.parts import Settings
 from trainshed.config.validation import validate
 from trainshed.contract.saved_model import Folder, SavedClass, SavedModel
-from trainshed.contract.workload import Job
+from trainshed.contract.workload import Job, Model
 from trainshed.errors import UserError
 from trainshed.files.find import find_files, redact
 from trainshed.runs.model_folder import Column, write_folder
@@ -165,7 +165,7 @@ def _read_prompts(path: str, encoding: str | None) -> list[str]:
 
 
 def save_model(job: Job, generator: TextGenerator) -> None:
-    fields = SavedClass.fields_of(job.config, type(generator.network))
+    fields = SavedClass.fields_of(job.config, cast(Model, type(generator.network)))
     details = StoredLanguageModel(**fields, context=generator.context)
     write_folder(
         job.run,
