@@ -157,7 +157,7 @@ class Composer:
             launcher["include"] = [absolute("path", str(text)) for text in launcher["include"]]
         config = validate(RunConfig, conceal(tree))
         folders = [absolute("path", folder) for folder in config.python_path]
-        if modules := own_modules(tree):
+        if (modules := own_modules(tree)) or config.work_dir:
             cwd = Path(config.work_dir) if config.work_dir else cwd
             projects = (each.parent for each in self.extra if holds_any(each.parent, modules))
             folders += [str(folder) for folder in (cwd, *self.extra, *projects) if folder]

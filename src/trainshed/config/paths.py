@@ -24,6 +24,7 @@ from trainshed.files.walk import is_glob, matches
 
 FROZEN_FILE = "snapshot.json"
 _ROOT = Path(__file__).resolve().parents[3]
+_LIBRARIES = ("lightning.", "pytorch_lightning.", "torch.", "torchmetrics.")
 # Every machine has its own. The rest are URLs, references to secrets, and no paths at all.
 _NOT_THE_USERS = re.compile(
     r"(/|/tmp/?|/var/tmp/?|/dev/.*|.*://.*|.*\$\{.*|.*[\0\n].*)?", re.DOTALL
@@ -146,12 +147,13 @@ def located(config: RunConfig, text: str) -> str:
 
 
 def own_targets(node: Any) -> list[str]:
-    """Each `_target_` in a tree that is not ours."""
+    """Each `_target_` in a tree that is neither ours nor that of a library which we install."""
     if isinstance(node, list):
         return [target for item in node for target in own_targets(item)]
     if not isinstance(node, dict):
         return []
-    own = [str(node["_target_"])] if is_own_class(node.get("_target_") or None) else []
+    target = str(node.get("_target_") or "")
+    own = [target] if target and is_own_class(target) and not target.startswith(_LIBRARIES) else []
     return own + own_targets(list(node.values()))
 
 

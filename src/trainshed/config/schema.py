@@ -304,7 +304,8 @@ class RunConfig(Settings):
         measured = self.hardware.measured.get(self.model.name) if self.model else None
         batch, micro = self.batch_size, self.micro_batch_size
         if isinstance(own := self.loader_batch_size, int):  # for each device, as in Lightning
-            return own * self.hardware.devices, micro
+            nodes = self.launcher.settings.get("nodes")  # Slurm's is a number
+            return own * self.hardware.devices * (nodes if type(nodes) is int else 1), micro
         return (
             measured.batch_size if measured and batch == "auto" else batch,
             measured.micro_batch_size if measured and micro == "auto" else micro,

@@ -61,7 +61,8 @@ def resolve_hardware(config: RunConfig, machine: Machine, before: Choice | None 
     if isinstance(config.model, ModulePart) and micro == "auto":
         # Accumulating changes what some modules learn, so it waits until memory has run out.
         has_shrunk = before and before.micro_batch_size * before.devices < before.batch_size
-        micro = before.micro_batch_size if before and has_shrunk else NO_LIMIT
+        whole = own if isinstance(own := config.loader_batch_size, int) else NO_LIMIT
+        micro = min(before.micro_batch_size, whole) if before and has_shrunk else whole
     return choose(config.hardware, machine, sizes, batch, micro, before)
 
 

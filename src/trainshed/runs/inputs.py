@@ -75,30 +75,28 @@ def record(path: str) -> tuple[dict[str, str], int]:
     """The digests of a path's files, or of a sample of them, and how many there are."""
     if not is_here(path):
         return {}, 0
-    root, names = root_of(path), _comparable(list(names_under(path)))
-    files = (name for name in _interleaved(names) if name == "." or is_data(name))
-    sizes = {}
-    for name in itertools.islice(files, MOST_FILES):
-        if os.path.isfile(root / name) and not is_source((root / name).name):  # noqa: PTH113
-            sizes[name] = (root / name).stat().st_size
+    root, names = root_of(path), list(names_under(path))
+    has_code = any(name.endswith(".py") for name in names)
+    files = (name for name in _interleaved(names) if _is_compared(root, name, has_code=has_code))
+    sizes = {name: (root / name).stat().st_size for name in itertools.islice(files, MOST_FILES)}
     digests, room = {}, MOST_BYTES
     for name in sorted(sizes, key=sizes.__getitem__):
         room -= sizes[name]
         if digest := _digest(root / name, whole=room >= 0):
             digests[name] = digest
-    return dict(sorted(digests.items())), len(names) if digests else 0
+    return dict(sorted(digests.items())), len(names if len(sizes) == MOST_FILES else digests)
 
 
-def _comparable(names: list[str]) -> list[str]:
+def _is_compared(root: Path, name: str, *, has_code: bool) -> bool:
     """In a folder of code, the settings and the docs are edited along with it."""
-    if not any(name.endswith(".py") for name in names):
-        return [name for name in names if not name.endswith(_NEVER_DATA)]
-    kept = (name for name in names if not name.endswith((*_NEVER_DATA, *_PROSE)))
-    return [
-        name
-        for name in kept
-        if not (is_source_or_config(name) or is_named_like_a_secret(name, tracked=False))
-    ]
+    if is_source((root / name).name) or not os.path.isfile(root / name):  # noqa: PTH113
+        return False
+    if name == ".":
+        return True
+    goes_with_code = is_source_or_config(name) or name.endswith(_PROSE)
+    if has_code and (goes_with_code or is_named_like_a_secret(name, tracked=False)):
+        return False
+    return is_data(name) and not name.endswith(_NEVER_DATA)
 
 
 def _interleaved(names: Iterable[str]) -> Iterator[str]:

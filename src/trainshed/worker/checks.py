@@ -7,13 +7,15 @@ from dataclasses import dataclass
 
 from trainshed.config.identity import differences
 from trainshed.config.parts import Settings
+from trainshed.config.paths import named_paths
 from trainshed.config.schema import DataModulePart, RunConfig
 from trainshed.config.secrets import reveal
 from trainshed.config.validation import extend_import_path, load_part, refuse, validate
-from trainshed.contract.source import Converting, Prepared, Source, Travelling
+from trainshed.contract.source import Changing, Converting, Prepared, Source, Travelling
 from trainshed.contract.workload import Checking, Model
 from trainshed.engine.monitor import check_monitor
 from trainshed.errors import UserError
+from trainshed.runs.inputs import in_work_dir
 from trainshed.runs.paths import cache_folder
 from trainshed.runs.provenance import Data
 from trainshed.worker.hardware import hiding_unused_gpus
@@ -79,6 +81,8 @@ def _collected(problems: list[str]) -> Iterator[None]:
 
 def describe(source: Source, prepared: Prepared, before: Data | None) -> Data:
     """The facts that a run records about its data; other data than `before` is refused."""
+    if isinstance(source, Changing):
+        return source.describe(before)
     summary = json.loads(json.dumps(prepared.summary))
     data = Data(fingerprint=prepared.fingerprint, summary=summary, warnings=prepared.warnings)
     # A fingerprint is DATA-FEATURES. Older runs stored only DATA, so compare by prefix.
@@ -110,16 +114,16 @@ def check_request(text: str) -> None:
     problems: list[str] = []
     seen = []
     for tree in request["configs"]:
-        with _collected(problems):
-            parts = load_parts(validate(RunConfig, tree))
+        with _collected(problems), in_work_dir(config := validate(RunConfig, tree)):
+            parts, inputs = load_parts(config), (tree["data"], named_paths(config))
             if request.get("travels") and isinstance(parts.source, Travelling):
                 parts.source.require_all_named()
-            if request["data"] != "skip" and tree["data"] not in seen:
-                seen.append(tree["data"])
+            if request["data"] != "skip" and inputs not in seen:
+                seen.append(inputs)
                 write = request["data"] == "cache"
                 with hiding_unused_gpus(parts.config.hardware):
                     prepared = parts.source.prepare(cache_folder(), write=write)
                 # Unless it is needed, spare the fingerprint of what may be a million files.
-                if before or not isinstance(parts.source, Converting):
+                if before or not isinstance(parts.source, Converting | Changing):
                     describe(parts.source, prepared, before)
     refuse(problems)

@@ -1,18 +1,20 @@
 """One attempt at a run: prepare the data, run the stages, and write the result."""
 
 import logging
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any
 
 from trainshed.config.secrets import STAND_IN, references_in
 from trainshed.config.validation import locate
 from trainshed.contract.result import Result
-from trainshed.contract.source import Converting
+from trainshed.contract.source import Changing, Converting, Prepared
 from trainshed.contract.workload import Pooling, Workload
 from trainshed.engine.monitor import with_objective
 from trainshed.files.atomic import write_json
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import DataReady, Emit
+from trainshed.runs.inputs import in_work_dir
 from trainshed.runs.metrics import append_row
 from trainshed.runs.model_folder import copy_folder
 from trainshed.runs.paths import cache_folder
@@ -30,20 +32,34 @@ logger = logging.getLogger(__name__)
 
 def work(run: RunDir, emit: Emit, stop: StopRequest) -> None:
     beat("preparing")
-    parts = load_parts(run.config())
+    with in_work_dir(config := run.config()):
+        _prepare_and_run(run, load_parts(config), emit, stop)
+
+
+def _prepare_and_run(run: RunDir, parts: Parts, emit: Emit, stop: StopRequest) -> None:
     source = parts.source
     if not (parts.model or isinstance(source, Converting) or is_head()):
         return  # filling a cache is no work that ranks share
     with hiding_unused_gpus(parts.config.hardware):
         prepared = source.prepare(cache_folder())
-    data = describe(source, prepared, run.provenance().data)
+    # A worker that was killed before any checkpoint has not said which files it wrote itself.
+    is_bound = run.has_begun() or not isinstance(source, Changing)
+    data = describe(source, prepared, run.provenance().data if is_bound else None)
     if is_head():
         emit(DataReady(data))
     if parts.config.folds:
         _pool(run, parts)
         return
     _show(run, data)
+    watched = source if isinstance(source, Changing) and is_head() else None
+    with watched.watching(data, emit) if watched else nullcontext(emit) as tell:
+        _run_stages(run, parts, prepared, data, tell, stop)
 
+
+def _run_stages(
+    run: RunDir, parts: Parts, prepared: Prepared, data: Data, emit: Emit, stop: StopRequest
+) -> None:
+    source = parts.source
     without_model = {"format": FORMAT, "model": None, "data": data.summary}
     if parts.model:
         with working(run, parts, prepared, emit, stop) as job:

@@ -28,7 +28,7 @@ from trainshed.runs.paths import slug
 
 ENTRY_POINT = "trainshed.launchers.remote.entry_point"
 NOT_FOR_WORKERS = ("mlflow", "optuna")
-WORKER_EXTRAS = ("fraud", "vision", "s3")
+WORKER_EXTRAS = ("fraud", "vision", "s3", "tensorboard")
 NO_PYTHON = 3
 
 # The Python environment on a host is built once for each set of requirements.
