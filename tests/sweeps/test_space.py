@@ -27,9 +27,14 @@ def test_each_trial_is_what_hydra_composes_for_it_alone(fixed, swept):
     assert [t.config for t in planned] == [Composer().config([*fixed, *row]) for row in rows]
 
 
+def test_a_swept_group_is_recorded_by_its_name():
+    trials = make_sweep(Composer(), ["optimizer=adamw,sgd"]).plan.trials
+    assert [trial.values(["optimizer"])["optimizer"] for trial in trials] == ["adamw", "sgd"]
+
+
 def test_names_are_short_and_hold_no_secret(tmp_path):
     words = [f"data.path={tmp_path}/a.csv,{tmp_path}/b.csv", "callbacks.x._target_=m.X"]
-    sweep = make_sweep(TOY, ["model=toy", *words, "callbacks.x.token=hunter2hunter2,swordfish99"])
+    sweep = make_sweep(TOY, ["model=toy", *words, "callbacks.x.token=opensesame77,swordfish99"])
     assert [trial.name for trial in sweep.plan.trials][1] == (
         "data.path=a.csv callbacks.x.token=***2"
     )

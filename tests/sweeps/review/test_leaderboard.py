@@ -6,9 +6,10 @@ import shlex
 import shutil
 from dataclasses import asdict
 
+import numpy as np
 import pytest
 
-from tests.support.sweep_runs import swept, unfinished, written
+from tests.support.sweep_runs import forecaster, swept, unfinished, written
 from tests.support.training import TOY
 from trainshed.cli.main import run
 from trainshed.cli.train import _composer, parse_flags
@@ -247,3 +248,23 @@ def test_the_command_for_a_users_own_model_names_the_stored_config(tmp_path):
     RunDir(written(tmp_path / "run")).write_config(stored)
     words, config = repeated(tmp_path / "run")
     assert identity(config) == identity(stored) and "--config-path" in words
+
+
+def test_a_monitored_metric_ranks_in_the_place_of_the_usual_loss(tmp_path):
+    def monitored(name, loss, skill, *words):
+        folder = forecaster(tmp_path / name, np.full(99, loss), np.ones(99), *words)
+        stored = RunDir(folder).result()
+        stored["metrics"]["val/skill"], stored["objective"] = skill, -skill
+        RunDir(folder).result_file.write_text(json.dumps(stored))
+        return folder
+
+    by_skill = ["monitor.metric=val/skill", "monitor.mode=max"]
+    runs = [monitored("a", 0.1, 0.2, *by_skill), monitored("b", 0.5, 0.3, *by_skill, "lr=0.5")]
+    usual = forecaster(tmp_path / "c", np.full(99, 0.1), np.ones(99))
+    first, second = review_of([*runs, usual], apart=True).standings
+    assert (first.board.metric, first.board.sign, second.board.metric) == (
+        "val/skill",
+        -1,
+        "val/pinball",
+    )
+    assert ([run.name for run in first.board.runs], first.tied) == (["b", "a"], [])

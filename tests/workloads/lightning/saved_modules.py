@@ -1,5 +1,7 @@
 """Modules whose saved form is hard to open or to call. They know nothing of trainshed."""
 
+from pathlib import Path
+
 import lightning
 import torch
 from torch import nn
@@ -20,9 +22,10 @@ class Images(lightning.LightningDataModule):
 
 
 class Plain(lightning.LightningModule):
-    def __init__(self, weights=None, token=None):
+    def __init__(self, weights=None, token=None, words_path=None):
         super().__init__()
         self.weights, self.token = weights, token
+        self.words = words_path and Path(words_path).read_text()
         self.net = nn.Sequential(nn.Flatten(), nn.Dropout(0.5), nn.Linear(6, 3))
 
     def training_step(self, batch):

@@ -23,6 +23,7 @@ from trainshed.runs.directory import RunDir
 from trainshed.runs.metrics import append_row
 from trainshed.runs.provenance import Data, Provenance
 from trainshed.runs.status import Status
+from trainshed.sweeps.checks import check_sweep
 from trainshed.sweeps.review.output import as_text
 from trainshed.sweeps.review.standings import review_of
 from trainshed.sweeps.run import claim
@@ -82,7 +83,7 @@ def test_metrics_keep_their_names_and_the_verdict_only_states_them(composer):
         ["coverage", "85.00", "-"],  # our own metric of that name is a share
     ]
     assert "step 20 of 30, have val/acc 0.7500 and test/acc 0.5000." in said
-    assert "chosen for the highest val/acc" in said
+    assert "The highest val/acc chose this checkpoint" in said
 
 
 @pytest.mark.parametrize(
@@ -159,13 +160,14 @@ def test_searches_that_would_mislead_are_refused(composer, tmp_path, words, mess
         searched(composer, tmp_path, *words.split())
 
 
-def finished(folder, composer, accuracy, *words, monitored="val/acc"):
+def finished(folder, composer, accuracy, *words, files=None):
     val = {"val/acc": accuracy, "val/loss": accuracy}
-    config, found = outcome(composer, monitored, val, {"test/acc": 1 - accuracy}, *words)
+    config, found = outcome(composer, "val/acc", val, {"test/acc": 1 - accuracy}, *words)
     folder.mkdir()
     (stored := RunDir(folder)).write_config(config)
     stored.write_status(Status(name=folder.name, model="Module", state="finished"))
-    stored.write_provenance(Provenance(data=Data(fingerprint="f", summary={}, warnings=[])))
+    data = Data(fingerprint=str(files), summary={}, warnings=[], files={"data.root": files or {}})
+    stored.write_provenance(Provenance(data=data))
     write_json(stored.result_file, found)
     return folder
 
@@ -213,6 +215,34 @@ def test_runs_that_measure_different_things_are_ranked_apart(composer, tmp_path,
     first = finished(tmp_path / "a", composer, 0.5, *BY_ACCURACY)
     with pytest.raises(UserError, match=change.lstrip("+")):
         review_of([first, finished(tmp_path / "b", composer, 0.5, *BY_ACCURACY, change)])
+
+
+def test_runs_are_ranked_together_if_their_loaders_read_the_same_files(composer, tmp_path):
+    cases = [
+        ("+data.root=/a", {}),  # it began before the download
+        ("+data.root=/a +model.weights_path=/w.pt", {"x": "1"}),
+        ("+data.root=/a", {"x": "changed"}),
+        ("+data.root=imdb", {}),
+    ]
+    folders = [
+        finished(tmp_path / f"{i}", composer, 0.5, *BY_ACCURACY, *words.split(), files=files)
+        for i, (words, files) in enumerate(cases)
+    ]
+    boards = [each.board for each in review_of(folders, apart=True).standings]
+    assert [[run.name for run in board.runs] for board in boards] == [["0", "1"], ["2"], ["3"]]
+    assert boards[0].varied == {"model.weights_path": [None, "/w.pt"]}
+
+
+def test_each_yaml_of_a_module_keeps_its_own_batch_size(composer, tmp_path, unchecked):
+    words = [
+        "experiment=own",
+        "data.batch_size=auto",
+        "+model.batch_sizes.cpu=4,16",
+        "hardware=cpu",
+    ]
+    sweep = make_sweep(composer, [*words, f"run_dir={tmp_path}"])
+    check_sweep(sweep, data="read")
+    assert [sweep.config_of(trial).batch_size for trial in sweep.plan.trials] == [4, 16]
 
 
 @pytest.fixture

@@ -11,9 +11,11 @@ from torch import nn
 
 import trainshed
 from tests.support.lightning_project import PROJECT, train
+from tests.support.projects import fill
 from tests.support.training import ROOT, weights
 from trainshed.cli.main import run
 from trainshed.errors import UserError
+from trainshed.runs.directory import RunDir
 from trainshed.workloads.lightning.arrays import Layout
 from trainshed.workloads.lightning.predicting import Predictor, joined
 
@@ -139,7 +141,7 @@ def predictions(data, batch=None, **methods):
     """Of a module with these methods, whose training batch was a pair."""
     module = type("Module", (lightning.LightningModule,), methods)()
     layout = Layout.of((torch.rand(5, 4), torch.arange(5)) if batch is None else batch)
-    batches = Predictor(module, layout).outputs([layout.inputs(data)], 8)
+    batches = Predictor(module, layout).outputs(layout.readings(data), 8)
     return joined(*map(list, zip(*batches, strict=True)))
 
 
@@ -169,6 +171,29 @@ def test_samples_are_never_taken_for_a_batchs_fields(rows):
     with pytest.raises(UserError, match="Give every field"):
         predictions(X[:rows], predict_step=step)
     assert torch.equal(predictions([X[:rows], torch.zeros(rows)], predict_step=step), X[:rows])
+
+
+def test_flat_rows_become_images_but_axes_are_never_reordered():
+    def forward(_, images):
+        return torch.einsum("nchw,hw->n", images, torch.ones(2, 3))
+
+    batch, images = torch.rand(5, 1, 2, 3), torch.rand(4, 1, 2, 3)
+    for given in (images.flatten(1), images[:, 0]):
+        assert torch.equal(predictions(given, batch, forward=forward), forward(None, images))
+    with pytest.raises(UserError, match=r"float32 \[N, 1, 2, 3\]"):
+        predictions(images.transpose(2, 3), batch, forward=forward)
+
+
+def test_a_run_that_trained_elsewhere_finds_the_users_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(
+        fill(tmp_path, {"host/words.txt": "theirs", "home/words.txt": "mine"}) / "host"
+    )
+    folder = train_saved(tmp_path, "Plain", "words_path: words.txt")
+    monkeypatch.chdir(tmp_path)
+    assert trainshed.load(folder).module.words == "theirs"
+    pulled = RunDir(folder).config().model_copy(update={"work_dir": str(tmp_path / "home")})
+    RunDir(folder).write_config(pulled)
+    assert trainshed.load(folder).module.words == "mine"
 
 
 def test_inputs_get_the_types_of_training():

@@ -37,6 +37,14 @@ class Field(BaseModel):
         """A matrix may as well be a batch of other inputs, such as a generator's noise."""
         return [*value.shape] == self.shape and value.ndim not in (0, 2)
 
+    def shaped(self, value: Any) -> Any:
+        """Flat rows, or an image without its one channel. Other axes may be in another order."""
+        if not (self.dtype and isinstance(value, Tensor) and value.ndim):
+            return value
+        given, wanted = ([size for size in s if size != 1] for s in (value.shape[1:], self.shape))
+        fits = given in (wanted, [math.prod(wanted)]) and [*value.shape[1:]] != self.shape
+        return value.reshape(len(value), *self.shape) if fits else value
+
     def could_be(self, value: Tensor) -> bool:
         """Its samples may be flattened, or sequences of another length."""
         is_as_large = math.prod(self.shape) == math.prod(value.shape[1:])
@@ -73,7 +81,13 @@ class Layout(BaseModel):
             )
         return fitting[0] if fitting else Field(key=0)
 
-    def inputs(self, data: Any) -> Inputs:
+    def readings(self, data: Any) -> list[Inputs]:
+        """As it is given, and then in the shapes of training if those differ."""
+        given = self._inputs(data)
+        shaped = {key: self.field(key).shaped(value) for key, value in given.items()}
+        return [given] if all(shaped[key] is given[key] for key in given) else [given, shaped]
+
+    def _inputs(self, data: Any) -> Inputs:
         if isinstance(data, Mapping) and (self.kind == "dict" or not self.fields):
             return {key: as_tensors(value) for key, value in data.items()}
         if isinstance(data, tuple) or self._is_from_a_loader(data):

@@ -21,12 +21,12 @@ logger = logging.getLogger(__name__)
 def read_inputs(data: Any, layout: Layout, drop: str, encoding: str) -> list[Inputs]:
     """The ways to read it, the likeliest first: a row may be an image, or have been flattened."""
     if isinstance(data, str | os.PathLike) and Path(data).suffix.lower() in (".npy", ".npz"):
-        return [layout.inputs(_read_arrays(Path(data).expanduser()))]
+        return layout.readings(_read_arrays(Path(data).expanduser()))
     table = _without(read_table(data, encoding=encoding or None), drop)
     if layout.kind == "dict" and {*table.columns} <= {field.key for field in layout.fields}:
-        return [{column.name: as_tensors(column.to_list()) for column in table}]
+        return layout.readings({column.name: column.to_list() for column in table})
     if table.width == 1 and not table.dtypes[0].is_numeric():  # texts, or a list in each cell
-        return [layout.inputs(np.asarray(as_tensors(table.to_series().to_list())))]
+        return layout.readings(table.to_series().to_list())
     rows = _numbers(table)
     field = layout.field_for(rows)
     if field.dtype and math.prod(field.shape) == table.width:

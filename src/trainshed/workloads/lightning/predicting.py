@@ -49,7 +49,10 @@ class Predictor:
                 yield first, rows
                 yield from ((self._run(call, batch, i), rows) for i, (batch, rows) in batches)
                 return
-        raise self._refusal(errors) from errors[0]
+        # A call in the wrong form mostly stumbles over a type, which says least about the input.
+        kinds = (_OtherForm, (TypeError, AttributeError))
+        telling = min(errors, key=lambda error: [isinstance(error, kind) for kind in kinds])
+        raise self._refusal(telling) from telling
 
     def _run(self, call: Call, inputs: Inputs, index: int) -> Any:
         """A copy, since a module may work in place. Compiling would take longer than predicting."""
@@ -83,10 +86,9 @@ class Predictor:
         step = module.predict_step if takes_index else lambda batch, _: module.predict_step(batch)
         return [step, lambda batch, index: _call_without_labels(step, batch, index)]
 
-    def _refusal(self, errors: list[Exception]) -> UserError:
-        real = [error for error in errors if not isinstance(error, _OtherForm)]
-        reasons = dict.fromkeys(f"  {type(e).__name__}: {str(e)[:300]}" for e in real[:2])
-        lines = [f"{type(self.module).__name__}.{self.method} fails on this input:", *reasons]
+    def _refusal(self, error: Exception) -> UserError:
+        reason = f"{type(error).__name__}: {error}".splitlines()[0][:300]
+        lines = [f"{type(self.module).__name__}.{self.method} fails on this input: {reason}"]
         if fields := self.layout.fields:
             lines.append(f"A training batch held {'; '.join(map(str, fields))}.")
         lines.append("Give every field that it reads, in a tuple or a dict, as your loaders do.")

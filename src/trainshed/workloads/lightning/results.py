@@ -46,10 +46,14 @@ def _of(split: str, metrics: Metrics) -> list[str]:
     return [key for key in metrics if starts_with_split(key, split)]
 
 
+def _measure(key: str) -> str:
+    return split_of(key)[1].removesuffix("/dataloader_idx_0")
+
+
 def _verdict(training: Training, monitored: str | None, metrics: Metrics) -> str:
     """One figure for each split: the monitored one, and its like in the test."""
     first, tested = monitored or next(iter(_of("val", metrics)), None), _of("test", metrics)
-    alike = [key for key in tested if first and split_of(key)[1] == split_of(first)[1]]
+    alike = [key for key in tested if first and _measure(key) == _measure(first)]
     keys = [key for key in (first, *(alike or tested)[:1]) if key]
     weights = f"The {'best' if monitored else 'last'} weights"
     when = f"step {training.best_step:,} of {training.steps:,}"
@@ -64,7 +68,7 @@ def _notes(config: RunConfig, monitored: str | None, metrics: Metrics) -> list[s
     if monitored:
         extreme = "lowest" if config.monitor.mode == "min" else "highest"
         notes.append(
-            f"They were chosen for the {extreme} {monitored}, so that figure flatters them."
+            f"The {extreme} {monitored} chose this checkpoint, so that figure flatters it."
         )
     elif has_validation:
         notes.append(

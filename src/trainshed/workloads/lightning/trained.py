@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import pickle
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import chdir, suppress
 from functools import partial
@@ -71,7 +72,7 @@ class TrainedModule(SavedModel):
         if isinstance(data, str | os.PathLike) or is_frame(data):
             return super().predict(data, **options)
         size = _batch_size(self.resolve_options(options))
-        batches = Predictor(self.module, self._layout).outputs([self._layout.inputs(data)], size)
+        batches = Predictor(self.module, self._layout).outputs(self._layout.readings(data), size)
         output = joined(*map(list, zip(*batches, strict=True)))
         return output if _holds_tensors(data) else _as_arrays(output)
 
@@ -80,7 +81,7 @@ class TrainedModule(SavedModel):
         if isinstance(data, str | os.PathLike) or is_frame(data):
             readings = read_inputs(data, self._layout, options["drop"], options["encoding"])
         else:
-            readings = [self._layout.inputs(data)]
+            readings = self._layout.readings(data)
         for output, rows in Predictor(self.module, self._layout).outputs(readings, size):
             yield as_frame(joined([output], [rows]), rows)
 
@@ -101,7 +102,9 @@ def _arguments(folder: Folder, details: StoredModule) -> tuple[dict[str, Any], P
 
 
 def _instantiate(trees: dict[str, Any], run: Path, key: str) -> Any:
-    return instantiate_part(reveal({key: trees[key]})[key], key, run)
+    with warnings.catch_warnings():  # advice on checkpoints, of which none is written here
+        warnings.filterwarnings("ignore", ".*is an instance of `nn.Module` and is already saved")
+        return instantiate_part(reveal({key: trees[key]})[key], key, run)
 
 
 def _read_weights(folder: Folder) -> dict[str, Any]:
