@@ -18,11 +18,11 @@ PACKAGES = ("asyncio", "email", "logging", "unittest")
 
 
 class TextClassifier(lightning.LightningModule):
-    def __init__(self, pretrained: str, classes: int, trained_layers: int, lr: float) -> None:
+    def __init__(self, name_or_path: str, classes: int, trained_layers: int, lr: float) -> None:
         super().__init__()
         self.save_hyperparameters()
         self.net = transformers.AutoModelForSequenceClassification.from_pretrained(
-            pretrained, num_labels=classes
+            name_or_path, num_labels=classes
         ).train()
         encoder = self.net.base_model
         for part in (encoder.embeddings, encoder.encoder.layer[:-trained_layers]):
@@ -58,10 +58,10 @@ class TextClassifier(lightning.LightningModule):
 class Texts(lightning.LightningDataModule):
     """A CSV file with the columns `text` and `label`."""
 
-    def __init__(self, path: str | None, pretrained: str, tokens: int, batch_size: int) -> None:
+    def __init__(self, path: str | None, name_or_path: str, tokens: int, batch_size: int) -> None:
         super().__init__()
         self.path, self.tokens, self.batch_size = path, tokens, batch_size
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(pretrained)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(name_or_path)
 
     def setup(self, stage: str) -> None:
         if self.path:

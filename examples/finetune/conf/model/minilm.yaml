@@ -7,7 +7,7 @@ monitor:
 
 model:
   _target_: finetune.TextClassifier
-  pretrained: sentence-transformers/all-MiniLM-L6-v2  # a hub id or a folder
+  name_or_path: sentence-transformers/all-MiniLM-L6-v2  # a hub id or a folder
   classes: 4  # labels in the data
   trained_layers: 2  # the lower layers stay as they are
   lr: 3.0e-4  # the peak learning rate
