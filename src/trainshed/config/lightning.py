@@ -15,7 +15,6 @@ from trainshed.errors import UserError
 
 # They steer the built-in models. A module reads them only through an interpolation.
 OPTIMISER_KEYS = ("lr", "weight_decay", "optimizer", "scheduler")
-RUN_FOLDER = "run://"  # begins a path inside the run, whose folder only the worker knows
 _OTHER_NAMES = {"lr": "learning_rate", "scheduler": "lr_scheduler"}
 _INTERPOLATED = re.compile(r"(?<!\\)\$\{\s*(?:oc\.select:\s*)?\.*(\w+)\s*[.,}\[]")
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
-from urllib.parse import quote
 
 import torch
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
@@ -18,6 +17,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
 
+from trainshed.config.instantiating import instantiate_part
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import locate, refuse
 from trainshed.engine.epoch_loop import ResumableTrainer
@@ -26,7 +26,6 @@ from trainshed.engine.ranks import TorchRanks
 from trainshed.errors import UserError, suggest
 from trainshed.runs.directory import RunDir
 
-RUN_FOLDER = "run://"
 # Trainer arguments whose job the engine does, and the keys that steer it.
 REPLACED = {
     "accelerator": "hardware",
@@ -168,37 +167,12 @@ def _callback(name: str, tree: dict[str, Any], run: RunDir | None) -> Callback:
 
 
 def instantiated(tree: dict[str, Any], key: str, run: RunDir | None) -> Any:
-    # Imported here, so that a run without callbacks does not load Hydra.
-    from hydra.errors import InstantiationException
-    from hydra.utils import instantiate
-
     try:
-        return instantiate(as_text(_within(run, tree)), _convert_="all")
-    except InstantiationException as error:
-        cause = error.__cause__ or error
-    if isinstance(cause, (*REFUSALS, ImportError, InstantiationException)):
-        raise UserError(f"{key} cannot be built: {cause}")
-    raise cause
-
-
-def _within(run: RunDir | None, value: Any) -> Any:
-    """With the run's folder in place of `run://`."""
-    if isinstance(value, dict):
-        return {key: _within(run, each) for key, each in value.items()}
-    if isinstance(value, str) and value.startswith(RUN_FOLDER):
-        return str((run.path if run else Path()) / value.removeprefix(RUN_FOLDER))
-    return value
-
-
-def as_text(value: Any) -> Any:
-    """Values are resolved already, so text that Hydra would interpret again goes by it encoded."""
-    if isinstance(value, dict):
-        return {key: as_text(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return list(map(as_text, value))
-    if isinstance(value, str) and ("${" in value or "???" in value):
-        return {"_target_": "urllib.parse.unquote", "string": quote(value)}
-    return value
+        return instantiate_part(tree, key, run.path if run else Path(), _convert_="all")
+    except UserError:
+        raise
+    except (*REFUSALS, ImportError) as error:
+        raise UserError(f"{key} cannot be built: {error}") from None
 
 
 def quieten() -> None:

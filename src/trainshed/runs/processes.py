@@ -34,6 +34,22 @@ def _watch_output(descriptor: int) -> None:
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def shield_forks() -> None:
+    """Slurm sends SIGTERM to every process. A loader's workers must live until the checkpoint."""
+
+    def wait_for_parent() -> None:
+        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
+            pass
+        os._exit(0)
+
+    def shield() -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        threading.Thread(target=wait_for_parent, daemon=True).start()
+
+    if sys.platform == "linux":
+        os.register_at_fork(after_in_child=shield)
+
+
 def die_with_input() -> None:
     """For a container, which no parent's death reaches: the engine closes its standard input."""
     threading.Thread(target=_watch_input, name=LIFELINE, daemon=True).start()

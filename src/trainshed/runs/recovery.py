@@ -113,7 +113,7 @@ def _progress(run: "RunDir") -> dict[str, Any]:
     facts: dict[str, Any] = {
         "state": "running",  # `current_status` finds out whether it is
         "step": max(
-            curves.get("train/loss") or curves.get("train/step_loss", ()), default=epoch_end
+            curves.get("train/loss") or curves.get("train/step_loss", {}), default=epoch_end
         ),
         "epoch": int(epochs[epoch_end].value) if epochs else 0,
         "checkpoint_step": epoch_end if run.has_saved_work() else None,

@@ -7,13 +7,14 @@ import signal
 import sys
 from pathlib import Path
 
-from trainshed.runs.processes import collect_seldom, die_with_supervisor
+from trainshed.runs.processes import collect_seldom, die_with_supervisor, shield_forks
 
 
 def main(words: list[str]) -> int:
     if len(words) != 1:
         sys.exit(__doc__)
     die_with_supervisor()
+    shield_forks()
     # Outside a fit there is nothing to save and every write is atomic, so a signal just ends us.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     collect_seldom()

@@ -2,8 +2,10 @@
 
 import json
 import os
+import pickle
 import random
 import signal
+import time
 from pathlib import Path
 
 import lightning
@@ -169,6 +171,34 @@ class Classifier(ClassifierHooks, lightning.LightningModule):
     pass
 
 
+class SplitAtRandom(lightning.LightningDataModule):
+    """It draws numbers when it first prepares its file, and splits anew in each stage."""
+
+    def __init__(self, file, **_):
+        super().__init__()
+        self.file = Path(file)
+
+    def prepare_data(self):
+        if not self.file.exists():
+            torch.rand(1)
+            self.file.touch()
+
+    def setup(self, stage):
+        self.parts = torch.utils.data.random_split(Points(TRAIN, 0), [29, 8, 8])
+        with self.file.open("a") as file:
+            print(self.parts[2].indices, file=file)
+
+    def train_dataloader(self):
+        pickle.dumps(self)  # as for a spawned worker whose collate_fn is a method
+        return DataLoader(self.parts[0], 8)
+
+    def val_dataloader(self):
+        return DataLoader(self.parts[1], 8)
+
+    def test_dataloader(self):
+        return DataLoader(self.parts[2], 8)
+
+
 class OldBlobs(BlobsHooks, pytorch_lightning.LightningDataModule):
     pass
 
@@ -232,7 +262,10 @@ class Interrupt(lightning.Callback):
     def interrupt(self, trainer, module):
         if self.how == "crash":
             raise ZeroDivisionError("the user's mistake")
-        if self.how == "nan":
+        if self.how == "everyone":  # as Slurm does
+            os.killpg(0, signal.SIGTERM)
+            time.sleep(0.5)
+        elif self.how == "nan":
             next(module.parameters()).data.fill_(torch.nan)
         elif trainer.global_rank == trainer.world_size - 1:
             os.kill(

@@ -5,8 +5,8 @@ import json
 import pytest
 import torch
 
-from tests.support.lightning_project import PROJECT, hook, modules, train
-from tests.support.training import checkpoint, result, status, weights
+from tests.support.lightning_project import CLASSIFIER, MODULES, PROJECT, hook, modules, train
+from tests.support.training import NO_MLFLOW, checkpoint, command, result, status, weights
 
 
 def ledger(file):
@@ -95,6 +95,20 @@ def test_lightnings_own_callbacks_keep_their_state(tmp_path):
     assert train(tmp_path / "run", *words) == 0
     assert_same(tmp_path / "run", tmp_path / "whole")
     assert result(tmp_path / "run")["training"]["epochs"] == 4
+
+
+def test_a_random_split_is_the_same_after_a_resume_and_in_the_test(tmp_path):
+    words = [f"data._target_={MODULES}.SplitAtRandom", f"+data.file={tmp_path / 'splits'}"]
+    assert train(tmp_path / "run", *words, *hook("Interrupt", epoch=1, batch=1)) == 130
+    assert train(tmp_path / "run", *words) == 0
+    first, *later = (tmp_path / "splits").read_text().splitlines()
+    assert later == [first, first]
+
+
+def test_sigterm_to_the_loaders_workers_too_still_gives_a_checkpoint(tmp_path):
+    words = ["data.kind=workers", *hook("Interrupt", epoch=1, batch=1, how="everyone")]
+    code, output = command("train", *CLASSIFIER, NO_MLFLOW, f"run_dir={tmp_path}", *words)
+    assert (code, status(tmp_path)["checkpoint_step"]) == (143, 8), output
 
 
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path):

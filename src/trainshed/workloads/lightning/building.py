@@ -7,12 +7,8 @@ from pathlib import Path
 from types import ModuleType, new_class
 from typing import Any, TypeVar
 
-from hydra.errors import InstantiationException
-from hydra.utils import instantiate
-
-from trainshed.config.lightning import RUN_FOLDER
+from trainshed.config.instantiating import instantiate_part
 from trainshed.config.schema import Part, RunConfig
-from trainshed.engine.trainer import as_text
 from trainshed.errors import UserError, suggest
 
 T = TypeVar("T")
@@ -41,28 +37,6 @@ def build(config: RunConfig, batch_size: int | None, run: Path) -> tuple[Any, An
             f"{package.__name__}, which the model uses."
         )
     return module, data
-
-
-def instantiate_part(tree: Any, key: str, run: Path = Path(), **options: Any) -> Any:
-    """An error in the user's constructor is raised as it is, without Hydra's around it."""
-    try:
-        return instantiate(as_text(_within(run, tree)), **options)
-    except InstantiationException as error:
-        cause: BaseException = error
-    while isinstance(cause, InstantiationException) and cause.__cause__:
-        cause = cause.__cause__
-    if isinstance(cause, InstantiationException):
-        raise UserError(f"{key} cannot be built: {cause}")
-    raise cause
-
-
-def _within(run: Path, node: Any) -> Any:
-    if isinstance(node, dict):
-        return {key: _within(run, each) for key, each in node.items()}
-    if isinstance(node, list):
-        return [_within(run, each) for each in node]
-    is_in_run = isinstance(node, str) and node.startswith(RUN_FOLDER)
-    return str(run / node.removeprefix(RUN_FOLDER)) if is_in_run else node
 
 
 def package_of(module: object) -> ModuleType:

@@ -58,6 +58,10 @@ class Checkpointing(Callback):
         self._saved_at, self._saved_step = time.monotonic(), self.state.step
         self._fetches_for_itself = False
 
+    def setup(self, trainer: Any, *_: Any, **__: Any) -> None:
+        if trainer.datamodule is None:  # the module's own `setup` follows
+            self.keeping.position.before_setup()
+
     def on_load_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint.pop("loops", None)  # see resuming.py
 
@@ -76,7 +80,8 @@ class Checkpointing(Callback):
     def on_sanity_check_start(self, *_: Any) -> None:
         _handle_stops(self.job.stop.at_once)
 
-    on_test_start = on_sanity_check_start
+    def on_test_start(self, *_: Any) -> None:
+        _handle_stops(self.job.stop.at_once)
 
     def on_train_start(self, trainer: Any, _: Any) -> None:
         beat("starting")
@@ -170,17 +175,20 @@ class Watching(Checkpoint):
             self.reporter.log_window(trainer)
             self.monitor.start_validation(trainer)
 
-    def on_validation_batch_start(
-        self, trainer: Any, module: Any, batch: Any, *_: Any, **__: Any
-    ) -> None:
+    def on_validation_batch_start(self, trainer: Any, *arguments: Any, **_: Any) -> None:
         if self.job.ranks.size > 1:
+            module, batch = arguments[:2]
             evaluating.log_over_ranks(module, batch, self.job.ranks.size)
 
-    def on_validation_batch_end(self, trainer: Any, module: Any, *_: Any, **__: Any) -> None:
-        evaluating.log_as_written(module)
+    def on_validation_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
+        evaluating.log_as_written(trainer.lightning_module)
         beat("starting" if trainer.sanity_checking else "validating")
 
-    on_test_batch_start, on_test_batch_end = on_validation_batch_start, on_validation_batch_end
+    def on_test_batch_start(self, *arguments: Any, **_: Any) -> None:
+        self.on_validation_batch_start(*arguments)
+
+    def on_test_batch_end(self, *arguments: Any, **_: Any) -> None:
+        self.on_validation_batch_end(*arguments)
 
     def on_validation_end(self, trainer: Any, _: Any) -> None:
         if not trainer.sanity_checking:

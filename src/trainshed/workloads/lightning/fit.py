@@ -1,17 +1,19 @@
 """The stage that fits and tests the user's module, from wherever its run left off."""
 
+import copyreg
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from lightning.pytorch import seed_everything
+from torch.distributed import HashStore  # type: ignore[attr-defined]
 
 from trainshed.contract.result import Training
 from trainshed.contract.workload import Job
@@ -59,6 +61,7 @@ class LightningFit:
         with checkpoints.allowing_plain_objects(job.config.model.class_path), _refusals(package):
             path, trainer = self._assemble(job, package, sizes)
             with _process_group(trainer, package), _shrinking(sizes, module):
+                self.keeping.position.repeat_setup(data)
                 trainer.fit(module, datamodule=data, ckpt_path=path, weights_only=True)
                 self._conclude(trainer)
                 self.tested = self._test(job, trainer, package, data)
@@ -90,6 +93,7 @@ class LightningFit:
             return process(without_repeats(loader, is_sharded=is_sharded))
 
         strategy.process_dataloader = process_dataloader
+        copyreg.pickle(type(trainer), _only_its_position)
         if sizes.parts > 1:
             logger.info("Each update accumulates %d batches of %d.", sizes.parts, sizes.batch)
         if state.step and not state.ended_by:
@@ -113,8 +117,15 @@ class LightningFit:
         beat("preparing")
         self._metrics.is_open = False
         best, trainer.optimizers = job.run.checkpoints / BEST, []  # it holds no optimiser's state
+        self.keeping.position.repeat_setup(data)
         trainer.test(self.module, datamodule=data, ckpt_path=best, verbose=False, weights_only=True)
         return numbers_in(trainer.callback_metrics)
+
+
+def _only_its_position(trainer: Any) -> Any:
+    """A spawned loader worker may get the datamodule, and so its Trainer, which holds the run."""
+    names = ("current_epoch", "global_step", "global_rank", "local_rank", "world_size", "training")
+    return SimpleNamespace, (), {name: getattr(trainer, name) for name in names}
 
 
 def _defines(instance: object, base: type, method: str) -> bool:
@@ -149,7 +160,7 @@ def _process_group(trainer: Any, package: ModuleType) -> Iterator[None]:
     started = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1"}  # or Lightning would set them
     with setting_variables(started | listening_only_on(LOOPBACK)):
         backend = "nccl" if trainer.strategy.root_device.type == "cuda" else "gloo"
-        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+        dist.init_process_group(backend, store=HashStore(), rank=0, world_size=1)
         try:
             yield
         finally:

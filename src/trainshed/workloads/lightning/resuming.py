@@ -28,6 +28,7 @@ class Position:
         self._before_loaders: randomness.States | None = None  # for those made anew each epoch
         self._saved = state.ranks[ranks.rank % len(state.ranks)] if state.ranks else None
         self._passes = [Pass(**each) for each in self._saved["passes"]] if self._saved else []
+        self._before_setup = self._saved["before_setup"] if self._saved else None
         self._is_placing = False
         if state.batch:
             self._recount(batch_size)
@@ -49,6 +50,26 @@ class Position:
                 replace(each, taken=each.taken * old // new, loader_state=None)
                 for each in self._passes
             ]
+
+    def before_setup(self) -> None:
+        """Every `setup` draws what the first did, so a random split is the same for the test and
+        after a resume, when `prepare_data` has nothing left to do.
+        """
+        if self._before_setup:
+            randomness.set_global_states(self._before_setup)
+        else:
+            self._before_setup = randomness.global_states()
+
+    def repeat_setup(self, data: Any) -> None:
+        """For the datamodule's next `setup`, which comes before every callback's."""
+
+        def setup(stage: str) -> None:
+            del data.setup
+            self.before_setup()
+            data.setup(stage)
+
+        if data is not None:
+            data.setup = setup
 
     def wrap(self, trainer: Any, loader: Any, before_fetch: Callable[[], None]) -> Any:
         def fetching() -> None:
@@ -121,6 +142,7 @@ class Position:
             "module": randomness.own_states(trainer.lightning_module),
             "own": [randomness.own_states(cursor.loader) for cursor in self.cursors],
             "passes": [vars(each.position()) for each in self.cursors] if self.state.batch else [],
+            "before_setup": self._before_setup,
             "before_loaders": self._before_loaders,
         }
         self.state.ranks = self.ranks.to_head(own)

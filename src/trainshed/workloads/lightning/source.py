@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+from trainshed.config.instantiating import instantiate_part
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import refuse
 from trainshed.errors import UserError, some
@@ -94,7 +95,7 @@ def _stamp(file: Path) -> tuple[int, int] | None:
 
 
 def _preprocess(config: RunConfig, *, write: bool) -> None:
-    from trainshed.workloads.lightning.building import instantiate_part, mistakes_in, tree_of
+    from trainshed.workloads.lightning.building import mistakes_in, tree_of
 
     if not config.data.class_path:
         raise UserError(

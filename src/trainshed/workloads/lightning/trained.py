@@ -17,6 +17,7 @@ import yaml
 from pydantic import BaseModel
 from torch import Tensor
 
+from trainshed.config.instantiating import instantiate_part
 from trainshed.config.paths import map_project_paths, named_paths
 from trainshed.config.secrets import reveal
 from trainshed.contract.saved_model import Folder, PathLike, SavedModel, code_digest
@@ -27,7 +28,7 @@ from trainshed.runs.directory import RunDir
 from trainshed.runs.model_folder import write_folder
 from trainshed.tables.frames import is_frame
 from trainshed.workloads.lightning.arrays import Layout, map_leaves
-from trainshed.workloads.lightning.building import find_target, instantiate_part, tree_of
+from trainshed.workloads.lightning.building import find_target, tree_of
 from trainshed.workloads.lightning.checkpoints import allowing_plain_objects
 from trainshed.workloads.lightning.frames import as_frame, read_inputs
 from trainshed.workloads.lightning.predicting import Predictor, joined

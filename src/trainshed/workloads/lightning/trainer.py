@@ -14,13 +14,14 @@ from typing import Any, NamedTuple, Self
 
 from lightning.pytorch import Trainer
 
+from trainshed.config.instantiating import instantiate_part
 from trainshed.config.schema import NO_LIMIT, RunConfig
 from trainshed.contract.workload import Job
 from trainshed.engine.loggers import build_loggers
 from trainshed.engine.monitor import callback_trees
 from trainshed.engine.trainer import quieten
 from trainshed.errors import UserError, suggest
-from trainshed.workloads.lightning.building import PACKAGES, instantiate_part, package_of
+from trainshed.workloads.lightning.building import PACKAGES, package_of
 
 # These count a loader's batches, of which an update takes more once they are made smaller.
 _IN_BATCHES = (
@@ -31,7 +32,7 @@ _IN_BATCHES = (
     "val_check_interval",
 )
 # A run's checkpoint is one file, so that it is replaced at once and resumes on any ranks.
-_ONE_FILE = {
+_ONE_FILE: dict[str, dict[str, object]] = {
     "ModelParallelStrategy": {"save_distributed_checkpoint": False},
     "FSDPStrategy": {"state_dict_type": "full"},
 }
