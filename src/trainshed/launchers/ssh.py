@@ -1,6 +1,7 @@
 """`launcher=ssh`: the supervisor and the worker run detached on another machine."""
 
 import os
+import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -84,6 +85,14 @@ class Ssh(Sender):
 
     def plan_on_host(self, config: RunConfig, run: RunDir) -> Plan:
         return Local(Local.Config()).plan(config, run)
+
+    def explain(self, refusal: str) -> str:
+        if not (missing := re.search(r"No module named '(\w+)", refusal)):
+            return refusal
+        fix = f"Install it there, for {self.config.python}."
+        if not self.config.python:
+            fix = "Name the package that provides it: 'launcher.requirements=[PACKAGE]'."
+        return f"{refusal}\nIt is the host that lacks {missing[1]}. {fix}"
 
     def _hosts(self) -> list[Host]:
         if not self.config.hosts:

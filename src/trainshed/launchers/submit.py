@@ -123,7 +123,7 @@ class _Submission:
         if not config.detach and is_refused(run):
             error = run.status().error
             undo.apply()
-            raise UserError(error)
+            raise UserError(sender.explain(error or ""))
         return exit_code
 
     def follow(self, config: RunConfig, reader: LogReader) -> int:

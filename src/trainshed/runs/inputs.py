@@ -28,7 +28,6 @@ from trainshed.files.walk import root_of
 from trainshed.runs.own_files import names_under
 from trainshed.runs.paths import outputs_folder
 from trainshed.runs.processes import setting_variables
-from trainshed.runs.provenance import Data
 
 MOST_FILES = 1000  # for each key
 MOST_BYTES = 512 << 20  # read for each key; larger files are sampled
@@ -162,14 +161,3 @@ def may_have_moved(key: str, stored: RunConfig, config: RunConfig) -> bool:
     if is_here(before):
         return is_explicit(new)
     return is_here(now) and (is_explicit(old) or key.lower().endswith(("dir", "root")))
-
-
-def is_same_data(one: RunConfig, ours: Data, other: RunConfig, theirs: Data) -> bool:
-    """Their fingerprints may differ only because one run began after the other's download."""
-    if ours.fingerprint == theirs.fingerprint:
-        return True
-    return input_paths(one) == input_paths(other) and all(
-        theirs.files.get(key, {}).get(name, digest) == digest
-        for key, digests in ours.files.items()
-        for name, digest in digests.items()
-    )

@@ -15,7 +15,7 @@ from trainshed.config.paths import (
     with_paths,
     with_project_paths,
 )
-from trainshed.config.schema import RunConfig
+from trainshed.config.schema import NO_LIMIT, RunConfig
 from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.runs.inputs import may_have_moved
@@ -204,4 +204,6 @@ def why_nothing_is_left(config: RunConfig, run: RunDir) -> str | None:
     if grew.get(ended_by, any(grew.values())):
         return None
     key = "max_steps" if ended_by == "max_steps" else "epochs"
+    if getattr(stored, key) == NO_LIMIT:
+        return f"{sentence} To train on, start a new run with init_from={run.shown}."
     return f"{sentence} To train on, raise {key} above {getattr(stored, key)}."

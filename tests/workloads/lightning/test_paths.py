@@ -11,10 +11,11 @@ from tests.support.projects import fill
 from trainshed.cli.main import run
 from trainshed.config.compose import Composer
 from trainshed.config.identity import differences, identity
-from trainshed.config.paths import local_paths, named_paths
+from trainshed.config.paths import local_paths, named_paths, with_project_paths
 from trainshed.launchers.dry_run import code_listing, dry_run
+from trainshed.launchers.ssh import Ssh
 from trainshed.runs import inputs
-from trainshed.runs.inputs import changes, is_same_data, may_have_moved, record
+from trainshed.runs.inputs import changes, may_have_moved, record
 from trainshed.workloads.lightning.source import Inputs
 
 
@@ -65,23 +66,22 @@ def test_identity_holds_every_argument_but_a_plain_path(project):
     assert set(changed(*words)) == {word.lstrip("+").partition("=")[0] for word in words}
 
 
-@pytest.mark.parametrize(
-    ("key", "old", "new", "expected"),
-    [
-        ("model.name_or_path", "someone/bert-tiny", "./made", False),
-        ("model.name_or_path", "/no/one", "/no/other", False),
-        ("data.sub_dir", "train", "val", False),
-        ("data.download_dir", "made", "other", False),
-        ("data.download_dir", "made", "copy", True),
-        ("data.download_dir", "gone", "made", True),
-        ("data.download_dir", "made", "./again", True),
-        ("+data.cache_dir", "made", "other", True),
-    ],
-)
-def test_a_key_without_recorded_files_changes_only_by_a_move(project, key, old, new, expected):
+def test_a_key_without_recorded_files_changes_only_by_a_move(project):
     fill(project, {"made/a.bin": "1", "copy/a.bin": "1", "other/a.bin": "2"})
-    before, now = composed(f"{key}={old}"), composed(f"{key}={new}")
-    assert may_have_moved(key.lstrip("+"), before, now) is expected
+    config = composed("+data.cache_dir=x")
+
+    def accepts(key, *texts):
+        configs = (with_project_paths(config, lambda _, __, text=text: text) for text in texts)
+        return may_have_moved(key, *configs)
+
+    assert not accepts("model.name_or_path", "someone/bert-tiny", "./made")
+    assert not accepts("model.name_or_path", "/no/one", "/no/other")
+    assert not accepts("data.sub_dir", "train", "val")
+    assert not accepts("data.download_dir", "made", "other")
+    assert accepts("data.download_dir", "made", "copy")
+    assert accepts("data.download_dir", "gone", "made")
+    assert accepts("data.download_dir", "made", "./again")
+    assert accepts("data.cache_dir", "made", "other")
 
 
 def test_of_the_projects_own_folder_only_the_data_is_recorded(project, monkeypatch):
@@ -113,18 +113,15 @@ def test_a_large_folder_and_a_large_file_are_sampled(project, monkeypatch):
     assert changes(path, digests) == "missing: a/0.jpg; changed: b/labels.txt, z.csv"
 
 
-def test_runs_before_and_after_a_download_are_on_the_same_data(project):
-    def described(*words):
-        return (config := composed(*words)), Inputs(config).describe(None)
+def test_the_fingerprint_is_that_of_the_content(project):
+    def fingerprint(*words):
+        return Inputs(composed(*words)).fingerprint
 
-    first = described()
-    fill(project, {"downloads/shift.txt": "1"})
-    second = described()
+    first = fingerprint()
     shutil.copytree(project / "data", project / "copy")
-    assert is_same_data(*first, *second)
-    assert is_same_data(*second, *described("data.data_dir=copy", "data.batch_size=2"))
+    assert fingerprint("data.data_dir=copy", "data.batch_size=2") == first
     fill(project, {"data/train/rows.csv": "1,2"})
-    assert not is_same_data(*first, *described())
+    assert fingerprint() != first
 
 
 def test_a_dry_run_says_what_is_known_of_the_data_and_the_batch(project):
@@ -147,6 +144,11 @@ def test_a_dry_run_says_what_is_known_of_the_data_and_the_batch(project):
     assert sizes("data.batch_size=auto", "hardware=cpu") == (64, 64)
     assert sizes("~data.batch_size") == (None, None)
     assert sizes("launcher=slurm", "launcher.nodes=2", "hardware=l4") == (8, 4)
+
+
+def test_a_module_that_only_the_host_lacks_gets_the_key_to_install_it():
+    advice = Ssh(Ssh.Config()).explain("cannot be imported: No module named 'timm.models'.")
+    assert "lacks timm." in advice and "launcher.requirements" in advice
 
 
 def test_the_code_goes_although_its_package_holds_the_data(project):

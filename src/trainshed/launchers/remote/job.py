@@ -50,6 +50,10 @@ class Sender(ABC):
     def plan_on_host(self, config: RunConfig, run: RunDir) -> Plan:
         """The worker's plan, made by the supervisor on the machine that trains."""
 
+    def explain(self, refusal: str) -> str:
+        """A worker's refusal, with the advice that only this launcher can give."""
+        return refusal
+
 
 class Job(ABC):
     """A handle on a remote run. Its methods may raise `Unreachable`."""
