@@ -1,8 +1,8 @@
 # Lightning's early stopping, which unlike early_stopping.patience has a least gain and a goal.
 early_stopping:
   _target_: lightning.pytorch.callbacks.EarlyStopping
-  monitor: auto  # auto follows monitor.metric
-  mode: auto  # and monitor.mode
+  monitor: auto  # follows monitor.metric
+  mode: auto  # follows monitor.mode
   patience: 3  # stop after this many validations without a gain
   min_delta: 0.0  # the least change that counts as a gain
   stopping_threshold: null  # stop as soon as the metric is better than this

@@ -4,6 +4,6 @@ model_checkpoint:
   dirpath: run://logs/checkpoints  # run:// is the run's folder
   filename: step-{step}
   auto_insert_metric_name: false
-  monitor: auto  # auto follows monitor.metric
-  mode: auto  # and monitor.mode
+  monitor: auto  # follows monitor.metric
+  mode: auto  # follows monitor.mode
   save_top_k: 3  # -1 keeps one for each validation

@@ -48,6 +48,7 @@ def test_a_config_from_before_the_groups_has_the_defaults_identity():
         ("optimizer=[sgd,muon]", "no such optimizer"),
         ("scheduler=cosine scheduler.factor=0.1", "scheduler.factor is not a key"),
         ("scheduler.warmup_steps=0.1", "scheduler.warmup_steps=0.1"),
+        ("scheduler=null", "use scheduler=constant"),
         ("scheduler.name=linear", "Choices: constant, cosine"),
         ("callbacks=[model_summary,early_stop]", "Did you mean early_stopping?"),
         ("model=dqn optimizer=sgd", "Use optimizer=adamw"),

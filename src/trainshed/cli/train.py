@@ -189,7 +189,8 @@ def _keys(path: Path, prefix: str, values: dict[str, Any]) -> str:
     rows = []
     for key, comment in commented_keys(path).items():
         value = None if (found := select(values, prefix + key)) is ... else found
-        rows.append((f"{prefix}{key}={write(value).replace(chr(34), '')}", comment))
+        text = "{...}" if key in LISTS and value else write(value).replace('"', "")
+        rows.append((f"{prefix}{key}={text}", comment))
     return _columns(rows, indent="  ")
 
 

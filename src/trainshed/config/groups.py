@@ -26,7 +26,9 @@ def choice_of(override: Override, options: list[str], root_file: Path) -> Overri
     if override.is_delete():
         return override
     names = value if isinstance(value, list) and (key in LISTS or not value) else [value]
-    if value is None and key in SHARED_GROUPS and key != "scheduler":
+    if value is None and key == "scheduler":
+        raise UserError(f"{word}: for a rate that never changes, use scheduler=constant.")
+    if value is None and key in SHARED_GROUPS:
         word, names = f"{word.partition('=')[0]}=[]", []  # Hydra takes no null
     for name in (name for name in names if name not in options):
         hint = overrides.nearest_choice(key, str(name), options)

@@ -10,6 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from lightning.pytorch.utilities import rank_zero_only
+
 from trainshed.config.schema import Part, RunConfig
 from trainshed.config.validation import collect_problems, locate, refuse
 from trainshed.engine.trainer import instantiated
@@ -41,9 +43,7 @@ class _KeepingRows:
 
     @property
     def experiment(self) -> Any:
-        from lightning.pytorch.utilities import rank_zero_only
-
-        if self._is_open or getattr(rank_zero_only, "rank", 0):
+        if self._is_open or getattr(rank_zero_only, "rank", 0) != 0:
             return super().experiment  # type: ignore[misc]
         self._is_open, folder = True, Path(self.log_dir)
         file, aside = folder / "metrics.csv", folder.with_name(f".{folder.name}.csv")
