@@ -10,6 +10,7 @@ from trainshed.config.compose import Composer
 from trainshed.config.identity import identity
 from trainshed.config.schema import RunConfig
 from trainshed.errors import UserError
+from trainshed.sweeps.sweep import make_sweep
 from trainshed.worker.checks import load_parts
 
 
@@ -110,6 +111,8 @@ def test_a_module_gets_the_chosen_optimizer_as_a_partial(tmp_path):
     assert type(optimizer("optimizer=own")) is torch.optim.Adagrad
     group = optimizer("optimizer=sgd", "optimizer.momentum=0.5", "lr=0.2").param_groups[0]
     assert (group["lr"], group["momentum"]) == (0.2, 0.5)
+    trials = make_sweep(composer, ["model=mine", "lr=0.1,0.2"]).plan.trials
+    assert [trial.config.model.settings["optimizer"]["lr"] for trial in trials] == [0.1, 0.2]
 
 
 def test_help_lists_the_groups_and_the_chosen_ones_keys(capsys):

@@ -55,10 +55,9 @@ class Composer:
 
     def config(self, words: Sequence[str]) -> RunConfig:
         composed = self.compose([*words] if self.trains else ["mlflow.enabled=false", *words])
-        if is_module(unresolved(composed).get("model")):
-            tree = self._for_module(composed, words)
-        else:
-            tree = resolve(composed)
+        tree = resolve(composed)
+        if is_module(tree.get("model")):
+            tree = self._for_module(tree, unresolved(composed), words)
         return self._finish(tree if self.trains else tree | {"model": None}, Path.cwd())
 
     def compose(self, words: Sequence[str], *, with_hydra: bool = False) -> DictConfig:
@@ -72,9 +71,13 @@ class Composer:
             tree = _of_groups(self, tuple(chosen), texts)
         refuse(overrides.unknown_keys(values, unresolved(tree)))
         values = expand_aliases(values, unresolved(tree))
-        if not with_hydra and (updated := _updated(tree, values)) is not None:
-            return updated
-        return self._hydra([*chosen, *map(_as_word, values)], with_hydra)
+        if with_hydra or (updated := _updated(tree, values)) is None:
+            updated = self._hydra([*chosen, *map(_as_word, values)], with_hydra)
+        written = unresolved(updated)
+        if is_module(written.get("model")) and "optimizer" in lightning.keys_read_by(written):
+            partial = optimizer_as_partial(written.get("optimizer"))
+            OmegaConf.update(updated, "optimizer", partial, merge=False, force_add=True)
+        return updated
 
     def amend(self, stored: RunConfig, words: Sequence[str]) -> RunConfig:
         """A run's stored config with overrides on top."""
@@ -96,12 +99,10 @@ class Composer:
         here = holds_any(Path.cwd(), own_modules(tree))
         return self._finish(tree, Path.cwd() if here else None)
 
-    def _for_module(self, composed: DictConfig, words: Sequence[str]) -> dict[str, Any]:
+    def _for_module(
+        self, tree: dict[str, Any], written: dict[str, Any], words: Sequence[str]
+    ) -> dict[str, Any]:
         """Refuse the root keys that would do nothing, and drop those that the user added."""
-        if "optimizer" in lightning.keys_read_by(written := unresolved(composed)):
-            partial = optimizer_as_partial(written.get("optimizer"))
-            OmegaConf.update(composed, "optimizer", partial, merge=False, force_add=True)
-        tree, written = resolve(composed), unresolved(composed)
         given, read = lightning.given_keys(words), lightning.keys_read_by(written)
         usual = unresolved(_of_groups(self, (), self._texts()))
         if "debug" not in given:  # whose presets are for any model
