@@ -9,7 +9,17 @@ import pytest
 
 from trainshed.contract.result import Result, Training
 from trainshed.report.charts import png
-from trainshed.report.content import Bars, Line, Lines, Section, Span, Spans, Table, write_sections
+from trainshed.report.content import (
+    Bars,
+    Dots,
+    Line,
+    Lines,
+    Section,
+    Span,
+    Spans,
+    Table,
+    write_sections,
+)
 from trainshed.report.curves import learning_curves
 from trainshed.report.page import render, write_report
 from trainshed.report.text import summary_table
@@ -91,6 +101,15 @@ def test_charts_with_one_point_or_none_are_drawn():
         Spans(spans=[Span(row="", label="a", start=now, end=now)]),
     ]
     assert png(charts).startswith(b"\x89PNG")
+
+
+def test_a_logarithmic_axis_has_plain_numbers(monkeypatch):
+    drawn = []
+    monkeypatch.setattr("trainshed.report.charts._legend", drawn.append)
+    png([Dots(title="", x=[2e-4, 7e-3], y=[1, 2], marked=[True, False])])
+    labels = {label.get_text() for label in drawn[0].axes[0].get_xticklabels(which="both")}
+    assert {"0.0003", "0.001", "0.003"} <= labels
+    assert "$" not in "".join(labels)
 
 
 def test_the_summary_fits_100_columns():

@@ -32,6 +32,11 @@ def test_a_swept_group_is_recorded_by_its_name():
     assert [trial.values(["optimizer"])["optimizer"] for trial in trials] == ["adamw", "sgd"]
 
 
+def test_a_sweep_over_whole_schedules_keeps_the_folders_of_the_release():
+    trials = make_sweep(Composer(), ["scheduler={factor:0.1},{factor:0.3}"]).plan.trials
+    assert [trial.folder[-8:] for trial in trials] == ["71cf43cf", "9e5fe1ee"]
+
+
 def test_names_are_short_and_hold_no_secret(tmp_path):
     words = [f"data.path={tmp_path}/a.csv,{tmp_path}/b.csv", "callbacks.x._target_=m.X"]
     sweep = make_sweep(TOY, ["model=toy", *words, "callbacks.x.token=opensesame77,swordfish99"])

@@ -150,6 +150,11 @@ def _dots(axes: Axes, chart: Dots) -> None:
         axes.set_xlim(-0.5, len(names) - 0.5)
     elif (x := np.array(chart.x)).min() > 0 and x.max() > 20 * x.min():
         axes.set_xscale("log")
+        between = (1, 3) if x.max() < 100 * x.min() else (1,)
+        axes.xaxis.set_major_locator(ticker.LogLocator(subs=between, numticks=6))
+        # matplotlib's own labels are written in TeX, which is off.
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(ticker.NullFormatter())
     y, marked = np.array(chart.y), np.array(chart.marked)
     axes.scatter(x[~marked], y[~marked], 18, _OTHERS[0], alpha=0.75, linewidths=0)
     axes.scatter(x[marked], y[marked], 32, BLUE, linewidths=0, zorder=3)

@@ -58,6 +58,8 @@ def module_curves(run: RunDir, result: StoredResult) -> list[Section]:
     logged, training = _logged(run), result.training
     monitored = result.details.get("monitored")
     groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    if len(set(logged["lr"].values())) == 1:
+        del logged["lr"]
     for name in filter(logged.get, logged):
         title, label = _place(name, result.metrics)
         if label != "test" and not name.startswith((SYSTEM, "throughput/")) and name != "epoch":
@@ -89,8 +91,8 @@ def _logged(run: RunDir) -> dict[str, Curve]:
 
 def _place(name: str, results: Collection[str]) -> tuple[str, str]:
     """A metric's chart and its line there. Lightning adds the suffixes that are taken off."""
-    if name in _OURS:
-        return "loss", "training"
+    if name in (*_OURS, "lr"):
+        return "lr" if name == "lr" else "loss", "training"
     loader = _LOADER.search(name)
     whole = _LOADER.sub("", name)
     split, title = split_of(re.sub(r"(?<=.)_(step|epoch)$", "", whole))

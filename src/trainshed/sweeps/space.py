@@ -173,8 +173,8 @@ def make_space(composer: Composer, words: Sequence[str]) -> Space:
     refuse(problems)
     keys = [axis.key for axis in axes]
     if bases[0].config.search:
-        _refuse_incomparable(keys, bases)
         keys = list(dict.fromkeys([*keys, *(axis.key for base in bases for axis in base.axes)]))
+        _refuse_incomparable(keys, bases)
     elif intervals := [axis.key for axis in axes if not axis.choices]:
         raise UserError(
             f"A grid cannot cover the interval of {intervals[0]}. List values, use range(), "

@@ -66,6 +66,8 @@ class Trial(BaseModel):
         Null is left out, since a trial that is older than a key lacks it.
         """
         settings = identity(self.config) | flatten(self.values(keys))
+        if settings.get("scheduler.name") == "plateau":  # as were all that are older than the key
+            del settings["scheduler.name"]
         return {key: value for key, value in settings.items() if value is not None}
 
     def digest(self, keys: Iterable[str]) -> str:

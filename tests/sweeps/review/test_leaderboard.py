@@ -268,3 +268,11 @@ def test_a_monitored_metric_ranks_in_the_place_of_the_usual_loss(tmp_path):
         "val/pinball",
     )
     assert ([run.name for run in first.board.runs], first.tied) == (["b", "a"], [])
+
+
+def test_an_optimiser_is_shown_by_its_name_and_not_by_its_keys(tmp_path):
+    best = written(tmp_path / "a", "optimizer=sgd", "scheduler=cosine", "lr=0.1", objective=0.5)
+    (standing,) = review_of([best, written(tmp_path / "b", "optimizer=adamw")]).standings
+    chosen = {"optimizer=sgd", "scheduler=cosine", "lr=0.1"}
+    assert set(standing.board.winner_label.split()) == chosen
+    assert chosen < set(shlex.split(standing.command))

@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 # The keys that record a choice in a config group, and the name of that group.
 _CHOICES = {"model.name": "model", "data.kind": "data", "hardware.name": "hardware"}
+_PARTS = {"optimizer.name": "optimizer", "scheduler.name": "scheduler"}  # they set only their keys
 _CLASSES = {"model._target_": "model._target_", "hardware.name": "hardware"}  # for modules
 _PLAIN = re.compile(r"[A-Za-z/~][\w./-]*")
 _MOST_SHOWN = 6
@@ -110,9 +111,15 @@ class Leaderboard:
             # Equal settings on other files, which hold the same outcomes.
             keys += [key for key in runs[0].tree if is_path_key(key.rpartition(".")[2])]
         swept = {key for run in runs for key in run.swept}
-        kept = [key for key in keys if _varies(key, runs, () if key in {*names, *swept} else names)]
-        kept.sort(key=lambda key: key not in names)
-        return {names.get(key, key): [run.tree.get(key) for run in runs] for key in kept}
+        shown = names | _PARTS
+
+        def choices_behind(key: str) -> list[str]:
+            parts = (name for name, group in _PARTS.items() if key.startswith(f"{group}."))
+            return [] if key in shown or key in swept else [*names, *parts]
+
+        kept = [key for key in keys if _varies(key, runs, choices_behind(key))]
+        kept.sort(key=lambda key: key not in shown)
+        return {shown.get(key, key): [run.tree.get(key) for run in runs] for key in kept}
 
     @property
     def winner_label(self) -> str:
@@ -275,12 +282,11 @@ def _overrides(run: Candidate) -> list[str] | None:
     words = [override("model", run.tree["model.name"])]
     with suppress(UserError):
         defaults = _composed(words)
-        for choice in ("data.kind", "hardware.name"):
-            if choice in wanted and defaults[choice] != wanted[choice]:
-                words.append(override(_CHOICES[choice], wanted[choice]))
+        for choice, group in (_CHOICES | _PARTS).items():
+            if choice in wanted and defaults.get(choice) != wanted[choice]:
+                words.append(override(group, wanted[choice]))
                 defaults = _composed(words)
-        changed = {_CHOICES.get(k, k): new for k, new in wanted.items() if defaults.get(k) != new}
-        words += [override(key, new) for key, new in changed.items()]
+        words += [override(key, new) for key, new in wanted.items() if defaults.get(key) != new]
         composed = _composed(words)
         if all(composed.get(key) == value for key, value in wanted.items()):
             return words
