@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import warm
 from tests.support.needs import require
 from trainshed.runs.processes import collect_seldom
 
@@ -57,15 +58,18 @@ def slurm(monkeypatch):
         yield folder
 
 
-@pytest.fixture
-def quick_check(monkeypatch):
-    """Check a launch's config in this process, which has imported torch already."""
-    from trainshed.launchers import submit
-    from trainshed.worker.checks import load_parts
+@pytest.fixture(scope="session", autouse=True)
+def warm_server():
+    """Commands in this process fork MLflow's mirror and the check of their config."""
+    with warm.forked_helpers() as server:
+        yield server
 
-    monkeypatch.setattr(
-        submit, "check_configs", lambda _, configs, *__: list(map(load_parts, configs))
-    )
+
+@pytest.fixture
+def quick_check(warm_server, monkeypatch):
+    """Commands in real processes do so too."""
+    command = [*warm.PROGRAM, "trainshed", warm_server.address()]
+    monkeypatch.setattr("tests.support.training.COMMAND", command)
 
 
 def pytest_collection_modifyitems(items):

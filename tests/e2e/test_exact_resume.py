@@ -6,6 +6,7 @@ import psutil
 import pytest
 import torch
 
+from tests.support.ranks import train_ranks
 from tests.support.training import (
     HERE,
     NO_MLFLOW,
@@ -31,7 +32,7 @@ def test_a_run_killed_three_times_ends_in_the_same_bits(tmp_path, devices):
     folder, reference, flag = tmp_path / "run", tmp_path / "reference", tmp_path / "flag"
     words = [*TFT, f"hardware.devices={devices}", "model.dropout=0.2", "epochs=3"]
     words += ["trainer.limit_train_batches=12", "checkpoint.every_steps=5"]
-    assert command(*words, f"run_dir={reference}")[0] == 0
+    train_ranks(reference, *words[1:], model=[], devices=devices)
     words.append(f"run_dir={folder}")
 
     for step, signum, saved in (
@@ -60,8 +61,7 @@ def test_whole_batch_micro_batches_and_two_ranks_give_one_update(tmp_path):
     words = [*TFT, "model.dropout=0", "batch_size=64", "max_steps=2"]
     assert run([*words, *HERE, "micro_batch_size=64", f"run_dir={tmp_path}/whole"]) == 0
     assert run([*words, *HERE, "micro_batch_size=24", f"run_dir={tmp_path}/micro"]) == 0
-    code, output = command(*words, "hardware.devices=2", f"run_dir={tmp_path}/ranks")
-    assert code == 0, output
+    train_ranks(tmp_path / "ranks", *words[1:], model=[])
 
     def gradients(folder):  # Adam's first moment, which unlike its step keeps their scale
         return [s["exp_avg"] for s in checkpoint(folder)["optimizer_states"][0]["state"].values()]

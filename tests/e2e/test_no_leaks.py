@@ -174,7 +174,7 @@ def test_the_copy_of_the_code_holds_none(project, outputs):
 
 
 @pytest.mark.service
-def test_a_sweep_over_ssh_leaves_none_on_the_host_or_in_mlflow(project, outputs, sshd):
+def test_a_sweep_over_ssh_leaves_none_on_the_host_or_in_mlflow(project, outputs, sshd, quick_check):
     words = [*WORDS, *sshd.words(), f"run_dir={outputs}/sweep", "seed=1,2"]
     code, shown = command("train", "-m", *words, cwd=project)
     assert code == 0, shown

@@ -5,13 +5,11 @@ from pathlib import PurePosixPath
 import pytest
 import torch
 
+from tests.support.ranks import train_ranks
 from tests.support.toy_task import ToyNetwork, ToyTask, ToyWorkload
 from tests.support.training import (
-    NO_MLFLOW,
-    TOY,
     callback,
     checkpoint,
-    command,
     result,
     status,
     toy,
@@ -45,8 +43,7 @@ def seen_by_callback(folder):
 
 
 def test_a_callback_sees_the_runs_counters_and_all_ranks(tmp_path):
-    words = ["hardware.devices=2", "batch_size=200", "epochs=2", *callback("Arguments")]
-    assert command("train", *TOY, NO_MLFLOW, *words, f"run_dir={tmp_path}")[0] == 0
+    train_ranks(tmp_path, "batch_size=200", "epochs=2", *callback("Arguments"))
     hooks = {"batch start": 0, "step": 0, "batch end": 1, "validation": 1, "epoch end": 1}
     assert seen_by_callback(tmp_path) == [
         [hook, epoch, epoch + done, 2] for epoch in (0, 1) for hook, done in hooks.items()

@@ -3,6 +3,7 @@ import json
 import pytest
 import torch
 
+from tests.support.ranks import train_ranks
 from tests.support.toy import ToyData
 from tests.support.training import (
     NO_MLFLOW,
@@ -148,7 +149,6 @@ def test_self_log_reaches_the_metrics_file_under_the_engines_step(tmp_path):
 
 
 def test_ranks_validate_the_statistics_that_are_saved(tmp_path):
-    words = ["epochs=1", "hardware.devices=2", "model.batch_norm=true", f"run_dir={tmp_path}"]
-    assert command("train", *TOY, NO_MLFLOW, *words)[0] == 0
+    train_ranks(tmp_path, "epochs=1", "model.batch_norm=true")
     metrics = result(tmp_path)["metrics"]  # the toy's test figure is its validation loss, redone
     assert metrics["val/loss"] == pytest.approx(metrics["test/mse"])

@@ -44,7 +44,7 @@ def test_one_process_listens_on_nothing(tmp_path):
 
 
 @pytest.mark.service
-def test_ssh(sshd, tmp_path):
+def test_ssh(sshd, tmp_path, quick_check):
     words = [*TWO, *sshd.words()]
     assert addresses_while_training(tmp_path, words, lambda _: listening(sshd.a.jobs())) == LOOPBACK
 
@@ -63,7 +63,7 @@ def test_docker(engine, tmp_path):  # noqa: F811
 
 @pytest.mark.service
 @pytest.mark.parametrize("words", [TWO, ["launcher.nodes=2", "launcher.partition=both"]])
-def test_slurm(slurm, tmp_path, words):
+def test_slurm(slurm, tmp_path, words, quick_check):
     """Its nodes have the address 127.0.0.1. srun's own sockets are Slurm's to configure."""
 
     def in_job(_):
@@ -74,7 +74,7 @@ def test_slurm(slurm, tmp_path, words):
 
 
 @pytest.mark.service
-def test_each_node_of_a_cluster_listens_on_its_own_address_alone(tmp_path):
+def test_each_node_of_a_cluster_listens_on_its_own_address_alone(tmp_path, quick_check):
     with network("ab") as lan:
         for machine in lan.machines.values():
             machine.boot()

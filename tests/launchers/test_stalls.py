@@ -28,6 +28,8 @@ from tests.support.training import (
     weights,
 )
 
+pytestmark = pytest.mark.usefixtures("quick_check")
+
 PLAIN = ["model.dropout=0"]
 
 

@@ -39,7 +39,7 @@ def _make(commit, folder):
     two_symbols(150).write_csv(project / "bars.csv")
     random_transactions().write_parquet(project / "transactions.parquet")
     (project / "predicted").mkdir()
-    env = os.environ | {"PYTHONPATH": str(code / "src"), "TRAINSHED_OUTPUTS": "outputs"}
+    env = os.environ | {"PYTHONPATH": f"{code / 'src'}:{ROOT}", "TRAINSHED_OUTPUTS": "outputs"}
     command = [sys.executable, HERE / "make.py", commit, code]
     subprocess.run(command, cwd=project, env=env, check=True)
     return project

@@ -9,6 +9,7 @@ import mlflow
 from cases import RELEASES
 
 import trainshed
+from tests.support.warm import forked_helpers
 from trainshed.cli.main import run
 
 EDITS = {"mlflow.runName": "my best", "mlflow.note.content": "Ship *this* one.", "desk": "rates"}
@@ -69,4 +70,5 @@ def main(commit, code):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with forked_helpers():
+        main(*sys.argv[1:])

@@ -1,4 +1,4 @@
-"""The workers of a cluster on loopback, each node with its own folder.
+"""The workers of one machine, or of a cluster on loopback, each node with its own folder.
 
 They are forked from one process that has imported Lightning, since a start costs seconds.
 """
@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import shutil
 import socket
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from trainshed.cli.train import _composer, parse_flags
 from trainshed.config.overrides import write
 from trainshed.distributed import phases, rounds
 from trainshed.engine import ranks
+from trainshed.hardware.choice import ONE_MACHINE
 from trainshed.launchers.plan import make_plan
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import Said
@@ -54,6 +56,20 @@ def train_on(peers, folder, *words, model=TOY, **sync):
         places[:0] = [(run, env | {"LOCAL_RANK": rank}) for rank in range(peer.processes)]
     shared = dict(os.environ, MASTER_ADDR="127.0.0.1", MASTER_PORT=_free_port())
     shared |= {"WORLD_SIZE": len(places), "GLOO_SOCKET_IFNAME": "lo"}
+    return _fork(places, shared)
+
+
+def train_ranks(folder, *words, model=TOY, devices=2):
+    """Ranks on one machine, as torchrun starts them, but without a supervisor. All must finish."""
+    enter_run(run := RunDir(folder), [*model, NO_MLFLOW, f"hardware.devices={devices}", *words])
+    places = [(run, {"LOCAL_RANK": rank}) for rank in range(devices)]
+    shared = os.environ | ONE_MACHINE | dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], devices)
+    with tempfile.TemporaryDirectory() as private:
+        endings, said = _fork(places, shared | {"TORCHELASTIC_ERROR_FILE": f"{private}/0/error"})
+    assert [each.exit_code for each in endings] == [0] * devices, (endings, said)
+
+
+def _fork(places, shared):
     tasks = [(run, shared | env | {"RANK": rank}) for rank, (run, env) in enumerate(places)]
     with FORKS.Pool(len(tasks), maxtasksperchild=1) as pool:
         reports = pool.starmap_async(_work, tasks, chunksize=1).get(timeout=300)

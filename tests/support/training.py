@@ -19,6 +19,7 @@ TOY = ["--config-dir", str(Path(__file__).parent / "conf"), "model=toy", f"pytho
 NO_MLFLOW = "mlflow.enabled=false"
 HERE = ["launcher.in_process=true", NO_MLFLOW]
 TINY = ["data.context=8", "data.horizon=2"]
+COMMAND = [sys.executable, "-m", "trainshed"]
 
 
 def without_charts():
@@ -41,7 +42,7 @@ def callback(name, **settings):
 def started(*words, **options):
     """A real `trainshed` process, with its output in `.stdout`."""
     process = subprocess.Popen(
-        [sys.executable, "-m", "trainshed", *map(str, words)],
+        [*COMMAND, *map(str, words)],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

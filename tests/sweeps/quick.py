@@ -26,13 +26,16 @@ def is_held(words, name):
     return file.exists() and any(w in name or w in words for w in file.read_text().split())
 
 
+def is_late(run):
+    record = run.path.parent / "sweep.json"
+    trials = json.loads(record.read_text())["trials"] if record.exists() else []
+    return run.path.name in [trial["folder"] for trial in trials[6:]]
+
+
 def work(run):
     config, attempt = run.config(), run.status().attempt
     floor = (math.log10(config.lr) + 3) ** 2
-    started = [
-        t["folder"] for t in json.loads((run.path.parent / "sweep.json").read_text())["trials"]
-    ]
-    kinds = ["bad"] * (floor > 4) + ["late"] * (started.index(run.path.name) >= 6)
+    kinds = ["bad"] * (floor > 4) + ["late"] * is_late(run)
     deadline = time.monotonic() + 240
     for epoch in range(1, config.epochs + 1):
         events.emit_to_output(events.Progress(epoch, config.epochs, epoch, config.epochs, 0, 0))

@@ -20,6 +20,8 @@ from tests.sweeps.reading import family, record, states, trials
 from trainshed.cli.main import run
 from trainshed.runs.metrics import read_rows
 
+pytestmark = pytest.mark.usefixtures("quick_check")
+
 SWEEP = ["train", "-m", *TOY, "parallel=2"]
 WIDE = "lr=interval(0.01,0.1)"
 

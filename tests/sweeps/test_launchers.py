@@ -8,7 +8,7 @@ from tests.support.training import NO_MLFLOW, TOY, attempts, callback, started, 
 from tests.sweeps.reading import family, states, trials
 from trainshed.cli.main import run
 
-pytestmark = [pytest.mark.service, pytest.mark.usefixtures("checked_here")]
+pytestmark = [pytest.mark.service, pytest.mark.usefixtures("quick_check")]
 
 SWEEP = ["train", "-m", *TOY, "epochs=1"]
 

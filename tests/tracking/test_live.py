@@ -15,6 +15,7 @@ from tests.support.training import (
     toy,
     wait_for,
 )
+from tests.sweeps.quick import QUICK
 from trainshed.cli.main import run
 
 TRAIN = ["train", *TOY, "epochs=3", "trainer.log_every_n_steps=1"]
@@ -67,12 +68,13 @@ def test_a_server_that_stops_hangs_and_comes_back(server, tmp_path, capsys):
 @pytest.mark.service
 def test_eight_runs_started_together_on_a_fresh_store_all_land():
     with ExitStack() as stack:
-        processes = [stack.enter_context(started(*TRAIN, f"seed={seed}")) for seed in range(8)]
+        commands = (started(*TRAIN, *QUICK, f"seed={seed}") for seed in range(8))
+        processes = list(map(stack.enter_context, commands))
         assert [finish(process)[0] for process in processes] == [0] * 8
     landed = sorted(
         (r.data.params["seed"], r.info.status, steps(r, "val/loss")) for r in mirrored()
     )
-    assert landed == [(str(seed), "FINISHED", [10, 20, 30]) for seed in range(8)]
+    assert landed == [(str(seed), "FINISHED", [1, 2, 3]) for seed in range(8)]
 
 
 @pytest.mark.service

@@ -30,7 +30,7 @@ from tests.support.training import (
 from trainshed.launchers.cluster.on_node import AGENT
 from trainshed.runs.directory import RunDir
 
-pytestmark = pytest.mark.service
+pytestmark = [pytest.mark.service, pytest.mark.usefixtures("quick_check")]
 
 GATE = [f"python_path=[{ROOT}]", "callbacks.gate._target_=tests.launchers.cluster.gate.Gate"]
 GATE += ["launcher.stall_timeout=null"]  # the gate is shut for as long as a test needs

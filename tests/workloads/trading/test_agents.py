@@ -8,13 +8,12 @@ import torch
 import trainshed
 from tests.support.markets import best_rule, planted
 from tests.support.panels import prepared
+from tests.support.ranks import train_ranks
 from tests.support.training import (
     HERE,
-    NO_MLFLOW,
     assert_same_run,
     callback,
     checkpoint,
-    command,
     result,
     run,
     weights,
@@ -84,9 +83,7 @@ def test_a_stopped_run_continues_to_the_same_bits(model, tmp_path, few_bars):
 @AGENTS
 def test_two_ranks_make_the_updates_of_one(model, tmp_path, few_bars):
     assert train(model, tmp_path / "one", few_bars) == 0
-    two = words_for(model, tmp_path / "two", few_bars)
-    code, output = command(*two, NO_MLFLOW, "hardware.devices=2")
-    assert code == 0, output
+    train_ranks(tmp_path / "two", *words_for(model, tmp_path / "two", few_bars)[1:], model=[])
     ours, theirs = weights(tmp_path / "two"), weights(tmp_path / "one")
     torch.testing.assert_close(ours, theirs, rtol=0, atol=2e-5)
     assert result(tmp_path / "two")["objective"] == result(tmp_path / "one")["objective"]
