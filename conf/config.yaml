@@ -6,6 +6,7 @@ defaults:
   - scheduler: plateau
   - logger: null
   - callbacks: null
+  - trainer: null  # for a Lightning project that has such a group
   - data: bars  # before model, so that a model can name its default data
   - model: tft
   - hardware: auto
@@ -34,6 +35,7 @@ early_stopping:
 checkpoint:
   every_steps: 1000  # besides each epoch's end and each stop
   every_minutes: 2  # and at least this often
+  check_files: true  # refuse to resume your own module once its files have changed
 trainer: {}  # arguments of Lightning's Trainer: trainer.limit_train_batches=100
 logger: {}  # your Lightning loggers, beside MLflow: logger._target_=module.Class
 callbacks: {}  # your Lightning callbacks: callbacks.NAME._target_=module.Class

@@ -69,6 +69,7 @@ class Composer:
         if is_module(unresolved(tree).get("model")):
             chosen += _groups_of_module(self, tuple(chosen), texts)
             tree = _of_groups(self, tuple(chosen), texts)
+            values += map(overrides.parse, lightning.also_for_trainer(words, unresolved(tree)))
         refuse(overrides.unknown_keys(values, unresolved(tree)))
         values = expand_aliases(values, unresolved(tree))
         if with_hydra or (updated := _updated(tree, values)) is None:
@@ -111,10 +112,12 @@ class Composer:
             if select(written, f"{part}.batch_size") == "${batch_size}":
                 tree[part]["batch_size"] = "auto"  # the root key counts all devices
         trainer = written.get("trainer")
-        if isinstance(trainer, dict) and trainer.get("max_epochs") == "${epochs}":
+        if isinstance(trainer, dict) and trainer.get("max_epochs") in ("${epochs}", None):
             is_limited = trainer.get("max_steps") not in (None, -1) or trainer.get("max_time")
-            if is_limited and "epochs" not in given and tree["epochs"] == usual["epochs"]:
-                tree["trainer"]["max_epochs"] = -1  # as a plain Trainer has it
+            if "epochs" not in given and tree["epochs"] == usual["epochs"]:
+                most = max(tree["epochs"], tree["trainer"].get("min_epochs") or 0)
+                tree["trainer"]["max_epochs"] = -1 if is_limited else most  # -1 as a plain Trainer
+        tree = lightning.without_unused_parts(tree, words)
         refuse(lightning.unread_keys(tree, given - read))
         # The module has its copy of those two, which may be the user's own groups.
         own = (read | {"paths"}) - set(RunConfig.model_fields) | {"optimizer", "scheduler"}

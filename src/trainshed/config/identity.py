@@ -39,6 +39,7 @@ RESUMABLE_KEYS = (
     "trainer.detect_anomaly",
     "trainer.enable_model_summary",
     "trainer.enable_progress_bar",
+    "trainer.limit_test_batches",
     "trainer.log_every_n_steps",
     "trainer.max_time",
     "trainer.num_nodes",

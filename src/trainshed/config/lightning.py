@@ -15,19 +15,47 @@ from trainshed.errors import UserError
 
 # They steer the built-in models. A module reads them only through an interpolation.
 OPTIMISER_KEYS = ("lr", "weight_decay", "optimizer", "scheduler")
+_TRAINERS_NAMES = {
+    "epochs": "trainer.max_epochs",
+    "max_steps": "trainer.max_steps",
+    "hardware.devices": "trainer.devices",
+    "hardware.precision": "trainer.precision",
+}
 _OTHER_NAMES = {"lr": "learning_rate", "scheduler": "lr_scheduler"}
 _INTERPOLATED = re.compile(r"(?<!\\)\$\{\s*(?:oc\.select:\s*)?\.*(\w+)\s*[.,}\[]")
 
 
 def keys_read_by(written: dict[str, Any]) -> set[str]:
     """The root keys that the user's part of an unresolved tree interpolates, however indirectly."""
-    ours = set(RunConfig.model_fields) - {"model", "data", "trainer", "callbacks"}
+    ours = set(RunConfig.model_fields) - {"model", "data", "trainer", "callbacks", "logger"}
     pending, read = [key for key in written if key not in ours], set[str]()
     while pending:
         found = set(_INTERPOLATED.findall(str(written.get(pending.pop())))) - read
         pending += found
         read |= found
     return read
+
+
+def also_for_trainer(words: Collection[str], written: dict[str, Any]) -> list[str]:
+    """A root key in the command wins over the Trainer's argument in a YAML file."""
+    typed = {key_of(word): word.partition("=")[2] for word in words if not word.startswith("~")}
+    return [
+        f"{theirs}={typed[ours]}"
+        for ours, theirs in _TRAINERS_NAMES.items()
+        if ours in typed
+        and theirs not in typed
+        and select(written, theirs) not in (..., "${epochs}")
+    ]
+
+
+def without_unused_parts(tree: dict[str, Any], given: Collection[str]) -> dict[str, Any]:
+    """The template's experiments hold settings for loggers and callbacks that are not chosen."""
+    for group in ("logger", "callbacks"):
+        if isinstance(parts := tree.get(group), dict) and "_target_" not in parts:
+            unused = [k for k, v in parts.items() if isinstance(v, dict) and "_target_" not in v]
+            typed = [k for k in unused if any(key_of(w).startswith(f"{group}.{k}") for w in given)]
+            tree = tree | {group: {k: v for k, v in parts.items() if k not in unused or k in typed}}
+    return tree
 
 
 def given_keys(words: Collection[str]) -> set[str]:
@@ -40,7 +68,9 @@ def unread_keys(tree: dict[str, Any], given: Collection[str]) -> Iterator[str]:
     for key in filter(given.__contains__, OPTIMISER_KEYS):
         names = (key, _OTHER_NAMES.get(key))
         own = list(dict.fromkeys(each for each in settings if each.rpartition(".")[2] in names))
-        fix = f"Use {' or '.join(own)}." if own else f"Give the model's YAML a key with ${{{key}}}."
+        fix = f"Give the model's YAML a key with ${{{key}}}."
+        if own or key == "scheduler":
+            fix = f"Use {' or '.join(own)}." if own else "Return one from configure_optimizers."
         yield f"{key} is read by nothing: your module makes its own optimiser. {fix}"
     if "batch_size" in given and not _takes_our_batch(tree):
         yield (
@@ -59,6 +89,7 @@ def with_root_keys(tree: dict[str, Any]) -> dict[str, Any]:
         return tree  # which the schema refuses
     trainer, hardware = dict(tree["trainer"]), dict(tree["hardware"])
     tree = tree | {"trainer": trainer, "hardware": hardware, "data": tree.get("data") or {}}
+    tree["seed"] = tree.get("seed") or 0  # the template's is null, but a resume needs one
     if str(trainer.get("_target_")).endswith(".Trainer"):
         del trainer["_target_"]
     if (epochs := trainer.pop("max_epochs", None)) is not None:

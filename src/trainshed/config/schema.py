@@ -176,6 +176,7 @@ class EarlyStoppingConfig(Settings):
 class CheckpointConfig(Settings):
     every_steps: Count
     every_minutes: float = Field(gt=0)
+    check_files: bool = True
 
 
 class MlflowConfig(Settings):

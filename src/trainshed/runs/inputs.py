@@ -145,7 +145,8 @@ def refuse_changed_files(config: RunConfig, files: Mapping[str, Mapping[str, str
     if lines := [f"  {key}={named[key]} ({what})" for key, what in found.items() if what]:
         fix = (
             "Restore those files, or point the key at the originals, or start a new run; "
-            "init_from carries the weights over."
+            "init_from carries the weights over. If the change does not matter, add "
+            "checkpoint.check_files=false."
         )
         raise UserError("\n".join(["The data is not what this run trained on:", *lines, fix]))
 

@@ -1,5 +1,6 @@
 """Ordinary Lightning code, with the habits that make resuming hard."""
 
+import collections
 import json
 import os
 import pickle
@@ -13,6 +14,7 @@ import numpy as np
 import pytorch_lightning
 import torch
 import torchmetrics
+from lightning.pytorch.utilities.seed import isolate_rng
 from torch import nn
 from torch.optim import lr_scheduler
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
@@ -50,6 +52,16 @@ class Stream(IterableDataset):
         yield from (
             self.points[i] for i in order if not worker or i % worker.num_workers == worker.id
         )
+
+
+class Batches:
+    """As most bucketing samplers, it shuffles in `__iter__` and is no generator."""
+
+    def __len__(self):
+        return 6
+
+    def __iter__(self):
+        return iter([each.tolist() for each in torch.randperm(TRAIN).split(8)])
 
 
 class StatefulStream:
@@ -90,6 +102,8 @@ class BlobsHooks:
             return DataLoader(Stream(points), size)
         if kind == "stateful":
             return StatefulStream(points, size)
+        if kind == "batches":
+            return DataLoader(points, batch_sampler=Batches())
         if kind == "resampled":
             points = torch.utils.data.Subset(points, torch.randperm(TRAIN).tolist())
         options = {
@@ -127,12 +141,12 @@ class ClassifierHooks:
         self.losses = []
 
     def training_step(self, batch, batch_idx):
-        self.losses.append(loss := self.loss(batch))
+        self.losses.append((loss := self.loss(batch)).detach())
         self.log("train/loss", loss, batch_size=len(batch["y"]))
         return loss
 
     def on_train_batch_end(self, *_):
-        self.average.lerp_(self.losses[-1].detach(), 0.1)  # this comes after every callback
+        self.average.lerp_(self.losses[-1], 0.1)  # this comes after every callback
 
     def validation_step(self, batch, batch_idx, dataloader_idx=0):
         size, prefix = len(batch["y"]), self.hparams.prefix
@@ -205,6 +219,50 @@ class OldBlobs(BlobsHooks, pytorch_lightning.LightningDataModule):
 
 class OldClassifier(ClassifierHooks, pytorch_lightning.LightningModule):
     pass
+
+
+class Curious(Classifier):
+    """It uses what a plain Trainer offers a module, and changes its weights at the very end."""
+
+    def __init__(self, net, optimizer, name, schedule):
+        super().__init__(net, optimizer, name, schedule)
+        self.seen = collections.defaultdict(list)
+
+    def on_train_epoch_start(self):
+        super().on_train_epoch_start()
+        loader = self.trainer.train_dataloader
+        assert isinstance(loader, DataLoader)
+        with isolate_rng():
+            self.seen[self.current_epoch].append(len(next(iter(loader))))
+        Path(self.logger.log_dir, "sample.txt").write_text(self.trainer.log_dir)
+
+    def on_save_checkpoint(self, checkpoint):
+        checkpoint["seen"] = self.seen
+
+    def on_load_checkpoint(self, checkpoint):
+        self.seen = checkpoint["seen"]
+
+    def on_train_end(self):
+        assert Path(self.trainer.checkpoint_callback.best_model_path).exists()
+        self.net[3].weight.data.zero_()
+        self.net[3].bias.data.zero_()
+
+
+class NoTestSplit(Blobs):
+    def test_dataloader(self):
+        if self.hparams.kind == "broken":
+            raise FileNotFoundError("test.csv")
+
+
+class SharesItself(Blobs):
+    """As the template's datamodule does. Its validation has batches of one."""
+
+    def train_dataloader(self):
+        size = self.hparams.batch_size // self.trainer.world_size
+        return DataLoader(Points(TRAIN, 0), size, shuffle=True)
+
+    def val_dataloader(self):
+        return DataLoader(Points(VAL, 1), batch_size=1)
 
 
 class Sharded(Classifier):

@@ -1,13 +1,16 @@
 """A user's module trains as it would under a plain Trainer, and gets what our models get."""
 
 import importlib
+import math
 from functools import partial
 
 import pytest
 import torch
+from lightning.pytorch.callbacks import StochasticWeightAveraging
 
 from tests.support.lightning_project import MODULES, PROJECT, hook, modules, train
 from tests.support.training import attempts, checkpoint, result, status, weights
+from trainshed.config.overrides import write
 from trainshed.runs.metrics import History, read_rows
 
 GAN = [*PROJECT, "model=gan"]
@@ -90,6 +93,35 @@ def test_the_result_is_that_of_the_best_checkpoint(tmp_path):
     assert stored["metrics"]["test/loss"] == pytest.approx(loss)
 
 
+def test_weights_that_change_after_the_last_epoch_are_judged_too(tmp_path):
+    assert (
+        train(tmp_path / "zero", f"model._target_={MODULES}.Curious", "model.optimizer.lr=1") == 0
+    )
+    assert result(tmp_path / "zero")["metrics"]["test/loss"] == pytest.approx(math.log(2))
+    averaging = {"_target_": "lightning.pytorch.callbacks.StochasticWeightAveraging"}
+    words = [f"callbacks.swa={write(averaging | {'swa_lrs': 0.1, 'swa_epoch_start': 1})}"]
+    assert train(tmp_path / "swa", *words, "model.schedule=null") == 0
+    module, _ = plainly(tmp_path, schedule=None, callbacks=StochasticWeightAveraging(0.1, 1))
+    assert torch.equal(weights(tmp_path / "swa")["net.0.weight"], module.net[0].weight)
+
+
+def test_a_run_finishes_without_a_test_split_or_without_a_test_that_fails(tmp_path):
+    words = [f"data._target_={MODULES}.NoTestSplit", "epochs=1"]
+    assert train(tmp_path / "none", *words) == 0
+    assert train(tmp_path / "broken", *words, "data.kind=broken") == 1
+    assert "trainer.limit_test_batches=0" in (tmp_path / "broken/train.log").read_text()
+    assert (
+        train(tmp_path / "broken", *words, "data.kind=broken", "trainer.limit_test_batches=0") == 0
+    )
+    assert result(tmp_path / "none")["metrics"] == result(tmp_path / "broken")["metrics"]
+
+
+def test_an_optimiser_may_have_no_learning_rate(tmp_path):
+    words = ["model.optimizer._target_=transformers.Adafactor", "model.optimizer.lr=null"]
+    assert train(tmp_path, *words, "~model.optimizer.betas", "model.schedule=null", "epochs=1") == 0
+    assert (tmp_path / "training_log.csv").read_text().endswith(",\n")
+
+
 def test_early_stopping_follows_the_monitor_and_is_off_by_default(tmp_path):
     constant = ["epochs=8", "monitor.metric=val/count"]
     assert train(tmp_path / "all", *constant) == 0
@@ -109,6 +141,7 @@ def test_early_stopping_follows_the_monitor_and_is_off_by_default(tmp_path):
         (["max_steps=2"], "val/loss"),
         (["trainer.check_val_every_n_epoch=5", "model.schedule=null"], "val/loss"),
         (["monitor.metric=train/loss"], "train/loss"),
+        (["monitor.metric=train/loss", "data.val_loaders=0", "model.schedule=null"], "train/loss"),
     ],
 )
 def test_a_run_has_an_objective(tmp_path, words, name):

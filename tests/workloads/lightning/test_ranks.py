@@ -7,9 +7,9 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
-from tests.support.lightning_project import CLASSIFIER, PROJECT, hook, modules, train
+from tests.support.lightning_project import CLASSIFIER, MODULES, PROJECT, hook, modules, train
 from tests.support.training import NO_MLFLOW, attempts, command, result, status, weights
-from trainshed.workloads.lightning.evaluating import without_repeats
+from trainshed.workloads.lightning.evaluating import without_padding
 
 SHARDED = [*PROJECT, "model=sharded", "data=blobs"]
 STRATEGY = ["trainer.strategy._target_=lightning.pytorch.strategies.ModelParallelStrategy"]
@@ -39,10 +39,12 @@ def test_ddp_shrinks_together_and_counts_each_sample_once(tmp_path):
         *hook("ShortOfMemory", most=2, epoch=1, batch=2),
         *hook("Ledger", file=tmp_path / "ids"),
     ]
-    words += ["data.batch_size=4", "epochs=2", "checkpoint.every_steps=1"]
+    words += [f"data._target_={MODULES}.SharesItself", "data.batch_size=auto", "batch_size=8"]
+    words += ["epochs=2", "checkpoint.every_steps=1"]
     code, output = on_two(tmp_path / "run", *words)
     assert code == 0, output
     assert [each["hardware"]["micro_batch_size"] for each in attempts(tmp_path / "run")] == [2, 2]
+    assert status(tmp_path / "run")["step"] == 2 * 6
     assert_scored_as_on_one_device(tmp_path / "run")
     rows = map(json.loads, (tmp_path / "ids").read_text().splitlines())
     ids = [each for row in rows if row["epoch"] == 1 for each in row["ids"]]
@@ -70,14 +72,16 @@ def test_a_sharded_model_stops_on_two_ranks_and_resumes_on_them_or_on_one(tmp_pa
 
 @pytest.mark.parametrize("ranks", [2, 3])
 @pytest.mark.parametrize("size", [1, 4])
-@pytest.mark.parametrize("samples", [3, 8, 9, 25])
+@pytest.mark.parametrize("samples", [2, 8, 9, 25])
 def test_the_shares_hold_each_sample_once_in_equally_many_batches(ranks, size, samples):
-    shares = []
+    counted, lengths = [], set()
     for rank in range(ranks):
         sampler = DistributedSampler(range(samples), ranks, rank, shuffle=False)
-        loader = DataLoader(range(samples), size, sampler=sampler)
-        shares.append([batch.tolist() for batch in without_repeats(loader, is_sharded=False)])
-    batches = [batch for share in shares for batch in share]
-    assert sorted(each for batch in batches for each in batch) == list(range(samples))
-    assert all(1 <= len(batch) <= size for batch in batches)
-    assert size == 1 or len(set(map(len, shares))) == 1
+        loader = without_padding(DataLoader(range(samples), size, sampler=sampler))
+        lengths |= {len(loader), len(list(loader))}
+        counted += [
+            b.tolist() for i, b in enumerate(loader) if not loader.batch_sampler.is_repeat(i)
+        ]
+    assert sorted(each for batch in counted for each in batch) == list(range(samples))
+    assert all(1 <= len(batch) <= size for batch in counted)
+    assert len(lengths) == 1

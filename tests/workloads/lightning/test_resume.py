@@ -1,6 +1,7 @@
 """Stop a user's module anywhere, and compare what follows with a run that never stopped."""
 
 import json
+from collections import defaultdict
 
 import pytest
 import torch
@@ -43,21 +44,24 @@ STOPS = [
         ["data.kind=workers"],
         ["data.kind=persistent"],
         ["data.kind=resampled", "trainer.reload_dataloaders_every_n_epochs=1"],
-        ["trainer.val_check_interval=2", "early_stopping.patience=9"],
+        ["data.kind=batches", f"model._target_={MODULES}.Curious"],
+        ["trainer.val_check_interval=4", "early_stopping.patience=9"],
         ["model=gan"],
     ],
     ids=" ".join,
 )
 def test_a_run_that_stops_again_and_again_ends_with_the_same_bits(tmp_path, words):
     options = {"project": PROJECT} if "model=gan" in words else {}
-    stops = [each for each in STOPS if not (options and each.get("validating"))]
+    ends_validated = not options and "trainer.val_check_interval=4" not in words
+    stops = [each for each in STOPS if ends_validated or not each.get("validating")]
     run, whole = tmp_path / "run", tmp_path / "whole"
     assert train(whole, *words, **options) == 0
     for stop in stops:
         code = {"ctrl-c": 130, "term": 143, "crash": 1}[stop.get("how", "ctrl-c")]
         assert train(run, *words, *hook("Interrupt", **stop), **options) == code, stop
     assert train(run, *words, **options) == 0
-    assert_same(run, whole)
+    with torch.serialization.safe_globals([defaultdict, list]):
+        assert_same(run, whole)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +19,11 @@ from lightning.pytorch.utilities import move_data_to_device
 
 from trainshed.config.schema import RunConfig
 from trainshed.contract.workload import Job
+from trainshed.engine.checkpoint_files import BEST, LAST
 from trainshed.runs.pulse import beat
 from trainshed.runs.stopping import STOP_SIGNALS, Stopped
-from trainshed.workloads.lightning import evaluating
 from trainshed.workloads.lightning.checkpoints import Checkpoints
+from trainshed.workloads.lightning.evaluating import counting_once
 from trainshed.workloads.lightning.monitoring import Monitor
 from trainshed.workloads.lightning.reporting import Reporter
 from trainshed.workloads.lightning.resuming import Position
@@ -59,6 +61,7 @@ class Checkpointing(Callback):
         self._fetches_for_itself = False
 
     def setup(self, trainer: Any, *_: Any, **__: Any) -> None:
+        _handle_stops(self.job.stop.at_once)  # Lightning keeps a handler that it finds
         if trainer.datamodule is None:  # the module's own `setup` follows
             self.keeping.position.before_setup()
 
@@ -76,12 +79,6 @@ class Checkpointing(Callback):
             trainer.should_stop = True  # only the test is left
         elif self.state.ended_by:
             self.state.ended_by, self.state.bad_validations = None, 0
-
-    def on_sanity_check_start(self, *_: Any) -> None:
-        _handle_stops(self.job.stop.at_once)
-
-    def on_test_start(self, *_: Any) -> None:
-        _handle_stops(self.job.stop.at_once)
 
     def on_train_start(self, trainer: Any, _: Any) -> None:
         beat("starting")
@@ -108,8 +105,6 @@ class Checkpointing(Callback):
         self.state.ended_by = ending_of(trainer, self.keeping)
         self.state.budget = (self.job.config.epochs, self.job.config.max_steps)
         self._save(trainer)
-        self._save_if_due(trainer)  # which only stops, if that was asked for meanwhile
-        _handle_stops(self.job.stop.at_once)
 
     def _save_if_due(self, trainer: Any, *, always: bool = False) -> None:
         """The first step is saved too, so that what cannot be saved shows at once."""
@@ -150,9 +145,19 @@ class Watching(Checkpoint):
 
     def __init__(self, keeping: Keeping) -> None:
         self.keeping, self.job, self.state = keeping, keeping.job, keeping.state
-        self.monitor, self.reporter = keeping.monitor, keeping.reporter
-        self.dirpath = str(self.job.run.checkpoints)  # modules read it from `checkpoint_callback`
+        self.reporter = keeping.reporter
+        self._step = ExitStack()
         self._is_cut_short = False
+        # Modules read these from `trainer.checkpoint_callback`, as of a ModelCheckpoint.
+        self.dirpath = str(self.job.run.logs / "checkpoints")
+        self.best_model_path = str(self.job.run.checkpoints / BEST)
+        self.last_model_path = str(self.job.run.checkpoints / LAST)
+        self.monitor, self.mode = self.job.config.monitor.names[0], self.job.config.monitor.mode
+
+    @property
+    def best_model_score(self) -> torch.Tensor | None:
+        best, sign = self.keeping.monitor.best, self.job.config.monitor.sign
+        return None if not best or best.objective is None else torch.tensor(sign * best.objective)
 
     def on_train_batch_end(self, trainer: Any, _: Any, outputs: Any, batch: Any, __: int) -> None:
         beat("training")
@@ -173,15 +178,14 @@ class Watching(Checkpoint):
     def on_validation_start(self, trainer: Any, _: Any) -> None:
         if not trainer.sanity_checking:
             self.reporter.log_window(trainer)
-            self.monitor.start_validation(trainer)
+            self.keeping.monitor.start_validation(trainer)
 
     def on_validation_batch_start(self, trainer: Any, *arguments: Any, **_: Any) -> None:
         if self.job.ranks.size > 1:
-            module, batch = arguments[:2]
-            evaluating.log_over_ranks(module, batch, self.job.ranks.size)
+            self._step.enter_context(counting_once(trainer, *arguments))
 
     def on_validation_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
-        evaluating.log_as_written(trainer.lightning_module)
+        self._step.close()
         beat("starting" if trainer.sanity_checking else "validating")
 
     def on_test_batch_start(self, *arguments: Any, **_: Any) -> None:
@@ -192,13 +196,15 @@ class Watching(Checkpoint):
 
     def on_validation_end(self, trainer: Any, _: Any) -> None:
         if not trainer.sanity_checking:
-            self.monitor.end_validation(trainer)
+            self.keeping.monitor.end_validation(trainer)
             self.reporter.end_validation()
 
     def on_train_epoch_end(self, trainer: Any, _: Any) -> None:
-        state, monitor = self.state, self.monitor
+        state, monitor = self.state, self.keeping.monitor
         self.keeping.is_between_steps = False
-        monitor.end_epoch(trainer, validates=trainer.enable_validation)
+        monitor.end_epoch(
+            trainer, validates=trainer.enable_validation and trainer.val_dataloaders != []
+        )
         is_best = monitor.best is not None and monitor.best.epoch == state.epoch + 1
         self.reporter.end_epoch(trainer, monitor.latest, is_best=is_best)
         monitor.latest = None
@@ -207,4 +213,6 @@ class Watching(Checkpoint):
             self.keeping.position.end_epoch(trainer)
 
     def on_train_end(self, trainer: Any, _: Any) -> None:
-        self.monitor.keep_last_unless_best(trainer)
+        self.keeping.monitor.keep_last_unless_best(
+            trainer
+        )  # while a sharded model is on its devices

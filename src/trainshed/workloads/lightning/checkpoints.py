@@ -9,7 +9,7 @@ import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,6 @@ from trainshed.workloads.lightning.state import Best, State
 
 logger = logging.getLogger(__name__)
 
-_ONLY_TO_RESUME = ("optimizer_states", "lr_schedulers", "callbacks", "loops")
 _HYPERPARAMETERS = ("hyper_parameters", "datamodule_hyper_parameters")
 
 
@@ -39,6 +38,7 @@ def allowing_plain_objects(class_path: str) -> AbstractContextManager[None]:
     arrays = [np.ndarray, np.dtype, np.zeros(1).__reduce__()[0]]
     arrays += [getattr(np.dtypes, name) for name in np.dtypes.__all__]
     values = [collections.deque, pathlib.PosixPath, datetime.datetime, datetime.timedelta]
+    values += [collections.defaultdict, list, dict, int, float]
     return torch.serialization.safe_globals([*arrays, *values, *_classes_of_project(class_path)])  # type: ignore[list-item]
 
 
@@ -85,6 +85,20 @@ class Checkpoints(TorchCheckpointIO):
     def save_best(self, trainer: Any, best: Best) -> None:
         self._save(trainer, BEST, {"best": asdict(best)})
 
+    def lags_behind(self, module: Any) -> bool:
+        """Whether the module's weights have other values than last.ckpt's."""
+        path = self.job.run.checkpoints / LAST
+        saved = (
+            torch.load(path, "cpu", weights_only=True, mmap=True)["state_dict"]
+            if path.exists()
+            else {}
+        )
+        return any(
+            saved[name].shape == weight.shape and not torch.equal(saved[name], weight.cpu())
+            for name, weight in module.named_parameters()
+            if name in saved
+        )
+
     def _save(self, trainer: Any, name: str, added: Checkpoint) -> None:
         self._added = added
         self._buffers = {name for name, _ in trainer.lightning_module.named_buffers()}
@@ -101,8 +115,8 @@ class Checkpoints(TorchCheckpointIO):
             super().save_checkpoint(checkpoint, path, storage_options)
             return
         self._require_finite(checkpoint["state_dict"])
-        if path.name == BEST:
-            checkpoint = {k: v for k, v in checkpoint.items() if k not in _ONLY_TO_RESUME}
+        if path.name == BEST:  # or WeightAveraging would swap the raw weights back in for the test
+            del checkpoint["callbacks"]
         content = self._serialise(checkpoint | self._added)
         write_atomically(
             path, content, keep_old_as=path.with_name(PREVIOUS) if path.name == LAST else None
@@ -156,12 +170,25 @@ def _without_objects(checkpoint: Checkpoint) -> Checkpoint:
     return plain
 
 
+@dataclass
+class _DefaultDict:
+    """It is read back as a defaultdict, which torch can call but cannot fill."""
+
+    factory: Any
+    items: dict[Any, Any]
+
+    def __reduce__(self) -> Any:
+        return collections.defaultdict, (self.factory, self.items)
+
+
 def _plain(value: Any) -> Any:
     """Hydra's lists get into optimisers as `betas`, and NumPy's numbers as learning rates."""
     if isinstance(value, Container):
         return _plain(OmegaConf.to_container(value))
     if isinstance(value, np.generic):
         return value.item()
-    if type(value) in (dict, collections.defaultdict):
+    if type(value) is collections.defaultdict:
+        return _DefaultDict(value.default_factory, _plain(dict(value)))
+    if type(value) is dict:
         return {key: _plain(each) for key, each in value.items()}
     return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value

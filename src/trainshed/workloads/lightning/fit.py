@@ -2,8 +2,10 @@
 
 import copyreg
 import logging
+import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -23,12 +25,12 @@ from trainshed.hardware.memory import is_out_of_memory
 from trainshed.hardware.network import LOOPBACK, listening_only_on
 from trainshed.runs.processes import setting_variables
 from trainshed.runs.pulse import beat, heartbeat
-from trainshed.runs.stopping import Shrink
+from trainshed.runs.stopping import Shrink, Stopped
 from trainshed.workloads.lightning import checkpoints
 from trainshed.workloads.lightning.building import also_derived, build, package_of
 from trainshed.workloads.lightning.callbacks import Checkpointing, Keeping, Watching, ending_of
 from trainshed.workloads.lightning.checkpoints import Checkpoints
-from trainshed.workloads.lightning.evaluating import without_repeats
+from trainshed.workloads.lightning.evaluating import without_padding
 from trainshed.workloads.lightning.monitoring import Monitor, numbers_in
 from trainshed.workloads.lightning.reporting import MetricsFile, Reporter
 from trainshed.workloads.lightning.resuming import Position
@@ -37,6 +39,10 @@ from trainshed.workloads.lightning.trainer import Additions, Sizes, build_traine
 from trainshed.workloads.lightning.warm_start import starting_weights
 
 logger = logging.getLogger(__name__)
+
+
+class _SharesItself(Exception):
+    """The datamodule divides `batch_size` among the ranks, as lightning-hydra-template's does."""
 
 
 class LightningFit:
@@ -49,12 +55,22 @@ class LightningFit:
     tested: dict[str, float]
 
     def run(self, job: Job) -> None:
-        assert job.config.model
         drop_noise()
         torch.backends.cudnn.allow_tf32 = True  # torch's default, which our own networks turn off
         sizes = Sizes.of(job)
+        try:
+            self._fit_and_test(job, sizes)
+        except _SharesItself:
+            self._fit_and_test(job, replace(sizes, shared_by=job.ranks.size))
+        beat("finishing")
+        heartbeat.flush()
+
+    def _fit_and_test(self, job: Job, sizes: Sizes) -> None:
+        assert job.config.model
         seed_everything(job.config.seed, workers=True, verbose=False)
-        module, data = build(job.config, sizes.batch, job.run.path)
+        module, data = build(
+            job.config, sizes.batch and sizes.batch * sizes.shared_by, job.run.path
+        )
         self.module, package = module, package_of(module)
         if sizes.parts > 1 and not module.automatic_optimization:
             raise UserError("micro_batch_size needs automatic optimisation. Leave it out.")
@@ -63,10 +79,12 @@ class LightningFit:
             with _process_group(trainer, package), _shrinking(sizes, module):
                 self.keeping.position.repeat_setup(data)
                 trainer.fit(module, datamodule=data, ckpt_path=path, weights_only=True)
-                self._conclude(trainer)
+                if not self.keeping.state.step:
+                    raise UserError("The module took no training step. Has its loader any batches?")
+                if not _is_sharded(trainer, package):
+                    self._keep_final_weights(job, trainer, data)
+                self._conclude(job, trainer)
                 self.tested = self._test(job, trainer, package, data)
-        beat("finishing")
-        heartbeat.flush()
 
     def _assemble(self, job: Job, package: ModuleType, sizes: Sizes) -> tuple[Path | None, Any]:
         path, saved, best = job.ranks.from_head(job.ranks.is_head and checkpoints.resumed(job.run))  # type: ignore[misc]
@@ -84,13 +102,14 @@ class LightningFit:
             job, self.module, sizes, Additions(first, last, self._metrics, files)
         )
         strategy, process = trainer.strategy, trainer.strategy.process_dataloader
-        is_sharded = _is_sharded(trainer, package)
 
         def process_dataloader(loader: Any) -> Any:
             """Lightning calls it with every loader, once that has its distributed sampler."""
             if trainer.training:
+                if sizes.is_shared_again_by(loader, job):
+                    raise _SharesItself
                 return position.wrap(trainer, process(loader), partial(first.before_fetch, trainer))
-            return process(without_repeats(loader, is_sharded=is_sharded))
+            return process(without_padding(loader))
 
         strategy.process_dataloader = process_dataloader
         copyreg.pickle(type(trainer), _only_its_position)
@@ -100,26 +119,64 @@ class LightningFit:
             logger.info("Continuing from step %d, in epoch %d.", state.step, state.epoch + 1)
         return path, trainer
 
-    def _conclude(self, trainer: Any) -> None:
+    def _keep_final_weights(self, job: Job, trainer: Any, data: Any) -> None:
+        """SWA and a module's last hooks change the weights after the last validation."""
+        keeping, state = self.keeping, self.keeping.state
+        if job.ranks.from_head(job.ranks.is_head and keeping.checkpoints.lags_behind(self.module)):
+            state.is_judged = False
+            keeping.checkpoints.save_last(trainer)
+        if not state.is_judged:
+            if trainer.enable_validation:
+                keeping.position.repeat_setup(data)
+                trainer.validate(self.module, datamodule=data, verbose=False)
+            if not state.monitored:
+                keeping.monitor.keep_last(trainer)
+
+    def _conclude(self, job: Job, trainer: Any) -> None:
         state = self.keeping.state
-        if not state.step:
-            raise UserError("The module took no training step. Check that its loader has batches.")
         best = self.best = self.keeping.monitor.keep_last_unless_best(trainer)
         ended_by = state.ended_by or ending_of(trainer, self.keeping)
-        self.training = Training(state.step, len(state.history), best.step, best.epoch, ended_by)
+        epochs = len(state.history)
+        self.training = Training(state.step, epochs, best.step, min(best.epoch, epochs), ended_by)
+        if job.ranks.sum(job.stop.signum)[0]:  # it came in the last step
+            raise Stopped(job.stop.signum or signal.SIGTERM)
 
     def _test(self, job: Job, trainer: Any, package: ModuleType, data: Any) -> dict[str, float]:
-        has_loader = _defines(self.module, package.LightningModule, "test_dataloader") or (
-            data is not None and _defines(data, package.LightningDataModule, "test_dataloader")
+        has_own = data is not None and _defines(
+            data, package.LightningDataModule, "test_dataloader"
         )
-        if not (has_loader and _defines(self.module, package.LightningModule, "test_step")):
+        source = data if has_own else self.module
+        has_loader = has_own or _defines(source, package.LightningModule, "test_dataloader")
+        has_step = _defines(self.module, package.LightningModule, "test_step")
+        if not (has_loader and has_step and trainer.limit_test_batches):
             return {}
         beat("preparing")
         self._metrics.is_open = False
-        best, trainer.optimizers = job.run.checkpoints / BEST, []  # it holds no optimiser's state
         self.keeping.position.repeat_setup(data)
-        trainer.test(self.module, datamodule=data, ckpt_path=best, verbose=False, weights_only=True)
+        _allow_no_loader(source)
+        best = job.run.checkpoints / BEST
+        trainer.optimizers = []  # or a sharding strategy would load theirs too
+        try:
+            trainer.test(
+                self.module, datamodule=data, ckpt_path=best, verbose=False, weights_only=True
+            )
+        except Exception:
+            logger.warning("To finish without the test, resume with trainer.limit_test_batches=0.")
+            raise
         return numbers_in(trainer.callback_metrics)
+
+
+def _allow_no_loader(source: Any) -> None:
+    """Where the test split is optional, `test_dataloader` gives None or is not implemented."""
+
+    def test_dataloader() -> Any:
+        del source.test_dataloader
+        with suppress(NotImplementedError):
+            if (loaders := source.test_dataloader()) is not None:
+                return loaders
+        return []
+
+    source.test_dataloader = test_dataloader
 
 
 def _only_its_position(trainer: Any) -> Any:

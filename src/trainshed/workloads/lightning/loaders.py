@@ -5,6 +5,7 @@ order from them, and passes over the batches that are done.
 """
 
 import copy
+import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -30,8 +31,9 @@ class Pass:
 
 
 class Cursor:
-    def __init__(self, loader: Any, before_fetch: Callable[[], None]) -> None:
-        self.loader, self._before_fetch = loader, before_fetch
+    def __init__(self, loader: Any, before_fetch: Callable[[], None], *, skips: bool) -> None:
+        self.given, self._before_fetch = loader, before_fetch
+        self.loader = _skipping_indices(loader) if skips else loader
         self.current = Pass()
         self.resume: tuple[Pass, Callable[[], None]] | None = None  # and what follows the skipping
         self.is_read_ahead = False  # Lightning stays one batch ahead of a loader without a length
@@ -92,7 +94,7 @@ class Cursor:
         randomness.set_own_states(self.loader, states[1])
 
 
-def skipping_indices(loader: Any) -> Any:
+def _skipping_indices(loader: Any) -> Any:
     """The loader, such that batches need not be loaded to be passed over, if it allows that."""
     if not (isinstance(loader, DataLoader) and type(loader).__iter__ is DataLoader.__iter__):
         return loader
@@ -112,7 +114,10 @@ class _Skipping:
         return len(self.batch_sampler)
 
     def __iter__(self) -> Iterator[list[int]]:
-        batches, skip, self.skip = iter(self.batch_sampler), self.skip, None
+        return self._after_skipping(iter(self.batch_sampler))  # which may draw its order at once
+
+    def _after_skipping(self, batches: Iterator[list[int]]) -> Iterator[list[int]]:
+        skip, self.skip = self.skip, None
         if skip:
             skip(batches)
         yield from batches
@@ -130,7 +135,14 @@ class ResumableLoader:
         vars(self)["_cursor"] = cursor
 
     def __iter__(self) -> Iterator[Any]:
-        return self._cursor.batches()
+        """The user's own look at a batch is no part of the epoch."""
+        caller = inspect.currentframe().f_back  # type: ignore[union-attr]
+        is_lightnings = caller and caller.f_globals["__name__"].endswith(".combined_loader")
+        return self._cursor.batches() if is_lightnings else iter(self._cursor.given)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return type(self._cursor.loader)  # for the user's `isinstance`
 
     def __len__(self) -> int:
         return len(self._cursor.loader)  # Lightning takes its TypeError for "no length"
@@ -142,3 +154,8 @@ class ResumableLoader:
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._cursor.loader, name, value)
+
+
+def unwrapped(loader: Any) -> Any:
+    """Lightning puts the wrappers into a CombinedLoader, which the user may give it again."""
+    return loader._cursor.given if type(loader) is ResumableLoader else loader

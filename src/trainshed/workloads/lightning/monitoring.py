@@ -82,10 +82,15 @@ class Monitor:
         if state.monitored and state.lowest is None:
             raise RunError(f"{state.monitored} was not finite at any time up to step {state.step}.")
         if not self.best or (self.best.objective is None and self.best.step != state.step):
-            value = state.validation.get(state.monitored or "")
-            objective = None if value is None else self.config.sign * value
-            self.best = Best(objective, state.step, len(state.history), state.validation)
-            self.checkpoints.save_best(trainer, self.best)
+            return self.keep_last(trainer)
+        return self.best
+
+    def keep_last(self, trainer: Any) -> Best:
+        state = self.state
+        value = state.validation.get(state.monitored or "")
+        objective = None if value is None else self.config.sign * value
+        self.best = Best(objective, state.step, len(state.history), state.validation)
+        self.checkpoints.save_best(trainer, self.best)
         return self.best
 
 

@@ -34,6 +34,14 @@ class MetricsFile(Logger):
         self.is_open = True  # the test's figures go into the result instead
         self.experiment = _NoExperiment()
 
+    @property
+    def save_dir(self) -> str:
+        """Where modules put their sample images and the like."""
+        self.job.run.logs.mkdir(exist_ok=True)
+        return str(self.job.run.logs)
+
+    log_dir = root_dir = save_dir
+
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         values = {key: value for key, value in metrics.items() if key != "epoch"}
         if "objective" in values:  # which marks the row of a run's result
@@ -69,6 +77,7 @@ class Reporter:
         self._unread: list[torch.Tensor] = []  # reading each loss at once would make a GPU wait
         self._window: list[float] = []
         self._not_finite = 0
+        self._window_step = state.step
 
     def start(self, trainer: Any) -> None:
         self._began = self._window_began = time.monotonic()
@@ -77,8 +86,9 @@ class Reporter:
         self._send_progress(trainer)
 
     def start_epoch(self, trainer: Any) -> None:
-        if trainer.optimizers and not self.state.batch:
-            self.state.lr = float(trainer.optimizers[0].param_groups[0]["lr"])
+        if not self.state.batch:
+            rates = (group.get("lr") for each in trainer.optimizers for group in each.param_groups)
+            self.state.lr = next((float(rate) for rate in rates if rate is not None), None)
 
     def note_batch(self, trainer: Any, outputs: Any, *, has_stepped: bool) -> None:
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs

@@ -13,7 +13,12 @@ from typing import Any
 
 from trainshed.contract.workload import Ranks
 from trainshed.workloads.lightning import randomness
-from trainshed.workloads.lightning.loaders import Cursor, Pass, ResumableLoader, skipping_indices
+from trainshed.workloads.lightning.loaders import (
+    Cursor,
+    Pass,
+    ResumableLoader,
+    unwrapped,
+)
 from trainshed.workloads.lightning.state import State
 
 logger = logging.getLogger(__name__)
@@ -77,11 +82,10 @@ class Position:
                 self._place_in_epoch(trainer)
             before_fetch()
 
+        loader = unwrapped(loader)
         if any(cursor.current.at_iter for cursor in self.cursors):  # Lightning is reloading them
             self.cursors = []
-        cursor = Cursor(
-            skipping_indices(loader) if self._saved and self.state.batch else loader, fetching
-        )
+        cursor = Cursor(loader, fetching, skips=bool(self._saved and self.state.batch))
         self.cursors.append(cursor)
         if self.state.epoch == 0:  # its iterator is made before the epoch starts
             self._resume(len(self.cursors) - 1)
@@ -118,6 +122,7 @@ class Position:
             return False
         randomness.set_global_states(saved["global"])
         randomness.set_own_states(trainer.lightning_module, saved["module"])
+        trainer.callback_metrics.update(saved["metrics"])  # a plateau reads the last validation's
         for index, (cursor, states) in enumerate(zip(self.cursors, saved["own"], strict=False)):
             if not self.state.batch:
                 randomness.set_own_states(cursor.loader, states)
@@ -140,6 +145,7 @@ class Position:
         own = {
             "global": randomness.global_states(),
             "module": randomness.own_states(trainer.lightning_module),
+            "metrics": {name: value.cpu() for name, value in trainer.callback_metrics.items()},
             "own": [randomness.own_states(cursor.loader) for cursor in self.cursors],
             "passes": [vars(each.position()) for each in self.cursors] if self.state.batch else [],
             "before_setup": self._before_setup,

@@ -49,7 +49,7 @@ class Inputs:
         return Data(fingerprint=fingerprint_of(files), summary=summary, warnings=[], files=files)
 
     def describe(self, before: Data | None) -> Data:
-        if before:
+        if before and self.config.checkpoint.check_files:
             refuse_changed_files(self.config, before.files)
         return before or self._found
 

@@ -21,6 +21,7 @@ class State:
 
     monitored: str | None = None  # the metric's name, once it has been logged
     validation: dict[str, float] = field(default_factory=dict)  # what the latest one logged
+    is_judged: bool = True  # False for weights that changed after the last validation
     lowest: float | None = None  # of the objective
     bad_validations: int = 0
     ended_by: str | None = None

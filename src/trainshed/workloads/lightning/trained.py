@@ -38,7 +38,7 @@ logger = logging.getLogger(__name__)
 
 WEIGHTS = "weights.ckpt"
 ARGUMENTS = "arguments.yaml"  # not in model.json: JSON has no infinity, and only text for keys
-_NOT_KEPT = ("best", "hyper_parameters", "datamodule_hyper_parameters")
+_NOT_KEPT = ("best", "datamodule_hyper_parameters", "optimizer_states", "lr_schedulers", "loops")
 
 
 class StoredModule(BaseModel):

@@ -49,6 +49,7 @@ class Sizes:
 
     batch: int | None  # None: the user's code does not say
     parts: int = 1  # batches that are accumulated
+    shared_by: int = 1  # the ranks, if the user's code divides the size that it is given by them
 
     @classmethod
     def of(cls, job: Job) -> Self:
@@ -59,6 +60,12 @@ class Sizes:
         share = math.ceil(total / job.ranks.size) if own == "auto" else own
         batch = max(size for size in range(1, min(share, most) + 1) if share % size == 0)
         return cls(batch, share // batch)
+
+    def is_shared_again_by(self, loader: Any, job: Job) -> bool:
+        """Whether `auto` has come to less than this rank's share."""
+        is_ours = job.config.loader_batch_size == "auto" and self.shared_by == 1
+        size = getattr(loader, "batch_size", None)
+        return is_ours and job.ranks.size > 1 and size == (self.batch or 0) // job.ranks.size
 
 
 def drop_noise() -> None:
