@@ -1,8 +1,10 @@
 """Real processes and real signals."""
 
+import fcntl
 import os
 import signal
 import threading
+from pathlib import Path
 
 import psutil
 import pytest
@@ -142,17 +144,18 @@ def test_python_api_raises():
         trainshed.train("debug=fast", *callback("Crash", step=1), {"data.context": 4})
 
 
-def test_a_supervisor_that_falls_behind_still_finds_the_result(folder):
-    with started(*train(folder)) as process:
-        wait_for(lambda: (folder / "train.log").exists() and _worker_of(process), process)
+def test_a_supervisor_that_falls_behind_still_finds_the_result(folder, flag):
+    with started(*train(folder, *callback("Pause", step=1, flag=flag))) as process:
+        wait_for(flag.exists, process)
+        (worker,) = psutil.Process(process.pid).children()
+        # A full pipe would hold up the worker, and on a slow machine its pulses fill a small one.
+        with Path(f"/proc/{worker.pid}/fd/1").open("wb") as pipe:
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
         process.send_signal(signal.SIGSTOP)  # as Ctrl-Z does
+        flag.unlink()
         wait_for((folder / "result.json").exists)
         process.send_signal(signal.SIGCONT)
         assert finish(process)[0] == 0
-
-
-def _worker_of(process):
-    return psutil.Process(process.pid).children()
 
 
 def test_a_stop_before_training_keeps_the_run_and_its_log(folder):
