@@ -42,6 +42,7 @@ callbacks: {}  # your Lightning callbacks: callbacks.NAME._target_=module.Class
 
 run_dir: null  # the run's folder; one that holds a run is resumed
 run_name: null  # the name in lists and in MLflow
+tags: null  # to find the run by: a list, as in [base,short], or a mapping
 parallel: null  # with -m: trials at once; auto fills the machines, null is one on each
 detach: false  # return at once and train in the background
 dry_run: false  # check everything, print the plan, create nothing
@@ -50,3 +51,6 @@ work_dir: null  # where your own LightningModule runs; null is the folder of the
 mlflow:
   enabled: true  # mirror the run into MLflow while it trains
   experiment: trainshed  # the MLflow experiment that holds the run
+  tags: {}  # more tags, by name: mlflow.tags.desk=rates
+  description: null  # Markdown, shown above the verdict
+  register: null  # NAME or NAME@ALIAS: register the finished model; with -m, the winner's

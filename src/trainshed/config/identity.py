@@ -21,6 +21,7 @@ RESUMABLE_KEYS = (
     "logger",
     "run_dir",
     "run_name",
+    "tags",
     "parallel",
     "search",
     "detach",

@@ -19,6 +19,7 @@ from pydantic import (
     model_validator,
 )
 
+from trainshed.config.labels import LONGEST_TEXT, Registration, Tags, as_mapping
 from trainshed.config.optimization import OptimizerOrNone, PlateauConfig, Scheduler
 from trainshed.config.parts import Settings
 
@@ -182,6 +183,9 @@ class CheckpointConfig(Settings):
 class MlflowConfig(Settings):
     enabled: bool
     experiment: str = Field(min_length=1, max_length=250)
+    tags: Tags = Field({})
+    description: str | None = Field(None, max_length=LONGEST_TEXT)
+    registration: Registration = Field(None, alias="register")  # pydantic has a `register`
 
 
 class SearchConfig(Settings):
@@ -219,6 +223,7 @@ class RunConfig(Settings):
 
     run_dir: str | None = Field(min_length=1)
     run_name: str | None = Field(min_length=1, max_length=250)
+    tags: Tags = None
     parallel: CountOrAuto | None = None
     search: SearchConfig | None = None
     detach: bool
@@ -283,6 +288,10 @@ class RunConfig(Settings):
         if isinstance(self.logger, Part):
             return {"logger": self.logger}
         return {f"logger.{name}": part for name, part in self.logger.items() if part}
+
+    @property
+    def all_tags(self) -> dict[str, Any]:
+        return as_mapping(self.tags) | as_mapping(self.mlflow.tags)
 
     @property
     def folds(self) -> int:

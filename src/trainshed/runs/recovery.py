@@ -1,9 +1,10 @@
 """What is known of a run without its status.json.
 
-.origin says which run a folder holds and where it last trained, which also tells a run from its
-copies. The rest of a lost or damaged status is worked out from the run's other files.
+.origin says which run a folder holds, who started it and where it last trained, which also tells a
+run from its copies. The rest of a lost or damaged status is worked out from the run's other files.
 """
 
+import getpass
 import json
 import os
 import re
@@ -28,12 +29,21 @@ _OPENING = "--- attempt "
 _CLOSING = re.compile(r"^(Stopped|Failed) at step (\d+)(?:\.$|: (.*))", re.MULTILINE)
 
 
+class Start(BaseModel):
+    """On the machine where the command was typed, wherever the run then trains."""
+
+    command: str | None = None
+    user: str | None = None
+
+
 class Origin(BaseModel):
     id: str
     name: str
     created: datetime
     parent: Parent | None
     places: tuple[str, str]
+    first: Start = Start()
+    last: Start = Start()
 
 
 def read_origin(run: "RunDir") -> Origin | None:
@@ -43,8 +53,20 @@ def read_origin(run: "RunDir") -> Origin | None:
 
 
 def write_origin(run: "RunDir", status: Status) -> None:
-    origin = Origin(**status.model_dump(), places=places_of(run))
+    former, start = read_origin(run), _this_start()
+    first = former.first if former else Start() if run.has_begun() else start
+    last = former.last if former and not start.command else start
+    origin = Origin(**status.model_dump(), places=places_of(run), first=first, last=last)
     write_json(run.origin_file, origin.model_dump(mode="json"))
+
+
+def _this_start() -> Start:
+    from trainshed.config.command import noted_command  # which imports Hydra
+
+    start = Start(command=noted_command())
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        start.user = getpass.getuser()
+    return start
 
 
 def places_of(run: "RunDir") -> tuple[str, str]:
@@ -75,7 +97,7 @@ def _deduce(run: "RunDir") -> Status:
         "mlflow_run_id": _mlflow_run_id(run),
     }
     if origin := read_origin(run):
-        facts |= origin.model_dump(exclude={"places"})
+        facts |= origin.model_dump(exclude={"places", "first", "last"})
     else:
         created = attempts[0].started if attempts else facts["heartbeat"]
         facts |= {"name": config.run_name or run.path.name, "created": created}
