@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from trainshed.api import train
     from trainshed.market.reading import read_bars
-    from trainshed.workloads.loading import load
+    from trainshed.tracking.loading import load
 
 __all__ = ["load", "read_bars", "train"]
 
 # Imported on first use, so that a command loads only what it needs.
 _HOMES = {
-    "load": "trainshed.workloads.loading",
+    "load": "trainshed.tracking.loading",
     "read_bars": "trainshed.market.reading",
     "train": "trainshed.api",
 }

@@ -10,6 +10,7 @@ from trainshed.cli.compare import compare
 from trainshed.cli.hardware import hardware
 from trainshed.cli.init import init
 from trainshed.cli.inspect import inspect
+from trainshed.cli.register import register
 from trainshed.cli.summary import print_runs, print_summary
 from trainshed.cli.use import export, predict
 from trainshed.errors import RunError, UserError
@@ -190,6 +191,7 @@ for verb in (
     compare,
     predict,
     export,
+    register,
     ui,
 ):
     app.command()(verb)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _ROWS_SHOWN = 40
 
-Run = Annotated[str, typer.Argument(help="A finished run's folder or name, or a model folder.")]
+Run = Annotated[str, typer.Argument(help="A finished run, a model folder, or models:/NAME@ALIAS.")]
 PythonPath = Annotated[
     list[Path] | None,
     typer.Option(metavar="FOLDER", help="Where the model's own network or features are defined."),
@@ -80,8 +80,12 @@ def export(
     python_path: PythonPath = None,
 ) -> None:
     """Write a run's network as ONNX, and check it against PyTorch in onnxruntime."""
+    from trainshed.tracking.loading import is_registered
+
     if out:
         _check_target(out, (".onnx",))
+    elif is_registered(run):
+        raise UserError("A registered model has no folder to write to. Add --out F.onnx.")
     model = _load(run, python_path)
     out = out or Path(f"{model.folder.path.resolve()}.onnx")
     difference = model.export(out)
@@ -99,7 +103,7 @@ def _option(word: str) -> tuple[str, str]:
 
 
 def _load(run: str, python_path: list[Path] | None) -> "SavedModel":
-    from trainshed.workloads.loading import load
+    from trainshed.tracking.loading import load
 
     logging.basicConfig(format="Warning: %(message)s")
     return load(run, python_path=python_path)

@@ -123,6 +123,8 @@ def is_same(one: Any, other: Any) -> bool:
     """A value is the same whether it is written out or referred to."""
     if one == other or all(isinstance(each, float) and math.isnan(each) for each in (one, other)):
         return True
+    if isinstance(one, str) != isinstance(other, str) and str(one).lower() == str(other).lower():
+        return True  # a number from the environment, which some runs hold as text
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(is_same(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):

@@ -15,6 +15,7 @@ class Training:
     best_epoch: int
     ended_by: str  # "epochs", "max_steps", "early_stopping" or "callback"
     skipped: int = 0  # updates whose loss was not finite
+    parameters: int | None = None  # of the network; None where no process holds all of it
 
     @classmethod
     def of_folds(cls, fits: Sequence[Self]) -> Self:

@@ -85,7 +85,8 @@ class Fit(Generic[SomeTask]):
         state = self.task.state
         assert state.ended_by is not None
         epochs, best = len(state.history), (state.best_step, state.best_epoch)
-        return Training(state.step, epochs, *best, state.ended_by, state.skipped)
+        parameters = sum(each.numel() for each in self.task.parameters())
+        return Training(state.step, epochs, *best, state.ended_by, state.skipped, parameters)
 
 
 def _has_weights_to_learn(task: Task) -> bool:

@@ -1,4 +1,4 @@
-"""The two jobs that are done in the tables of a SQLite store. No other module knows them.
+"""The jobs that are done in the tables of a SQLite store. No other module knows them.
 
 MLflow has no call that deletes a metric, or that changes where an experiment, a run or a model
 keeps its artifacts. It holds those places as absolute, so a store that has moved must be mended.
@@ -51,6 +51,16 @@ def delete_points(
         )
         store.execute("DELETE FROM latest_metrics WHERE run_uuid = ? AND key = ?", (run_id, key))
         store.execute(_LATEST, (run_id, key))
+
+
+def repoint_versions(file: Path, old: str, new: str) -> None:
+    """Registered versions whose files are at the URI `old` get those at `new`."""
+    with _transaction(file) as store:
+        store.execute(
+            "UPDATE model_versions SET source = :new, storage_location = :new "
+            "WHERE storage_location = :old",
+            {"old": old, "new": new},
+        )
 
 
 def relocate_store() -> None:

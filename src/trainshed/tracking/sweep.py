@@ -25,6 +25,7 @@ from trainshed.tracking.client import (
     run_or_none,
     set_state,
 )
+from trainshed.tracking.registry import register_once
 
 
 def trial_facts(mirrored: MirroredRun) -> tuple[dict[str, str], dict[str, str]]:
@@ -74,7 +75,10 @@ def _send_sweep(client: MlflowClient, parent: Run, folder: Path, record: SweepRe
         "winner": winner.name if winner else "",
     }
     was_ours = partial(tags.sweep_wrote, client, run_id)
-    tags.send_tags(client, parent, tags.as_text(wanted), record.name, was_ours)
+    trials = [run for each in record.trials if (run := RunDir(folder / each.folder)).exists()]
+    wanted |= tags.start_tags(trials[0]) if trials else {}
+    wanted["folder"] = str(folder.resolve())
+    tags.send_tags(client, parent, tags.as_text(wanted), _given(record, trials), was_ours)
     ended = int((folder / SWEEP_FILE).stat().st_mtime * 1000)
     if (parent.info.status, parent.info.end_time) != (tags.STATES[state], ended):
         if state != "running" and winner:
@@ -82,6 +86,17 @@ def _send_sweep(client: MlflowClient, parent: Run, folder: Path, record: SweepRe
         set_state(client, parent, tags.STATES[state], ended)
     if state != "running":
         _send_files(client, parent, folder)
+    if state == "finished" and winner:
+        register_once(client, RunDir(folder / winner.folder))
+
+
+def _given(record: SweepRecord, trials: list[RunDir]) -> tags.Given:
+    """What the first trial and the last agree on, since a tag may hold a swept value."""
+    if not trials:
+        return tags.Given(record.name, {}, None)
+    first, last = (tags.Given.by(run.config(), record.name) for run in (trials[0], trials[-1]))
+    description = last.description if first.description == last.description else None
+    return tags.Given(record.name, dict(first.tags.items() & last.tags.items()), description)
 
 
 def _send_objective(

@@ -32,9 +32,11 @@ from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import index_run, known_runs, readable_runs
 from trainshed.runs.status import Lock
 from trainshed.tracking import tags
+from trainshed.tracking.best import send_best
 from trainshed.tracking.copies import Known, has_own_attempts, original_of, separate_copy
 from trainshed.tracking.metrics import send_metrics
 from trainshed.tracking.model import send_model
+from trainshed.tracking.registry import register_once
 from trainshed.tracking.store import Cursor, ending, folder_uri, shown_store
 from trainshed.tracking.sweep import send_parent, trial_facts
 
@@ -122,6 +124,7 @@ def _send_run(mirrored: MirroredRun) -> None:
     status = mirrored.status
     _send_facts(mirrored)
     send_metrics(mirrored)
+    send_best(mirrored)
     note_attempts(mirrored)
     ended = int(status.heartbeat.timestamp() * 1000)
     set_state(mirrored.client, mirrored.stored, tags.STATES[status.state], ended)
@@ -129,18 +132,23 @@ def _send_run(mirrored: MirroredRun) -> None:
     send_model(mirrored)
     if status.model and not mirrored.run.report.exists():
         _send_interim_report(mirrored)
+    if status.state == "finished" and not status.parent:  # a sweep registers only its winner
+        register_once(mirrored.client, mirrored.run)
 
 
 def _send_facts(mirrored: MirroredRun) -> None:
     client, run, stored, status = mirrored.client, mirrored.run, mirrored.stored, mirrored.status
     config, provenance = run.config(), run.provenance()
     swept, pruned = trial_facts(mirrored)
+    result = run.result()
     settings = swept | tags.run_params(config)
+    if count := ((result or {}).get("training") or {}).get("parameters"):
+        settings["parameter_count"] = str(count)
     if params := [Param(k, v) for k, v in settings.items() if k not in stored.data.params]:
         client.log_batch(mirrored.id, params=params)
-    wanted = tags.run_tags(config, status, provenance, run.result()) | pruned
+    wanted = tags.run_tags(config, status, provenance, result) | tags.start_tags(run) | pruned
     was_ours = partial(tags.run_wrote, client, mirrored.id, run)
-    tags.send_tags(client, stored, wanted, status.name, was_ours)
+    tags.send_tags(client, stored, wanted, tags.Given.by(config, status.name), was_ours)
     if (data := provenance.data) and not (stored.inputs and stored.inputs.dataset_inputs):
         name, path = _name_and_place(config)
         source, profile = json.dumps({"uri": path}), json.dumps(data.summary)

@@ -2,7 +2,8 @@
 
 A tag is ours for as long as it has the value that we gave it. One more tag keeps their digests, so
 this holds for any folder and machine that writes to the run. A run that was stored without digests
-is judged once, by the files that were sent with it.
+is judged once, by the files that were sent with it. What the user gives in the config is written
+once for each value that they give.
 """
 
 import html
@@ -12,8 +13,9 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import yaml
 from mlflow import MlflowClient
@@ -25,13 +27,17 @@ from trainshed.config.schema import NO_LIMIT, ModulePart, RunConfig
 from trainshed.runs.directory import LOST, RunDir
 from trainshed.runs.paths import short_digest
 from trainshed.runs.provenance import Provenance
+from trainshed.runs.recovery import read_origin
 from trainshed.runs.status import Status
 
 T = TypeVar("T")
 
 SENT_TAG = "trainshed.sent"
 NAME, DESCRIPTION = "mlflow.runName", "mlflow.note.content"
-_CHOSEN = "run_name"  # among the digests, though it is no tag
+_CHOSEN, _DESCRIBED = "run_name", "mlflow.description"  # among the digests, though no tags
+_GIVEN = "*"  # ends the digest of a tag from the config
+_LONGEST_TAG = 8000
+_OF_THE_START = ("mlflow.user", "command", "last_command", "folder")
 _LONGEST_KEY = 250
 _PROGRESS = ("state", "attempt", "trials")
 WasOurs = Callable[[str, str], bool]  # whether we wrote this key's value
@@ -44,6 +50,19 @@ STATES = {
     "stopped": "KILLED",
     "lost": "KILLED",
 }
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the user gave trainshed. A new value wins over an older edit in MLflow."""
+
+    name: str
+    tags: dict[str, str]
+    description: str | None
+
+    @classmethod
+    def by(cls, config: RunConfig, name: str) -> Self:
+        return cls(name, as_text(config.all_tags), config.mlflow.description)
 
 
 def valid_key(key: str) -> str:
@@ -126,6 +145,17 @@ def run_tags(
     return as_text({key: value for key, value in values.items() if value is not None})
 
 
+def start_tags(run: RunDir) -> dict[str, str]:
+    """Who started the run and how, and where it is now."""
+    values: dict[str, str | None] = {"folder": str(run.path.resolve())}
+    if origin := read_origin(run):
+        first, last = origin.first, origin.last
+        values |= {"mlflow.user": first.user, "command": first.command}
+        if last.command != first.command:
+            values["last_command"] = last.command
+    return as_text({k: v.encode(errors="replace").decode() for k, v in values.items() if v})
+
+
 def _budget(config: RunConfig) -> str:
     limits = [f"{config.epochs} epochs"] if config.epochs != NO_LIMIT else []
     limits += [f"{config.max_steps} steps"] if config.max_steps else []
@@ -138,21 +168,44 @@ def escape_markdown(text: str | None) -> str:
 
 
 def send_tags(
-    client: MlflowClient, stored: Run, wanted: dict[str, str], name: str, was_ours: WasOurs
+    client: MlflowClient, stored: Run, wanted: dict[str, str], given: Given, was_ours: WasOurs
 ) -> None:
-    """`name` is the one that the user gave trainshed: a new one wins over an older edit."""
-    has = stored.data.tags
-    sent = _digests(has) or _presumed(has, wanted, name, was_ours)
-    if sent.get(_CHOSEN) != _digest(name):
-        sent |= {_CHOSEN: _digest(name), NAME: _digest(has.get(NAME, ""))}
-    changes = {}
-    for key, value in wanted.items():
-        now = has.get(key, "")
-        if now == value or _digest(now) == sent.get(key, _digest("")):
-            changes[key], sent[key] = value, _digest(value)
-    changes[SENT_TAG] = json.dumps(sent, sort_keys=True, separators=(",", ":"))
+    has = dict(stored.data.tags)
+    sent = _digests(has) or _presumed(has, wanted, given.name, was_ours)
+    for key in [key for key in sent if sent[key].endswith(_GIVEN) and key not in given.tags]:
+        if sent.pop(key) == _digest(has.get(key, "")) + _GIVEN and key in has:
+            client.delete_tag(stored.info.run_id, key)
+            del has[key]
+    changes = _changes(has, sent, wanted, given)
+    changes[SENT_TAG] = json.dumps(sent, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
     if tags := [RunTag(k, v) for k, v in changes.items() if has.get(k, "") != v]:
         client.log_batch(stored.info.run_id, tags=tags)
+
+
+def _changes(
+    has: dict[str, str], sent: dict[str, str], wanted: dict[str, str], given: Given
+) -> dict[str, str]:
+    """The tags to write. Their digests go into `sent`."""
+    if sent.get(_CHOSEN) != _digest(given.name):
+        sent |= {_CHOSEN: _digest(given.name), NAME: _digest(has.get(NAME, ""))}
+    changes, text = {}, given.description or ""
+    for key, value in (wanted | {DESCRIPTION: _above(text, wanted.get(DESCRIPTION, ""))}).items():
+        now = has.get(key, "")
+        if key not in given.tags and (now == value or _digest(now) == sent.get(key, _digest(""))):
+            changes[key], sent[key] = value, _digest(value)
+    for key, value in given.tags.items():
+        if sent.get(key) != _digest(value) + _GIVEN:
+            changes[key], sent[key] = value, _digest(value) + _GIVEN
+    # A person's notes are nowhere else, so a new description goes above them.
+    if text and sent.get(_DESCRIBED) != _digest(text):
+        notes, sent[_DESCRIBED] = has.get(DESCRIPTION, ""), _digest(text)
+        if text not in notes and len(text) + len(notes) + 2 <= _LONGEST_TAG:
+            changes.setdefault(DESCRIPTION, _above(text, notes))
+    return changes
+
+
+def _above(first: str, second: str) -> str:
+    return "\n\n".join(filter(None, (first, second)))[:_LONGEST_TAG]
 
 
 def _digests(has: dict[str, str]) -> dict[str, str]:
@@ -167,6 +220,7 @@ def _presumed(
     """For a run without digests. In doubt, a name or a description is a person's."""
     is_up_to_date = all(has.get(key) == wanted.get(key) for key in _PROGRESS)
     sent = dict(wanted) if is_up_to_date else {key: has.get(key, "") for key in wanted}
+    sent |= dict.fromkeys(_OF_THE_START, "")  # such a run never had them
     for key in (NAME, DESCRIPTION):
         if (now := has.get(key, "")) and now != wanted[key]:
             is_ours = (key, now) == (NAME, name) or was_ours(key, now)

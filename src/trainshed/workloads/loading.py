@@ -16,18 +16,12 @@ from trainshed.runs.paths import local_path
 
 
 def load(run: PathLike, *, python_path: Sequence[PathLike] | None = None) -> SavedModel:
-    """Open the model of a finished run, given by its folder or its name, or a model folder.
-
-    >>> load("outputs/runs/first").predict("bars.csv", newest=True)
-
-    `python_path` names the folders of your own network or feature functions. A run knows them
-    already; a model folder that needs such code is refused without it.
-    """
+    """A run is trusted with the code that it names. A model folder is only with `python_path`."""
     given = [python_path] if isinstance(python_path, str | os.PathLike) else python_path
     extend_import_path(str(local_path(folder, "python_path")) for folder in given or ())
     path, trusted = Path(run).expanduser(), given is not None
     if not (path / MANIFEST).is_file():
-        found = _with_model(find_run(os.fspath(run)))
+        found = with_model(find_run(os.fspath(run)))
         extend_import_path(_python_path(found))
         path, trusted = found.model, True
     folder = Folder(path.absolute(), Manifest.read(path), trusted)
@@ -42,7 +36,7 @@ def _python_path(run: RunDir) -> list[str]:
         return []
 
 
-def _with_model(run: RunDir) -> RunDir:
+def with_model(run: RunDir) -> RunDir:
     status, saved = run.current_status(), (run.model / MANIFEST).is_file()
     if status.model is None:
         raise UserError(f"{run.shown} only prepared data, so it has no model.")

@@ -16,6 +16,7 @@ import torch
 import torch.distributed as dist
 from lightning.pytorch import seed_everything
 from torch.distributed import HashStore  # type: ignore[attr-defined]
+from torch.nn.parameter import is_lazy
 
 from trainshed.contract.result import Training
 from trainshed.contract.workload import Job
@@ -137,7 +138,8 @@ class LightningFit:
         best = self.best = self.keeping.monitor.keep_last_unless_best(trainer)
         ended_by = state.ended_by or ending_of(trainer, self.keeping)
         epochs = len(state.history)
-        self.training = Training(state.step, epochs, best.step, min(best.epoch, epochs), ended_by)
+        chosen, size = (best.step, min(best.epoch, epochs)), _parameters_of(self.module, trainer)
+        self.training = Training(state.step, epochs, *chosen, ended_by, parameters=size)
         if job.ranks.sum(job.stop.signum)[0]:  # it came in the last step
             raise Stopped(job.stop.signum or signal.SIGTERM)
 
@@ -187,6 +189,14 @@ def _only_its_position(trainer: Any) -> Any:
 
 def _defines(instance: object, base: type, method: str) -> bool:
     return method in vars(instance) or getattr(type(instance), method) is not getattr(base, method)
+
+
+def _parameters_of(module: Any, trainer: Any) -> int | None:
+    """A lazy layer that never ran has none. FSDP and DeepSpeed leave each rank only its share."""
+    kinds = package_of(module).strategies
+    if isinstance(trainer.strategy, kinds.FSDPStrategy | kinds.DeepSpeedStrategy):
+        return None
+    return sum(each.numel() for each in module.parameters() if not is_lazy(each))
 
 
 def _is_sharded(trainer: Any, package: ModuleType) -> bool:
