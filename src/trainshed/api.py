@@ -2,11 +2,13 @@
 
 import signal
 import threading
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trainshed.config.command import note_command
 from trainshed.config.compose import Composer
 from trainshed.config.overrides import write
 from trainshed.errors import RunError, UserError
@@ -38,7 +40,10 @@ def train(
     ends the run at its next step, with a checkpoint. Bad config or input raises `ValueError`, and
     a run that fails raises `RuntimeError`.
     """
-    config = as_single_run(Composer().config(as_words(*overrides, settings)))
+    note_command(["train", *(words := as_words(*overrides, settings))])
+    config = as_single_run((composer := Composer()).config(words))
+    for text in sorted(composer.warnings):
+        warnings.warn(text, stacklevel=2)
     if config.dry_run:
         raise UserError("dry_run is for the command line: trainshed train dry_run=true")
     watcher = Watcher(on_status, stop)

@@ -53,7 +53,6 @@ def test_every_yaml_composes_validates_and_says_what_it_is_for(word):
         (["lr=1e-3,1e-4"], ["Add -m"]),
         (["data.path=a=b!.csv"], ["""'data.path="a=b!.csv"'"""]),
         (["lr=${nothing}"], ["nothing"]),
-        (["hydra.run.dir=x"], ["run_dir names the folder"]),
     ],
 )
 def test_a_mistake_is_named_with_its_fix(words, messages):
@@ -78,14 +77,12 @@ def test_hydras_grammar():
     assert (composed.hardware.precision, composed.run_name) == ("bf16-mixed", "2024_01.10")
 
 
-def test_values_set_without_composing_again_are_hydras_own():
+def test_values_set_without_composing_again_are_hydras_own(monkeypatch):
     words = ["lr=${seed}", "data.split=[0.5,0.3,0.2]", "data.split.1=0.25", "scheduler={factor:1}"]
     words += ["callbacks.a.b={c:[1]}", "+model.new=null", "data.symbols=[A]", "run_name='1'"]
-    ours, theirs = (
-        OmegaConf.to_container(Composer().compose(words, with_hydra=each)) for each in (False, True)
-    )
-    del theirs["hydra"]
-    assert ours == theirs
+    ours = OmegaConf.to_container(Composer().compose(words))
+    monkeypatch.setattr("trainshed.config.compose.set_on_copy", lambda *_: None)
+    assert ours == OmegaConf.to_container(Composer().compose(words))
     assert config().callbacks == {}  # the groups' tree, which is kept, has not changed
 
 

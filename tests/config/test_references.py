@@ -183,7 +183,7 @@ def test_a_secret_is_blanked_out_however_it_is_printed(printed):
     [
         [OWN, "callbacks.n.pwd=a planted=word!"],
         [OWN, "callbacks.n.pwd=so,planted"],
-        ["+secrets.vendor=planted"],
+        ["+secrets.vendor=planted", "epochs=0"],
         ["wandb_key=planted-4711"],
         ["--pwd=planted"],
         ["-m", f"launcher.db_pass={P},{P}2"],

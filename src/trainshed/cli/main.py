@@ -38,6 +38,16 @@ def run(words: list[str]) -> int:
 
 
 def _dispatch(words: list[str]) -> int:
+    if {"--shell-completion", "-sc"} & set(words):
+        from trainshed.cli.completion import shell_completion
+
+        return shell_completion(words)
+
+    if words[:1] in (["train"], ["preprocess"], ["resume"]):
+        from trainshed.config.command import note_command
+
+        note_command(words)
+
     if words[:1] in (["train"], ["preprocess"]):  # these speak Hydra's command line, not typer's
         from trainshed.cli.train import train
 

@@ -9,18 +9,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import yaml
-from omegaconf import DictConfig
-
+from trainshed.cli.info import as_yaml, info, shown_config
 from trainshed.cli.summary import print_summary
-from trainshed.config.catalog import CONF, GROUPS, SHARED_GROUPS, choices, commented_keys, purpose
-from trainshed.config.compose import Composer, resolve, unresolved
+from trainshed.config.catalog import (
+    CONF,
+    GROUPS,
+    HYDRA_KEYS,
+    SHARED_GROUPS,
+    choices,
+    commented_keys,
+    purpose,
+)
+from trainshed.config.compose import Composer
 from trainshed.config.groups import LISTS
 from trainshed.config.identity import select
+from trainshed.config.loading import unresolved
 from trainshed.config.overrides import write
 from trainshed.config.schema import RunConfig
 from trainshed.config.secrets import conceal
-from trainshed.errors import UserError, suggest
+from trainshed.errors import UserError
 from trainshed.launchers.control import as_single_run
 from trainshed.launchers.dry_run import code_listing, dry_run
 from trainshed.launchers.plan import check
@@ -54,7 +61,8 @@ Flags
   --cfg job           print the config; --resolve fills in ${...}, --package KEY picks a part
   --config-dir DIR    also find groups and _target_ classes in DIR
   --config-path DIR   take config.yaml, or --config-name, from DIR: a run's folder repeats the run
-  --info              print the search path and the groups' choices
+  --info [TOPIC]      print the search path and the groups' choices; also defaults-tree, defaults
+  --shell-completion install=bash|zsh|fish   print the script for tab completion, to be evaluated
 
 Runs go under $TRAINSHED_OUTPUTS (./outputs). `trainshed --help` lists the other verbs."""
 
@@ -67,17 +75,30 @@ class Parser(argparse.ArgumentParser):
 def train(verb: str, words: list[str]) -> int:
     flags = parse_flags(words)
     composer = _composer(flags, trains=verb == "train")
+    words = flags.overrides
     if flags.help:
-        print(_help_page(verb, composer, [] if flags.multirun else flags.overrides))
-    elif flags.cfg or flags.info:
-        print(_shown_config(composer, flags), end="")
-    elif flags.multirun:
+        print(_help_page(verb, composer, [] if flags.multirun else words))
+    elif flags.info:
+        print(info(composer, words, flags.info), end="")
+    elif flags.cfg:
+        shown = shown_config(composer, words, flags.cfg, flags.package, resolve=flags.resolve)
+        print(shown, end="")
+    elif flags.multirun or (not flags.run and composer.settings(words).mode == "MULTIRUN"):
         from trainshed.sweeps.sweep import make_sweep
 
-        return train_sweep(make_sweep(composer, flags.overrides))
+        sweep = make_sweep(composer, words)
+        _warn(composer)
+        return train_sweep(sweep)
     else:
-        return train_run(composer.config(flags.overrides))
+        config = composer.config([*words, "hydra.mode=RUN"] if flags.run else words)
+        _warn(composer)
+        return train_run(config)
     return 0
+
+
+def _warn(composer: Composer) -> None:
+    for text in sorted(composer.warnings):
+        print(f"Warning: {text}", file=sys.stderr)
 
 
 def train_run(config: RunConfig) -> int:
@@ -85,7 +106,7 @@ def train_run(config: RunConfig) -> int:
     if config.dry_run:
         plan = dry_run(config)
         check([config], data="read", before=data_so_far(folder_for(config)))
-        print(_yaml(plan | code_listing(config)), end="")
+        print(as_yaml(plan | code_listing(config)), end="")
         return 0
     submitted = submit(config, Watcher())
     print_summary(submitted.run)
@@ -96,7 +117,7 @@ def train_sweep(sweep: "Sweep") -> int:
     from trainshed.sweeps.run import describe_sweep, start_sweep  # a single run needs no rich
 
     if sweep.settings.dry_run:
-        print(_yaml(describe_sweep(sweep)), end="")
+        print(as_yaml(describe_sweep(sweep)), end="")
         return 0
     return start_sweep(sweep)
 
@@ -115,6 +136,10 @@ def parse_flags(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--config-path", "-cp", default=str(CONF))
     parser.add_argument("--config-name", "-cn", default="config")
     flags, unknown = parser.parse_known_intermixed_args(words)
+    if flags.info and "=" in flags.info:  # an override that follows the bare flag
+        flags.overrides, flags.info = [*flags.overrides, flags.info], "all"
+    if flags.run and flags.multirun:
+        raise UserError("--run and --multirun exclude each other. Give one of them.")
     if unknown:
         key = unknown[0].lstrip("-").partition("=")[0].replace("-", "_")
         raise UserError(
@@ -133,31 +158,9 @@ def _composer(flags: argparse.Namespace, *, trains: bool) -> Composer:
     return Composer(root, flags.config_name, tuple(extra), trains)
 
 
-def _shown_config(composer: Composer, flags: argparse.Namespace) -> str:
-    shown = unresolved(composer.compose(flags.overrides, with_hydra=True))
-    hydra = shown.pop("hydra")
-    if flags.info:
-        chosen = {k: v for k, v in hydra["runtime"]["choices"].items() if "hydra/" not in k}
-        return _yaml({"searchpath": list(map(str, composer.folders)), "choices": chosen})
-    job = resolve(DictConfig(shown)) if flags.resolve else shown
-    node = {"job": job, "hydra": {"hydra": hydra}, "all": {"hydra": hydra} | job}[flags.cfg]
-    node = conceal(node)
-    for key in flags.package.split(".") if flags.package else ():
-        if not isinstance(node, dict) or key not in node:
-            keys = node if isinstance(node, dict) else ()
-            raise UserError(f"--package {flags.package}: there is no {key}. {suggest(key, keys)}")
-        node = node[key]
-    return _yaml(node)
-
-
-def _yaml(value: object) -> str:
-    return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, width=1000)
-
-
 def _help_page(verb: str, composer: Composer, words: Sequence[str]) -> str:
-    tree = unresolved(composer.compose(words, with_hydra=True))
-    chosen = tree.pop("hydra")["runtime"]["choices"]
-    values = conceal(tree)
+    values = conceal(unresolved(composer.compose(words)))
+    chosen = composer.chosen(words).choices
     program = "python train.py" if Path(sys.argv[0]).name == "train.py" else f"trainshed {verb}"
     parts = [INTRODUCTION[verb].format(program=program), "Groups (* is chosen)"]
     for group in GROUPS:
@@ -171,6 +174,7 @@ def _help_page(verb: str, composer: Composer, words: Sequence[str]) -> str:
         ]
         parts.append(_columns(rows, indent=""))
     parts += ["Keys", _keys(CONF / "config.yaml", "", values)]
+    parts.append(_keys(HYDRA_KEYS, "", {}))
     explained_in = chosen | {"hardware": "auto"}
     for group in ("model", "data", *SHARED_GROUPS, "hardware", "launcher", "search"):
         files = choices(group, composer.folders)

@@ -10,17 +10,24 @@ import yaml
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds conf/ inside the package; a checkout holds it at the top.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+HYDRA_KEYS = CONF / "hydra" / "env" / "trainshed.yaml"
 # A user's Lightning project may have these too, and choices of the same names.
 SHARED_GROUPS = ("optimizer", "scheduler", "logger", "callbacks")
 GROUPS = ("model", "data", *SHARED_GROUPS, "hardware", "launcher", "search", "experiment", "debug")
+NEEDED_GROUPS = ("model", "data", "hardware", "launcher")  # these take no null
 
 
 def choices(group: str, folders: tuple[Path, ...] = (CONF,)) -> dict[str, Path]:
     """Each choice of a group and its file; the first folder that has a name wins."""
     if group in SHARED_GROUPS:
         folders = tuple(sorted(folders, key=CONF.__eq__))  # the user's file replaces ours
-    files = (path for folder in reversed(folders) for path in (folder / group).glob("*.yaml"))
-    return dict(sorted({path.stem: path for path in files}.items()))
+    pattern = "**/*.yaml" if group == "experiment" else "*.yaml"  # others' folders are groups
+    files = {
+        str(path.relative_to(folder / group).with_suffix("")): path
+        for folder in reversed(folders)
+        for path in (folder / group).glob(pattern)
+    }
+    return dict(sorted(files.items()))
 
 
 @cache

@@ -11,7 +11,7 @@ import yaml
 from hydra.core.override_parser.types import Override
 
 from trainshed.config import overrides
-from trainshed.config.catalog import CONF, GROUPS, SHARED_GROUPS, choices
+from trainshed.config.catalog import CONF, GROUPS, NEEDED_GROUPS, SHARED_GROUPS, choices
 from trainshed.config.optimization import OptimizerOrNone
 from trainshed.config.parts import Settings
 from trainshed.config.validation import validate
@@ -20,15 +20,17 @@ from trainshed.errors import UserError
 LISTS = ("logger", "callbacks")  # several of their choices can be had at once
 
 
-def choice_of(override: Override, options: list[str], root_file: Path) -> Override:
-    """A group's override, checked, and spelt as Hydra needs it for this root config."""
+def choice_of(override: Override, options: list[str], root_file: Path) -> Override | None:
+    """A group's override, checked, and spelt as Hydra needs it for this root config, if at all."""
     key, value, word = override.key_or_group, override.value(), str(override.input_line)
     if override.is_delete():
         return override
     names = value if isinstance(value, list) and (key in LISTS or not value) else [value]
     if value is None and key == "scheduler":
         raise UserError(f"{word}: for a rate that never changes, use scheduler=constant.")
-    if value is None and key in SHARED_GROUPS:
+    if value is None and key not in NEEDED_GROUPS:
+        if key not in SHARED_GROUPS and not _lists(root_file, key):
+            return None  # there is no choice to take back
         word, names = f"{word.partition('=')[0]}=[]", []  # Hydra takes no null
     for name in (name for name in names if name not in options):
         hint = overrides.nearest_choice(key, str(name), options)
@@ -42,10 +44,12 @@ def choice_of(override: Override, options: list[str], root_file: Path) -> Overri
 
 
 def _lists(root_file: Path, group: str) -> bool:
-    if root_file != CONF / "config.yaml":
-        with suppress(OSError, yaml.YAMLError, AttributeError):  # which Hydra then reports
-            defaults = yaml.safe_load(root_file.read_bytes()).get("defaults") or []
-            return any(group in each for each in defaults if isinstance(each, dict))
+    if root_file == CONF / "config.yaml" and group in GROUPS:
+        return True
+    with suppress(OSError, yaml.YAMLError, AttributeError):  # which Hydra then reports
+        defaults = yaml.safe_load(root_file.read_bytes()).get("defaults") or []
+        names = (str(name) for each in defaults if isinstance(each, dict) for name in each)
+        return group in (name.removeprefix("optional ") for name in names)
     return True
 
 

@@ -11,6 +11,7 @@ from typing import Any, get_args
 from trainshed.config.identity import flatten, select
 from trainshed.config.overrides import key_of
 from trainshed.config.schema import NO_LIMIT, PRECISION_ALIASES, Precision, RunConfig
+from trainshed.config.validation import refuse
 from trainshed.errors import UserError
 
 # They steer the built-in models. A module reads them only through an interpolation.
@@ -34,6 +35,29 @@ def keys_read_by(written: dict[str, Any]) -> set[str]:
         pending += found
         read |= found
     return read
+
+
+def for_module(
+    tree: dict[str, Any], written: dict[str, Any], usual: dict[str, Any], words: Collection[str]
+) -> dict[str, Any]:
+    """Refuse the root keys that would do nothing, and drop those that the user added."""
+    given, read = given_keys(words), keys_read_by(written)
+    if "debug" not in given:  # whose presets are for any model
+        given |= {key for key in OPTIMISER_KEYS if written.get(key) != usual.get(key)}
+    for part in ("data", "model"):
+        if select(written, f"{part}.batch_size") == "${batch_size}":
+            tree[part]["batch_size"] = "auto"  # the root key counts all devices
+    trainer = written.get("trainer")
+    if isinstance(trainer, dict) and trainer.get("max_epochs") in ("${epochs}", None):
+        is_limited = trainer.get("max_steps") not in (None, -1) or trainer.get("max_time")
+        if "epochs" not in given and tree["epochs"] == usual["epochs"]:
+            most = max(tree["epochs"], tree["trainer"].get("min_epochs") or 0)
+            tree["trainer"]["max_epochs"] = -1 if is_limited else most  # -1 as a plain Trainer
+    tree = without_unused_parts(tree, words)
+    refuse(unread_keys(tree, given - read))
+    # The module has its copy of those two, which may be the user's own groups.
+    own = (read | {"paths"}) - set(RunConfig.model_fields) | {"optimizer", "scheduler"}
+    return {key: value for key, value in tree.items() if key not in own}
 
 
 def also_for_trainer(words: Collection[str], written: dict[str, Any]) -> list[str]:

@@ -1,8 +1,10 @@
 """Hydra's override grammar: parse it, write it, and say what an unknown key should have been."""
 
+import difflib
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +18,13 @@ from trainshed.config.secret_patterns import STARS
 from trainshed.config.secrets import is_secret
 from trainshed.errors import UserError, suggest
 
-PATH_KEYS = ("data.path", "init_from", "run_dir")
-_OPEN = ("trainer", "callbacks", "logger")
+PATH_KEYS = ("data.path", "init_from", "run_dir", "hydra.run.dir", "hydra.sweep.dir")
+CKPT_PATH = "ckpt_path"
+CKPT_PATH_ADVICE = (
+    "ckpt_path is not a key. To continue a run, use `trainshed resume RUN`. To start a new one "
+    "from its weights, use init_from=RUN or init_from=FILE.ckpt."
+)
+_OPEN = ("trainer", "callbacks", "logger", "tags", "mlflow.tags")
 _SYNONYMS = {  # what other tools call our keys
     "learning_rate": "lr",
     **dict.fromkeys(("max_epochs", "num_epochs"), "epochs"),
@@ -59,8 +66,8 @@ def parse(word: str) -> Override:
             hint = as_data_path(word) or "--help lists the keys."
             raise UserError(f"{word} is not of the form KEY=VALUE. {hint}") from None
         reason = str(error).splitlines()[0]
-        if (shown := _shown(word)) != word:
-            word, reason = shown, "it holds a character that Hydra reads as syntax"
+        if (starred := shown(word)) != word:
+            word, reason = starred, "it holds a character that Hydra reads as syntax"
         raise UserError(f"{word} cannot be parsed ({reason}). {_quoting(word)}") from None
 
 
@@ -76,7 +83,7 @@ def _exists(text: str) -> bool:
         return False
 
 
-def _shown(word: str) -> str:
+def shown(word: str) -> str:
     """A word that does not parse has no end that the scrubber could find."""
     key, _, text = word.partition("=")
     return f"{key}={STARS}" if is_secret(tuple(key_of(word).split(".")), text) else word
@@ -84,7 +91,8 @@ def _shown(word: str) -> str:
 
 def _quoting(word: str) -> str:
     key, _, text = word.partition("=")
-    quoted = shlex.quote(f"{key}={write(text)}")
+    value = re.sub(r"\\(?=\$\{.*\})", "", write(text))  # an interpolation stays one
+    quoted = shlex.quote(f"{key}={value}")
     return f"Text with characters such as = , ! or ( needs quotes inside the shell's: {quoted}"
 
 
@@ -92,9 +100,15 @@ def single(word: str) -> Override:
     """Parse an override of one run."""
     override = parse(word)
     if override.is_sweep_override():
-        word = _shown(word)
+        word = shown(word)
         raise UserError(f"{word} names several values. Add -m to sweep them. {_quoting(word)}")
     return override
+
+
+def is_sweep(word: str) -> bool:
+    with suppress(UserError):  # reported where the word is used
+        return parse(word).is_sweep_override()
+    return False
 
 
 def unknown_keys(
@@ -102,29 +116,42 @@ def unknown_keys(
 ) -> Iterator[str]:
     for override in values:
         key = override.key_or_group
-        if key.split(".")[0] == "hydra":
-            yield f"{key} has no effect here. run_dir names the folder of a run or a sweep."
+        if key == CKPT_PATH and key not in tree and not str(override.input_line).startswith("+"):
+            yield CKPT_PATH_ADVICE
         elif top_only and key.split(".")[0] in GROUPS:
             continue  # which keys a group has depends on a choice that is in doubt
         elif not (override.is_add() or override.is_force_add() or _has_place(key, tree)):
-            yield f"{key} is not a key. {_nearest_key(key, tree)}"
+            yield f"{key} is not a key. {nearest_key(key, tree)}"
 
 
 def _has_place(key: str, tree: dict[str, Any]) -> bool:
     """Whether the key exists, or lies under a mapping that users fill."""
     words = key.split(".")
     parents = (select(tree, ".".join(words[:depth])) for depth in range(1, len(words)))
-    is_open = words[0] in _OPEN or any(each in ({}, None) for each in parents)
+    is_open = any(f"{key}.".startswith(f"{name}.") for name in _OPEN)
+    is_open = is_open or any(each in ({}, None) for each in parents)
     return is_open or select(tree, key) is not ...
 
 
-def _nearest_key(key: str, tree: dict[str, Any]) -> str:
+def nearest_key(key: str, tree: dict[str, Any]) -> str:
     keys = [*flatten(tree), *tree, *GROUPS]
     last = key.rsplit(".", 1)[-1]
     last = _SYNONYMS.get(last, last)
     if elsewhere := [name for name in keys if name.rsplit(".", 1)[-1] == last]:
         return f"Did you mean {' or '.join(dict.fromkeys(elsewhere))}?"
     return suggest(key, keys, likeness=0.6) or "--help lists the keys."
+
+
+def mistaken_for(key: str, tree: dict[str, Any]) -> str:
+    """The hint for a key that is one of the tree's but for a slip or its place; else nothing."""
+    keys = [name for name in (*tree, *flatten(tree)) if not name.endswith((".name", ".kind"))]
+    for word in dict.fromkeys((key.partition(".")[0], key.rpartition(".")[2])):
+        word = _SYNONYMS.get(word, word)
+        names = {name.rpartition(".")[2] for name in keys}
+        alike = [name for name in names if abs(len(name) - len(word)) <= 2]
+        if found := difflib.get_close_matches(word, alike, n=1, cutoff=0.8):
+            return nearest_key(found[0], tree)
+    return ""
 
 
 def nearest_choice(group: str, value: str, options: list[str]) -> str:

@@ -108,6 +108,8 @@ def conceal(tree: dict[str, Any]) -> dict[str, Any]:
             return value
         if path == ("run_name",):  # it is only ever shown
             return scrubber()(str(value))
+        if path[0] == "tags" or path[:2] in (("mlflow", "tags"), ("mlflow", "description")):
+            return shown if (shown := scrubber()(str(value))) != str(value) else STARS
         text = str(value)
         if _may_refer(path, text):
             text = REFERENCE.sub(lambda found: os.environ.get(found[1], found[0]), text)

@@ -12,6 +12,7 @@ from operator import getitem
 from typing import Any
 
 from trainshed.config.identity import flatten
+from trainshed.config.runtime import READS_THE_COMMAND
 from trainshed.config.schema import RunConfig, is_module
 from trainshed.config.validation import validate
 
@@ -24,6 +25,8 @@ def referred_to(tree: dict[str, Any]) -> set[str]:
     aliases = {f"model.{alias}" for alias in model.get("aliases") or ()}
     text = str([value for key, value in flatten(tree).items() if key not in aliases])
     names = re.findall(r"\$\{(?:oc\.(?:select|dict\.\w+):)?\s*\.*([\w.]+)\s*[,}\[]", text)
+    if READS_THE_COMMAND.search(text):
+        names += tree
     return {*names, *(f"model.{key}" for key in model.get("readers") or ())}
 
 

@@ -15,13 +15,16 @@ from hydra.core.override_parser.types import Glob, IntervalSweep, Override, Rang
 from pydantic import BaseModel
 
 from trainshed.config import overrides
-from trainshed.config.compose import Composer, unresolved
+from trainshed.config.compose import Composer
+from trainshed.config.hydra_keys import is_hydra_key
 from trainshed.config.identity import flatten
+from trainshed.config.loading import unresolved
 from trainshed.config.overrides import key_of
 from trainshed.config.paths import is_project_path_key
 from trainshed.config.schema import ModulePart, RunConfig
 from trainshed.config.secrets import blanked, scrubber
 from trainshed.config.validation import collect_problems, refuse
+from trainshed.config.variables import is_variable
 from trainshed.errors import UserError
 from trainshed.supervisor.claim import admit, folder_for
 from trainshed.sweeps import links
@@ -164,7 +167,7 @@ def make_space(composer: Composer, words: Sequence[str]) -> Space:
     composed, plain = composed + linked, [axis for axis in plain if axis not in linked]
     bases, problems = [], list[str]()
     has_ranges = any(not composer.options(axis.key) for axis in axes)
-    for chosen, own in _combinations(composed):
+    for chosen, own in combinations(composed):
         with collect_problems(problems):
             base = _base(composer, [*fixed, *own], chosen, plain)
             if base.config.search and base.config.model and not has_ranges:
@@ -188,6 +191,9 @@ def split_axes(words: Sequence[str], options: Options) -> tuple[list[str], list[
     fixed: list[str] = []
     axes: dict[str, Axis] = {}
     for word in words:
+        if is_hydra_key(key_of(word)):
+            fixed.append(word)
+            continue
         override = overrides.parse(word)
         axes.pop(override.key_or_group, None)
         if override.is_sweep_override():
@@ -243,7 +249,7 @@ def _limit_trials(trials: int) -> None:
         raise UserError(f"A sweep holds at most {MOST_TRIALS:,} trials. Sweep fewer values.")
 
 
-def _combinations(axes: list[Axis]) -> Iterator[tuple[Point, list[str]]]:
+def combinations(axes: list[Axis]) -> Iterator[tuple[Point, list[str]]]:
     _limit_trials(math.prod(len(axis.choices) for axis in axes))
     for row in itertools.product(*(axis.labels().items() for axis in axes)):
         pairs = list(zip(axes, row, strict=True))
@@ -255,17 +261,22 @@ def _interpolated_axes(
 ) -> list[Axis]:
     """The axes with listed values that some `${...}` reads, which Hydra must therefore see."""
     named = set[str]()
-    for _, own in _combinations(composed) if plain else ():
+    for _, own in combinations(composed) if plain else ():
         with suppress(UserError):  # reported with the other problems
             named |= links.referred_to(unresolved(composer.compose([*fixed, *own])))
-    return [axis for axis in plain if axis.choices and links.is_among(axis.key, named)]
+    return [axis for axis in plain if axis.choices and _is_linked(axis, named)]
+
+
+def _is_linked(axis: Axis, named: set[str]) -> bool:
+    """A helper variable is not stored, so it has no place of its own even if nothing reads it."""
+    return is_variable(axis.key) or links.is_among(axis.key, named)
 
 
 def _base(composer: Composer, words: list[str], chosen: Point, axes: list[Axis]) -> BaseConfig:
     words = [*words, *(axis.word(axis.extremes[0]) for axis in axes)]
     config = composer.config(words)
     named = links.referred_to(unresolved(composer.compose(words))) if axes else set()
-    linked = [axis for axis in axes if links.is_among(axis.key, named)]
+    linked = [axis for axis in axes if _is_linked(axis, named)]
     followers = {axis.key: _followers(composer, words, axis) for axis in linked}
     # As for a new run: `init_from` is looked up here, where a relative path means something.
     config = admit(config, folder_for(config.model_copy(update={"run_dir": None})))

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trainshed.config import overrides
@@ -24,6 +25,7 @@ from trainshed.runs.sweep_record import (
 )
 from trainshed.supervisor.claim import folder_for, with_present_places
 from trainshed.sweeps import links
+from trainshed.sweeps.params import with_hydra_keys
 from trainshed.sweeps.space import MOST_TRIALS, BaseConfig, Space, make_space
 from trainshed.sweeps.trials import (
     PLAN_FILE,
@@ -37,7 +39,8 @@ from trainshed.sweeps.trials import (
 
 def make_sweep(composer: Composer, words: Sequence[str]) -> Sweep:
     """Compose and validate every trial, so that a typo in the last costs seconds."""
-    space = make_space(composer, words)
+    composer = replace(composer, in_sweep=True)
+    space = make_space(composer, with_hydra_keys(composer, words))
     first = space.bases[0].config
     name = first.run_name or _name(space)
     folder = folder_for(first).path if first.run_dir else new_folder("sweeps", name)

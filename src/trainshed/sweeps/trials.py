@@ -52,8 +52,8 @@ class Trial(BaseModel):
         found = {}
         for key in keys:
             value = select(tree, key)
-            if value is ... and key in self.point and isinstance(config.model, ModulePart):
-                value = _number_or_text(self.point[key])  # the user's own root key is not stored
+            if value is ... and key in self.point:
+                value = _number_or_text(self.point[key])  # a helper variable is not stored
             elif key in groups or value is ... or _names_a_choice(self.point.get(key), value):
                 value = self.point.get(key, groups.get(key, ...))
             if value is not ...:

@@ -1,0 +1,43 @@
+"""Helper variables: root keys of the user's own, which other keys read with `${...}`.
+
+They are dropped once the config is resolved, so they are no part of a run's identity.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from trainshed.config import overrides
+from trainshed.config.identity import flatten
+from trainshed.config.schema import RunConfig
+
+_READ = re.compile(r"\$\{\s*(?:oc\.(?:select|dict\.\w+):\s*)?(\.*)(\w+)\s*[.,}\[]")
+
+
+def is_variable(key: str) -> bool:
+    return key.partition(".")[0] not in RunConfig.model_fields
+
+
+def read_in(node: Any, depth: int = 0) -> set[str]:
+    """The root keys that an unresolved tree, or a text, interpolates."""
+    if isinstance(node, dict | list):
+        items = node.values() if isinstance(node, dict) else node
+        return {name for item in items for name in read_in(item, depth + 1)}
+    return {name for dots, name in _READ.findall(str(node)) if len(dots) in (0, depth)}
+
+
+def mistakes(
+    tree: dict[str, Any], unread: Collection[str], added: Collection[str]
+) -> Iterator[str]:
+    """A key that nothing reads is one, unless the command has added it and it is like no key."""
+    ours = {key: value for key, value in tree.items() if not is_variable(key)}
+    for name in unread:
+        if name == overrides.CKPT_PATH:
+            if tree[name] is not None:  # lightning-hydra-template's files have it as null
+                yield overrides.CKPT_PATH_ADVICE
+            continue
+        keys = flatten({name: tree[name]}) or [name]
+        hint = next(filter(None, (overrides.mistaken_for(key, ours) for key in keys)), "")
+        if hint or name not in added:
+            hint = hint or overrides.nearest_key(name, ours)
+            yield f"{name} is not a key, and nothing reads it as ${{{name}}}. {hint}"
