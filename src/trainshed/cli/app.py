@@ -8,17 +8,20 @@ import typer
 
 from trainshed.cli.compare import compare
 from trainshed.cli.hardware import hardware
+from trainshed.cli.housekeeping import clean, delete, rename, send_deletions, store_labels
 from trainshed.cli.init import init
 from trainshed.cli.inspect import inspect
 from trainshed.cli.register import register
-from trainshed.cli.summary import print_runs, print_summary
+from trainshed.cli.runs import runs
+from trainshed.cli.summary import print_summary, warn
 from trainshed.cli.use import export, predict
-from trainshed.errors import RunError, UserError
-from trainshed.runs.outputs import find_run, find_runs, find_sweep, known_runs
-from trainshed.runs.paths import outputs_folder
+from trainshed.errors import RunError
+from trainshed.runs.outputs import find_run, find_runs, find_sweep, known_runs, runs_in
 from trainshed.runs.sweep_record import SWEEP_LOG
 
-Run = Annotated[str, typer.Argument(help="A run's folder or name.", show_default=False)]
+Run = Annotated[
+    str, typer.Argument(help="A run's folder, name or MLflow run ID.", show_default=False)
+]
 
 app = typer.Typer(
     help="Train on whatever hardware is at hand, never lose the run, and get an honest verdict.",
@@ -47,24 +50,6 @@ def _options(
     try_to_relocate_store()  # any command mends a moved store, for MLflow's own tools too
 
 
-def runs() -> None:
-    """List the runs, the newest last."""
-    from trainshed.tracking.mirror import send_losses
-
-    statuses = {}
-    for run in known_runs():
-        try:
-            statuses[run] = run.current_status()
-        except UserError as error:
-            _warn(str(error))
-    if not statuses:
-        print(f"No runs under {outputs_folder()} yet. Start one: trainshed train model=tft")
-        return
-    print_runs(statuses)
-    if warning := send_losses(statuses):
-        _warn(warning)
-
-
 def logs(
     run: Run,
     follow: Annotated[
@@ -83,7 +68,7 @@ def logs(
         try:
             print_log(find_run(run), follow=False)
         except RunError as error:
-            _warn(f"this is the log as last seen. {error}")
+            warn(f"this is the log as last seen. {error}")
 
 
 def stop(run: Run) -> None:
@@ -112,9 +97,16 @@ def resume(
     from trainshed.launchers.control import resumed_config
     from trainshed.sweeps.sweep import reopen
 
-    if sweep := find_sweep(run):
-        raise typer.Exit(train_sweep(reopen(sweep, overrides or [])))
-    raise typer.Exit(train_run(resumed_config(find_run(run), overrides or [])))
+    words = overrides or []
+    if folder := find_sweep(run):
+        config, resumed = (sweep := reopen(folder, words)).settings, runs_in(folder)
+        exit_code = train_sweep(sweep)
+    else:
+        resumed = [find_run(run)]
+        exit_code = train_run(config := resumed_config(resumed[0], words))
+    if not (exit_code or config.dry_run):
+        store_labels(resumed, words)
+    raise typer.Exit(exit_code)
 
 
 def pull(
@@ -153,8 +145,11 @@ def sync(
     chosen = [run for word in runs or () for run in find_runs(word)]  # before the slow import
     from trainshed.tracking.sync import sync_all
 
+    trouble = send_deletions()
     for line in sync_all(chosen, resend=resend):
         print(line)
+    if trouble:
+        raise RunError(f"MLflow has not taken the deletion of runs that are gone here: {trouble}")
 
 
 def ui(
@@ -167,10 +162,6 @@ def ui(
     from trainshed.tracking.ui import serve
 
     serve(port, browser=browser)
-
-
-def _warn(text: str) -> None:
-    print(f"Warning: {text}", file=sys.stderr)
 
 
 # main.py hands these two to train.py; they stand here for the list of verbs.
@@ -188,6 +179,9 @@ for verb in (
     resume,
     pull,
     sync,
+    rename,
+    delete,
+    clean,
     compare,
     predict,
     export,

@@ -1,15 +1,12 @@
-"""What is printed about runs: how one ended and where to look next, and the list of all."""
+"""What is printed about runs: how one ended, and where to look next."""
 
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from trainshed.errors import UserError
-from trainshed.evaluation.results import StoredResult
-from trainshed.report.text import aligned, objective_text
+from trainshed.report.text import aligned
 from trainshed.runs.directory import RunDir
 from trainshed.runs.paths import program
-from trainshed.runs.status import Status, now
 
 
 def print_summary(run: RunDir) -> None:
@@ -46,32 +43,5 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None
     print(aligned(header, rows))
 
 
-def print_runs(statuses: dict[RunDir, Status]) -> None:
-    in_order = sorted(statuses.items(), key=lambda item: item[1].created)
-    header = ["run", "name", "model", "state", "step", "objective", "last seen"]
-    print_table(header, [_row(run, status) for run, status in in_order])
-    if any(run.remote_file.exists() and not run.is_live() for run in statuses):
-        print(f"Runs elsewhere are shown as last seen. To catch up: {program()} pull")
-    sys.stdout.flush()
-
-
-def _row(run: RunDir, status: Status) -> list[object]:
-    result = None
-    with suppress(UserError):  # one damaged file must not hide the other runs
-        result = StoredResult.read(run)
-    total = f"/{status.total_steps:,}" if status.total_steps else ""
-    return [
-        run.shown,
-        "" if status.name == run.path.name else status.name,
-        status.model or "",
-        f"{status.state} on {remote.host}" if (remote := run.remote()) else status.state,
-        f"{status.step:,}{total}" if status.step or total else "",
-        objective_text(result, label="") if result else "",
-        _ago((now() - status.heartbeat).total_seconds()),
-    ]
-
-
-def _ago(seconds: float) -> str:
-    units = (("d", 86400), ("h", 3600), ("min", 60))
-    unit, size = next(((unit, size) for unit, size in units if seconds >= size), ("s", 1))
-    return f"{max(0, seconds) // size:.0f} {unit} ago"
+def warn(text: str) -> None:
+    print(f"Warning: {text}", file=sys.stderr)

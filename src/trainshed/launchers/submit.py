@@ -28,6 +28,7 @@ from trainshed.supervisor.claim import (
 from trainshed.supervisor.console import Console, Watcher
 from trainshed.supervisor.process import run_detached
 from trainshed.supervisor.record import record_attempt, record_queued, update_status
+from trainshed.supervisor.rename import send_changes, write_name
 from trainshed.supervisor.supervise import supervise
 
 DETACHED = "trainshed.launchers.detached"
@@ -69,7 +70,8 @@ class _Submission:
         run, (launcher, reason) = self.run, launcher_for(config)
         if sentence := why_nothing_is_left(config, run):
             refuse_changed_data(launcher, config, run)
-            self.console.say(sentence)
+            is_renamed = config.run_name not in (None, run.status().name) and not self.parent
+            self.console.say(self._rename(config) if is_renamed else sentence)
             return 0
         plan = launcher.plan(config, run).model_copy(update={"reason": reason})
         if isinstance(launcher, Sender):
@@ -89,6 +91,12 @@ class _Submission:
         with self.watcher.catching_signals():
             undo = record_attempt(run, config, plan.hardware, self.parent)
             return supervise(run, plan, launcher, self.watcher, self.console, undo=undo).exit_code
+
+    def _rename(self, config: RunConfig) -> str:
+        changed = write_name(self.run, name := str(config.run_name))
+        if config.mlflow.enabled and (warning := send_changes(changed)):
+            self.console.say(f"Warning: {warning}", warning=True)
+        return f"{self.run.shown} is now called {name}."
 
     def _send(self, sender: Sender, config: RunConfig, reason: str | None) -> int:
         run, given_up = self.run, self.run.remote()

@@ -18,6 +18,7 @@ from trainshed.runs.paths import program, short_path
 from trainshed.runs.provenance import Provenance
 from trainshed.runs.recovery import rebuild_status
 from trainshed.runs.status import FORMAT, Lock, Remote, Status, is_held
+from trainshed.runs.sweep_record import DELETED
 
 LOST = "Its supervisor ended without a word: it was killed, or the machine went down."
 
@@ -82,6 +83,13 @@ class RunDir:
         """The run that this one is a fold of."""
         above = RunDir(self.path.parent.parent)
         return above if self.path.parent == above.folds and above.exists() else None
+
+    def as_deleted_trial(self) -> "RunDir":
+        """Where its sweep keeps its scores once it is deleted."""
+        return RunDir(self.path.parent / DELETED / self.path.name)
+
+    def is_deleted_trial(self) -> bool:
+        return not self.exists() and self.as_deleted_trial().exists()
 
     def exists(self) -> bool:
         return self.status_file.is_file() or self._can_rebuild_status()

@@ -1,6 +1,8 @@
 """How the runs and sweeps that belong to an outputs folder are found."""
 
+import json
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,13 +10,19 @@ from trainshed.errors import UserError, suggest
 from trainshed.runs.directory import RunDir
 from trainshed.runs.paths import outputs_folder, refuse_url, short_digest, short_path
 from trainshed.runs.status import Status
-from trainshed.runs.sweep_record import SWEEP_FILE, record_or_none
+from trainshed.runs.sweep_record import DELETED, SWEEP_FILE, SweepRecord, record_or_none
+
+_MLFLOW_ID = re.compile(r"[0-9a-f]{32}")
 
 
 def index_run(run: RunDir) -> None:
     """Let `trainshed runs` find a run that lies where it would not look."""
     if (path := (run.parent_run() or run).path) not in _usual_places():
         _write_pointer(outputs_folder() / "elsewhere" / short_digest(path), path, outputs_folder())
+
+
+def forget_run(run: RunDir) -> None:
+    (outputs_folder() / "elsewhere" / short_digest(run.path)).unlink(missing_ok=True)
 
 
 def _write_pointer(pointer: Path, path: Path, outputs: Path) -> None:
@@ -83,23 +91,41 @@ def runs_in(folder: Path) -> list[RunDir]:
 
 
 def find_run(word: str) -> RunDir:
-    """A run by its path, its folder's name or its own name."""
-    if (run := RunDir(_as_path(word))).exists():
+    """A run by its path, its folder's name, its own name or its id in MLflow."""
+    if (run := RunDir(_as_path(word))).is_deleted_trial() or run.path.parent.name == DELETED:
+        raise UserError(f"{word} is a trial that was deleted. Its sweep has only its scores.")
+    if run.exists():
         return run
-    names = {run.path: status.name for run, status in readable_runs().items()}
-    if folder := _only_match(word, names, "runs"):
+    known = readable_runs()
+    if folder := _only_match(word, _runs_called(word, known), "runs"):
         return RunDir(folder)
     refuse_url(word, "RUN")
     _refuse_sweep(word)
-    hint = suggest(Path(word).name, [*names.values(), *(path.name for path in names)], most=0)
+    if _MLFLOW_ID.fullmatch(word):
+        raise UserError(
+            f"No run or sweep under {short_path(outputs_folder())} has the MLflow run ID {word}. "
+            "Name its folder, or set TRAINSHED_OUTPUTS. For one that is here, run `trainshed sync`."
+        )
+    names = [name for run, status in known.items() for name in (status.name, run.path.name)]
+    hint = suggest(Path(word).name, names, most=0)
     raise UserError(f"There is no run at {word}. {hint or '`trainshed runs` lists the runs.'}")
 
 
 def find_sweep(word: str) -> Path | None:
-    """A sweep's folder by its path, its folder's name or its own name."""
+    """A sweep's folder by its path, its folder's name, its own name or its id in MLflow."""
     if ((path := _as_path(word)) / SWEEP_FILE).is_file():
         return path
-    return None if RunDir(path).exists() else _only_match(word, _sweep_names(), "sweeps")
+    return None if RunDir(path).exists() else _only_match(word, _sweeps_called(word), "sweeps")
+
+
+def find_run_or_sweep(word: str) -> Path:
+    """For a change that cannot be undone: a word that may mean either is refused."""
+    if not word.strip():  # as from an unset variable; it would mean the working folder
+        raise UserError("RUN is empty. Name a run or a sweep; `trainshed runs` lists them.")
+    if not (RunDir(path := _as_path(word)).exists() or (path / SWEEP_FILE).is_file()):
+        matches = _runs_called(word, readable_runs()) + _sweeps_called(word)
+        _only_match(word, matches, "runs or sweeps")
+    return find_sweep(word) or find_run(word).path
 
 
 def find_runs(word: str) -> list[RunDir]:
@@ -111,8 +137,7 @@ def _as_path(word: str) -> Path:
     return Path(os.path.normpath(Path(word).expanduser().absolute()))
 
 
-def _only_match(word: str, names: dict[Path, str], kind: str) -> Path | None:
-    matches = [folder for folder, name in names.items() if word in (folder.name, name)]
+def _only_match(word: str, matches: list[Path], kind: str) -> Path | None:
     if len(matches) > 1:
         listed = "\n".join(f"  {short_path(folder)}" for folder in matches)
         raise UserError(
@@ -121,18 +146,43 @@ def _only_match(word: str, names: dict[Path, str], kind: str) -> Path | None:
     return matches[0] if matches else None
 
 
-def _sweep_names() -> dict[Path, str]:
-    """Of the sweeps in the outputs folder, and of those that hold a known run."""
+def _runs_called(word: str, known: dict[RunDir, Status]) -> list[Path]:
+    return [
+        run.path
+        for run, status in known.items()
+        if word in (run.path.name, status.name, status.mlflow_run_id) or _noted(run, "run_id", word)
+    ]
+
+
+def _sweeps_called(word: str) -> list[Path]:
+    def has_id(folder: Path) -> bool:
+        trials = runs_in(folder) + runs_in(folder / DELETED) if _MLFLOW_ID.fullmatch(word) else []
+        return any(_noted(trial, "parent_id", word) for trial in trials)
+
+    sweeps = known_sweeps().items()
+    return [path for path, record in sweeps if word in (path.name, record.name) or has_id(path)]
+
+
+def _noted(run: RunDir, key: str, word: str) -> bool:
+    """Whether the run's cursor for any MLflow store holds this id."""
+    for file in run.mirror_state.glob("*.json") if _MLFLOW_ID.fullmatch(word) else ():
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            if json.loads(file.read_bytes())[key] == word:
+                return True
+    return False
+
+
+def known_sweeps() -> dict[Path, SweepRecord]:
+    """Those in the outputs folder, and those that hold a known run."""
     folders = {*outputs_folder().glob("sweeps/*"), *(run.path.parent for run in known_runs())}
-    return {folder: record.name for folder in sorted(folders) if (record := record_or_none(folder))}
+    return {folder: record for folder in sorted(folders) if (record := record_or_none(folder))}
 
 
 def _refuse_sweep(word: str) -> None:
     """Of several sweeps with that name, the newest is meant."""
-    named = [folder for folder, name in _sweep_names().items() if word in (folder.name, name)]
-    for folder in (_as_path(word), *reversed(named)):
+    for folder in (_as_path(word), *reversed(_sweeps_called(word))):
         if record := record_or_none(folder):
             hint = "`trainshed runs` lists them."
-            if record.winner:
+            if record.winner and RunDir(folder / record.winner).exists():
                 hint = f"its winner is {short_path(folder / record.winner)}"
             raise UserError(f"{word} is a sweep. Name one of its trials; {hint}")

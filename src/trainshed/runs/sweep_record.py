@@ -12,6 +12,7 @@ from trainshed.runs.status import FORMAT
 
 SWEEP_FILE, SWEEP_LOG = "sweep.json", "sweep.log"
 LEADERBOARD, REPORT, STUDY = "leaderboard.csv", "report.html", "study.db"
+DELETED = ".deleted"  # the folder with the scores of the trials that were deleted
 
 
 class TrialRecord(BaseModel):
@@ -19,6 +20,7 @@ class TrialRecord(BaseModel):
     name: str
     values: dict[str, Any] = {}  # of the swept keys
     pruned: bool = False
+    renamed: bool = False  # by the user, so its name no longer follows its values
 
 
 class SweepRecord(BaseModel):

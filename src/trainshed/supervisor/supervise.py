@@ -17,6 +17,7 @@ from trainshed.supervisor.checks import refuse_changed_data
 from trainshed.supervisor.claim import admit, claim, why_nothing_is_left
 from trainshed.supervisor.console import ChildWatcher, Console, Watcher
 from trainshed.supervisor.record import Undo, record_attempt
+from trainshed.supervisor.rename import fold_name
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class _Folds:
                 "data": config.data.model_copy(update={"fold": index}),
                 "refit": config.refit and index == config.folds - 1,  # the model that is kept
                 "run_dir": str(self.parent.run.fold(index).path),
-                "run_name": f"{self.status.name[:230]} fold {index}",
+                "run_name": fold_name(self.status.name, index),
             }
         )
 

@@ -105,6 +105,8 @@ def _has_work_left(sweep: Sweep, trial: Trial) -> bool:
     run = sweep.run_of(trial)
     if run.remote():  # its files must be pulled, or it must be stopped as pruned
         return True
+    if run.is_deleted_trial():
+        return False
     if (entry := sweep.record_of(trial)) and entry.pruned:
         if not run.result_file.exists():
             return False

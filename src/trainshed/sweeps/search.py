@@ -145,10 +145,9 @@ class Search:
 
     def _read_trial(self, trial: Trial) -> FrozenTrial:
         run = self.sweep.run_of(trial)
-        result, losses = (
-            StoredResult.read(run) or StoredResult(),
-            LossCurve(run, trial.config).read(),
-        )
+        scores = run.as_deleted_trial() if run.is_deleted_trial() else run
+        result = StoredResult.read(scores) or StoredResult()
+        losses = LossCurve(scores, trial.config).read()
         if (objective := result.objective) is not None and math.isfinite(objective):
             if result.training and result.training.ended_by not in ("epochs", "max_steps"):
                 self._ended_early.add(trial.folder)

@@ -139,8 +139,9 @@ class Sweep:
 
     def config_of(self, trial: Trial) -> RunConfig:
         """As a run of its own, which knows nothing of the sweep."""
-        config = trial.config
-        own = {"run_dir": str(self.run_of(trial).path), "run_name": trial.name}
+        config, entry = trial.config, self.record_of(trial)
+        name = entry.name if entry and entry.renamed else trial.name
+        own = {"run_dir": str(self.run_of(trial).path), "run_name": name}
         size = self.record.batch_sizes.get(batch_size_key(config) or "")
         if size and self.has_one_tier:
             config = config.model_copy(update={"batch_size": size})
@@ -180,7 +181,8 @@ class Sweep:
     def _describe(self, trials: list[Trial]) -> None:
         for trial in trials:
             if entry := self.record_of(trial):
-                entry.name, entry.values = trial.name, trial.values(self.record.keys)
+                entry.name = entry.name if entry.renamed else trial.name
+                entry.values = trial.values(self.record.keys)
 
 
 def batch_size_key(config: RunConfig) -> str | None:

@@ -120,7 +120,15 @@ def find_or_create(
         cursor.since = client.get_experiment(stored.info.experiment_id).creation_time
         cursor.folder = folder_uri(run)
         cursor.save(run)
+    if status.parent and not cursor.parent_id:
+        cursor.parent_id = _parent_id(client, stored, status.parent)
     return stored, cursor
+
+
+def _parent_id(client: MlflowClient, stored: Run, parent: Parent) -> str | None:
+    """A person may have nested the run under one of their own."""
+    above = run_or_none(client, stored.data.tags.get(PARENT_TAG))
+    return above.info.run_id if above and above.data.tags.get(ID_TAG) == parent.id else None
 
 
 def _is_as_old_as(client: MlflowClient, since: int) -> bool:

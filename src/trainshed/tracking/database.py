@@ -13,7 +13,16 @@ from pathlib import Path
 
 from trainshed.runs.outputs import known_runs, note_former_place
 from trainshed.runs.paths import outputs_folder
-from trainshed.tracking.store import ARTIFACTS, carry_cursor_over, path_of, sqlite_file, store_lock
+from trainshed.tracking.store import (
+    ARTIFACTS,
+    Cursor,
+    carry_cursor_over,
+    deletions_folder,
+    path_of,
+    sqlite_file,
+    store_digest,
+    store_lock,
+)
 
 # Each table and column in which MLflow keeps an absolute location of artifacts.
 _LOCATIONS = (
@@ -31,6 +40,13 @@ _LATEST = """
     SELECT key, value, timestamp, step, is_nan, run_uuid FROM metrics
     WHERE run_uuid = ? AND key = ? ORDER BY step DESC, timestamp DESC, value DESC LIMIT 1
 """
+_OF_DELETED = """
+    SELECT run_uuid, artifact_uri FROM runs JOIN tags USING (run_uuid)
+    WHERE lifecycle_stage = 'deleted' AND key = 'trainshed.id'
+    UNION SELECT model_id, artifact_location FROM logged_models JOIN logged_model_tags
+    USING (model_id) WHERE lifecycle_stage = 'deleted' AND tag_key = 'trainshed.digest'
+"""
+_REGISTERED = "SELECT source, storage_location FROM model_versions"
 
 
 @contextmanager
@@ -63,6 +79,23 @@ def repoint_versions(file: Path, old: str, new: str) -> None:
         )
 
 
+def artifacts_of_deleted() -> Iterator[Path]:
+    """The folders beside the store of our deleted runs and models, unless something needs them.
+
+    `mlflow gc` cannot be kept to these: it also collects every deleted experiment.
+    """
+    if (file := sqlite_file()) is None or not file.exists():
+        return
+    with suppress(sqlite3.Error), _transaction(file) as store:
+        # A run that is still here can be restored in MLflow, and its files are not sent again.
+        needed = str([store.execute(_REGISTERED).fetchall(), *map(Cursor.load, known_runs())])
+        for identifier, uri in store.execute(_OF_DELETED).fetchall():
+            folder = path_of(uri).resolve().parent  # ID/artifacts
+            is_ours = folder.is_relative_to(file.with_name(ARTIFACTS).resolve())
+            if is_ours and folder.name == identifier and identifier not in needed:
+                yield from filter(Path.is_dir, [folder])
+
+
 def relocate_store() -> None:
     """Point the store at the artifacts beside it. Nothing changes in the place that it left."""
     if (file := sqlite_file()) is None or not file.exists() or not _former_roots(file):
@@ -75,6 +108,10 @@ def relocate_store() -> None:
                 note_former_place(old.parent)
             for run in known_runs():
                 carry_cursor_over(run, old.with_name(file.name))
+            with suppress(OSError):  # usually there are none
+                deletions_folder(store_digest(str(old.with_name(file.name)))).rename(
+                    deletions_folder()
+                )
             with _transaction(file) as store:  # last, so that a kill repeats it all
                 _replace_root(store, root, new.as_uri())
                 _replace_root(store, str(old), str(new))

@@ -204,6 +204,7 @@ class _Requests:
 
 def _serve(lines: Iterable[str]) -> None:
     from trainshed.tracking.client import connect, describe_error
+    from trainshed.tracking.delete import send_deletions
     from trainshed.tracking.sync import sync
 
     requests = _Requests(lines)
@@ -224,6 +225,9 @@ def _serve(lines: Iterable[str]) -> None:
                 requests.note_synced(run)
         if requests.closed and not requests.open:
             print(SYNCED, flush=True)
+        if not has_failed:
+            with suppress(Exception):  # they stay on file, for the next run
+                send_deletions(connect())
         deadline = time.monotonic() + SECONDS_BETWEEN_SYNCS
         while not has_failed and time.monotonic() < deadline and (other := next(backlog, None)):
             with suppress(Exception):

@@ -74,6 +74,7 @@ class Cursor(BaseModel):
     """
 
     run_id: str | None = None
+    parent_id: str | None = None  # of the run that stands for its sweep, or that it is a fold of
     since: int | None = None  # when its experiment was created, in the store's milliseconds
     deleted: bool = False  # by a person, in MLflow
     folder: str | None = None  # as a URI, for a store that several outputs folders may share
@@ -86,6 +87,11 @@ class Cursor(BaseModel):
     @classmethod
     def load(cls, run: RunDir) -> Self:
         return cls._read(_file(run))
+
+    @classmethod
+    def of_all_stores(cls, run: RunDir) -> dict[str, Self]:
+        """By the digest of each store."""
+        return {file.stem: cls._read(file) for file in run.mirror_state.glob("*.json")}
 
     @classmethod
     def _read(cls, file: Path) -> Self:
@@ -103,8 +109,17 @@ class Cursor(BaseModel):
 
 
 def _file(run: RunDir, store: str | None = None) -> Path:
-    """Its name stands for the store without revealing a path or a password."""
-    return run.mirror_state / f"{short_digest((store or shown_store()).rstrip('/'))}.json"
+    return run.mirror_state / f"{store_digest(store)}.json"
+
+
+def store_digest(store: str | None = None) -> str:
+    """It stands for the store without revealing a path or a password."""
+    return short_digest((store or shown_store()).rstrip("/"))
+
+
+def deletions_folder(digest: str | None = None) -> Path:
+    """Of the deletions that a store has still to take."""
+    return outputs_folder() / ".mlflow-deletions" / (digest or store_digest())
 
 
 def folder_uri(run: RunDir) -> str | None:
@@ -124,8 +139,19 @@ def carry_cursor_over(run: RunDir, former_store: Path) -> None:
 
 def mark_unsent(run: RunDir) -> None:
     """Note that the run is meant for this store, before anything can go wrong with the store."""
-    if not _file(run).exists():
+    if not is_meant_for_store(run):
         Cursor(folder=folder_uri(run)).save(run)
+
+
+def is_meant_for_store(run: RunDir) -> bool:
+    return _file(run).exists()
+
+
+def mark_changed(run: RunDir) -> None:
+    """Note that no store has all of a run that has ended, so that the next sync sends it."""
+    for digest, cursor in Cursor.of_all_stores(run).items():
+        cursor.complete = None
+        write_atomically(run.mirror_state / f"{digest}.json", cursor.model_dump_json())
 
 
 def ending(status: Status) -> str | None:
@@ -135,6 +161,6 @@ def ending(status: Status) -> str | None:
 
 def is_behind(run: RunDir, status: Status) -> bool:
     """Whether the store lacks part of a run that no supervisor looks after."""
-    if not _file(run).exists() or run.is_live():
+    if not is_meant_for_store(run) or run.is_live():
         return False
     return status.active or Cursor.load(run).complete != ending(status)

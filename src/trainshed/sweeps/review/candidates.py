@@ -23,7 +23,7 @@ from trainshed.runs.directory import RunDir
 from trainshed.runs.inputs import is_output_key
 from trainshed.runs.paths import short_digest
 from trainshed.runs.provenance import Data
-from trainshed.runs.sweep_record import SWEEP_FILE, SweepRecord, TrialRecord, read_record
+from trainshed.runs.sweep_record import DELETED, SWEEP_FILE, SweepRecord, TrialRecord, read_record
 from trainshed.sweeps.objective import are_same, files_of, loading_part, picks_validation_data
 from trainshed.tables.arrays import Floats
 
@@ -50,6 +50,15 @@ class Candidate:
     result: StoredResult = field(default_factory=StoredResult)
     returns: Returns | None = None
     same_files_as: "Candidate | None" = None  # of a module: the first run that loads the same
+
+    @property
+    def is_deleted(self) -> bool:
+        """Then `run` holds only the scores, which its sweep has kept."""
+        return self.run.path.parent.name == DELETED
+
+    @property
+    def sweep_folder(self) -> Path:
+        return self.run.path.parents[1] if self.is_deleted else self.run.path.parent
 
     @property
     def objective(self) -> float | None:
@@ -165,13 +174,15 @@ def _match_files(runs: list[Candidate]) -> None:
 
 def _trials(folder: Path, record: SweepRecord) -> dict[Path, Candidate]:
     """A sweep that lists no trials is older than the list."""
-    found = (path.parent.name for path in sorted(folder.glob("*/status.json")))
+    statuses = [*folder.glob("*/status.json"), *folder.glob(f"{DELETED}/*/status.json")]
+    found = sorted({path.parent.name for path in statuses})
     trials = record.trials or [TrialRecord(folder=name, name=name) for name in found]
     return {folder / each.folder: _read(RunDir(folder / each.folder), each) for each in trials}
 
 
 def _read(run: RunDir, trial: TrialRecord | None = None) -> Candidate:
     """One damaged run must not hide the others."""
+    run = run.as_deleted_trial() if run.is_deleted_trial() else run
     candidate = Candidate(run, trial.name if trial else run.path.name, "not started")
     candidate.swept = trial.values if trial else {}
     if not run.exists():
@@ -193,6 +204,8 @@ def _read(run: RunDir, trial: TrialRecord | None = None) -> Candidate:
             candidate.state, candidate.epochs = "finished", _epochs(run, result)
     except UserError as error:
         candidate.state, candidate.error = "unreadable", str(error)
+    if candidate.is_deleted:
+        candidate.state = "deleted"
     return candidate
 
 

@@ -191,7 +191,7 @@ def seed_followers(runs: Iterable[Candidate]) -> list[str]:
 
 def _swept_values(runs: list[Candidate]) -> dict[str, list[Any]] | None:
     """The keys of the command, and not all that read them, if the runs are of one sweep."""
-    if len({run.run.path.parent for run in runs}) > 1:
+    if len({run.sweep_folder for run in runs}) > 1:
         return None
     keys = dict.fromkeys(key for run in runs for key in run.swept if key != "seed")
     values = {key: [run.tree.get(key, run.swept.get(key)) for run in runs] for key in keys}

@@ -141,6 +141,8 @@ def _remarks(
             "about its own group: to pick among them by verdict is to choose on the test split."
         )
         remarks += _sharpe_advice(boards)
+    if deleted := [run.name for board in boards for run in board.runs if run.is_deleted]:
+        remarks.append(f"Deleted, and still ranked by the scores that they had: {some(deleted)}.")
     if left_out:
         remarks.append(f"The verdict also counts their {counted(len(left_out), 'fellow trial')}.")
     return remarks

@@ -1,0 +1,1 @@
+"""Listing, renaming and deleting runs, and freeing the space that they take."""
