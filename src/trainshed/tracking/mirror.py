@@ -20,6 +20,7 @@ from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import readable_runs
 from trainshed.runs.processes import collect_seldom, die_with_supervisor
 from trainshed.runs.status import Status
+from trainshed.tracking.deletions import unsent_deletions
 from trainshed.tracking.store import Cursor, is_behind, mark_unsent, mlflow_environment, shown_store
 
 # What the process is told about a run, and the words that it answers with; one a line.
@@ -225,7 +226,7 @@ def _serve(lines: Iterable[str]) -> None:
                 requests.note_synced(run)
         if requests.closed and not requests.open:
             print(SYNCED, flush=True)
-        if not has_failed:
+        if not has_failed and unsent_deletions():
             with suppress(Exception):  # they stay on file, for the next run
                 send_deletions(connect())
         deadline = time.monotonic() + SECONDS_BETWEEN_SYNCS
