@@ -1,9 +1,14 @@
 """What a run shows for review: its best epoch, its size, its command, and the user's tags."""
 
+import getpass
+import shlex
+
 import pytest
 
+from tests.runs.untrained import RANKED
 from tests.support.mlflow import history, run_of
-from tests.support.training import result, toy, weights
+from tests.support.training import callback, result, status, toy, weights
+from trainshed.cli.main import run
 from trainshed.config.command import note_command, noted_command
 from trainshed.config.compose import Composer
 from trainshed.config.identity import identity
@@ -20,6 +25,11 @@ def synced(folder):
     return run_of(folder).data
 
 
+def relabelled(folder, *words):
+    assert run(["resume", str(folder), *words]) == 0
+    return synced(folder).tags
+
+
 def test_the_best_epoch_stands_beside_the_last(folder):
     toy(folder, "lr=1.5", "epochs=2")
     found, training = synced(folder), result(folder)["training"]
@@ -30,6 +40,17 @@ def test_the_best_epoch_stands_beside_the_last(folder):
     assert found.params["parameter_count"] == str(sum(w.numel() for w in weights(folder).values()))
     synced(folder)
     assert len(history(run_of(folder), "best/step")) == 1
+
+
+def test_a_run_says_who_started_it_and_how(folder):
+    toy(folder, *callback("SignalSelf", step=5), 'run_name="a b"')
+    first = synced(folder).tags
+    assert shlex.split(first["command"])[:2] == ["trainshed", "train"]
+    assert 'run_name="a b"' in shlex.split(first["command"]) and "last_command" not in first
+    assert (first["mlflow.user"], first["folder"]) == (getpass.getuser(), str(folder))
+    later = relabelled(folder, "callbacks.SignalSelf=null", "epochs=1")
+    assert later["command"] == first["command"]
+    assert later["last_command"].startswith(f"trainshed resume {folder} ")
 
 
 @pytest.mark.parametrize(
@@ -56,6 +77,28 @@ def test_a_word_that_only_leads_to_a_secret_is_blanked_too(monkeypatch):
     note_command(["train", "+mine=hush", "callbacks.a.password=${mine}"])
     monkeypatch.setenv("TRAINSHED_SECRET_CALLBACKS_A_PASSWORD", "hush")  # as composing does
     assert "hush" not in noted_command()
+
+
+def test_tags_follow_the_config_and_leave_edits_alone(folder):
+    toy(folder, RANKED, "tags=[a,b,c]", "mlflow.tags.desk=rates", "mlflow.description='**One**'")
+    tags = synced(folder).tags
+    assert [tags[key] for key in ("a", "desk", NOTE)] == ["true", "rates", "**One**"]
+    client, run_id = connect(), status(folder)["mlflow_run_id"]
+    for key, value in {"desk": "credit", "b": "mine", NOTE: "My notes"}.items():
+        client.set_tag(run_id, key, value)
+    client.delete_tag(run_id, "c")
+    tags = synced(folder).tags
+    assert [tags.get(key) for key in ("desk", "c", NOTE)] == ["credit", None, "My notes"]
+
+    tags = relabelled(folder, "tags=[c,d]", "mlflow.tags.desk=fx", "mlflow.description=Two")
+    assert [tags.get(key) for key in "abcd"] == [None, "mine", None, "true"]
+    assert (tags["desk"], tags[NOTE]) == ("fx", "Two\n\nMy notes")
+    assert synced(folder).tags == tags
+
+
+def test_a_description_is_shown_without_its_secret():
+    config = Composer().config(["mlflow.description='from https://me:hush@example.com/a'"])
+    assert config.mlflow.description == "from https://***@example.com/a"
 
 
 def test_labels_are_no_part_of_a_runs_identity():

@@ -16,7 +16,7 @@ from trainshed.runs.directory import RunDir
 from trainshed.runs.status import Parent
 from trainshed.runs.sweep_record import SweepRecord, TrialRecord, write_record
 from trainshed.tracking.client import connect
-from trainshed.tracking.store import store_uri
+from trainshed.tracking.store import path_of, store_uri
 from trainshed.tracking.sync import sync
 
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -50,12 +50,14 @@ def test_a_logged_model_has_a_name_the_scores_the_settings_and_the_data(trained)
     sync(connect(), trained)
     found, scores = run_of(trained.path), result(trained.path)
     [model] = connect().search_logged_models([found.info.experiment_id])
-    assert model.name == f"Classifier v1_0, step {scores['training']['steps']}"
+    assert model.name == f"Classifier v1_0, step {scores['training']['best_step']}"
     metrics = {each.key: each.value for each in model.metrics}
     assert scores["metrics"].items() <= metrics.items()
     assert metrics["best/val/loss"] == -metrics["objective"] == -scores["objective"]
     assert {each.dataset_name for each in model.metrics} == {"Blobs"}
     assert all(len(history(found, key)) == 1 for key in metrics)
+    [copy] = path_of(found.info.artifact_uri).glob("model/weights-*")
+    assert copy.samefile(path_of(model.artifact_location) / copy.name)
     size = sum(each.numel() for each in trainshed.load(trained.path).module.parameters())
     assert model.params == found.data.params and model.params["parameter_count"] == str(size)
 

@@ -22,7 +22,6 @@ from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.runs.model_folder import MANIFEST, Manifest
 from trainshed.runs.paths import short_digest
-from trainshed.runs.status import Status
 from trainshed.tracking.best import send_scores
 from trainshed.tracking.client import DIGEST_TAG, MirroredRun
 from trainshed.tracking.database import repoint_versions
@@ -88,13 +87,25 @@ def _log(mirrored: MirroredRun, manifest: Manifest, files: dict[str, bytes], dig
 
 def _upload(mirrored: MirroredRun, folder: Path, logged: LoggedModel) -> None:
     mirrored.client.log_model_artifacts(logged.model_id, str(folder))
+    places = logged.artifact_location, _in_artifacts(mirrored.stored)
     if logged.name == NAME:
         return
-    mirrored.client.log_artifacts(mirrored.id, str(folder), NAME)
-    if (place := _in_artifacts(mirrored.stored)).startswith("file:///"):
-        for file in path_of(place).glob("*"):  # the weights of the model before
-            if file.is_file() and not (folder / file.name).exists():
-                file.unlink()
+    if all(place.startswith("file:///") for place in places):
+        _replace_by_links(*map(path_of, places))
+    else:
+        mirrored.client.log_artifacts(mirrored.id, str(folder), NAME)
+
+
+def _replace_by_links(source: Path, target: Path) -> None:
+    """So that a local store holds the weights once."""
+    if target.exists():
+        shutil.rmtree(target)
+    target.mkdir(parents=True)
+    for file in source.iterdir():
+        try:
+            (target / file.name).hardlink_to(file)
+        except OSError:  # not every file system has them
+            shutil.copyfile(file, target / file.name)
 
 
 def _in_artifacts(stored: Run) -> str:
@@ -128,7 +139,7 @@ def _find_or_create(mirrored: MirroredRun, stored: Run, digest: str) -> LoggedMo
         return earlier[0]
     # A logged model named `model` hides the artifacts, so only a newer one can take its place.
     is_hidden = any(model.name == NAME for model in earlier)
-    name = NAME if is_hidden or not _free_artifacts(client, stored, earlier) else _name(status)
+    name = NAME if is_hidden or not _free_artifacts(client, stored, earlier) else _name(mirrored)
     tags = {DIGEST_TAG: digest}
     if mirrored.run.config().refit:
         tags["metrics"] = "of the fit before the refit"
@@ -137,9 +148,13 @@ def _find_or_create(mirrored: MirroredRun, stored: Run, digest: str) -> LoggedMo
     )
 
 
-def _name(status: Status) -> str:
+def _name(mirrored: MirroredRun) -> str:
+    """With the step of the weights, which tells the models of an extended run apart."""
+    status, config = mirrored.status, mirrored.run.config()
+    step = ((mirrored.run.result() or {}).get("training") or {}).get("best_step")
     name = status.name if str(status.model) in status.name else f"{status.model} {status.name}"
-    return re.sub(r"[/:.%\"']", "_", name[:200]) + (f", step {status.step}" if status.step else "")
+    weights = "refit" if config.refit else f"step {step or 0}"
+    return re.sub(r"[/:.%\"']", "_", f"{name[:200]}, {weights}")
 
 
 def _free_artifacts(client: MlflowClient, stored: Run, earlier: list[LoggedModel]) -> bool:
