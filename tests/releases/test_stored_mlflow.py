@@ -11,6 +11,7 @@ from polars.testing import assert_frame_equal
 from tests.support.mlflow import as_in_a_new_process, history, mirrored, run_of
 from tests.support.training import result, status
 from trainshed.cli.main import run
+from trainshed.tracking.client import connect
 from trainshed.tracking.store import store_uri
 
 pytestmark = pytest.mark.release
@@ -52,9 +53,14 @@ def assert_model_loads(uri, project, monkeypatch):
 
 
 def test_sync_keeps_ids_edits_and_deletions(project, monkeypatch):
-    before = names_and_notes()
+    def models():
+        found = connect().search_logged_models([mirrored()[0].info.experiment_id])
+        return {model.model_id for model in found}
+
+    before, logged = names_and_notes(), models()
     assert run(["sync"]) == 0
-    assert names_and_notes() == before
+    assert names_and_notes() == before and models() == logged
+    assert {"best/val/loss", "best/epoch"} < {*run_of(project / "outputs/runs/bars").data.metrics}
     assert run_of(project / "outputs/runs/bars").info.run_name == "my best"
     assert {"deleted", "collected"}.isdisjoint(name for name, _ in before.values())
     assert_model_loads("models:/forecaster@live", project, monkeypatch)
