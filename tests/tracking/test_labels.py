@@ -50,7 +50,7 @@ def test_a_run_says_who_started_it_and_how(folder):
     assert (first["mlflow.user"], first["folder"]) == (getpass.getuser(), str(folder))
     later = relabelled(folder, "callbacks.SignalSelf=null", "epochs=1")
     assert later["command"] == first["command"]
-    assert later["last_command"].startswith(f"trainshed resume {folder} ")
+    assert later["last_command"].startswith("trainshed resume RUN ")
 
 
 @pytest.mark.parametrize(

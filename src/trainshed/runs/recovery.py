@@ -53,17 +53,18 @@ def read_origin(run: "RunDir") -> Origin | None:
 
 
 def write_origin(run: "RunDir", status: Status) -> None:
-    former, start = read_origin(run), _this_start()
+    former, start = read_origin(run), _this_start(run)
     first = former.first if former else Start() if run.has_begun() else start
     last = former.last if former and not start.command else start
     origin = Origin(**status.model_dump(), places=places_of(run), first=first, last=last)
     write_json(run.origin_file, origin.model_dump(mode="json"))
 
 
-def _this_start() -> Start:
+def _this_start(run: "RunDir") -> Start:
     from trainshed.config.command import noted_command  # which imports Hydra
 
-    start = Start(command=noted_command())
+    own_path = re.escape(str(run.path)) + r"(?![\w.-])"  # which no file holds, since a run may move
+    start = Start(command=re.sub(own_path, "RUN", noted_command() or "") or None)
     with suppress(KeyError, OSError):  # a container's user may have no name
         start.user = getpass.getuser()
     return start
