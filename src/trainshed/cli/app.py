@@ -101,8 +101,11 @@ def resume(
     if folder := find_sweep(run):
         config, resumed = (sweep := reopen(folder, words)).settings, runs_in(folder)
         exit_code = train_sweep(sweep)
+    elif (found := find_run(run)).provenance().derivation and found.result() and not words:
+        print(f"{found.shown} is finished; nothing to do.")
+        return
     else:
-        resumed = [find_run(run)]
+        resumed = [found]
         exit_code = train_run(config := resumed_config(resumed[0], words))
     if not (exit_code or config.dry_run):
         store_labels(resumed, words)

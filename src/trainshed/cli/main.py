@@ -11,6 +11,8 @@ from trainshed.errors import RunError, UserError
 from trainshed.files.atomic import DISK_FULL, is_disk_full
 from trainshed.runs.processes import collect_seldom
 
+_MAKING_RUNS = ("train", "preprocess", "resume", "evaluate", "backtest", "ensemble")
+
 
 def main(words: list[str] | None = None) -> NoReturn:
     collect_seldom()
@@ -43,7 +45,7 @@ def _dispatch(words: list[str]) -> int:
 
         return shell_completion(words)
 
-    if words[:1] in (["train"], ["preprocess"], ["resume"]):
+    if words and words[0] in _MAKING_RUNS:
         from trainshed.config.command import note_command
 
         note_command(words)

@@ -97,6 +97,9 @@ def template(name: str, folder: Path) -> jinja2.Template:
 
 def _facts(provenance: Provenance) -> dict[str, str]:
     facts = {}
+    if (made := provenance.derivation) and made.sources:
+        names = ", ".join(source.name for source in made.sources)
+        facts["Made from"] = f"{names}, by trainshed {made.verb}"
     if (data := provenance.data) and data.summary:
         facts["Data"] = ", ".join(
             f"{name.replace('_', ' ')} {f'{value:,}' if isinstance(value, int) else value}"
@@ -111,7 +114,8 @@ def _facts(provenance: Provenance) -> dict[str, str]:
     for number, attempt in list(enumerate(provenance.attempts, 1))[-5:]:
         keys = ("requested", "actual", "devices", "threads", "precision", "batch_size")
         used = (f"{k.replace('_', ' ')} {v}" for k, v in attempt.hardware.items() if k in keys)
-        facts[f"Attempt {number}"] = f"{attempt.started:%Y-%m-%d %H:%M %Z}: {', '.join(used)}"
+        started = f"{attempt.started:%Y-%m-%d %H:%M %Z}"
+        facts[f"Attempt {number}"] = f"{started}: {', '.join(used)}".removesuffix(": ")
     return facts
 
 

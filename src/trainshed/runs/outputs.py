@@ -9,6 +9,7 @@ from pathlib import Path
 from trainshed.errors import UserError, suggest
 from trainshed.runs.directory import RunDir
 from trainshed.runs.paths import outputs_folder, refuse_url, short_digest, short_path
+from trainshed.runs.provenance import SourceRun
 from trainshed.runs.status import Status
 from trainshed.runs.sweep_record import DELETED, SWEEP_FILE, SweepRecord, record_or_none
 
@@ -75,6 +76,22 @@ def relocated_path(stored: str) -> str:
         if moved.exists() and any(RunDir(each).exists() for each in folders):
             return str(moved)
     return stored
+
+
+def sources_of(run: RunDir) -> list[RunDir]:
+    """The runs that a derived run was made from, also after they have moved."""
+    derivation = run.provenance().derivation
+    return [_find_source(run, source) for source in derivation.sources] if derivation else []
+
+
+def _find_source(run: RunDir, source: SourceRun) -> RunDir:
+    there = RunDir(Path(relocated_path(source.path)))
+    if there.exists() and there.status().id == source.id:
+        return there
+    for found, status in readable_runs().items():
+        if status.id == source.id:
+            return found
+    raise UserError(f"{run.shown} was made from {source.name}, which is gone from {there.shown}.")
 
 
 def readable_runs() -> dict[RunDir, Status]:

@@ -81,9 +81,29 @@ class Attempt(BaseModel):
         return [self.code, *self.other_code]
 
 
+class SourceRun(BaseModel):
+    id: str
+    name: str
+    path: str  # where it was then
+    result: str  # a digest of its result.json, which changes if it trains on
+
+
+class Derivation(BaseModel):
+    """Of a run that `evaluate`, `backtest` or `ensemble` made from others."""
+
+    verb: str
+    sources: list[SourceRun]
+
+    @property
+    def inputs(self) -> list[str]:
+        """Equal for the same work, wherever the sources lie and whatever they are called."""
+        return [self.verb, *(f"{source.id} {source.result}" for source in self.sources)]
+
+
 class Provenance(BaseModel):
     data: Data | None = None
     attempts: list[Attempt] = []
+    derivation: Derivation | None = None
 
 
 def new_attempt(

@@ -21,6 +21,7 @@ from trainshed.runs.directory import RunDir
 from trainshed.runs.inputs import may_have_moved
 from trainshed.runs.outputs import find_run, relocated_path
 from trainshed.runs.paths import local_path, new_folder, outputs_folder, refuse_url
+from trainshed.runs.recovery import read_origin
 from trainshed.runs.status import Lock
 
 _LOCAL_KEYS = (
@@ -93,9 +94,7 @@ def in_use(run: RunDir) -> UserError:
     )
 
 
-def admit(config: RunConfig, run: RunDir) -> RunConfig:
-    """The config to run with. A run that has begun keeps its settings, or is refused."""
-    _refuse_urls(config)
+def refuse_foreign_files(run: RunDir) -> None:
     if not run.exists() and (
         taken := [p.name for p in run.own_files() if p not in (run.lock_file, run.stop_request)]
     ):
@@ -103,6 +102,23 @@ def admit(config: RunConfig, run: RunDir) -> RunConfig:
             f"{run.shown} holds {', '.join(taken)} but no status.json, so it is no run that can "
             "be resumed, and nothing in it is overwritten. Name another run_dir."
         )
+
+
+def _refuse_derived(run: RunDir) -> None:
+    if run.exists() and (derivation := run.provenance().derivation):
+        command = origin.first.command if (origin := read_origin(run)) else None
+        again = "" if run.result_file.exists() else f" Make it again: {command or derivation.verb}"
+        raise UserError(
+            f"{run.shown} was made by `trainshed {derivation.verb}`, so it has no training to "
+            f"continue.{again or ' To train, name another run_dir.'}"
+        )
+
+
+def admit(config: RunConfig, run: RunDir) -> RunConfig:
+    """The config to run with. A run that has begun keeps its settings, or is refused."""
+    _refuse_urls(config)
+    refuse_foreign_files(run)
+    _refuse_derived(run)
     if not (run.has_begun() or run.remote_file.exists()):
         return _with_weights_found(config)
     stored = run.config()

@@ -21,7 +21,14 @@ from trainshed.runs.outputs import readable_runs
 from trainshed.runs.processes import collect_seldom, die_with_supervisor
 from trainshed.runs.status import Status
 from trainshed.tracking.deletions import unsent_deletions
-from trainshed.tracking.store import Cursor, is_behind, mark_unsent, mlflow_environment, shown_store
+from trainshed.tracking.store import (
+    Cursor,
+    is_behind,
+    is_meant_for_store,
+    mark_unsent,
+    mlflow_environment,
+    shown_store,
+)
 
 # What the process is told about a run, and the words that it answers with; one a line.
 FOLLOW, END = "follow", "end"
@@ -30,6 +37,7 @@ START_SECONDS = 120  # to import MLflow and create a store, on a machine that ma
 FINISH_SECONDS = 10
 SECONDS_BETWEEN_SYNCS = 3  # for each run that is followed: a sweep's trials need the cores
 LONGEST_WAIT = 15
+COMMAND = [sys.executable, "-P", "-m", "trainshed.tracking.mirror"]
 
 
 class MirrorProcess:
@@ -37,7 +45,7 @@ class MirrorProcess:
 
     def __init__(self) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "trainshed.tracking.mirror"],
+            COMMAND,
             env=os.environ | mlflow_environment(),
             stdin=subprocess.PIPE,  # closing it asks for the last syncs
             bufsize=0,
@@ -157,6 +165,14 @@ def shared_process() -> Iterator[MirrorProcess]:
         process.close()
 
 
+def send_in_background(runs: Iterable[RunDir]) -> None:
+    """For a command that is over sooner than MLflow imports. What fails is left to a later sync."""
+    if paths := [str(run.path) for run in runs if is_meant_for_store(run)]:
+        environment = os.environ | mlflow_environment()
+        quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in range(3)]
+        os.posix_spawn(COMMAND[0], [*COMMAND, *paths], environment, file_actions=quiet, setsid=True)
+
+
 def send_losses(statuses: dict[RunDir, Status]) -> str | None:
     """Tell the store of the runs that were killed. Returns a warning if that fails."""
     for run, status in statuses.items():
@@ -236,7 +252,10 @@ def _serve(lines: Iterable[str]) -> None:
 
 
 if __name__ == "__main__":
-    die_with_supervisor()
     collect_seldom()
-    _serve(sys.stdin)
+    if ended := sys.argv[1:]:  # from `send_in_background`, which does not wait
+        _serve(json.dumps([END, path]) for path in ended)
+    else:
+        die_with_supervisor()
+        _serve(sys.stdin)
     os._exit(0)  # the user waits, and unloading MLflow takes most of a second

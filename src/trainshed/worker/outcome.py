@@ -29,7 +29,7 @@ def is_head() -> bool:
 
 def outcome_of(action: Callable[[], None], emit: Emit) -> Ended:
     """Run the action and report its end. Ranks other than the head report only failure."""
-    with _logging_to(emit if is_head() else lambda _: None):
+    with logging_to(emit if is_head() else lambda _: None):
         ended = _attempt(action, emit)
     if ended.state == "stopped" and _has_an_agent():  # which knows whether that is the run's end
         return Ended("stopped", REGROUP)
@@ -95,7 +95,7 @@ def _came_from_an_exchange(error: Exception) -> bool:
 
 
 @contextmanager
-def _logging_to(send: Emit) -> Iterator[None]:
+def logging_to(send: Emit) -> Iterator[None]:
     class Forward(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             send(Said(record.getMessage(), warning=record.levelno >= logging.WARNING))

@@ -15,7 +15,6 @@ from trainshed.files.atomic import write_json
 from trainshed.runs.directory import RunDir
 from trainshed.runs.events import DataReady, Emit
 from trainshed.runs.inputs import in_work_dir
-from trainshed.runs.metrics import append_row
 from trainshed.runs.model_folder import copy_folder
 from trainshed.runs.paths import cache_folder
 from trainshed.runs.provenance import Data
@@ -23,6 +22,7 @@ from trainshed.runs.pulse import beat
 from trainshed.runs.status import FORMAT
 from trainshed.runs.stopping import StopRequest
 from trainshed.worker.checks import Parts, describe, load_parts
+from trainshed.worker.concluding import conclude, write_result
 from trainshed.worker.hardware import hiding_unused_gpus
 from trainshed.worker.job import working
 from trainshed.worker.outcome import is_head
@@ -76,7 +76,8 @@ def _run_stages(
             conversion.run(job)
         if job.ranks.is_head:
             result = asdict(conversion.conclude(job))
-            _write(run, without_model | {k: result[k] for k in ("verdict", "metrics", "details")})
+            kept = {key: result[key] for key in ("verdict", "metrics", "details")}
+            write_result(run, without_model | kept)
     else:
         write_json(run.result_file, without_model)
 
@@ -112,25 +113,4 @@ def _pool(run: RunDir, parts: Parts) -> None:
 
 
 def _conclude(run: RunDir, parts: Parts, result: Result, more: dict[str, Any]) -> None:
-    assert parts.config.model
-    result = with_objective(result, parts.config, run)
-    stored = {"format": FORMAT, "model": parts.config.model.name} | asdict(result) | more
-    figures = {"objective": result.objective} | result.metrics
-    for name, metrics in result.baselines.items():
-        figures |= {f"baseline/{name}/{k.removeprefix('test/')}": v for k, v in metrics.items()}
-    training = result.training
-    append_row(run.metrics, run.status().attempt, training.steps if training else 0, figures)
-    if training and training.skipped:
-        logger.warning(
-            "%d updates were skipped because their loss was not finite.", training.skipped
-        )
-    _write(run, stored)
-
-
-def _write(run: RunDir, stored: dict[str, Any]) -> None:
-    from trainshed.report.page import write_report
-    from trainshed.report.text import summary_table
-
-    write_report(run, stored)
-    write_json(run.result_file, stored)  # last: it is what makes the run finished
-    logger.info("\n%s", summary_table(stored))
+    conclude(run, parts.config, with_objective(result, parts.config, run), more)
