@@ -36,6 +36,7 @@ class SweepRecord(BaseModel):
     batch_sizes: dict[str, int] = {}  # what `auto` came to for each model, on the first machine
     winner: str | None = None  # a trial's folder
     verdict: str | None = None
+    outcome: str | None = None  # of the verdict, which allows for the number of trials
 
     def trial(self, folder: str | None) -> TrialRecord | None:
         return next((trial for trial in self.trials if trial.folder == folder), None)

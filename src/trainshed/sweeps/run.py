@@ -167,7 +167,7 @@ def _opening(sweep: Sweep, work: Work, done: int) -> str:
 def _review(sweep: Sweep) -> str:
     """Write the leaderboard and the report, note the winner, and return the text to print."""
     record = sweep.record
-    record.winner = record.verdict = None
+    record.winner = record.verdict = record.outcome = None
     runs = _runs(sweep.folder, record)
     if not sweep.settings.model or not any(run.result_file.exists() for run in runs):
         return ""
@@ -178,6 +178,7 @@ def _review(sweep: Sweep) -> str:
     except UserError as error:
         return f"\nThere is no leaderboard: {error}"
     record.winner, record.verdict = reviewed.winner, reviewed.verdict
+    record.outcome = reviewed.outcome
     return f"\n{reviewed.text}"
 
 

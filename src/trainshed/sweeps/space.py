@@ -26,9 +26,9 @@ from trainshed.config.secrets import blanked, scrubber
 from trainshed.config.validation import collect_problems, refuse
 from trainshed.config.variables import is_variable
 from trainshed.errors import UserError
+from trainshed.evaluation.objective import defines_objective
 from trainshed.supervisor.claim import admit, folder_for
 from trainshed.sweeps import links
-from trainshed.sweeps.objective import defines_objective
 from trainshed.sweeps.stored_config import StoredConfig
 
 MOST_TRIALS = 1000

@@ -142,7 +142,7 @@ def test_a_sweep_over_the_task_is_ranked_in_groups(tmp_path):
         for lr in (0.1, 0.2):
             folder = tmp_path / f"sweep/{horizon}-{lr}"
             written(folder, f"data.horizon={horizon}", lr=lr, objective=horizon - lr)
-    said, winner, _ = review_sweep(sweep := swept(tmp_path / "sweep"))
+    said, winner, *_ = review_sweep(sweep := swept(tmp_path / "sweep"))
     assert winner is None
     assert "ranked in 2 groups" in said and "== data.horizon=5" in said
     places = [(row["board"], row["rank"], row["name"]) for row in leaderboard(sweep)]

@@ -12,9 +12,10 @@ _ROWS_AT_THE_END = 20
 
 class Reviewed(NamedTuple):
     text: str  # to print
-    # Both are None unless the trials could all be ranked together.
+    # These are None unless the trials could all be ranked together.
     winner: str | None = None  # the name of its middle seed's folder
     verdict: str | None = None
+    outcome: str | None = None
 
 
 def review_sweep(folder: Path) -> Reviewed:
@@ -25,4 +26,5 @@ def review_sweep(folder: Path) -> Reviewed:
     if len(review.standings) != 1:
         return Reviewed(text)
     (only,) = review.standings
-    return Reviewed(text, only.board.winner.middle.run.path.name, only.verdict.sentence)
+    winner = only.board.winner.middle.run.path.name
+    return Reviewed(text, winner, only.verdict.sentence, only.verdict.outcome)

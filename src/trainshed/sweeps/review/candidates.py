@@ -16,6 +16,14 @@ from trainshed.config.paths import named_paths
 from trainshed.config.schema import ModulePart, RunConfig
 from trainshed.config.secrets import conceal
 from trainshed.errors import UserError
+from trainshed.evaluation.objective import (
+    are_same,
+    files_of,
+    loading_part,
+    monitored_metric,
+    scored_on,
+    validated_on,
+)
 from trainshed.evaluation.results import StoredResult
 from trainshed.evaluation.selection import AlignedLosses
 from trainshed.report.evidence import Losses, Returns
@@ -24,13 +32,11 @@ from trainshed.runs.inputs import is_output_key
 from trainshed.runs.paths import short_digest
 from trainshed.runs.provenance import Data
 from trainshed.runs.sweep_record import DELETED, SWEEP_FILE, SweepRecord, TrialRecord, read_record
-from trainshed.sweeps.objective import are_same, files_of, loading_part, picks_validation_data
 from trainshed.tables.arrays import Floats
 
 # These may change between a run's attempts, yet they decide which model it ends with.
 _ALSO_SETTINGS = ("epochs", "max_steps", "callbacks", "trainer.max_time")
 _NO_SETTINGS = ("seed", "hardware.share")
-_DEFINE_THE_TASK = ("kind", "target", "horizon", "split", "fold")
 _KEYS = ["series", "time"]
 _MOST_BLOCKS = 1000  # more times are summed in blocks, which bounds the cost of resampling
 
@@ -106,10 +112,7 @@ class Candidate:
 
     @cached_property
     def scored_on(self) -> str:
-        """Equal for runs whose objectives can be compared."""
-        if not (self.config and self.monitored):
-            return self.rows
-        return repr([self.monitored, self.config.monitor.mode, self.rows])
+        return scored_on(self.config, self.result, self.rows)
 
     @property
     def is_module(self) -> bool:
@@ -117,25 +120,11 @@ class Candidate:
 
     @property
     def monitored(self) -> str | None:
-        """The metric behind the objective, unless that is a built-in model's usual one."""
-        if self.is_module or not self.config:
-            return self.result.details.get("monitored")
-        return self.config.monitor.metric
+        return monitored_metric(self.config, self.result)
 
-    @property
+    @cached_property
     def rows(self) -> str:
-        """Equal for runs that were validated on the same samples."""
-        if self.config and self.is_module:
-            picks = [
-                each for each in self.tree.items() if picks_validation_data(each[0], self.config)
-            ]
-            return repr([self.fingerprint, sorted(picks)])
-        if own := self.result.details.get("scored_on"):
-            return str(own)
-        summary = self.data.summary if self.data else {}
-        sizes = sorted(item for item in summary.items() if item[0].startswith(("val", "test")))
-        task = [self.tree.get(f"data.{key}") for key in _DEFINE_THE_TASK]
-        return repr([sorted(self.kind), self.fingerprint, sizes, task])
+        return validated_on(self.config, self.result, self.data, self.fingerprint)
 
 
 def gather(places: Iterable[Path]) -> tuple[list[Candidate], list[Candidate]]:

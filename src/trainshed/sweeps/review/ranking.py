@@ -17,9 +17,9 @@ from trainshed.config.compose import Composer
 from trainshed.config.identity import flatten
 from trainshed.config.paths import is_path_key
 from trainshed.errors import UserError
+from trainshed.evaluation.objective import defines_objective
 from trainshed.evaluation.results import StoredResult, split_of
 from trainshed.runs.paths import program
-from trainshed.sweeps.objective import defines_objective
 from trainshed.sweeps.review.candidates import Candidate, shared_losses
 from trainshed.sweeps.stored_config import comparable
 

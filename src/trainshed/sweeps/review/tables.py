@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from trainshed.errors import counted, some
+from trainshed.evaluation.objective import only_loads
 from trainshed.evaluation.results import Metrics, starts_with_split
 from trainshed.files.spreadsheets import escape_formula
 from trainshed.report.content import Table
 from trainshed.report.text import figure, metric_table
-from trainshed.sweeps.objective import only_loads
 from trainshed.sweeps.review.candidates import Candidate
 from trainshed.sweeps.review.ranking import Leaderboard, override_value, rounded, seed_followers
 from trainshed.sweeps.review.standings import MOST_TO_TELL_APART, Review, Standing

@@ -2,8 +2,11 @@
 
 import re
 
+from trainshed.config.identity import flatten
 from trainshed.config.paths import is_project_path_key
 from trainshed.config.schema import ModulePart, RunConfig
+from trainshed.config.secrets import conceal
+from trainshed.evaluation.results import StoredResult
 from trainshed.runs.inputs import input_paths, is_output_key
 from trainshed.runs.provenance import Data
 
@@ -20,6 +23,7 @@ _OF_OWN_DATA = re.compile(
 )
 _ONLY_LOADS = re.compile(r"batch_size|worker|shuffle|pin_memory|prefetch")
 _LIMITS = ("trainer.limit_val_batches", "trainer.overfit_batches", "trainer.fast_dev_run")
+_DEFINE_THE_TASK = ("kind", "target", "horizon", "split", "fold")
 
 
 def loading_part(config: RunConfig) -> str:
@@ -68,3 +72,34 @@ def defines_objective(key: str, config: RunConfig) -> bool:
         return bool(_OF_BUILT_IN_DATA.fullmatch(key))
     is_file = key.startswith("data.") and is_project_path_key(key) and not is_output_key(key)
     return key == "data" or is_file or picks_validation_data(key, config)
+
+
+def monitored_metric(config: RunConfig | None, result: StoredResult) -> str | None:
+    """The metric behind the objective, unless that is a built-in model's usual one."""
+    if not config or isinstance(config.model, ModulePart):
+        return result.details.get("monitored")
+    return config.monitor.metric
+
+
+def validated_on(
+    config: RunConfig | None, result: StoredResult, data: Data | None, fingerprint: str
+) -> str:
+    """Equal for runs that were validated on the same samples."""
+    is_module = config and isinstance(config.model, ModulePart)
+    if not is_module and (own := result.details.get("scored_on")):
+        return str(own)
+    tree = flatten(conceal(config.dump())) if config else {}
+    if config and is_module:
+        picks = [each for each in tree.items() if picks_validation_data(each[0], config)]
+        return repr([fingerprint, sorted(picks)])
+    summary = data.summary if data else {}
+    sizes = sorted(item for item in summary.items() if item[0].startswith(("val", "test")))
+    task = [tree.get(f"data.{key}") for key in _DEFINE_THE_TASK]
+    return repr([sorted(result.on("val")), fingerprint, sizes, task])
+
+
+def scored_on(config: RunConfig | None, result: StoredResult, rows: str) -> str:
+    """Equal for runs whose objectives can be compared. `rows` is from `validated_on`."""
+    if config and (metric := monitored_metric(config, result)):
+        return repr([metric, config.monitor.mode, rows])
+    return rows
