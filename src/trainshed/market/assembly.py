@@ -21,6 +21,10 @@ from trainshed.tables.splits import SPLITS, Boundaries, Cuts, Split, find_cuts
 from trainshed.tables.timeline import Timeline, iso, timeline_of, zone_of
 
 
+class TooFewRows(UserError):
+    """New data that gives no forecast, whatever its series are called."""
+
+
 class WindowOptions(Settings):
     path: str | None = None
     context: int = Field(32, ge=1)
@@ -243,10 +247,10 @@ def live_panel(contents: Contents, saved: dict[str, Any]) -> Panel:
     longest = int(np.bincount(panel.symbol).max())
     if not len(panel.rows("live")):
         ahead = "known_columns" in contents.arrays
-        raise UserError(
+        raise TooFewRows(
             f"A forecast needs {panel.context} rows of a series"
             + (f", then {panel.horizon} more that give the known columns" if ahead else "")
-            + f"; the longest series has {longest}."
+            + f"; the longest series has {longest}. Give it a history of {panel.history} rows."
         )
     if longest < panel.history:
         panel.warnings.append(

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import pairwise
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 from trainshed.contract.saved_model import Folder
 from trainshed.errors import UserError, some, suggest
+from trainshed.market.assembly import TooFewRows
 from trainshed.market.panel import Panel
 from trainshed.runs.model_folder import Column
 from trainshed.tables.frames import UNNAMED
@@ -99,9 +99,12 @@ class NewDataReader:
 
     def _lone_name(self, data: Any) -> str | None:
         """A model of one series takes a series of any name, which is how the name is found."""
-        with suppress(UserError):
+        try:
             return self._restore([UNNAMED], data).symbols[0]
-        return None
+        except TooFewRows:
+            raise
+        except UserError:
+            return None
 
     def _check_intervals(self, panel: Panel) -> None:
         for name, steps, trained in zip(panel.symbols, _steps(panel), self.intervals, strict=True):
