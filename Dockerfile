@@ -5,6 +5,10 @@ FROM python:3.11-slim-bookworm
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
 WORKDIR /opt/trainshed
 
+# LightGBM's wheel needs the system's OpenMP.
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 \
+    && rm -rf /var/lib/apt/lists/*
+
 # A layer of its own, since torch is most of the image.
 COPY constraints.txt ./
 RUN python -m pip install --constraint constraints.txt torch

@@ -9,15 +9,13 @@ import torch
 from tests.support.captions import write_set
 from tests.support.corpora import sentences, write_jsonl
 from tests.support.markets import planted
-from tests.support.training import HERE, TINY, attempts, callback, result, status, weights
+from tests.support.training import HERE, NETWORKS, TINY, attempts, callback, result, status, weights
 from tests.support.transactions import random_transactions
 from tests.support.waiting import no_waiting
 from trainshed.cli.main import run
-from trainshed.config.catalog import choices
 from trainshed.engine import feeding
 from trainshed.engine.feeding import Feed, send
 
-MODELS = list(choices("model"))
 WATCH = "callbacks.watch._target_=tests.support.waiting.NoWaiting"
 STOPPED = 143
 
@@ -51,7 +49,7 @@ def train(tmp_path, small, undrawn):
     return train
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", NETWORKS)
 def test_a_step_never_waits_for_the_device(device, train, model):
     assert train(model, WATCH, "callbacks.watch.after=2") == STOPPED
 
@@ -117,7 +115,7 @@ class TestOnACard:
     """On a CPU, tests/workloads/test_contract.py covers these."""
 
     @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-    @pytest.mark.parametrize("model", MODELS)
+    @pytest.mark.parametrize("model", NETWORKS)
     def test_a_model_trains_resumes_and_is_scored(self, device, train, tmp_path, model, precision):
         words = [f"hardware.precision={precision}", "max_steps=30"]
         assert train(model, *words, *callback("SignalSelf", step=3)) == STOPPED
@@ -130,7 +128,7 @@ class TestOnACard:
         assert result(tmp_path / "run")["training"]["skipped"] <= 2  # fp16 may overflow
         assert math.isfinite(result(tmp_path / "run")["objective"])
 
-    @pytest.mark.parametrize("model", MODELS)
+    @pytest.mark.parametrize("model", NETWORKS)
     def test_compiling_changes_no_more_than_rounding(self, device, train, tmp_path, capsys, model):
         words = ["max_steps=8", "lr=1e-4"]  # Adam makes a whole step of a gradient's rounding
         if model not in ("ppo", "dqn"):  # the compiler draws other random numbers

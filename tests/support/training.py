@@ -12,6 +12,7 @@ import psutil
 import torch
 
 from trainshed.cli.main import run
+from trainshed.config.catalog import choices
 from trainshed.config.overrides import write
 
 ROOT = Path(__file__).parents[2]
@@ -19,6 +20,7 @@ TOY = ["--config-dir", str(Path(__file__).parent / "conf"), "model=toy", f"pytho
 NO_MLFLOW = "mlflow.enabled=false"
 HERE = ["launcher.in_process=true", NO_MLFLOW]
 TINY = ["data.context=8", "data.horizon=2"]
+NETWORKS = [name for name in choices("model") if name != "lightgbm"]  # which the engine trains
 COMMAND = [sys.executable, "-m", "trainshed"]
 
 

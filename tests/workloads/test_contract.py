@@ -1,11 +1,18 @@
-"""What every model in conf/model inherits from the engine, checked without a test of its own."""
+"""What every network in conf/model inherits from the engine, checked without a test of its own."""
 
 import pytest
 import torch
 
-from tests.support.training import HERE, assert_same_run, callback, result, weights, without_charts
+from tests.support.training import (
+    HERE,
+    NETWORKS,
+    assert_same_run,
+    callback,
+    result,
+    weights,
+    without_charts,
+)
 from trainshed.cli.main import run
-from trainshed.config.catalog import choices
 
 SHORT = ["max_steps=6", "trainer.limit_train_batches=4", "trainer.limit_val_batches=2"]
 # Only to save time; a new model needs no entry.
@@ -15,7 +22,7 @@ SMALL = {
 }
 
 
-@pytest.mark.parametrize("model", choices("model"))
+@pytest.mark.parametrize("model", NETWORKS)
 def test_a_model_trains_repeats_and_resumes_exactly(tmp_path, model):
     def train(name, *words):
         words = [f"model={model}", *HERE, *SHORT, "checkpoint.every_steps=2", *words]

@@ -110,7 +110,8 @@ class RunDir:
         return saved or self.status().checkpoint_step is not None
 
     def has_saved_work(self) -> bool:
-        patterns = ("checkpoints/*.ckpt", "folds/*/checkpoints/*.ckpt", "shards/*.parquet")
+        saved = ("checkpoints/*.ckpt", "checkpoints/trees.json.gz")
+        patterns = (*saved, *(f"folds/*/{each}" for each in saved), "shards/*.parquet")
         return any(any(self.path.glob(pattern)) for pattern in patterns)
 
     def is_live(self) -> bool:

@@ -15,7 +15,7 @@ _DIGEST = "[0-9a-f]" * 16
 _CHECKPOINTS = ("last.ckpt", "previous.ckpt", "best.ckpt", "last.damaged")
 # What a run writes into the folders that a person may also put files in.
 _WRITTEN = {
-    "checkpoints": (*_CHECKPOINTS, "*.ubj.gz", "clips-*.parquet"),
+    "checkpoints": (*_CHECKPOINTS, "*.ubj.gz", "trees.json.gz", "clips-*.parquet"),
     "model": ("model.json", f"*-{_DIGEST}.*"),
     "plots": ("sections.json",),
     "shards": ("clips-*.parquet",),

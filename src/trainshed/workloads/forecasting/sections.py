@@ -205,6 +205,7 @@ def explanation(panel: Panel, weights: dict[str, Floats]) -> list[Section]:
     if importance:
         title = "Variable importance"
         found.append(Section(name="importance", title=title, text=_CAUTION, charts=importance))
+    found += _contributions(panel, weights)
     if "attention" in weights:
         chart = Lines(
             title="Mean attention of the forecast steps",
@@ -216,6 +217,19 @@ def explanation(panel: Panel, weights: dict[str, Floats]) -> list[Section]:
         )
         found.append(Section(name="attention", title="Attention", charts=[chart]))
     return found
+
+
+def _contributions(panel: Panel, shares: dict[str, Floats]) -> list[Section]:
+    """Of trees, whose shares are over the observed, the known and the static inputs."""
+    names = [*panel.observed_names, *panel.known_names, *panel.static_names]
+    titles = {"median": "What moves the median", "interval": "What widens or narrows the interval"}
+    charts = [_largest(title, names, shares[key]) for key, title in titles.items() if key in shares]
+    text = (
+        "Each input's share of the mean absolute SHAP value, over test windows. It shows what the "
+        "trees use, not what is causal."
+    )
+    section = Section(name="importance", title="Feature importance", text=text, charts=charts)
+    return [section] if charts else []
 
 
 def _largest(title: str, names: list[str], weights: Floats) -> Bars:

@@ -1,0 +1,1 @@
+"""`model=lightgbm`: gradient-boosted quantile trees."""

@@ -1,0 +1,52 @@
+"""The boosters of all quantiles, and their forecasts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from trainshed.errors import UserError
+from trainshed.market.panel import Panel
+from trainshed.tables.arrays import Floats, Ints
+from trainshed.workloads.forecasting.baselines.common import chunks
+from trainshed.workloads.forecasting.trees.examples import Encoder
+
+try:
+    import lightgbm
+except OSError as error:
+    raise UserError(
+        f"LightGBM cannot be loaded ({error}). It needs OpenMP: run `apt-get install libgomp1`, "
+        "or `brew install libomp` on a Mac."
+    ) from None
+
+
+@dataclass(frozen=True)
+class Forest:
+    encoder: Encoder
+    boosters: list[lightgbm.Booster]  # in rising quantiles
+    threads: int = 0  # 0: as many as OpenMP chooses
+
+    @classmethod
+    def read(cls, encoder: Encoder, texts: Sequence[str], threads: int = 0) -> Self:
+        return cls(encoder, [lightgbm.Booster(model_str=text) for text in texts], threads)
+
+    def texts(self) -> list[str]:
+        return [booster.model_to_string() for booster in self.boosters]
+
+    def forecast(self, panel: Panel, rows: Ints) -> Floats:
+        return np.concatenate([self._forecast(panel, part) for part in chunks(panel, rows)])
+
+    def _forecast(self, panel: Panel, rows: Ints) -> Floats:
+        inputs, start, _ = self.encoder.every_step(panel.windows(rows))
+        each = [np.asarray(b.predict(inputs, num_threads=self.threads)) for b in self.boosters]
+        # Boosters know nothing of each other. Sorting never raises the pinball loss.
+        scaled = np.sort(np.column_stack(each)) + start[:, None]
+        return panel.unscale(rows, self.encoder.over_horizon(scaled))
+
+    def contributions(self, inputs: Floats) -> Floats:
+        """[quantiles, examples, columns]: SHAP values."""
+        each = (
+            b.predict(inputs, pred_contrib=True, num_threads=self.threads) for b in self.boosters
+        )
+        return np.array(list(each))[..., :-1]  # the last column is the mean forecast
