@@ -3,13 +3,18 @@ _target_: trainshed.market.source.BarsSource
 kind: bars
 
 path: null # a file, folder, glob or URL; unset, daily S&P 500 and Nasdaq bars
-target: return # return, volatility, volume or any column
+target: return # return, relative_return, volatility, volume or any column
 context: 32 # bars that a forecast sees
 horizon: 5 # bars ahead
+quantiles: [0.1, 0.5, 0.9] # the levels to forecast; the median is always one
+target_lag: null # for a column such as a forward return: the bars until its value is known
 split: [0.7, 0.15, 0.15] # train, validation, test; or the dates on which the last two start
 folds: 1 # walk forward through the test split in this many steps, refitting for each
 fold: null # run only this step, counted from 0
+embargo: null # left out before validation and before the test: bars, or a duration such as 10d
+train_window: null # train only on the latest bars, or on a duration such as 3y; it rolls with folds
 features: [] # extra columns by name, or your own {_target_: module.function}
+joins: [] # outside series, each with its publication lag: [{path: vix.csv, lag: 0d}]
 vouch: null # columns or functions that were known in time, however well they foretell returns
 costs: auto # of each side of a trade: basis points, ES or NQ; auto is 5, or that future's preset
 

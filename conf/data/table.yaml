@@ -6,15 +6,20 @@ path: null # a file, folder, glob or URL; unset, daily volume of the S&P 500 and
 target: null # the column to forecast, or a list; unset, every numeric column without a role
 context: 32 # rows that a forecast sees
 horizon: 5 # rows ahead
+quantiles: [0.1, 0.5, 0.9] # the levels to forecast; the median is always one
+target_lag: null # for a column such as a forward return: the rows until its value is known
 split: [0.7, 0.15, 0.15] # train, validation, test; or the dates on which the last two start
 folds: 1 # walk forward through the test split in this many steps, refitting for each
 fold: null # run only this step, counted from 0
+embargo: null # left out before validation and before the test: rows, or a duration such as 10d
+train_window: null # train only on the latest rows, or on a duration such as 3y; it rolls with folds
 
 time: null # the column of times, or [date, time of day]; unset, it is found
 series: null # the column that names each row's series; unset, it is found by its name
 observed: null # inputs known up to each forecast; unset, the other numeric columns
 known: [] # inputs known in advance, such as a holiday or a planned price
 static: [] # inputs that are constant within a series
+joins: [] # outside series, each with its publication lag: [{path: weather.csv, lag: 1d}]
 vouch: null # columns or functions that were known in time, however well they foretell returns
 standardize: false # forecast and score in each series' training standard deviations
 

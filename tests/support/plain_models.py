@@ -7,7 +7,6 @@ import torch
 
 from tests.support.trained import Linear
 from trainshed.config.parts import Settings
-from trainshed.workloads.forecasting.forecasts import QUANTILES
 from trainshed.workloads.forecasting.model import ForecastModel
 from trainshed.workloads.forecasting.network import Forecaster
 
@@ -41,11 +40,11 @@ class Empirical(ForecastModel):
     """Like trees, it learns in a stage of plain code and saves a file of its own."""
 
     def stages(self, panel, split, scored):
-        self.labels = panel.actual(panel.rows(split))
+        self.labels, self.levels = panel.actual(panel.rows(split)), panel.quantiles
         return [self]
 
     def run(self, job):
-        self.quantiles = np.quantile(self.labels, QUANTILES, axis=0).T
+        self.quantiles = np.quantile(self.labels, self.levels, axis=0).T
 
     def forecast(self, panel, rows):
         return np.tile(self.quantiles, (len(rows), 1, 1))

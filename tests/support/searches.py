@@ -16,6 +16,7 @@ from trainshed.evaluation.selection import (
     discount_strategy,
 )
 from trainshed.market.backtest.verdict import Backtest
+from trainshed.market.quantiles import QUANTILES
 from trainshed.workloads.forecasting.forecasts import pinball
 
 
@@ -53,7 +54,7 @@ def of_forecasters(seed, trials=30, epochs=1, times=750, horizon=5, edge=0.0, sk
 
     def losses(error):
         level, size = error * persistent(rng, (2, times), 0.9)[..., None, None]
-        return pinball(actual, scale * (level + np.exp(size) * SHAPE)).mean(axis=1)
+        return pinball(actual, scale * (level + np.exp(size) * SHAPE), QUANTILES).mean(axis=1)
 
     errors = [0.3 * (1 - edge * (index < skilled)) for index in range(trials)]
     kept = np.column_stack([min((losses(e) for _ in range(epochs)), key=sum) for e in errors])

@@ -46,5 +46,5 @@ def assert_reproduces(run, forecasts):
     stored = pl.read_parquet(run / "predictions.parquet")
     found = stored.select(KEYS).join(forecasts, KEYS, how="left", maintain_order="left")
     assert len(stored) > 100
-    slack = 1e-5 * stored["q0.9"].abs().mean()
+    slack = 1e-5 * stored["q0.5" if "q0.9" not in stored else "q0.9"].abs().mean()
     assert_frame_equal(found.select(stored.columns), stored, rel_tol=0, abs_tol=slack)

@@ -4,7 +4,13 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from trainshed.config.paths import is_explicit, is_path_key, is_project, map_project_paths
+from trainshed.config.paths import (
+    is_explicit,
+    is_path_key,
+    is_project,
+    map_paths,
+    map_project_paths,
+)
 from trainshed.config.schema import MonitorConfig, RunConfig
 from trainshed.config.secrets import REFERENCE, STAND_IN, blanked, expand
 
@@ -51,7 +57,16 @@ RESUMABLE_KEYS = (
 _NO_ARGUMENTS = ("model.batch_sizes.", "model.search_space.")  # of the user's own module
 ANY_PATH = "(a path)"
 # What a run that was stored before these keys has. Its identity lacks them, and so does its like.
-_AS_BEFORE = (("optimizer", None), ("scheduler.name", "plateau"), ("scheduler.warmup_steps", None))
+_AS_BEFORE = (
+    ("optimizer", None),
+    ("scheduler.name", "plateau"),
+    ("scheduler.warmup_steps", None),
+    ("data.quantiles", [0.1, 0.5, 0.9]),
+    ("data.target_lag", None),
+    ("data.embargo", None),
+    ("data.train_window", None),
+    ("data.joins", []),
+)
 
 
 def flatten(tree: Mapping[str, Any], under: str = "") -> dict[str, Any]:
@@ -89,6 +104,8 @@ def identity(config: RunConfig) -> dict[str, Any]:
         del tree["monitor"]
     if is_project(config):
         return _identity_of_project(tree)
+    if joins := tree["data"].get("joins"):  # their content is compared instead
+        tree["data"]["joins"] = map_paths(joins, lambda *_: ANY_PATH)
     flat = {key: value for key, value in flatten(tree).items() if (key, value) not in _AS_BEFORE}
     return {key: flat[key] for key in flat if not is_resumable_key(key) and key not in aliases}
 

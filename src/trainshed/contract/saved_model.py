@@ -121,10 +121,12 @@ class SavedModel(ABC):
         return _advising_options(self._parts(data, **self.resolve_options(options)))
 
     def resolve_options(self, given: dict[str, Any]) -> dict[str, Option]:
-        """Every option. `encoding` is not in the manifest, since a served model opens no file."""
+        """Every option. The manifest lacks `encoding` and `joins`: a request names no file."""
         manifest = self.folder.manifest
-        if self.reads_text:
-            manifest = manifest.model_copy(update={"options": manifest.options | {"encoding": ""}})
+        local = ["encoding"] * self.reads_text + ["joins"] * ("join_0.parquet" in manifest.files)
+        manifest = manifest.model_copy(
+            update={"options": manifest.options | dict.fromkeys(local, "")}
+        )
         options = manifest.resolve_options(given)
         validate(_Reading, {"encoding": options.get("encoding") or None})
         return options

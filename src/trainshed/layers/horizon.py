@@ -54,7 +54,7 @@ def full_precision(like: Tensor) -> torch.autocast:
 
 
 class QuantileHead(nn.Module):
-    """A median and positive gaps on either side of it, so that quantiles cannot cross.
+    """A middle quantile and positive gaps on either side of it, so that quantiles cannot cross.
 
     A fresh head gives about the standard normal's quantiles, at even levels from 0.1 to 0.9. With
     `linear_path`, a linear map of the target's history, zero at first, is added to the median.
@@ -66,11 +66,16 @@ class QuantileHead(nn.Module):
         super().__init__()
         self.output = nn.Linear(width, quantiles)
         self.linear_path = nn.Parameter(torch.zeros(horizon, context)) if linear_path else None
-        gaps = torch.special.ndtri(torch.linspace(0.1, 0.9, quantiles)).diff()
         with torch.no_grad():
             self.output.weight.mul_(0.05)
-            self.output.bias[0] = 0
-            self.output.bias[1:] = gaps.expm1().log()  # the inverse of softplus
+        self.start_at(torch.linspace(0.1, 0.9, quantiles))
+
+    @torch.no_grad()
+    def start_at(self, levels: Tensor) -> None:
+        """Give about the standard normal's quantiles at these levels."""
+        normal = torch.special.ndtri(levels)
+        self.output.bias[0] = normal[len(levels) // 2]
+        self.output.bias[1:] = normal.diff().expm1().log()  # the inverse of softplus
 
     def forward(self, features: Tensor, history: Tensor) -> Tensor:
         """[batch, horizon, width] and [batch, context] to [batch, horizon, quantiles]."""

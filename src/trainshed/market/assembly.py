@@ -13,11 +13,14 @@ from trainshed.config.parts import Settings
 from trainshed.errors import UserError, counted, some, suggest
 from trainshed.files.cache import Contents
 from trainshed.market.calendar import Calendar
+from trainshed.market.outside import Joins
 from trainshed.market.panel import Panel
+from trainshed.market.quantiles import QUANTILES, Levels
 from trainshed.market.reading.options import one_or_many
 from trainshed.market.scaling import RatioScale, Statistics, find_placeholders, is_size
 from trainshed.tables.arrays import Floats, Mask
-from trainshed.tables.splits import SPLITS, Boundaries, Cuts, Split, find_cuts
+from trainshed.tables.spans import Span
+from trainshed.tables.splits import SPLITS, Boundaries, Cuts, Gaps, Split, find_bounds, find_cuts
 from trainshed.tables.timeline import Timeline, iso, timeline_of, zone_of
 
 
@@ -29,9 +32,14 @@ class WindowOptions(Settings):
     path: str | None = None
     context: int = Field(32, ge=1)
     horizon: int = Field(5, ge=1)
+    quantiles: Levels = tuple(QUANTILES)
+    target_lag: int | None = Field(None, ge=0, le=100_000)
     split: Split = (0.7, 0.15, 0.15)
     folds: int = Field(1, ge=1)
     fold: int | None = Field(None, ge=0)
+    embargo: Span | None = None
+    train_window: Span | None = None
+    joins: Joins = ()
     vouch: Annotated[tuple[str, ...] | None, BeforeValidator(one_or_many)] = None
 
     @model_validator(mode="after")
@@ -42,11 +50,13 @@ class WindowOptions(Settings):
 
     def saved(self) -> dict[str, Any]:
         """The path stays out: it is not part of a model, and a URL may hold a secret."""
-        return self.model_dump(mode="json", by_alias=True, exclude={"path"})
+        saved = self.model_dump(mode="json", by_alias=True, exclude={"path"})
+        return saved | {"joins": [join | {"path": None} for join in saved["joins"]]}
 
     def cached_by(self) -> dict[str, Any]:
         """Sweeps over the window share one cache entry."""
-        return self.saved() | {"context": None, "horizon": None}
+        joined = {"joined": [join.content_key() for join in self.joins]}
+        return self.saved() | joined | dict.fromkeys(("context", "horizon", "quantiles"))
 
 
 @dataclass
@@ -64,12 +74,16 @@ class PanelBuilder:
     by_slot: dict[str, Floats] = field(default_factory=dict)  # known, for each slot
     categories: dict[str, tuple[int, list[int]]] = field(default_factory=dict)  # size and codes
     static: dict[str, Floats] = field(default_factory=dict)  # for each series
+    files: dict[str, NDArray[np.uint8]] = field(default_factory=dict)  # for the model folder
+    copies: dict[str, bytes] = field(default_factory=dict)  # those files, as a model has them
 
     @classmethod
     def for_training(cls, frame: pl.DataFrame, options: WindowOptions) -> Self:
         timeline = timeline_of(frame)
         cuts = find_cuts(timeline.time, timeline.zone, options.split, options.folds, options.fold)
-        train = timeline.time < cuts.boundaries.val
+        gaps = Gaps(options.embargo, options.train_window)
+        bounds = find_bounds(timeline.time, timeline.zone, *cuts.boundaries[:2], gaps)
+        train = (bounds.train_start <= timeline.time) & (timeline.time < bounds.train_end)
         if train.sum() < 2:
             raise UserError(_too_short(timeline, options, "train"))
         return cls(timeline, Statistics(train), cuts, _fingerprint(frame, timeline))
@@ -81,7 +95,8 @@ class PanelBuilder:
         timeline = timeline_of(frame, names if len(saved["symbols"]) == 1 else saved["symbols"])
         start, end = int(timeline.time.min()), int(timeline.time.max()) + 1
         cuts = Cuts(Boundaries(start, start, end), end)
-        return cls(timeline, Statistics(None, saved["learnt"]), cuts, _fingerprint(frame, timeline))
+        stats, copies = Statistics(None, saved["learnt"]), saved.get("files", {})
+        return cls(timeline, stats, cuts, _fingerprint(frame, timeline), copies=copies)
 
     def without_placeholders(self, name: str, values: Floats) -> Floats:
         if not (found := find_placeholders(values, self.timeline)).any():
@@ -145,6 +160,15 @@ class PanelBuilder:
         values = self.timeline.forward_filled(values)
         return np.where(np.isnan(values), mean[self.timeline.symbol], values)
 
+    def return_target(self, name: str, values: Floats, volatility: Floats, typical: Floats) -> None:
+        """Forecast returns, in units of `volatility` times what is `typical` of the slot."""
+        self.stats.learn("scaling", lambda _: "returns")
+        if (missing := np.isnan(values)).any():
+            self.arrays["unlabelled"], values = missing, np.nan_to_num(values)
+        self.arrays |= {"values": values, "volatility": volatility.astype(np.float32)}
+        self.arrays["typical"] = typical
+        self.observed[name] = (values / volatility).clip(-10, 10).astype(np.float32)
+
     def add_typical(self, name: str, table: Floats, calendar: Calendar) -> None:
         """Add a table over slots as a known input, with variance 1 over the training rows."""
         mean, deviation = self.stats.moments(name, table[calendar.slot], None)
@@ -168,6 +192,7 @@ class PanelBuilder:
             "limit": self.cuts.limit,
             "memory": memory,
             "learnt": self.stats.learnt,
+            "files": list(self.files),
         }
         arrays = self.arrays | {
             "symbol": timeline.symbol,
@@ -181,7 +206,7 @@ class PanelBuilder:
         }
         if self.known:
             arrays["known_columns"] = _matrix(self.known, len(timeline.time))
-        return Contents(arrays, facts)
+        return Contents(arrays | self.files, facts)
 
 
 def _matrix(columns: dict[str, Floats], rows: int) -> NDArray[np.float32]:
@@ -230,7 +255,10 @@ def in_training_order(frame: pl.DataFrame, saved: dict[str, Any]) -> pl.DataFram
 
 def training_panel(contents: Contents, options: WindowOptions) -> Panel:
     """Refuses data that leaves a split without a window."""
+    contents.facts["learnt"]["join_paths"] = [join.shareable_path() for join in options.joins]
     panel = Panel(contents, options.saved())
+    if not panel.dated and str in map(type, (options.embargo, options.train_window)):
+        raise UserError("This table has no dates, so give data.embargo and train_window in rows.")
     for split in SPLITS:
         if not panel.summary[f"{split}_windows"]:
             raise UserError(_too_short(panel.timeline, options, split))
@@ -261,15 +289,19 @@ def live_panel(contents: Contents, saved: dict[str, Any]) -> Panel:
 
 
 def _too_short(timeline: Timeline, options: WindowOptions, split: str) -> str:
-    context, horizon = options.context, options.horizon
+    context, horizon = options.context, options.target_lag or options.horizon
+    ahead = f"data.{'target_lag' if options.target_lag else 'horizon'}={horizon}"
     name = {"train": "training", "val": "validation", "test": "test"}[split]
     needed = f"{context + horizon if split == 'train' else horizon} rows of one series in it"
-    if isinstance(options.split[0], float):
+    gaps = options.model_dump(include={"embargo", "train_window"}, exclude_none=True)
+    if gaps:
+        needed += " under " + " and ".join(f"data.{key}={span}" for key, span in gaps.items())
+    elif isinstance(options.split[0], float):
         total = rows_needed(tuple(map(float, options.split)), context, horizon)
         needed += f", about {total} rows in all"
     first, last = (iso(int(t), timeline.zone) for t in (timeline.time.min(), timeline.time.max()))
     return (
-        f"The {name} split has no window. With data.context={context} and data.horizon={horizon} "
+        f"The {name} split has no window. With data.context={context} and {ahead} "
         f"it needs {needed}; the longest series has {np.diff(timeline.edges).max()}, and the data "
         f"runs from {first} to {last}. Give more data, a shorter window or another data.split."
     )

@@ -31,7 +31,11 @@ class BarFeatures:
         self._usual = self.typical.astype(np.float32)[self.calendar.slot]
         # Keeps the scale away from zero while a price stands still.
         self._floor = stats.learn("least_volatility", self._least_volatility)
-        self.volatility = np.sqrt(0.85 * self._variance(MEDIUM) + 0.15 * self._variance(SLOW))
+        self.volatility = self.volatility_of(self.returns)
+
+    def volatility_of(self, returns: Floats) -> Floats:
+        medium, slow = (self._variance(half_life, returns) for half_life in (MEDIUM, SLOW))
+        return np.sqrt(0.85 * medium + 0.15 * slow)
 
     def scaled_returns(self) -> Floats:
         return self._in_units(self.returns)
@@ -41,7 +45,8 @@ class BarFeatures:
         yield "gap", self._in_units(self._move_to("open"))
         yield from self._ranges()
         for name, half_life in (("fast", FAST), ("slow", SLOW)):
-            yield f"volatility_{name}", np.log(np.sqrt(self._variance(half_life)) / self.volatility)
+            variance = self._variance(half_life, self.returns)
+            yield f"volatility_{name}", np.log(np.sqrt(variance) / self.volatility)
         yield "volatility_level", np.log(self.volatility)
         yield "trend", self._timeline.trailing(self.returns, MEDIUM) / self.volatility
         if 1 < self.calendar.cycle.per_day <= MEMORY // 5:
@@ -97,8 +102,8 @@ class BarFeatures:
         moves = np.abs(self.returns[train])
         return 0.02 * float(np.median(moves[moves > 0])) if moves.any() else 1e-6
 
-    def _variance(self, half_life: float) -> Floats:
-        variance = self._timeline.trailing((self.returns / self._usual) ** 2, half_life)
+    def _variance(self, half_life: float, returns: Floats) -> Floats:
+        variance = self._timeline.trailing((returns / self._usual) ** 2, half_life)
         return np.maximum(variance, self._floor**2, out=variance)
 
     def _in_units(self, move: Floats) -> Floats:

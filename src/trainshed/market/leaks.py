@@ -54,6 +54,7 @@ class LeakCheck:
     returns: Floats  # that ended at each row
     gaps: Floats | None = None
     prices: Floats | None = None
+    overlap: int = 1  # the rows that each of `returns` spans
 
     @classmethod
     def of_bars(cls, frame: pl.DataFrame, timeline: Timeline, before: int) -> Self:
@@ -76,8 +77,8 @@ class LeakCheck:
             is_market = _is_noise(moves[np.isfinite(moves)])
             return cls(spans, returns, prices=values) if is_market else None
         is_return = seen.min() < 0 if _RETURN.search(name) else _is_noise(seen)
-        is_return |= _is_sum_of_noise(seen)
-        return cls(spans, values) if is_return else None
+        overlap = rows_summed(seen)
+        return cls(spans, values) if is_return or overlap > 1 else None
 
     def refuse_leaks(self, columns: Sequence[CheckedColumn], vouched: Vouched) -> None:
         unvouched = [
@@ -87,10 +88,11 @@ class LeakCheck:
             fix = "Leave it out, or shift it to the row at which it was known."
             if column.option == "data.target":
                 fix = (
-                    "Its history is an input, so it must be known at its own row. To forecast "
-                    "returns, give one-step returns, or bars with data.target=return, and set "
-                    "data.horizon."
+                    "Its history is an input, so if it is a return over the next N rows, add "
+                    "data.target_lag=N. Or give bars with data.target=return, and set data.horizon."
                 )
+            elif column.option.startswith("data.joins"):
+                fix = f"Give the time until it was published: a longer {column.option}.lag."
             names = ",".join(map(_typed, [*(vouched or ()), column.bare_name]))
             raise UserError(
                 f"{column.option}: {column.name} foretells {what} ({how} on the training split), "
@@ -113,6 +115,7 @@ class LeakCheck:
                 # A known column is seen early, so its own row counts as later.
                 first = 0 if column.option == "data.known" else 1
                 for test, sums in future.sums(column.values[rows], first):
+                    sums[-1] /= self.overlap
                     if found := test.judge(sums):
                         yield column, found[0] + where, found[1]
                     if len(self.spans) > 1:
@@ -138,15 +141,15 @@ def _is_noise(values: Floats) -> bool:
     return bool(abs(values[1:] @ values[:-1]) < 0.2 * (values @ values))
 
 
-def _is_sum_of_noise(values: Floats) -> bool:
-    """As a return over k rows is: each change is undone exactly k rows later, and at no other."""
+def rows_summed(values: Floats) -> int:
+    """k for a return over k rows, of which each change is undone exactly k rows later; else 1."""
     changes = np.diff(values)
     if len(changes) < 100 or not changes.any() or abs(values.mean()) > 0.7 * values.std():
-        return False
+        return 1
     lags = range(1, min(260, len(changes) // 3))
     echoes = np.array([changes[lag:] @ changes[:-lag] for lag in lags]) / (changes @ changes)
     others = np.delete(echoes, undone := echoes.argmin())
-    return bool(undone and echoes[undone] < -0.35 and np.abs(others).max() < 0.25)
+    return int(undone) + 1 if echoes[undone] < -0.35 and np.abs(others).max() < 0.25 else 1
 
 
 def _typed(name: str) -> str:

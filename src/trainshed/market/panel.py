@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from trainshed.files.cache import Contents
 from trainshed.market.calendar import slots_ahead
+from trainshed.market.quantiles import QUANTILES, Quantiles
 from trainshed.market.scaling import LevelScale, RatioScale, ReturnScale, TargetScale
 from trainshed.runs.lineage import Dates, Seen
 from trainshed.tables.arrays import Floats, Ints, Mask
-from trainshed.tables.splits import SPLITS, Boundaries, later_split
+from trainshed.tables.splits import SPLITS, Boundaries, Bounds, Gaps, find_bounds, later_split
 from trainshed.tables.timeline import Timeline, iso, stamps
 
 
@@ -47,7 +48,12 @@ class Panel:
         self._arrays, self._facts, self._config = contents.arrays, contents.facts, config
         arrays, facts = self._arrays, self._facts
         self.context: int = config["context"]
-        self.horizon: int = config["horizon"]
+        # With data.target_lag, an origin's one label is its own value, which stands at the row
+        # where it became known.
+        self._is_lagged = bool(config.get("target_lag"))
+        self.lag: int = config.get("target_lag") or 1  # rows from an origin to its first label
+        self.horizon: int = 1 if self._is_lagged else config["horizon"]
+        self.quantiles = Quantiles(config.get("quantiles", QUANTILES))
         self.target: str = facts["target"]
         self.fingerprint: str = facts["fingerprint"]
         self.warnings: list[str] = list(facts["warnings"])
@@ -64,6 +70,32 @@ class Panel:
         self.close: Floats | None = arrays.get("close")  # as the file states it
         self.boundaries = Boundaries(*facts["boundaries"])
         self.timeline = Timeline(self.symbols, self.symbol, self.time, self.time_zone)
+
+    @property
+    def reach(self) -> int:
+        """Rows from an origin to its last label."""
+        return self.lag + self.horizon - 1
+
+    @property
+    def returns(self) -> Floats:
+        """Over one row each, for a target that is a return or a volatility."""
+        return self._arrays.get("returns", self.values)
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        gaps = Gaps(*map(self._config.get, Gaps._fields))
+        val_end = self._facts.get("val_end", self.boundaries.test)
+        return find_bounds(self.time, self.time_zone, self.boundaries.val, val_end, gaps)
+
+    @property
+    def in_training(self) -> Mask:
+        """The rows that may be learnt from."""
+        return (self.bounds.train_start <= self.time) & (self.time < self.bounds.train_end)
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        """What a model folder must hold besides `preprocessing`: its copies of joined series."""
+        return {name: self._arrays[name].tobytes() for name in self._facts.get("files", ())}
 
     @property
     def history(self) -> int:
@@ -110,18 +142,22 @@ class Panel:
 
     def rows(self, split: str, horizon: int | None = None) -> NDArray[np.int64]:
         """The origins of `train`, `val`, `test`, `all` (those with labels) or `live` (any)."""
-        horizon = horizon or self.horizon
-        spans = self._origins(split, horizon)
+        ahead = horizon or (self.horizon if split == "live" else self.reach)
+        spans = self._origins(split, ahead)
         runs = [np.arange(run.start, run.stop, dtype=np.int64) for run in spans]
         found = np.concatenate(runs) if len(runs) > 1 else runs[0]
-        if "unlabelled" in self._arrays:
-            return found[self._usable(found, 0 if split == "live" else horizon)]
-        return found
+        if "unlabelled" not in self._arrays:
+            return found
+        if not self._is_lagged:
+            return found[self._usable(found, 0 if split == "live" else ahead)]
+        if horizon or split == "live":  # a trade cannot depend on whether a label will come
+            return found
+        return found[self._usable(found + self.lag, 0)]
 
     def counts(self, split: str) -> list[int]:
         """How many windows each series has in the split."""
         if "unlabelled" not in self._arrays:
-            return [len(run) for run in self._origins(split, self.horizon)]
+            return [len(run) for run in self._origins(split, self.reach)]
         found = np.bincount(self.symbol[self.rows(split)], minlength=len(self.symbols))
         return [int(count) for count in found]
 
@@ -149,7 +185,7 @@ class Panel:
     def actual(self, rows: Ints) -> Floats:
         """[rows, horizon] in the target's own units; NaN where the data has no value."""
         actual = self._target.actual(rows)
-        later = rows[:, None] + np.arange(1, self.horizon + 1)
+        later = rows[:, None] + self.lag + np.arange(self.horizon)
         actual[later >= self.timeline.edges[self.symbol[rows] + 1, None]] = np.nan
         if "unlabelled" in self._arrays:
             actual[self._arrays["unlabelled"].take(later, mode="clip")] = np.nan
@@ -180,12 +216,13 @@ class Panel:
         if split == "live" and "known_columns" not in self._arrays:
             horizon = 0
         val, test, end = self.boundaries
+        train_start, train_end, val_end, refit_start = self.bounds
         always, never = np.iinfo(np.int64).min, np.iinfo(np.int64).max
         marks = {
-            "train": (always, val, val),
-            "val": (val, test, test),
+            "train": (train_start, train_end, train_end),
+            "val": (val, val_end, val_end),
             "test": (test, end, self._facts["limit"]),
-            "all": (always, never, never),
+            "all": (refit_start, never, never),
             "live": (always, never, never),
         }[split]
         found = []
@@ -226,7 +263,7 @@ class Panel:
     @cached_property
     def _target(self) -> TargetScale:
         arrays, scaling = self._arrays, self._facts["learnt"]["scaling"]
-        window = self.values, self.context, self.horizon
+        window = self.values, self.context, self.horizon, self.lag
         if scaling == "returns":
             growth = np.sqrt(np.cumsum(arrays["typical"][self._ahead] ** 2, axis=1))
             return ReturnScale(*window, arrays["volatility"], arrays["slot"], growth)
@@ -244,5 +281,5 @@ def dates_of(panel: Panel, *, refit: bool = False) -> Dates:
     if refit:
         return Dates(Seen.through(summary["last_time"]), scored=False)
     learnt = Seen(trained_before=summary["val_start"], validated_before=summary["test_start"])
-    later = partial(later_split, panel.time, panel.time_zone, panel.horizon + 1)
+    later = partial(later_split, panel.time, panel.time_zone, panel.reach + 1)
     return Dates(learnt, later_split=later)

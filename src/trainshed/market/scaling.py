@@ -91,9 +91,10 @@ class TargetScale(ABC):
     values: Floats
     context: int
     horizon: int
+    lag: int  # rows from an origin to its first label
 
     def actual(self, rows: Ints) -> Floats:
-        return self.values.take(rows[:, None] + np.arange(1, self.horizon + 1), mode="clip")
+        return self.values.take(rows[:, None] + self.lag + np.arange(self.horizon), mode="clip")
 
     @abstractmethod
     def scaled(self, rows: Ints) -> tuple[Floats | None, Floats]:

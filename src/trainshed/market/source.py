@@ -6,14 +6,16 @@ from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
+from pydantic import model_validator
 
 from trainshed.errors import UserError
 from trainshed.files.cache import Contents, cached
 from trainshed.files.find import content_key
+from trainshed.market import labels
 from trainshed.market.assembly import (
     PanelBuilder,
     WindowOptions,
@@ -23,13 +25,15 @@ from trainshed.market.assembly import (
 )
 from trainshed.market.backtest.costs import Costs
 from trainshed.market.features import BarFeatures, fillable
+from trainshed.market.joins import Joined, add_joined, read_joins
+from trainshed.market.labels import BUILT_IN, RELATIVE, RETURN, VOLATILITY
 from trainshed.market.leaks import CheckedColumn, LeakCheck
 from trainshed.market.own_features import Function, OwnFeatures, as_floats
 from trainshed.market.panel import Panel
 from trainshed.market.reading import Bars, ReadOptions, load_bars
 from trainshed.market.reading.warnings import COPIED
 from trainshed.tables.arrays import Floats, Ints
-from trainshed.tables.timeline import MEMORY
+from trainshed.tables.timeline import MEMORY, timeline_of
 
 CODE = ("market/**/*.py",)  # that prepares a panel, for the cache's key
 _ALWAYS_THERE = ("open", "high", "low", "close", "volume", "raw_close")
@@ -40,6 +44,15 @@ class BarsSource:
         target: str = "return"
         features: tuple[str | Function, ...] = ()
         costs: Costs = "auto"
+
+        @model_validator(mode="after")
+        def _only_a_column_lags(self) -> Self:
+            if self.target_lag and self.target in (*BUILT_IN, *_ALWAYS_THERE):
+                raise ValueError(
+                    "target_lag is for a column that holds later values, such as a forward "
+                    f"return. For target={self.target}, set data.horizon instead"
+                )
+            return self
 
         def cached_by(self) -> dict[str, Any]:
             return super().cached_by() | {"costs": None}
@@ -73,7 +86,9 @@ class BarsSource:
         builder = PanelBuilder.for_new_data(frame, preprocessing)
         builder.warnings += [*bars.all_warnings(), *source._changes(frame, preprocessing)]
         own = OwnFeatures(source.config.features, frame)
-        return live_panel(source._contents(replace(bars, frame=frame), own, builder), preprocessing)
+        joined = read_joins(source.config.joins, builder, source.config.timezone)
+        contents = source._contents(replace(bars, frame=frame), own, joined, builder)
+        return live_panel(contents, preprocessing)
 
     def _build(self, bars: Bars | None = None, own: OwnFeatures | None = None) -> Contents:
         bars = bars or self._read_own()
@@ -83,8 +98,9 @@ class BarsSource:
         if self._functions:
             builder.fingerprint += f"-{own.digest()}"
         own.refuse_look_ahead()
-        self._refuse_leaks(bars.frame, own, builder)
-        return self._contents(bars, own, builder)
+        joined = read_joins(self.config.joins, builder, self.config.timezone)
+        self._refuse_leaks(bars.frame, own, joined, builder)
+        return self._contents(bars, own, joined, builder)
 
     def _read_own(self) -> Bars:
         bars = self._read(self.config.path or sample_frame())
@@ -98,13 +114,16 @@ class BarsSource:
         notes = {name: getattr(bars, name) for name in ("dropped", "warnings", "unfinished")}
         return Contents({"frame": frame}, notes)
 
-    def _refuse_leaks(self, frame: pl.DataFrame, own: OwnFeatures, builder: PanelBuilder) -> None:
+    def _refuse_leaks(
+        self, frame: pl.DataFrame, own: OwnFeatures, joined: list[Joined], builder: PanelBuilder
+    ) -> None:
         config, target = self.config, self.config.target
         columns = [CheckedColumn("data.features", *each) for each in own.columns()]
-        if target not in ("return", "volatility"):
+        if target not in BUILT_IN:
             values = as_floats(frame[target], "data.target")
             columns.append(CheckedColumn("data.target", target, values))
-        if columns := [each for each in columns if each.name not in _ALWAYS_THERE]:
+        columns = [each for each in columns if each.name not in _ALWAYS_THERE]
+        if columns := columns + [column for each in joined for column in each.columns()]:
             check = LeakCheck.of_bars(frame, builder.timeline, builder.cuts.boundaries.val)
             check.refuse_leaks(columns, config.vouch)
 
@@ -124,40 +143,62 @@ class BarsSource:
     def _read(self, data: Any) -> Bars:
         config = self.config
         named = [name for name in config.features if isinstance(name, str)]
-        named += [] if config.target in ("return", "volatility") else [config.target]
+        named += [] if config.target in BUILT_IN else [config.target]
         extra = [name for name in dict.fromkeys(named) if name not in _ALWAYS_THERE]
-        return load_bars(data, config, extra)
+        bars = load_bars(data, config, extra)
+        if lag := config.target_lag:
+            values = as_floats(bars.frame[config.target], "data.target")
+            known = labels.when_known(values, timeline_of(bars.frame), lag)
+            bars.frame = bars.frame.with_columns(pl.Series(config.target, known, nan_to_null=True))
+        return bars
 
-    def _contents(self, bars: Bars, own: OwnFeatures, builder: PanelBuilder) -> Contents:
-        frame, stats, target = bars.frame, builder.stats, self.config.target
+    def _contents(
+        self, bars: Bars, own: OwnFeatures, joined: list[Joined], builder: PanelBuilder
+    ) -> Contents:
+        frame, stats = bars.frame, builder.stats
         features = BarFeatures(frame, builder.timeline, stats)
         calendar = features.calendar
         builder.add_typical("typical_volatility", np.log(features.typical), calendar)
-        if target == "return":
-            stats.learn("scaling", lambda _: "returns")
+        target = self._add_target(bars, features, builder)
+        if labels.is_return(target):
             can_buy, can_sell = fillable(frame)
             builder.arrays |= {
                 "can_buy": can_buy,
                 "can_sell": can_sell,
-                "values": features.returns,
-                "volatility": features.volatility.astype(np.float32),
-                "typical": features.typical,
                 "open": frame["open"].cast(pl.Float64).to_numpy(),
                 "adjusted_close": frame["close"].cast(pl.Float64).to_numpy(),
                 "contract": _contract_numbers(frame["contract"]),
             }
-        else:
-            is_size = target in ("volatility", "volume")
-            values = _levels(target, bars, features, builder)
-            distance = builder.level_target(target, values, size=is_size)
-            builder.add_typical("typical_target", calendar.typical("target", distance), calendar)
-        builder.by_slot |= calendar.tables(yearly=target != "return")
+        builder.by_slot |= calendar.tables(yearly=not labels.is_return(target))
         builder.observed["return"] = features.scaled_returns().astype(np.float32)
         builder.observed |= stats.standardized(features.columns())
         del features
         _add_own_features(own, builder)
+        for each in joined:
+            add_joined(each, builder)
         builder.arrays["close"] = frame["raw_close"].cast(pl.Float64).to_numpy()
-        return builder.finish(target, calendar, MEMORY)
+        return builder.finish(target, calendar, MEMORY + (self.config.target_lag or 0))
+
+    def _add_target(self, bars: Bars, features: BarFeatures, builder: PanelBuilder) -> str:
+        """Returns its name."""
+        target, lag, calendar = self.config.target, self.config.target_lag, features.calendar
+        if target == RETURN:
+            builder.return_target(target, features.returns, features.volatility, features.typical)
+            return target
+        if target == RELATIVE:
+            values = labels.relative_returns(features.returns, builder.timeline)
+            builder.return_target(target, values, features.volatility_of(values), features.typical)
+            return target
+        values = _levels(target, bars, features, builder)
+        if lag and labels.is_forward_return(target, values, lag, builder):
+            builder.arrays["returns"], volatility = features.returns, features.volatility
+            values = labels.in_fractions(target, values, volatility * np.sqrt(lag), builder)
+            return labels.add_forward_return(target, values, volatility, builder, calendar)
+        if target == VOLATILITY:
+            builder.arrays["returns"] = features.returns
+        distance = builder.level_target(target, values, size=target in (VOLATILITY, "volume"))
+        builder.add_typical("typical_target", calendar.typical("target", distance), calendar)
+        return target
 
     def _changes(self, frame: pl.DataFrame, saved: dict[str, Any]) -> Iterator[str]:
         """How the new data, or the code of a feature, differs from what the model learnt on."""
@@ -167,6 +208,9 @@ class BarsSource:
                 yield f"The file that defines {function.target} has changed since training."
             if imports.get(function.target) not in (None, function.imports()):
                 yield f"A module that {function.target} imports has changed since training."
+        found, trained = frame["symbol"].n_unique(), len(saved["symbols"])
+        if self.config.target == RELATIVE and found < trained / 2:
+            yield f"The market is the mean of these {found} symbols; in training it had {trained}."
         if "relative_volume" in saved["observed_names"] and frame["volume"].is_null().all():
             yield "The model was trained with volume, and these bars have none."
 
@@ -179,7 +223,7 @@ def content_keys(path: str | None) -> list[tuple[str, str]]:
 
 def _levels(target: str, bars: Bars, features: BarFeatures, builder: PanelBuilder) -> Floats:
     """A target other than the return. What an unfinished bar has so far is no label."""
-    if target == "volatility":
+    if target == VOLATILITY:
         values = features.bar_volatility()
     else:
         values = builder.without_placeholders(target, as_floats(bars.frame[target], "data.target"))

@@ -16,6 +16,7 @@ _MOST_ROWS = 20  # of a module's metrics in the terminal
 _HEADINGS = {
     "mse": "MSE",
     "mae": "MAE",
+    "qlike": "QLIKE",
     "rank_ic": "rank IC",
     "sharpe": "Sharpe",
     "sharpe_low": "from",

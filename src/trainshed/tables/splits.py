@@ -11,6 +11,7 @@ from pydantic import BeforeValidator
 from trainshed.errors import UserError
 from trainshed.runs.lineage import Time
 from trainshed.tables.arrays import Ints
+from trainshed.tables.spans import moved, refuse_minutes_for_months
 from trainshed.tables.timeline import iso
 
 SPLITS = ("train", "val", "test")
@@ -52,6 +53,40 @@ class Cuts(NamedTuple):
     # Test labels stay before this time. It lies past `end` in all folds but the last, so that
     # the folds' test blocks together hold every window of the test split.
     limit: int
+
+
+class Gaps(NamedTuple):
+    """`data.embargo` and `data.train_window`: each a number of distinct times, or a duration."""
+
+    embargo: int | str | None
+    train_window: int | str | None
+
+
+class Bounds(NamedTuple):
+    """Where the splits that are learnt from start and end, once the `Gaps` are left out."""
+
+    train_start: int
+    train_end: int
+    val_end: int
+    refit_start: int
+
+
+def find_bounds(time: Ints, zone: str | None, val: int, val_end: int, gaps: Gaps) -> Bounds:
+    """An embargo comes off the end of the earlier split, so that the test stays whole."""
+    if not any(gaps):
+        return Bounds(first := int(time.min()), val, val_end, first)
+    times = np.unique(time)
+    for name, span in gaps._asdict().items():
+        refuse_minutes_for_months(f"data.{name}", span, times)
+
+    def before(mark: int, span: int | str) -> int:
+        if isinstance(span, str):
+            return max(int(moved(np.array([mark]), span, zone, -1)[0]), int(times[0]))
+        return _time_at(times, max(int(np.searchsorted(times, mark)) - span, 0)) if span else mark
+
+    train_end, val_end = (before(mark, gaps.embargo or 0) for mark in (val, val_end))
+    window = gaps.train_window or len(times)
+    return Bounds(before(train_end, window), train_end, val_end, before(int(times[-1]) + 1, window))
 
 
 def find_cuts(

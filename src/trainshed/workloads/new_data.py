@@ -12,7 +12,10 @@ from numpy.typing import NDArray
 
 from trainshed.contract.saved_model import Folder
 from trainshed.errors import UserError, some, suggest
+from trainshed.files.find import redact
 from trainshed.market.assembly import TooFewRows
+from trainshed.market.joins import COPY
+from trainshed.market.labels import BUILT_IN
 from trainshed.market.panel import Panel
 from trainshed.runs.model_folder import Column
 from trainshed.tables.frames import UNNAMED
@@ -47,7 +50,21 @@ class NewDataReader:
         for function in _named_functions(preprocessing["config"]):
             folder.require_trust(function)
         kind = folder.subclass(source, RestorableSource)  # type: ignore[type-abstract]
-        return cls(kind, preprocessing, intervals)
+        names = map(COPY.format, range(len(preprocessing["config"].get("joins", ()))))
+        files = {name: folder.content(name) for name in names}
+        return cls(kind, preprocessing | {"files": files}, intervals)
+
+    def with_joins(self, paths: str) -> Self:
+        """`paths` has one for each joined file, between commas. An empty one stays as it is."""
+        if not paths:
+            return self
+        config = self.preprocessing["config"]
+        given = paths.split(",") if len(joins := config["joins"]) > 1 else [paths]
+        if len(given) != len(joins):
+            raise UserError(f"joins={redact(paths)}: give {len(joins)} paths, between commas.")
+        joins = [join | {"path": path or None} for join, path in zip(joins, given, strict=True)]
+        config = config | {"joins": joins}
+        return replace(self, preprocessing=self.preprocessing | {"config": config})
 
     def read(
         self, data: Any, *, newest: bool, symbol: str, encoding: str = ""
@@ -130,9 +147,9 @@ def usual_steps(panel: Panel) -> list[int | None]:
 
 
 def bar_columns(panel: Panel) -> list[Column]:
-    features = panel.preprocessing["config"].get("features", ())
-    named = [name for name in (panel.target, *features) if isinstance(name, str)]
-    own = [name for name in named if name not in ("return", "volatility", "raw_close")]
+    config = panel.preprocessing["config"]
+    named = [name for name in (config["target"], *config["features"]) if isinstance(name, str)]
+    own = [name for name in named if name not in (*BUILT_IN, "raw_close")]
     needed = dict.fromkeys(["open", "high", "low", "close", *own])
     optional = [name for name in ("volume", "adj_close") if name not in needed]
     return [

@@ -17,7 +17,8 @@ LEVELS = ["last_value", "seasonal_naive", "constant", "ridge"]
 
 def losses_over_ewma(panel, cache):
     actual = panel.actual(suite.forecast_rows(panel))
-    found = {k: pinball(actual, v).mean() for k, v in suite.baselines(panel, cache).test.items()}
+    theirs = suite.baselines(panel, cache).test
+    found = {name: pinball(actual, each, panel.quantiles).mean() for name, each in theirs.items()}
     return {name: loss / found["ewma"] for name, loss in found.items()}
 
 

@@ -9,7 +9,8 @@ from scipy.stats import spearmanr
 from sklearn.metrics import mean_pinball_loss
 
 from tests.support.contests import SHAPE, contest, mixed_cases, origins, planted_bars
-from trainshed.workloads.forecasting.forecasts import QUANTILES, Forecasts, overlap, rank_ic
+from trainshed.market.quantiles import QUANTILES
+from trainshed.workloads.forecasting.forecasts import Forecasts, overlap, rank_ic
 from trainshed.workloads.forecasting.verdict import ForecastComparison, notes, sentence
 
 

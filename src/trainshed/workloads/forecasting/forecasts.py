@@ -1,23 +1,22 @@
 """The test split's forecasts, the model's and the baselines': their files and their scores."""
 
+import io
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import NormalDist
 from typing import Self
 
 import numpy as np
 import polars as pl
 
 from trainshed.market.panel import Panel
+from trainshed.market.quantiles import QUANTILES, Quantiles
 from trainshed.runs.directory import RunDir
 from trainshed.tables.arrays import Floats, Ints, Mask
 from trainshed.tables.frames import write_parquet
 
-QUANTILES = (0.1, 0.5, 0.9)
-MEDIAN = len(QUANTILES) // 2
-COLUMNS = [f"q{level}" for level in QUANTILES]
-NOMINAL_COVERAGE = QUANTILES[-1] - QUANTILES[0]
 LEAST_SYMBOLS_TO_RANK = 10
 
 
@@ -29,6 +28,18 @@ class Forecasts:
     actual: Floats  # [windows, horizon]
     model: Floats
     baselines: dict[str, Floats]
+    quantiles: Quantiles = QUANTILES
+    lag: int = 1  # rows from an origin to its first label
+
+    @classmethod
+    def of(cls, panel: Panel, rows: Ints, model: Floats, baselines: dict[str, Floats]) -> Self:
+        origins, actual = origins_of(panel, rows), panel.actual(rows)
+        return cls(origins, actual, model, baselines, panel.quantiles, panel.lag)
+
+    @property
+    def reach(self) -> int:
+        """Rows from an origin to its last label."""
+        return self.lag + self.horizon - 1
 
     @property
     def horizon(self) -> int:
@@ -54,8 +65,9 @@ class Forecasts:
 
     def only(self, windows: Mask) -> Self:
         theirs = {name: each[windows] for name, each in self.baselines.items()}
-        return type(self)(
-            self.origins.filter(windows), self.actual[windows], self.model[windows], theirs
+        origins, actual, ours = self.origins.filter(windows), self.actual, self.model
+        return replace(
+            self, origins=origins, actual=actual[windows], model=ours[windows], baselines=theirs
         )
 
     def by_time(self, values: Floats) -> Floats:
@@ -67,13 +79,17 @@ class Forecasts:
         ours = self.origins[np.arange(windows).repeat(self.horizon)].with_columns(
             horizon=np.tile(np.arange(1, self.horizon + 1), windows),
             actual=self.actual.ravel(),
-            **_columns(self.model),
+            **self._columns(self.model),
         )
-        write_parquet(run.predictions, ours)
+        write_parquet(run.predictions, ours, {"lag": str(self.lag)})
         theirs: dict[str, Floats] = {}
         for name, quantiles in self.baselines.items():
-            theirs |= _columns(quantiles, f"{name}/")
+            theirs |= self._columns(quantiles, f"{name}/")
         write_parquet(run.baselines, pl.DataFrame(theirs))
+
+    def _columns(self, quantiles: Floats, prefix: str = "") -> dict[str, Floats]:
+        names = enumerate(self.quantiles.columns)
+        return {prefix + name: quantiles[..., index].ravel() for index, name in names}
 
     @classmethod
     def read(cls, runs: Sequence[RunDir]) -> Self:
@@ -87,11 +103,12 @@ class Forecasts:
         shared = [name for name in tables[0].columns if all(name in table for table in tables)]
         table = pl.concat([table[shared] for table in tables], how="vertical_relaxed")
         table = table.sort("symbol", "time", "horizon")
-        horizon = table["horizon"].n_unique()
+        horizon, levels = table["horizon"].n_unique(), Quantiles.of_columns(shared)
+        metadata = pl.read_parquet_metadata(io.BytesIO(runs[0].predictions.read_bytes()))
 
         def quantiles(prefix: str) -> Floats:
-            columns = table.select(prefix + column for column in COLUMNS)
-            return columns.to_numpy(order="c").reshape(-1, horizon, len(QUANTILES))
+            columns = table.select(prefix + column for column in levels.columns)
+            return columns.to_numpy(order="c").reshape(-1, horizon, len(levels))
 
         names = dict.fromkeys(column.partition("/")[0] for column in shared if "/" in column)
         return cls(
@@ -99,6 +116,8 @@ class Forecasts:
             table["actual"].to_numpy().reshape(-1, horizon),
             quantiles(""),
             {name: quantiles(f"{name}/") for name in names},
+            levels,
+            int(metadata.get("lag", 1)),
         )
 
 
@@ -107,10 +126,6 @@ def origins_of(panel: Panel, rows: Ints) -> pl.DataFrame:
     symbols = pl.Series("symbol", panel.symbols).gather(panel.symbol[rows])
     times = panel.stamps(rows)
     return pl.DataFrame([symbols, times if panel.dated else times.dt.epoch("s")])
-
-
-def _columns(quantiles: Floats, prefix: str = "") -> dict[str, Floats]:
-    return {prefix + name: quantiles[..., i].ravel() for i, name in enumerate(COLUMNS)}
 
 
 @dataclass(frozen=True)
@@ -122,6 +137,7 @@ class Scores:
     windows: Floats  # of each symbol
     below: Floats  # the share of outcomes under each quantile
     rank_ic: Floats | None  # at each time with enough symbols
+    qlike: float | None = None  # of a volatility
 
     def overall(self, measure: str) -> float:
         return float(self.by_horizon(measure).mean())
@@ -136,29 +152,44 @@ class Scores:
 def score(forecasts: Forecasts, quantiles: Floats, *, ranked: bool = False) -> Scores:
     windows = np.bincount(forecasts.symbol)
     by_cell, by_time = {}, {}
-    for name, values in _measures(forecasts.actual, quantiles):
+    for name, values in _measures(forecasts.actual, quantiles, forecasts.quantiles):
         by_cell[name] = np.add.reduceat(values, windows.cumsum() - windows, dtype=np.float64)
         by_time[name] = forecasts.by_time(values)
     below = np.array([np.mean(forecasts.actual < each) for each in np.moveaxis(quantiles, -1, 0)])
-    ranks = rank_ic(forecasts, quantiles[..., MEDIAN]) if ranked else None
+    ranks = rank_ic(forecasts, quantiles[..., forecasts.quantiles.median]) if ranked else None
     return Scores(by_cell, by_time, windows.astype(np.float64), below, ranks)
 
 
-def pinball(actual: Floats, quantiles: Floats) -> Floats:
+def pinball(actual: Floats, quantiles: Floats, levels: Quantiles) -> Floats:
     """[windows, horizon]: the mean over the quantiles."""
     total = np.zeros(actual.shape)
-    for index, level in enumerate(QUANTILES):
+    for index, level in enumerate(levels):
         error = actual - quantiles[..., index]
         total += error * (level - (error < 0))
-    return total / len(QUANTILES)
+    return total / len(levels)
 
 
-def _measures(actual: Floats, quantiles: Floats) -> Iterator[tuple[str, Floats]]:
+def qlike(actual: Floats, quantiles: Floats, levels: Quantiles) -> float:
+    """The mean of r - log r - 1, where r is the variance that came over the one expected.
+
+    The quantiles are of a volatility, which is taken to be log-normal: that gives the mean of its
+    square. The loss is infinite for a bar that did not move, so those are left out.
+    """
+    if not (moved := actual > 0).any():
+        return math.nan
+    outer = -1 if levels[-1] > 0.5 else 0
+    logs = np.log(np.maximum(quantiles[moved][:, [levels.median, outer]], 0.01 * actual.mean()))
+    spread = (logs[:, 1] - logs[:, 0]) / (NormalDist().inv_cdf(levels[outer]) or 1)
+    log_ratio = 2 * (np.log(actual[moved]) - logs[:, 0] - spread**2)
+    return float(np.mean(np.expm1(log_ratio) - log_ratio))
+
+
+def _measures(actual: Floats, quantiles: Floats, levels: Quantiles) -> Iterator[tuple[str, Floats]]:
     """Made one at a time, to keep memory low."""
-    low, high = quantiles[..., 0], quantiles[..., -1]
-    yield "pinball", pinball(actual, quantiles)
-    yield "mse", (actual - quantiles[..., MEDIAN]) ** 2
-    yield "mae", np.abs(actual - quantiles[..., MEDIAN])
+    low, median, high = quantiles[..., 0], quantiles[..., levels.median], quantiles[..., -1]
+    yield "pinball", pinball(actual, quantiles, levels)
+    yield "mse", (actual - median) ** 2
+    yield "mae", np.abs(actual - median)
     yield "coverage", ((low <= actual) & (actual <= high)).astype(np.float64)
     yield "width", high - low
 
@@ -188,7 +219,7 @@ def overlap(forecasts: Forecasts) -> int:
     windows = np.bincount(forecasts.symbol)
     last = windows.cumsum() - 1
     spans = forecasts.time[last] - forecasts.time[last - windows + 1] + 1
-    return round(forecasts.horizon * int(spans.sum()) / int(windows.sum()))
+    return round(forecasts.reach * int(spans.sum()) / int(windows.sum()))
 
 
 def skill(ours: float, theirs: float) -> float:

@@ -29,7 +29,7 @@ class Sizes:
     known: int
     categories: tuple[int, ...]  # how many values each static category has; at least one category
     static_reals: int
-    quantiles: int  # odd; the middle one is the median
+    quantiles: int  # how many; `panel.quantiles` has their levels
 
 
 class ForecastModel(ABC):

@@ -12,6 +12,7 @@ from trainshed.contract.saved_model import Folder
 from trainshed.contract.workload import Job, Stage
 from trainshed.engine.feeding import send
 from trainshed.engine.memory import in_parts
+from trainshed.layers.horizon import QuantileHead
 from trainshed.market.panel import Panel, dates_of
 from trainshed.runs.lineage import loaded
 from trainshed.tables.arrays import Floats, Ints
@@ -39,7 +40,11 @@ class Neural(ForecastModel):
         from trainshed.workloads.forecasting.task import ForecastTask
 
         def build(job: Job) -> ForecastTask:
-            return ForecastTask(job, self._kind(self.config, self.sizes), panel, split)
+            network = self._kind(self.config, self.sizes)
+            for module in network.modules():
+                if isinstance(module, QuantileHead):
+                    module.start_at(torch.tensor(panel.quantiles))
+            return ForecastTask(job, network, panel, split)
 
         dates = dates_of(panel, refit=scored is not None)
         self._fit: Fit[ForecastTask] = (

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,9 @@ from trainshed.contract.result import Details, Result, Training
 from trainshed.evaluation.results import Metrics, StoredResult, pooled_training
 from trainshed.market.backtest.ledger import Ledger
 from trainshed.market.backtest.tape import decision_rows, tape_of
+from trainshed.market.labels import is_return
 from trainshed.market.panel import Panel
+from trainshed.market.quantiles import QUANTILES
 from trainshed.report.content import Section, write_sections
 from trainshed.report.evidence import Losses, Returns, copy_validation, held_out_digest
 from trainshed.runs.directory import RunDir
@@ -24,7 +26,7 @@ from trainshed.tables.timeline import iso
 from trainshed.workloads.forecasting import sections
 from trainshed.workloads.forecasting.baselines import NAMES, suite
 from trainshed.workloads.forecasting.baselines.common import sample
-from trainshed.workloads.forecasting.forecasts import MEDIAN, Forecasts, origins_of, pinball
+from trainshed.workloads.forecasting.forecasts import Forecasts, origins_of, pinball
 from trainshed.workloads.forecasting.rule import Signals, medians, traded, with_backtest
 from trainshed.workloads.forecasting.verdict import ForecastComparison, Reach, notes, sentence
 
@@ -54,10 +56,11 @@ def evaluate(
     rows, scored, signals = suite.forecast_rows(panel), panel.rows("test"), None
     ours, rivals = forecast(rows), theirs.test
     if panel.prices:  # every bar is traded, but only those with a whole label are scored
-        signals = Signals(tape_of(panel, "test"), medians(origins_of(panel, rows), ours, rivals))
+        table = medians(origins_of(panel, rows), ours, rivals, panel.quantiles.median)
+        signals = Signals(tape_of(panel, "test"), table)
         places = np.searchsorted(rows, scored)
         ours, rivals = ours[places], {name: each[places] for name, each in rivals.items()}
-    forecasts = Forecasts(origins_of(panel, scored), panel.actual(scored), ours, rivals)
+    forecasts = Forecasts.of(panel, scored, ours, rivals)
     validation = {} if val_loss is None else {"val/loss": val_loss}
     validation |= _validate(run, panel, forecast, theirs)
     test = ForecastComparison(
@@ -114,7 +117,7 @@ def _conclude(
             outcome=test.outcome,
             opponent=test.opponent,
             notes=notes(test),
-            legend=sections.LEGEND,
+            legend=sections.legend(test),
             target=test.target,
             dated=test.dated,
             reach=test.reach._asdict(),
@@ -128,7 +131,7 @@ def _conclude(
 
 
 def split_times(panel: Panel) -> dict[str, str]:
-    times = {"train": int(panel.time.min())} | panel.boundaries._asdict()
+    times = {"train": panel.bounds.train_start} | panel.boundaries._asdict()
     times["end"] = min(times["end"], int(panel.time.max()))
     return {name: iso(time, panel.time_zone) for name, time in times.items()}
 
@@ -167,18 +170,22 @@ def score_validation(
     scored = suite.validation_rows(panel)
     rows = decision_rows(panel, "val") if panel.prices else scored
     quantiles = forecast(rows)
-    losses = pinball(panel.actual(scored), quantiles[np.searchsorted(rows, scored)]).mean(axis=1)
+    labelled = quantiles[np.searchsorted(rows, scored)]
+    losses = pinball(panel.actual(scored), labelled, panel.quantiles).mean(axis=1)
     metrics, ledger = {"val/pinball": float(losses.mean())}, None
     if panel.prices:
-        ledger = traded(tape_of(panel, "val"), quantiles[:, -1, MEDIAN])
+        ledger = traded(tape_of(panel, "val"), quantiles[:, -1, panel.quantiles.median])
         metrics |= {"val/net_return": ledger.net_return, "val/sharpe": ledger.sharpe}
     return metrics, losses, ledger
 
 
 def scored_on(panel: Panel) -> str:
     """A return's label is a sum over the horizon, and any other is the value itself."""
-    is_sum = panel.target == "return"
-    return held_out_digest(panel, [panel.values], "pinball", panel.horizon, is_sum)
+    terms: list[Any] = ["pinball", panel.reach, is_return(panel.target)]
+    # Only where they are set, so that runs without these keys compare with stored ones.
+    terms += [panel.quantiles] if panel.quantiles != QUANTILES else []
+    terms += [panel.bounds.val_end] if panel.bounds.val_end != panel.boundaries.test else []
+    return held_out_digest(panel, [panel.values], *terms)
 
 
 def _losses(panel: Panel, rows: Ints, losses: Floats, theirs: suite.Baselines) -> Losses:
@@ -187,6 +194,6 @@ def _losses(panel: Panel, rows: Ints, losses: Floats, theirs: suite.Baselines) -
     series = np.searchsorted(held_out_series, panel.symbol[rows])  # whichever others it trained on
     table = {"series": series, "time": time, "loss": losses, "baseline": theirs.best_losses}
     times = np.unique(time)
-    spans = np.searchsorted(times, panel.time[rows + panel.horizon]) - np.searchsorted(times, time)
+    spans = np.searchsorted(times, panel.time[rows + panel.reach]) - np.searchsorted(times, time)
     best = min(theirs.validation, key=theirs.validation.__getitem__)
     return Losses(pl.DataFrame(table), NAMES[best], overlap=max(1, int(np.median(spans))))

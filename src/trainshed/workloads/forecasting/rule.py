@@ -17,7 +17,7 @@ from trainshed.runs.directory import RunDir
 from trainshed.tables.arrays import Floats
 from trainshed.tables.frames import write_parquet
 from trainshed.workloads.forecasting.baselines import NAMES
-from trainshed.workloads.forecasting.forecasts import MEDIAN, Forecasts
+from trainshed.workloads.forecasting.forecasts import Forecasts
 
 _RULE = (
     "The rule takes a side when the median return over the horizon would pay for getting in and "
@@ -49,17 +49,19 @@ class Signals:
         return traded(self.tape, steps[name].to_numpy())
 
 
-def medians(origins: pl.DataFrame, ours: Floats, theirs: dict[str, Floats]) -> pl.DataFrame:
+def medians(
+    origins: pl.DataFrame, ours: Floats, theirs: dict[str, Floats], median: int
+) -> pl.DataFrame:
     """The table of `Signals`, from quantiles [origins, horizon, quantiles]."""
     everyone = {_OURS: ours} | theirs
-    return origins.with_columns(**{name: q[:, -1, MEDIAN] for name, q in everyone.items()})
+    return origins.with_columns(**{name: q[:, -1, median] for name, q in everyone.items()})
 
 
 def _stored(run: RunDir) -> pl.DataFrame:
     if run.signals.exists():
         return pl.read_parquet(run.signals, glob=False)
     made = Forecasts.read([run])  # a fold in format 1 has no signals.parquet
-    return medians(made.origins, made.model, made.baselines)
+    return medians(made.origins, made.model, made.baselines, made.quantiles.median)
 
 
 def traded(tape: Tape, expected: Floats) -> Ledger:

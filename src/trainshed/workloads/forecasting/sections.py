@@ -15,24 +15,20 @@ from trainshed.report.content import Band, Bars, Line, Lines, Role, Section, Spa
 from trainshed.report.text import figure, folds_section, metric_table
 from trainshed.tables.arrays import Floats, Ints
 from trainshed.workloads.forecasting.baselines import NAMES
-from trainshed.workloads.forecasting.forecasts import (
-    MEDIAN,
-    NOMINAL_COVERAGE,
-    QUANTILES,
-    Scores,
-    skill,
-)
+from trainshed.workloads.forecasting.forecasts import Scores, skill
 from trainshed.workloads.forecasting.verdict import ForecastComparison
 
 _POINTS = 400  # on a line over the whole test split
 _FAN_WINDOWS = 150
 _MOST_ROWS, _MOST_BARS, _MOST_INPUTS = 200, 16, 12
 _CAUTION = "Mean weights over test windows. They show what the network uses, not what is causal."
-_INTERVAL = f"{NOMINAL_COVERAGE:.0%} interval"
-LEGEND = (
-    "Skill is the pinball loss saved against the best on validation. MSE and MAE are the "
-    f"median's; coverage and width are the {NOMINAL_COVERAGE:.0%} interval's."
-)
+
+
+def legend(test: ForecastComparison) -> str:
+    return (
+        "Skill is the pinball loss saved against the best on validation. MSE and MAE are the "
+        f"median's; coverage and width are the {test.forecasts.quantiles.interval}'s."
+    )
 
 
 def of_test(test: ForecastComparison, splits: list[dict[str, str]]) -> list[Section]:
@@ -49,12 +45,14 @@ def _fan(test: ForecastComparison) -> Section:
     rows = np.flatnonzero(forecasts.symbol == code)[-_FAN_WINDOWS:]
 
     def fan(where: Any, **chart: Any) -> Lines:
-        low, median, high = forecasts.model[where][:, [0, MEDIAN, -1]].T.tolist()
+        low, median, high = forecasts.model[where][
+            :, [0, forecasts.quantiles.median, -1]
+        ].T.tolist()
         lines = [
             Line(label="median", y=median, role="model"),
             Line(label="outcome", y=forecasts.actual[where].tolist(), role="actual"),
         ]
-        band = Band(label=_INTERVAL, low=low, high=high)
+        band = Band(label=forecasts.quantiles.interval, low=low, high=high)
         return Lines(lines=lines, band=band, percent=test.of_returns, **chart)
 
     times = _axis(forecasts.origins["time"][rows])
@@ -64,7 +62,7 @@ def _fan(test: ForecastComparison) -> Section:
         charts.append(fan(rows[-1], title="The last forecast", x=steps, x_label="steps ahead"))
     text = (
         f"The last {len(rows)} test forecasts for {forecasts.symbols[code]}, each at the time "
-        f"when it was made. Target: {'log return' if test.of_returns else test.target}."
+        f"when it was made. Target: {'log return' if test.target == 'return' else test.target}."
     )
     return Section(name="forecasts", title="Forecasts", text=text, charts=charts)
 
@@ -108,7 +106,7 @@ def _evidence(test: ForecastComparison) -> Section:
 
 
 def _calibration(test: ForecastComparison) -> Section:
-    forecasts = test.forecasts
+    forecasts, levels = test.forecasts, test.forecasts.quantiles
     count = len(forecasts.times)
     blocks = np.unique(np.linspace(0, count, min(max(count // 60, 2), 24), endpoint=False) // 1)
     starts = blocks.astype(np.int64)
@@ -118,24 +116,24 @@ def _calibration(test: ForecastComparison) -> Section:
         return [line for line in _lines(test, values) if line.role != "other"]
 
     over_time = Lines(
-        title=f"Outcomes inside the {_INTERVAL}",
+        title=f"Outcomes inside the {levels.interval}",
         x=_axis(forecasts.times[(starts + np.append(starts[1:], count)) // 2]),
         lines=lines(lambda scores: np.add.reduceat(scores.by_time["coverage"], starts) / outcomes),
         percent=True,
-        level=NOMINAL_COVERAGE,
+        level=levels.coverage,
     )
     by_quantile = Lines(
         title="Outcomes below a quantile, less its level",
-        x=QUANTILES,
+        x=levels,
         x_label="quantile",
-        lines=lines(lambda scores: scores.below - QUANTILES),
+        lines=lines(lambda scores: scores.below - levels),
         percent=True,
         level=0,
     )
     shares = ", ".join(f"{share:.1%}" for share in test.ours.below)
     text = (
-        f"The {_INTERVAL} held {test.ours.overall('coverage'):.1%} of the outcomes. "
-        f"Below the quantiles {', '.join(map(str, QUANTILES))} fell {shares}."
+        f"The {levels.interval} held {test.ours.overall('coverage'):.1%} of the outcomes. "
+        f"Below the quantiles {', '.join(map(str, levels))} fell {shares}."
     )
     charts = [over_time, by_quantile]
     return Section(name="calibration", title="Calibration", text=text, charts=charts)
@@ -150,7 +148,9 @@ def _by_horizon(test: ForecastComparison) -> Section:
     charts = [
         chart(title="Pinball loss", lines=losses),
         chart(title=f"Skill against {NAMES[test.opponent]}", lines=skills, percent=True, level=0),
-        chart(title="Coverage", lines=coverage, percent=True, level=NOMINAL_COVERAGE),
+        chart(
+            title="Coverage", lines=coverage, percent=True, level=test.forecasts.quantiles.coverage
+        ),
     ]
     steps = _thinned(test.forecasts.horizon, 8)
     table = _breakdown("steps ahead", {str(step + 1): step for step in steps}, ours)

@@ -19,6 +19,15 @@ from trainshed.market.assembly import (
     training_panel,
 )
 from trainshed.market.calendar import Calendar
+from trainshed.market.joins import add_joined, read_joins
+from trainshed.market.labels import (
+    FORWARD,
+    add_forward_return,
+    is_forward_return,
+    is_return,
+    own_size,
+    when_known,
+)
 from trainshed.market.own_features import as_floats
 from trainshed.market.panel import Panel
 from trainshed.market.reading.options import SeriesOptions
@@ -28,7 +37,7 @@ from trainshed.tables.conventions import ParseOptions
 from trainshed.tables.frames import is_pandas
 from trainshed.tables.table import read_table
 from trainshed.tables.time_columns import as_time, has_dates
-from trainshed.tables.timeline import timeline_of
+from trainshed.tables.timeline import MEMORY, timeline_of
 from trainshed.workloads.forecasting.table_inputs import add_static, refuse_leaks, varying_inputs
 from trainshed.workloads.forecasting.table_roles import (
     FILE,
@@ -110,23 +119,32 @@ class TableSource:
     def _contents(self, frame: pl.DataFrame, roles: TableRoles, builder: PanelBuilder) -> Contents:
         name, values = _target_name(roles), as_floats(frame["value"], "data.target")
         timeline, stats = builder.timeline, builder.stats
-        values = builder.without_placeholders(name, values)
+        stated, lag = builder.without_placeholders(name, values), self.config.target_lag or 0
+        values = when_known(stated, timeline, lag)
+        is_forward = lag and is_forward_return(name, values, lag, builder)
+        joined = read_joins(self.config.joins, builder, self.config.timezone)
         if stats.train is not None:
-            refuse_leaks(builder, frame, name, values, self.config.vouch)
+            refuse_leaks(builder, frame, name, stated, lag, joined, self.config.vouch)
         if self.config.standardize:
             mean, deviation = (
                 part[timeline.symbol] for part in stats.moments("units", values, timeline)
             )
             values = (values - mean) / np.where(deviation, deviation, 1)
-        distance = builder.level_target(name, values)
         calendar = Calendar(timeline, stats, np.ones(len(values)))
+        if is_forward:
+            name = add_forward_return(name, values, own_size(values, builder), builder, calendar)
+            distance = np.abs(builder.observed[name.removesuffix(FORWARD)])
+        else:
+            distance = builder.level_target(name, values)
         builder.add_typical("typical_target", calendar.typical("target", distance), calendar)
         if stats.learnt["dated"]:
             builder.by_slot |= calendar.tables(yearly=True)
         builder.observed |= varying_inputs(builder, frame, "observed")
+        for each in joined:
+            add_joined(each, builder)
         builder.known |= varying_inputs(builder, frame, "known")
         add_static(builder, frame)
-        return builder.finish(name, calendar, memory=1)
+        return builder.finish(name, calendar, lag + (MEMORY if is_forward else 1))
 
 
 def _without_cards(frame: pl.DataFrame, builder: PanelBuilder) -> pl.DataFrame:
@@ -174,7 +192,7 @@ def _require_series(table: pl.DataFrame, roles: TableRoles, wanted: list[str]) -
 def _target_name(roles: TableRoles) -> str:
     targets = roles.target or ()
     name = ", ".join(targets) if len(targets) <= 3 else f"{len(targets)} columns"
-    return "return (column)" if name == "return" else name  # "return" sums over the horizon
+    return f"{name} (column)" if is_return(name) else name  # a return sums over the horizon
 
 
 def _sample() -> pl.DataFrame:

@@ -1,12 +1,15 @@
 """A table's observed, known and static columns as scaled inputs."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from trainshed.errors import UserError
 from trainshed.market.assembly import PanelBuilder
+from trainshed.market.joins import Joined
+from trainshed.market.labels import when_known
 from trainshed.market.leaks import CheckedColumn, LeakCheck, Vouched
 from trainshed.market.own_features import as_floats
 from trainshed.market.scaling import is_size
@@ -41,10 +44,20 @@ def add_static(builder: PanelBuilder, frame: pl.DataFrame) -> None:
 
 
 def refuse_leaks(
-    builder: PanelBuilder, frame: pl.DataFrame, target: str, values: Floats, vouched: Vouched
+    builder: PanelBuilder,
+    frame: pl.DataFrame,
+    target: str,
+    values: Floats,
+    lag: int,
+    joined: list[Joined],
+    vouched: Vouched,
 ) -> None:
-    """The returns to check against are the target's, or else those of a column of closes."""
-    own = CheckedColumn("data.target", target, values)
+    """The returns to check against are the target's, or else those of a column of closes.
+
+    `values` are as the table states them, and each is known `lag` rows later.
+    """
+    following, known = (when_known(values, builder.timeline, rows) for rows in (min(lag, 1), lag))
+    own = CheckedColumn("data.target", target, known)
     timeline, before = builder.timeline, builder.cuts.boundaries.val
     inputs = [
         CheckedColumn(f"data.{role}", column.name.partition("/")[2], each)
@@ -52,7 +65,9 @@ def refuse_leaks(
         for column in _columns(frame, role)
         for each in _as_numbers(column, role, timeline.time < before)
     ]
-    if check := LeakCheck.of_column(own, timeline, before):
+    inputs += [column for each in joined for column in each.columns()]
+    if check := LeakCheck.of_column(own._replace(values=following), timeline, before):
+        check = replace(check, overlap=max(lag, 1))
         check.refuse_leaks([own, *inputs] if check.prices is None else inputs, vouched)
     for closes in (each for each in inputs if each.name.lower().endswith("close")):
         if check := LeakCheck.of_column(closes, timeline, before):

@@ -16,7 +16,6 @@ from trainshed.engine.update import Loss
 from trainshed.market.panel import Panel
 from trainshed.runs.pulse import beat
 from trainshed.tables.arrays import Floats, Ints
-from trainshed.workloads.forecasting.forecasts import QUANTILES
 from trainshed.workloads.forecasting.network import Forecaster, Inputs
 from trainshed.workloads.forecasting.results import score_validation
 
@@ -78,7 +77,7 @@ class ForecastTask(Task):
         self._feeds = {
             split: Feed(panel.windows, rows, self.ranks.device) for split, rows in self.rows.items()
         }
-        self.register_buffer("levels", torch.tensor(QUANTILES), persistent=False)
+        self.register_buffer("levels", torch.tensor(panel.quantiles), persistent=False)
         self.monitors = ["val/pinball", *(["val/net_return", "val/sharpe"] if panel.prices else [])]
 
     def samples(self, split: Split) -> int:

@@ -16,7 +16,7 @@ from trainshed.market.panel import Panel, Windows
 from trainshed.runs.lineage import Lineage
 from trainshed.runs.model_folder import Column, write_folder
 from trainshed.tables.arrays import Floats, Ints
-from trainshed.workloads.forecasting.forecasts import QUANTILES, origins_of
+from trainshed.workloads.forecasting.forecasts import origins_of
 from trainshed.workloads.forecasting.model import ForecastModel, Sizes
 from trainshed.workloads.forecasting.network import Forecaster
 from trainshed.workloads.forecasting.neural import Neural
@@ -89,10 +89,17 @@ class TrainedForecaster(SavedModel):
         self.model.load(folder)
 
     def batches(
-        self, data: Any, *, newest: bool = False, symbol: str = "", encoding: str = ""
+        self,
+        data: Any,
+        *,
+        newest: bool = False,
+        symbol: str = "",
+        encoding: str = "",
+        joins: str = "",
     ) -> Iterator[Batch]:
         """The windows that `predict` feeds to the model, for use with the ONNX export."""
-        panel, rows = self._reader.read(data, newest=newest, symbol=symbol, encoding=encoding)
+        reader = self._reader.with_joins(joins)
+        panel, rows = reader.read(data, newest=newest, symbol=symbol, encoding=encoding)
         size = max(1, _STEPS_A_BATCH // (panel.context + panel.horizon))
         for start in range(0, len(rows), size):
             yield Batch(panel, rows[start : start + size], self._stored.quantiles)
@@ -115,7 +122,7 @@ def save_model(
     stored = StoredForecaster(
         **SavedClass.fields_of(job.config, kind),
         sizes=model.sizes,
-        quantiles=list(QUANTILES),
+        quantiles=list(panel.quantiles),
         source=data.class_path,
         intervals=usual_steps(panel),
         preprocessing=panel.preprocessing,
@@ -124,7 +131,7 @@ def save_model(
     write_folder(
         job.run,
         TrainedForecaster,
-        model.save(),
+        model.save() | panel.files,
         inputs=_table_columns(panel) if data.kind == "table" else bar_columns(panel),
         outputs=_forecast_columns(panel),
         options={"newest": False, "symbol": ""},
@@ -149,7 +156,7 @@ def _table_columns(panel: Panel) -> list[Column]:
 
 
 def _forecast_columns(panel: Panel) -> list[Column]:
-    levels = [f"q{level}" for level in QUANTILES]
+    levels = panel.quantiles.columns
     prices = [] if _closes(panel) is None else ["close", *(f"price_{name}" for name in levels)]
     return [
         Column(name="symbol", type="text"),

@@ -11,15 +11,16 @@ import numpy as np
 from trainshed.errors import some
 from trainshed.evaluation.estimates import Estimate, Outcome, mean_of, times_needed
 from trainshed.evaluation.results import Metrics, interval_text, p_text, state_verdict, under
+from trainshed.market.labels import VOLATILITY, is_return
 from trainshed.market.panel import Panel
 from trainshed.market.reading.spikes import JUMP, are_jumps
 from trainshed.tables.arrays import Floats
 from trainshed.workloads.forecasting.baselines import NAMES
 from trainshed.workloads.forecasting.forecasts import (
-    NOMINAL_COVERAGE,
     Forecasts,
     Scores,
     overlap,
+    qlike,
     score,
     skill,
 )
@@ -72,14 +73,18 @@ class ForecastComparison:
 
     @cached_property
     def ours(self) -> Scores:
-        return score(self.forecasts, self.forecasts.model, ranked=self.of_returns)
+        return self._scores(self.forecasts.model)
 
     @cached_property
     def theirs(self) -> dict[str, Scores]:
-        return {
-            name: score(self.forecasts, quantiles, ranked=self.of_returns)
-            for name, quantiles in self.forecasts.baselines.items()
-        }
+        return {name: self._scores(each) for name, each in self.forecasts.baselines.items()}
+
+    def _scores(self, quantiles: Floats) -> Scores:
+        made = self.forecasts
+        scores = score(made, quantiles, ranked=self.of_returns)
+        if self.target == VOLATILITY:
+            return replace(scores, qlike=qlike(made.actual, quantiles, made.quantiles))
+        return scores
 
     @cached_property
     def gains(self) -> dict[str, Estimate]:
@@ -97,7 +102,7 @@ class ForecastComparison:
 
     @property
     def of_returns(self) -> bool:
-        return self.target == "return"
+        return is_return(self.target)
 
     @property
     def unbeaten(self) -> list[str]:
@@ -109,13 +114,13 @@ class ForecastComparison:
     def without_jumps(self) -> "ForecastComparison | None":
         """On the windows that no jump in the prices touches; None if there are none such."""
         made = self.forecasts
-        if self.target not in ("return", "volatility"):
+        if not (self.of_returns or self.target == VOLATILITY):
             return self
         jumps = np.flatnonzero(are_jumps(made.actual[:, 0], made.symbol))
         kept = np.abs(np.diff(made.actual, prepend=0)).max(axis=1) <= math.log(JUMP)
         edges = np.searchsorted(made.symbol, [made.symbol[jumps], made.symbol[jumps] + 1])
         for row, first, after in zip(jumps, *edges, strict=True):
-            kept[max(first, row - made.horizon + 1) : min(after, row + _AFTERMATH)] = False
+            kept[max(first, row - made.reach + 1) : min(after, row + _AFTERMATH)] = False
         if kept.all():
             return self
         return replace(self, forecasts=made.only(kept)) if kept.any() else None
@@ -132,6 +137,7 @@ class ForecastComparison:
     def metrics(self, scores: Scores) -> Metrics:
         values = {"pinball": scores.overall("pinball")}
         values["skill"] = skill(values["pinball"], self.theirs[self.opponent].overall("pinball"))
+        values |= {} if scores.qlike is None else {"qlike": scores.qlike}
         values |= {measure: scores.overall(measure) for measure in scores.by_cell}
         if scores.rank_ic is not None:
             values["rank_ic"] = float(scores.rank_ic.mean())
@@ -176,11 +182,9 @@ def notes(test: ForecastComparison) -> list[str]:
     """
     symbols = test.forecasts.symbols
     found = [test.reach.note(symbols), _direction(test), _ranking(test)]
-    coverage = test.ours.overall("coverage")
-    if abs(coverage - NOMINAL_COVERAGE) >= _COVERAGE_WORTH_A_NOTE:
-        found.append(
-            f"Its {NOMINAL_COVERAGE:.0%} interval held {coverage:.0%} of the test outcomes."
-        )
+    coverage, levels = test.ours.overall("coverage"), test.forecasts.quantiles
+    if abs(coverage - levels.coverage) >= _COVERAGE_WORTH_A_NOTE:
+        found.append(f"Its {levels.interval} held {coverage:.0%} of the test outcomes.")
     losses = test.theirs[test.opponent].by_cell["pinball"].sum(axis=1)
     if losses.max() > max(0.5, 1.6 / len(losses)) * losses.sum():
         found.append(

@@ -13,7 +13,6 @@ from trainshed.errors import RunError
 from trainshed.market.panel import Panel, dates_of
 from trainshed.tables.arrays import Floats, Ints
 from trainshed.workloads.forecasting import results
-from trainshed.workloads.forecasting.forecasts import QUANTILES
 from trainshed.workloads.forecasting.model import Sizes
 from trainshed.workloads.forecasting.trained import ModelClass, build_model, save_model
 
@@ -33,7 +32,7 @@ class Forecasting:
             known=len(panel.known_names),
             categories=panel.categories,
             static_reals=panel.static_reals,
-            quantiles=len(QUANTILES),
+            quantiles=len(panel.quantiles),
         )
         self.scored = build_model(kind, config, sizes)
         self.kept = build_model(kind, config, sizes) if job.config.refit else self.scored
@@ -63,7 +62,9 @@ class Forecasting:
 
     def _forecast(self, rows: Ints) -> Floats:
         quantiles = self.scored.forecast(self.panel, rows)
-        if quantiles.shape != (wanted := (len(rows), self.panel.horizon, len(QUANTILES))):
+        if quantiles.shape != (
+            wanted := (len(rows), self.panel.horizon, len(self.panel.quantiles))
+        ):
             raise RunError(
                 f"The forecasts have the shape {quantiles.shape}. They must have {wanted}: "
                 "windows, horizon and quantiles."

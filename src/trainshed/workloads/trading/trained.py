@@ -56,13 +56,15 @@ class TrainedAgent(SavedModel):
         newest: bool = False,
         symbol: str = "",
         encoding: str = "",
+        joins: str = "",
     ) -> pl.DataFrame:
         """`predict`, with any function from observations to scores, such as the ONNX export.
 
         `position` is the agent's own, had it traded since the first bar. The other columns give
         its choice for each position that may really be held.
         """
-        panel, rows = self._reader.read(data, newest=False, symbol=symbol, encoding=encoding)
+        reader = self._reader.with_joins(joins)
+        panel, rows = reader.read(data, newest=False, symbol=symbol, encoding=encoding)
         table = choices(policy, Observer(panel, torch.device("cpu")), rows)
         series = panel.symbol[rows]
         frame = pl.DataFrame(
@@ -126,7 +128,7 @@ def save_agent(
     write_folder(
         job.run,
         TrainedAgent,
-        {WEIGHTS: weights_of(agent)},
+        {WEIGHTS: weights_of(agent)} | panel.files,
         inputs=bar_columns(panel),
         outputs=[
             Column(name="symbol", type="text"),

@@ -10,4 +10,5 @@ NAMES = {
     "last_value": "the last value",
     "seasonal_naive": "seasonal naive",
     "ridge": "ridge",
+    "log_har": "log-HAR",
 }

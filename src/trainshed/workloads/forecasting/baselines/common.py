@@ -7,7 +7,6 @@ import numpy as np
 from trainshed.market.panel import Panel
 from trainshed.tables.arrays import Floats, Ints
 from trainshed.tables.timeline import Timeline
-from trainshed.workloads.forecasting.forecasts import MEDIAN, QUANTILES
 
 # From origins to [rows, horizon, quantiles], using nothing later than each origin.
 Baseline = Callable[[Ints], Floats]
@@ -41,10 +40,11 @@ def timeline(panel: Panel) -> Timeline:
 
 def quantiles_by_series(panel: Panel, rows: Ints, values: Floats, enough: int) -> Floats:
     """[series, horizon, quantiles] of values [rows, horizon]; pooled for series with few rows."""
-    table = np.tile(np.quantile(values, QUANTILES, axis=0).T, (len(panel.symbols), 1, 1))
+    levels = panel.quantiles
+    table = np.tile(np.quantile(values, levels, axis=0).T, (len(panel.symbols), 1, 1))
     edges = np.searchsorted(panel.symbol[rows], np.arange(len(panel.symbols) + 1))
     for code in np.flatnonzero((np.diff(edges) >= enough) & (np.diff(edges) < len(rows))):
-        table[code] = np.quantile(values[edges[code] : edges[code + 1]], QUANTILES, axis=0).T
+        table[code] = np.quantile(values[edges[code] : edges[code + 1]], levels, axis=0).T
     return table
 
 
@@ -67,10 +67,10 @@ def offsets(panel: Panel, train: Ints, errors: Path) -> Floats:
 
     train, held = (_varying(panel, rows) for rows in (train, sample(panel.rows("val"), _MOST_HELD)))
     table = quantiles_by_series(panel, train, errors_at(train), _ENOUGH_FOR_A_SHAPE)
-    side = np.sign(np.arange(len(QUANTILES)) - MEDIAN)
+    side = np.sign(np.array(panel.quantiles) - 0.5)
     table, later = side * np.maximum(side * table, 0), errors_at(held)
     for index in np.flatnonzero(side):
-        level = max(QUANTILES[index], 1 - QUANTILES[index])
+        level = max(panel.quantiles[index], 1 - panel.quantiles[index])
         factor = _stretch(later, table[panel.symbol[held], :, index], level)
         table[..., index] *= factor if len(held) >= _ENOUGH_TO_NARROW else max(factor, 1)
     return table

@@ -17,7 +17,6 @@ from trainshed.workloads.forecasting.baselines.common import (
     sample,
     timeline,
 )
-from trainshed.workloads.forecasting.forecasts import MEDIAN
 
 _LONGEST_HIDDEN_SEASON = 400
 # Ridge
@@ -39,26 +38,28 @@ def seasonal_naive(panel: Panel, train: Ints) -> Baseline:
 
 def constant(panel: Panel, train: Ints) -> Baseline:
     """Each series' training median: about zero, for a column of returns."""
-    medians = quantiles_by_series(panel, train, panel.values[train + 1, None], 1)[..., MEDIAN]
-    steps = np.ones(panel.horizon)
-    return _with_interval(panel, train, lambda rows: medians[panel.symbol[rows]] * steps)
+    medians, steps = _medians(panel, train), np.ones(panel.horizon)
+    return _with_interval(panel, train, lambda rows: medians[panel.symbol[rows], None] * steps)
+
+
+def _medians(panel: Panel, train: Ints) -> Floats:
+    table = quantiles_by_series(panel, train, panel.values[train + panel.lag, None], 1)
+    return table[:, 0, panel.quantiles.median]
 
 
 def is_like_returns(panel: Panel, train: Ints) -> bool:
     """Whether the target lies about zero, or forgets its last value at once."""
     train = train[panel.varied[panel.symbol[train]]]
-    now, then = panel.values[train], panel.values[train + 1]
+    now, then = panel.values[train], panel.values[train + panel.lag]
     if not len(train) or abs(np.mean(now)) < 0.3 * np.std(now):
         return True
-    medians = quantiles_by_series(panel, train, then[:, None], 1)[panel.symbol[train], 0, MEDIAN]
+    medians = _medians(panel, train)[panel.symbol[train]]
     return bool(np.abs(then - medians).sum() < np.abs(then - now).sum())
 
 
 def season(panel: Panel, train: Ints) -> int:
     """In rows: a day, a week, a year or the strongest cycle, whichever was best in training."""
-    longest = (panel.symbol == np.bincount(panel.symbol[train]).argmax()) & (
-        panel.time < panel.boundaries.val
-    )
+    longest = (panel.symbol == np.bincount(panel.symbol[train]).argmax()) & panel.in_training
     times, rows = panel.time[longest], sample(train, 5000)
     lengths = [_rows_in(times, days) for days in (1, 7, 365.25)]
     lengths.append(_strongest_cycle(panel.values[longest][-50_000:]))
@@ -86,7 +87,7 @@ def _strongest_cycle(values: Floats) -> int:
 
 def _repeating(panel: Panel, length: int) -> Path:
     """Repeats the last `length` values; before a series has that many, the last one stands in."""
-    back = np.arange(panel.horizon) % length - (length - 1)
+    back = (np.arange(panel.horizon) + panel.lag - 1) % length - (length - 1)
     first = timeline(panel).edges
 
     def point(rows: Ints) -> Floats:

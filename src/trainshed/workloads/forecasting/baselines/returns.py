@@ -13,6 +13,7 @@ from trainshed.tables.arrays import Floats, Ints
 from trainshed.tables.timeline import HOUR, MINUTE, stamps
 from trainshed.workloads.forecasting.baselines.common import (
     Baseline,
+    Path,
     chunks,
     floor,
     quantiles_by_series,
@@ -20,7 +21,6 @@ from trainshed.workloads.forecasting.baselines.common import (
     scaled,
     timeline,
 )
-from trainshed.workloads.forecasting.forecasts import QUANTILES
 
 DECAY = 0.94  # RiskMetrics' value
 _ENOUGH_FOR_A_SIZE = 100
@@ -41,7 +41,7 @@ def unconditional(panel: Panel, train: Ints) -> Baseline:
 
 
 def ewma(panel: Panel, train: Ints) -> Baseline:
-    volatility = ewma_volatility(panel, train, panel.values)
+    volatility = ewma_volatility(panel, train, panel.returns)
     return scaled(panel, train, lambda rows: volatility[rows, None])
 
 
@@ -51,10 +51,10 @@ def ewma_time_of_day(panel: Panel, train: Ints) -> Baseline:
     The pattern ahead is looked up by the origin's time, as the next bars' times are not yet known.
     """
     period, series = _period_of_day(panel, len(train)), panel.symbol
-    plain = ewma_volatility(panel, train, panel.values)
+    plain = ewma_volatility(panel, train, panel.returns)
     before = timeline(panel).previous(plain)
-    own = _pattern(panel, train, period, panel.values[train, None] / before[train, None])
-    volatility = ewma_volatility(panel, train, panel.values / own[series, period, 0])
+    own = _pattern(panel, train, period, panel.returns[train, None] / before[train, None])
+    volatility = ewma_volatility(panel, train, panel.returns / own[series, period, 0])
     ahead = _pattern(panel, train, period, panel.actual(train) / volatility[train, None])
     return scaled(
         panel, train, lambda rows: volatility[rows, None] * ahead[series[rows], period[rows]]
@@ -103,34 +103,36 @@ _USUAL = GarchParameters(0.02, 0.03, 0.1, 0.9)  # when no series can be fitted
 
 
 def garch(panel: Panel, train: Ints) -> Baseline:
-    """GJR-GARCH(1,1) with Student's t errors, fitted by `arch` and then run forward unchanged."""
-    spans = dict(timeline(panel).spans())
-    seen = {
-        code: panel.values[rows][panel.time[rows] < panel.boundaries.val]
-        for code, rows in spans.items()
-    }
+    variances = garch_variances(panel, train)
+    return scaled(
+        panel, train, lambda rows: np.sqrt(variances(rows).cumsum(axis=1)[:, panel.lag - 1 :])
+    )
+
+
+def garch_variances(panel: Panel, train: Ints) -> Path:
+    """The variance of each row up to the last label.
+
+    GJR-GARCH(1,1) with Student's t errors, fitted by `arch` and then run forward unchanged.
+    """
+    spans, in_training = dict(timeline(panel).spans()), panel.in_training
+    seen = {code: panel.returns[rows][in_training[rows]] for code, rows in spans.items()}
     fitted = _fit_longest_series(seen)
     others = GarchParameters(*np.median(list(fitted.values()) or [_USUAL], axis=0))
-    pooled = float(np.mean(panel.values[train] ** 2)) or 1.0
-    variance = np.empty(len(panel.values))
+    pooled = float(np.mean(panel.returns[train] ** 2)) or 1.0
+    variance = np.empty(len(panel.returns))
     omega, persistence = np.zeros((2, len(panel.symbols)))
     for code, rows in spans.items():
         own = fitted.get(code, others)
         level = _mean_square(seen[code]) if len(seen[code]) >= 20 else pooled
         omega[code] = own.omega * level
         persistence[code] = min(own.alpha + own.gamma / 2 + own.beta, 1)
-        variance[rows] = next_variance(panel.values[rows], own, level)
-    variance = np.maximum(variance, floor(panel, train, panel.values) ** 2)
+        variance[rows] = next_variance(panel.returns[rows], own, level)
+    variance = np.maximum(variance, floor(panel, train, panel.returns) ** 2)
 
-    # The variance expected k steps further on is decay[k] * the next one + omega * drift[k].
-    decay = persistence[:, None] ** np.arange(panel.horizon)
-    slope, offset = decay.cumsum(axis=1), omega[:, None] * (decay.cumsum(1) - decay).cumsum(1)
-
-    def scale(rows: Ints) -> Floats:
-        series = panel.symbol[rows]
-        return np.sqrt(variance[rows, None] * slope[series] + offset[series])
-
-    return scaled(panel, train, scale)
+    # The variance expected k steps further on is decay[k] * the next one + drift[k].
+    decay = persistence[:, None] ** np.arange(panel.reach)
+    drift = omega[:, None] * (decay.cumsum(axis=1) - decay)
+    return lambda rows: variance[rows, None] * decay[panel.symbol[rows]] + drift[panel.symbol[rows]]
 
 
 def next_variance(returns: Floats, parameters: GarchParameters, level: float) -> Floats:
@@ -177,7 +179,7 @@ def boosted_trees(panel: Panel, train: Ints) -> Baseline:
     train = train[np.argsort(panel.time[train], kind="stable")]
     parts = [_examples(panel.windows(rows), steps) for rows in chunks(panel, train)]
     inputs, labels = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    models = [_fit_trees(inputs, labels, level) for level in QUANTILES]
+    models = [_fit_trees(inputs, labels, level) for level in panel.quantiles]
     every = np.log(np.arange(1, panel.horizon + 1))
     weights = np.column_stack([np.interp(every, np.log(steps), row) for row in np.eye(len(steps))])
 

@@ -8,11 +8,12 @@ import numpy as np
 
 from trainshed.files.cache import Contents, cached
 from trainshed.market.backtest.tape import decision_rows
+from trainshed.market.labels import VOLATILITY, is_return
 from trainshed.market.panel import Panel
 from trainshed.tables.arrays import Floats, Ints
-from trainshed.workloads.forecasting.baselines import levels, returns
+from trainshed.workloads.forecasting.baselines import levels, returns, volatility
 from trainshed.workloads.forecasting.baselines.common import Baseline, chunks, sample
-from trainshed.workloads.forecasting.forecasts import QUANTILES, pinball
+from trainshed.workloads.forecasting.forecasts import pinball
 
 # Limits on windows times horizon, which keep the baselines a small share of a large run.
 _MOST_TO_FIT, _MOST_TO_VALIDATE = 3_000_000, 2_000_000
@@ -27,7 +28,7 @@ class Baselines(NamedTuple):
 
 
 def baselines(panel: Panel, cache: Path) -> Baselines:
-    key = ["baselines", panel.fingerprint, panel.preprocessing["config"], QUANTILES]
+    key = ["baselines", panel.fingerprint, panel.preprocessing["config"]]
     contents = cached(cache, key, lambda: _computed(panel), write=True, code=_CODE)
     losses, arrays = contents.facts["validation"], contents.arrays
     return Baselines(losses, {name: arrays[name] for name in losses}, arrays["best_losses"])
@@ -59,9 +60,11 @@ def validation_rows(panel: Panel) -> Ints:
 
 
 def _methods(panel: Panel, train: Ints) -> list[Callable[[Panel, Ints], Baseline]]:
-    if panel.target != "return":
+    if not is_return(panel.target):
         constant = [levels.constant] if levels.is_like_returns(panel, train) else []
-        return [levels.last_value, levels.seasonal_naive, *constant, levels.ridge]
+        har = [volatility.log_har] if volatility.is_volatility(panel) else []
+        garch = [volatility.garch] if panel.target == VOLATILITY and panel.close is not None else []
+        return [levels.last_value, levels.seasonal_naive, *constant, levels.ridge, *har, *garch]
     by_time = [returns.ewma_time_of_day] if returns.is_intraday(panel, train) else []
     return [returns.unconditional, returns.ewma, returns.garch, *by_time, returns.boosted_trees]
 
@@ -74,7 +77,8 @@ def _computed(panel: Panel) -> Contents:
 
     methods, actual = fitted(panel), panel.actual(val)
     by_window = {
-        name: pinball(actual, forecast(f, val)).mean(axis=1) for name, f in methods.items()
+        name: pinball(actual, forecast(f, val), panel.quantiles).mean(axis=1)
+        for name, f in methods.items()
     }
     losses = {name: float(each.mean()) for name, each in by_window.items()}
     arrays = {name: forecast(each, test) for name, each in methods.items()}

@@ -26,7 +26,6 @@ from trainshed.runs.events import Checkpointed, Progress
 from trainshed.runs.pulse import beat, fitting
 from trainshed.runs.stopping import Stopped
 from trainshed.tables.arrays import Floats
-from trainshed.workloads.forecasting.forecasts import QUANTILES
 from trainshed.workloads.forecasting.results import score_validation
 from trainshed.workloads.forecasting.trees.checkpoint import FILE, Checkpoint, Epoch, QuantileTrees
 from trainshed.workloads.forecasting.trees.examples import Encoder, Examples
@@ -43,7 +42,7 @@ class _Growing:
     def __init__(self, job: Job, config: Any, panel: Panel, split: str) -> None:
         self.job, self.config, self.panel, self.rows = job, config, panel, panel.rows(split)
         self.encoder = Encoder.fitted(panel, self.rows, linear_path=config.linear_path)
-        self.state = Checkpoint(quantiles=[QuantileTrees(level=level) for level in QUANTILES])
+        self.state = Checkpoint(quantiles=[QuantileTrees(level=each) for each in panel.quantiles])
 
     def _add_trees(self, growing: list[QuantileTrees], rounds: int) -> None:
         if self.job.stop.signum:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.market.labels import is_return
 from trainshed.market.panel import Panel, Windows
 from trainshed.market.scaling import CLIP
 from trainshed.tables.arrays import Floats, Ints
@@ -34,7 +35,7 @@ class Encoder:
     @classmethod
     def fitted(cls, panel: Panel, rows: Ints, *, linear_path: bool) -> Self:
         horizon, no_lags = panel.horizon, np.zeros((panel.horizon, 0))
-        if panel.target == "return":
+        if is_return(panel.target):
             steps = np.geomspace(1, horizon, _RETURN_STEPS).round().astype(np.int64)
             return cls(np.unique(steps), no_lags)
         linear = _ridge(panel, sample(rows, _MOST_LINEAR_ROWS)) if linear_path else no_lags

@@ -1,0 +1,236 @@
+"""An entry of `data.joins`: its options, and its file as values that became known at times."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
+
+import numpy as np
+import polars as pl
+from pydantic import BeforeValidator, model_validator
+
+from trainshed.errors import UserError, counted, some, suggest
+from trainshed.files.find import SUFFIX, content_key, redact
+from trainshed.market.reading.columns import NAMES
+from trainshed.market.reading.options import SeriesOptions, one_or_many
+from trainshed.tables.arrays import Ints
+from trainshed.tables.conventions import ParseOptions
+from trainshed.tables.header import name_key
+from trainshed.tables.spans import Duration, is_intraday, moved, refuse_minutes_for_months
+from trainshed.tables.table import read_table
+from trainshed.tables.time_columns import as_time, find_time, has_dates, midnights
+from trainshed.tables.timeline import Timeline
+from trainshed.tables.times import is_text
+
+Names = Annotated[tuple[str, ...] | None, BeforeValidator(one_or_many)]
+KEYS = ("\0symbol", "\0known_at")  # no file's column has such a name
+SYMBOL, KNOWN_AT = KEYS
+_FILE = "\0file"
+_HOW = (
+    "give each file with the time from a value's date until it was published, such as "
+    "'data.joins=[{path:vix.csv,lag:0d},{path:earnings.csv,lag:45d}]'"
+)
+
+
+class Join(SeriesOptions):
+    path: str | None  # a model keeps it apart from its settings
+    lag: Duration
+    time: Names = None
+    series: str | None = None  # the column of symbols
+    columns: Names = None  # unset: all that hold numbers
+    symbols: None = None  # the bars choose them
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lag_is_stated(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("lag") is None or "path" not in given:
+            raise ValueError(f"it needs a path and a lag: {_HOW}")
+        return given
+
+    def content_key(self) -> str:
+        if not self.path:
+            raise UserError(f"An entry of data.joins has no path: {_HOW}.")
+        return content_key(self.path)
+
+    def shareable_path(self) -> str | None:
+        """For a model to keep. A URL with a password or a query may hold a secret."""
+        return self.path if self.path == redact(self.path or "") else None
+
+
+def _listed(value: Any) -> Any:
+    return () if value is None else [value] if isinstance(value, dict | str) else value
+
+
+Joins = Annotated[tuple[Join, ...], BeforeValidator(_listed)]
+
+
+@dataclass
+class OutsideReader:
+    join: Join
+    key: str  # such as data.joins.0
+    bars: Timeline
+    zone: str | None  # data.timezone
+    warnings: list[str]
+
+    @cached_property
+    def times(self) -> Ints:
+        """The bars' distinct times."""
+        return np.unique(self.bars.time)
+
+    def read(self, path: str) -> pl.DataFrame:
+        """`KNOWN_AT`, perhaps `SYMBOL`, and the values, sorted."""
+        self._label = redact(path)
+        try:
+            return self._sorted(self._values(path))
+        except UserError as error:
+            raise UserError(f"{self.key}: {self._with_own_keys(str(error))}") from None
+
+    def _with_own_keys(self, text: str) -> str:
+        """The readers advise the keys of the bars."""
+        own = "|".join(name for name in Join.model_fields if name not in ("path", "symbols"))
+        return re.sub(rf"\+?\bdata\.({own})\b", rf"+{self.key}.\1", text)
+
+    def _values(self, path: str) -> pl.DataFrame:
+        join, notes = self.join, list[str]()
+        options = join.model_dump(include=set(ParseOptions.model_fields))
+        table = read_table(path, file_column=_FILE, warn=notes.append, **options)
+        times = self._named(table, join.time or find_time(table.drop(_FILE)))
+        symbol = self._symbol_column(table, times)
+        frame = self._numbers(table.drop({*times, _FILE, symbol or _FILE}), notes)
+        self.warnings += (f"{self.key}: {self._with_own_keys(note)}" for note in notes)
+        frame = frame.with_columns(self._known_at(table, times, symbol).alias(KNOWN_AT))
+        if symbol:
+            return frame.with_columns(self._matched(table[symbol])).drop_nulls(SYMBOL)
+        if self._has_symbols_as_columns(frame):
+            long = frame.unpivot(index=KNOWN_AT, variable_name=SYMBOL, value_name="value")
+            return long.with_columns(self._matched(long[SYMBOL])).drop_nulls(SYMBOL)
+        return frame
+
+    def _named(self, table: pl.DataFrame, names: tuple[str, ...]) -> list[str]:
+        """The columns of these names, in any letter case."""
+        found = {name.casefold(): name for name in table.columns if name != _FILE}
+        for name in names:
+            if name.casefold() not in found:
+                hint = suggest(name, found.values())
+                raise UserError(f"{self._label} has no column {name}. {hint}".strip())
+        return [name if name in table.columns else found[name.casefold()] for name in names]
+
+    def _symbol_column(self, table: pl.DataFrame, times: list[str]) -> str | None:
+        if self.join.series:
+            return self._named(table, (self.join.series,))[0]
+        for tier in NAMES["symbol"]:
+            for name in table.columns:
+                if name_key(name) in tier and self._names_symbols(table[name]):
+                    return name
+        files = table[_FILE].unique()
+        return _FILE if len(files) > 1 and self._symbols_of(files).count() else None
+
+    def _names_symbols(self, cells: pl.Series) -> bool:
+        """One name throughout, and none of the bars', is that of an index such as ^VIX."""
+        names = cells.unique().drop_nulls()
+        if cells.dtype.is_float():
+            return False
+        return bool(self._symbols_of(names).count()) or (is_text(names) and len(names) > 1)
+
+    def _symbols_of(self, names: pl.Series) -> pl.Series:
+        """The bars' symbol that each name stands for, in any letter case; or null."""
+        symbols = self.bars.symbols
+        folded = {symbol.casefold(): symbol for symbol in symbols} | {s: s for s in symbols}
+        texts = names.cast(pl.String)
+        bare = {
+            text: SUFFIX.sub("", text.rpartition("/")[2]) if names.name == _FILE else text
+            for text in texts.unique().drop_nulls()
+        }
+        found = {text: folded.get(name, folded.get(name.casefold())) for text, name in bare.items()}
+        return texts.replace_strict(found, default=None, return_dtype=pl.String).alias(SYMBOL)
+
+    def _matched(self, names: pl.Series) -> pl.Series:
+        if not (symbols := self._symbols_of(names)).count():
+            theirs = some(names.unique().drop_nulls().cast(pl.String).sort())
+            raise UserError(
+                f"{self._label} names {theirs}, but the bars are of {some(self.bars.symbols)}. "
+                "Name the symbols alike or, to give one series to all of them, keep only its "
+                f"rows: data.where.{names.name}=NAME."
+            )
+        return symbols
+
+    def _has_symbols_as_columns(self, frame: pl.DataFrame) -> bool:
+        """A few of them, such as SPY and QQQ, are series for the whole market."""
+        found = self._symbols_of(pl.Series(frame.drop(KNOWN_AT).columns)).count()
+        return found > max(1, len(self.bars.symbols) / 2, (frame.width - 1) / 2)
+
+    def _numbers(self, table: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+        names = self._named(table, self.join.columns or ())
+        numeric = [c.name for c in table if c.dtype.is_numeric() or c.dtype == pl.Boolean]
+        for name in names or table.columns:
+            cause = next((n for n in notes if n.startswith(f"Column {name!r} stays")), "")
+            if name not in numeric and (names or "a number" in cause):
+                cause = cause or f"The column {name} does not hold numbers."
+                raise UserError(f"{cause} Mend it, or choose others: data.columns=[NAME].")
+        if not (names := names or [name for name in numeric if not _counts_rows(table[name])]):
+            raise UserError(f"{self._label} has no column of numbers beside its times.")
+        return table.select(
+            pl.nth([table.columns.index(name) for name in names]).cast(pl.Float64).fill_nan(None)
+        )
+
+    def _known_at(self, table: pl.DataFrame, names: list[str], symbol: str | None) -> pl.Series:
+        """On the bars' clock. A date without a time is known by the close of that day."""
+        if not names or not has_dates(table[names]):
+            raise UserError(f"{self._label} has no column of dates. Name it: data.time=COLUMN.")
+        refuse_minutes_for_months("data.lag", self.join.lag, self.times)
+        zone = self.join.timezone or self.zone
+        time = as_time(table, names, symbol, zone, self.join.dayfirst)
+        assert time is not None
+        wall = time.dt.replace_time_zone(None).dt.cast_time_unit("ns")
+        are_dates = bool((wall.dt.time().to_physical() == 0).all())
+        stated = self._on_clock(time, wall, are_dates).to_physical().fill_null(0).to_numpy()
+        known = moved(stated, self.join.lag, self.bars.zone)
+        if are_dates and is_intraday(self.times):
+            known = moved(known, "1d", self.bars.zone)
+        if are_dates and (wall.dt.day() == 1).all():
+            self._warn_of_lag_within_period(stated[wall.is_not_null()], known[wall.is_not_null()])
+        return pl.Series(known).set(time.is_null(), None)
+
+    def _on_clock(self, time: pl.Series, wall: pl.Series, are_dates: bool) -> pl.Series:
+        zone, own = self.bars.zone, getattr(time.dtype, "time_zone", None)
+        if not are_dates and bool(zone) != bool(own) and is_intraday(self.times):
+            if own:
+                raise UserError(
+                    f"The times of {self._label} have a zone, and those of the bars have none. "
+                    "State the bars' zone, with the key timezone of data."
+                )
+            raise UserError(
+                f"The times of {self._label} have no zone, and those of the bars have one. "
+                f"State it: data.timezone={zone}."
+            )
+        if zone and own and not are_dates:
+            return time.dt.cast_time_unit("ns")
+        return midnights(wall, zone) if zone else wall
+
+    def _warn_of_lag_within_period(self, stated: Ints, known: Ints) -> None:
+        """A month's figure is often dated on its first day, weeks before anyone has it."""
+        starts, first = np.unique(stated, return_index=True)
+        if len(starts) > 2 and np.median(known[first][:-1] - starts[1:]) < 0:
+            self.warnings.append(
+                f"{self.key}: each value is dated on the first day of a period, and the lag counts "
+                f"from that day. With {self.join.lag} it is used before its period has ended."
+            )
+
+    def _sorted(self, frame: pl.DataFrame) -> pl.DataFrame:
+        keys = [key for key in KEYS if key in frame.columns]
+        if undated := frame[KNOWN_AT].null_count():
+            self.warnings.append(f"{self.key}: dropped {counted(undated, 'row')} without a time.")
+        frame = frame.drop_nulls(KNOWN_AT).unique().sort(keys)
+        if len(twice := frame.filter(frame[keys].is_duplicated())):
+            raise UserError(
+                f"{len(twice):,} rows of {self._label} repeat a time with other values. If a "
+                "column names their symbols, set data.series=COLUMN. If they are several series "
+                "for the whole market, choose one: data.where.COLUMN=NAME. If they are revisions, "
+                "date each by its release: data.time=COLUMN."
+            )
+        return frame
+
+
+def _counts_rows(cells: pl.Series) -> bool:
+    """As the index that pandas writes does."""
+    return cells.dtype.is_integer() and len(cells) > 2 and bool((cells.diff() == 1).all())
