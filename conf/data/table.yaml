@@ -28,3 +28,5 @@ timezone: null # the zone of times without an offset, and the zone that times ar
 dayfirst: null # whether 01/02/2024 is 1 February, where the file does not show it
 decimal: null # the decimal mark, point or comma, where the file does not show it
 encoding: null # of text that is neither Unicode nor Western Windows: cp1251, cp932, ...
+sheet: null # the sheet of a workbook to read, or a list; unset, each that holds such a table
+where: null # keep only the rows with a value, or one of a list, in a column: {SERIES: EQ}

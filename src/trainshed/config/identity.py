@@ -66,6 +66,8 @@ _AS_BEFORE = (
     ("data.embargo", None),
     ("data.train_window", None),
     ("data.joins", []),
+    ("data.sheet", None),
+    ("data.where", None),
 )
 
 

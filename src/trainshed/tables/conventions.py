@@ -1,10 +1,12 @@
 """What a value cannot always say about itself: its decimal mark, and day or month first."""
 
+import re
+import shlex
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from trainshed.config.parts import Settings
 from trainshed.errors import UserError
@@ -14,6 +16,17 @@ _MEANINGS = {
     "decimal": {"point": "a decimal point", "comma": "a decimal comma"},
     "dayfirst": {"true": "the day first", "false": "the month first"},
 }
+
+
+_KEYWORDS = ("null", "true", "false", "inf", "nan")
+
+
+def _as_texts(value: Any) -> Any:
+    values = value if isinstance(value, list | tuple) else [value]
+    return [str(each).lower() if isinstance(each, bool) else each for each in values]
+
+
+Texts = Annotated[list[str], BeforeValidator(_as_texts), Field(min_length=1)]
 
 
 class ParseOptions(Settings):
@@ -28,6 +41,19 @@ class ParseOptions(Settings):
     encoding: EncodingName | None = Field(
         None, description="Of text that is neither Unicode nor Western Windows: cp1251, cp932."
     )
+    sheet: Texts | None = Field(None, description="The sheet of a workbook to read, or a list.")
+    where: dict[str, Texts] | None = Field(
+        None, description="Keep the rows with this value in a column: data.where.SERIES=EQ."
+    )
+
+
+def quote_override(key: str, value: str) -> str:
+    """An override that survives both the shell and Hydra's grammar."""
+    if re.fullmatch(r"[A-Za-z_][\w.\-/]*", value, re.ASCII) and value.lower() not in _KEYWORDS:
+        return f"data.{key}={value}"
+    from trainshed.config.overrides import write  # a worker needs Hydra for nothing else
+
+    return shlex.quote(f"data.{key}={write(value)}")
 
 
 class Undecided(UserError):

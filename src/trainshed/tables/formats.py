@@ -133,7 +133,7 @@ def _tab(part: Part, name: str, grid: pl.DataFrame) -> Sheet | None:
     body.columns = header.names
     layout = {"format": "Excel", "header rows": str(len(header.rows))}
     path = f"{SUFFIX.sub('', part.name)}/{name}"
-    return sheet_of(body, path, label, header.rows, layout, first_line=header.start + 1)
+    return replace(sheet_of(body, path, label, header.rows, layout, header.start + 1), tab=name)
 
 
 def _check_workbook(archive: zipfile.ZipFile, part: Part) -> None:

@@ -20,6 +20,7 @@ from trainshed.files.parts import Part, open_parts
 from trainshed.tables.conventions import Conventions, ParseOptions, Undecided
 from trainshed.tables.frames import sheet_of_frame
 from trainshed.tables.numbers import learn_decimal
+from trainshed.tables.selection import RowFilter, choose_sheets, held_by
 from trainshed.tables.sheet import NoTable, Sheet
 from trainshed.tables.times import time_kind
 
@@ -92,6 +93,7 @@ def scan_sheets(
 ) -> tuple[list[AnyScan], list[NoTable]]:
     """The scans of a path or a frame, and why parts or sheets were skipped. Never both empty."""
     scans, skipped, progress = list[AnyScan](), list[NoTable](), _Progress()
+    rows, started = RowFilter(options.where), list[Sheet]()
 
     @contextmanager
     def skipping() -> Iterator[None]:
@@ -103,11 +105,13 @@ def scan_sheets(
     def read(sheets: list[Sheet]) -> None:
         for sheet in sheets:
             with skipping():
-                scan = start(sheet)
-                scan.read(map(progress.count, sheet.chunks(scan.columns)))
-                if not scan.chunks:
+                scan = start(rows.apply(sheet))
+                started.append(sheet)
+                scan.read(map(progress.count, scan.sheet.chunks(scan.columns)))
+                if scan.chunks:
+                    scans.append(scan)
+                elif not any(sheet.filtered):
                     raise NoTable(f"{sheet.label} has no complete row.")
-                scans.append(scan)
 
     if isinstance(data, str | os.PathLike):
         files = find_files(path := os.fspath(data))
@@ -115,11 +119,16 @@ def scan_sheets(
             progress.where = f", file {number:,} of {len(files):,}" if len(files) > 1 else ""
             for part in open_parts(file, options.encoding):
                 with skipping():
-                    read(open_part(part))
-        if not scans and not skipped:
+                    read(choose_sheets(open_part(part), options.sheet, part.label))
+        rows.check(started)
+        if not started and not skipped:
             raise UserError(f"{redact(path)} holds no table.")
     else:
-        read([sheet_of_frame(data)])
+        rows = RowFilter(held_by(sheet := sheet_of_frame(data), options.where))
+        read([sheet])
+        rows.check(started)
+    if not scans and not skipped:
+        raise UserError("No row meets all the conditions of data.where.")
     shared = Conventions.shared(scan.conventions for scan in scans)
     for scan in scans:
         scan.resolve_undecided(shared)

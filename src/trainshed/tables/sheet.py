@@ -32,6 +32,8 @@ class Sheet:
     layout: dict[str, str]  # what was detected, for people
     metadata: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # grows while the chunks are read
+    filtered: list[int] = field(default_factory=list)  # each chunk's rows outside `data.where`
+    tab: str | None = None  # its name for `data.sheet`, in a file that may hold several
 
     @property
     def has_names(self) -> bool:

@@ -16,6 +16,7 @@ from trainshed.tables.formats import open_sheets
 from trainshed.tables.frames import to_polars
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
 from trainshed.tables.scan import SheetScan, scan_sheets
+from trainshed.tables.selection import filter_frame
 from trainshed.tables.sheet import LINE, NoTable, Sheet
 from trainshed.tables.times import parse_times, time_kind, to_utc
 
@@ -33,9 +34,9 @@ def read_table(
     times with an offset are in UTC. `file_column` names a further column for each row's file.
     The options are those of `ParseOptions`.
     """
-    if not isinstance(data, str | os.PathLike):
-        return to_polars(data)
     given = ParseOptions(**options)
+    if not isinstance(data, str | os.PathLike):
+        return filter_frame(to_polars(data), given.where)
     scans, skipped = scan_sheets(data, given, _open_tables, lambda s: _TableScan(s, given, warn))
     if not scans:
         raise skipped[0]

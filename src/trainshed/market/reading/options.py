@@ -1,7 +1,6 @@
 """The `data.*` keys that steer reading."""
 
 import re
-import shlex
 import zoneinfo
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -13,7 +12,6 @@ from trainshed.market.reading.bars import PRICES
 from trainshed.tables.conventions import ParseOptions
 
 ROLES = ("symbol", "contract", "date", "time", *PRICES, "adj_close", "volume")
-_KEYWORDS = ("null", "true", "false", "inf", "nan")
 _UNITS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -111,12 +109,3 @@ def parse_hours(text: str) -> Hours:
     if start == end:
         raise ValueError(f"{text!r} starts where it ends; leave it unset to keep the whole day")
     return Hours(start, end, match[5] and _zone(match[5]))
-
-
-def quote_override(key: str, value: str) -> str:
-    """An override that survives both the shell and Hydra's grammar."""
-    if re.fullmatch(r"[A-Za-z_][\w.\-/]*", value, re.ASCII) and value.lower() not in _KEYWORDS:
-        return f"data.{key}={value}"
-    from trainshed.config.overrides import write  # a worker needs Hydra for nothing else
-
-    return shlex.quote(f"data.{key}={write(value)}")

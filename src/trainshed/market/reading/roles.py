@@ -10,7 +10,7 @@ import polars as pl
 from trainshed.errors import UserError, some, suggest
 from trainshed.market.reading.bars import PRICES
 from trainshed.market.reading.columns import NAMES, OTHER, find_time_columns, roles_by_position
-from trainshed.market.reading.options import quote_override
+from trainshed.tables.conventions import quote_override
 from trainshed.tables.header import is_value, name_key, name_words
 from trainshed.tables.sheet import NoTable, Sheet
 from trainshed.tables.time_columns import half_part

@@ -131,6 +131,7 @@ class BarScan(SheetScan):
         return _with_all_prices(frame)
 
     def _report(self, notes: ReadNotes) -> None:
+        notes.count("filtered", sum(self.sheet.filtered))
         for reason, count in self._dropped.items():
             notes.count(reason, count)
         for fault, (count, example) in self._faults.items():

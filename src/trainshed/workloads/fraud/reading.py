@@ -5,24 +5,22 @@ or null), perhaps `id`, and the declared columns as `number:NAME` and `category:
 """
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import polars as pl
 from pydantic import BeforeValidator
 
-from trainshed.config.parts import Settings
 from trainshed.config.validation import refuse
 from trainshed.errors import UserError, suggest
-from trainshed.files.text import EncodingName
 from trainshed.tables.caption_lists import plain_name
 from trainshed.tables.cards import quoted
-from trainshed.tables.conventions import Conventions
+from trainshed.tables.conventions import Conventions, ParseOptions
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
 from trainshed.tables.table import Warn, read_table
 from trainshed.tables.time_columns import as_time, find_time, has_dates
 
 NUMBER, CATEGORY = "number:", "category:"
-READ_OPTIONS = ("dayfirst", "decimal", "encoding")
+READ_OPTIONS = tuple(ParseOptions.model_fields)
 LARGEST_AMOUNT = 1e13  # sums of amounts are kept exactly, in 64 bits
 _LABELS = dict.fromkeys(("1", "yes", "y", "true", "t", "fraud", "fraudulent"), 1)
 _LABELS |= dict.fromkeys(("0", "no", "n", "false", "f", "legit", "legitimate", "genuine"), 0)
@@ -48,7 +46,7 @@ def _as_list(value: Any) -> Any:
 Names = Annotated[tuple[str, ...] | None, BeforeValidator(_as_list)]
 
 
-class ColumnRoles(Settings):
+class ColumnRoles(ParseOptions):
     time: Names = None
     user: Names = None
     merchant: Names = None
@@ -57,9 +55,6 @@ class ColumnRoles(Settings):
     id: str | None = None
     features: Names = None
     categories: Names = None
-    dayfirst: bool | None = None
-    decimal: Literal["point", "comma"] | None = None
-    encoding: EncodingName | None = None
 
     def read(self, data: object, warn: Warn) -> pl.DataFrame:
         """A path, or a polars or pandas frame."""
