@@ -3,7 +3,7 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -15,10 +15,14 @@ from trainshed.errors import UserError, how_to_install, suggest
 from trainshed.files.limits import MB, check_size
 from trainshed.files.walk import files_of, is_clutter, is_glob, is_hidden, require_matches, root_of
 
-_TABLE = r"\.(csv|tsv|txt|dat|prn|parquet|parq|pq|dbn|xlsx|xlsm|xls|ods|zip)"
+_ARROW, _JSON = "feather|ftr|arrows?|ipc", "json|jsonl|ndjson"
+_TABLE = rf"\.(csv|tsv|txt|dat|prn|parquet|parq|pq|dbn|xlsx|xlsm|xls|ods|zip|{_ARROW}|{_JSON})"
 _PACKED = r"\.(gz|gzip|zst|zstd|bz2|xz)"
 SUFFIX = re.compile(rf"({_TABLE})*({_TABLE}|{_PACKED})$", re.IGNORECASE)
-_KINDS = "CSV, TSV, text, Parquet, DBN or Excel"
+KINDS = "CSV, text, Parquet, Arrow, JSON, DBN or Excel"
+_NOTES = re.compile(
+    r"(?i)(meta|manifest|info|config|schema|condition|symbology|state|package|expected)[^/]*\.json"
+)
 _REVISIONS = ("ETag", "etag", "md5Hash", "generation", "LastModified", "Last-Modified", "mtime")
 
 
@@ -61,15 +65,39 @@ def is_table_name(name: str) -> bool:
     """Whether a file found in a folder or an archive may be a table."""
     *folders, last = parts = PurePosixPath(name).parts
     of_spark = any(folder.startswith(("_temporary", "_delta_log")) for folder in folders)
-    other = re.search(rf"\.(json|jsonl|xml|html|log|tar){_PACKED}$", last, re.IGNORECASE)
+    other = re.search(rf"\.(xml|html|log|tar){_PACKED}$", last, re.IGNORECASE)
     prose = re.match(r"~\$|(readme|licen[cs]e|notes|changelog)\.txt$", last, re.IGNORECASE)
     return bool(SUFFIX.search(last)) and not (
         is_clutter("/".join(parts)) or of_spark or other or prose
     )
 
 
+def main_tables(names: Iterable[str]) -> set[str]:
+    """Those that are read of the tables in one folder or archive.
+
+    Beside other tables, an Arrow file is mostly a cached copy, and JSON is metadata.
+    """
+
+    def rank(name: str) -> int:
+        ends = (rf"\.({kind})({_PACKED})?$" for kind in (_ARROW, _JSON))
+        return next((i for i, end in enumerate(ends, 1) if re.search(end, name, re.IGNORECASE)), 0)
+
+    ranks = {name: rank(name) for name in names}
+    first = min(ranks.values(), default=0)
+    return {name for name in ranks if ranks[name] == first}
+
+
+def find_tables(path: str) -> tuple[list[File], list[File]]:
+    """The tables to read, and those passed over that look like more data, not copies or notes."""
+    files = find_files(path)
+    names = main_tables(file.name for file in files)
+    stems = {SUFFIX.sub("", name) for name in names}
+    others = [f for f in files if SUFFIX.sub("", f.name) not in stems and not _NOTES.search(f.name)]
+    return [file for file in files if file.name in names], others
+
+
 def find_files(
-    path: str, keep: Callable[[str], bool] = is_table_name, kinds: str = _KINDS
+    path: str, keep: Callable[[str], bool] = is_table_name, kinds: str = KINDS
 ) -> list[File]:
     """The files under `path` that are not hidden and that `keep` accepts, in name order.
 
@@ -85,8 +113,8 @@ def find_files(
 
 
 def content_key(path: str) -> str:
-    """A digest of the content and relative names of the files that `path` stands for."""
-    return digest_of(find_files(path))
+    """A digest of the content and relative names of the tables that `path` stands for."""
+    return digest_of(find_tables(path)[0])
 
 
 def digest_of(files: list[File]) -> str:

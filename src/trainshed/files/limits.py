@@ -7,6 +7,7 @@ LINE_BYTES = MB
 UNPACKED_BYTES = 16_384 * MB
 WORKBOOK_BYTES = 1024 * MB
 WORKBOOK_CELLS = 50_000_000
+JSON_BYTES = 256 * MB  # of one value, which takes about ten times that as Python objects
 # Real tables shrink about 5 to 30 times. Small files may shrink as much as they like.
 EXPANSION = 200
 EXPANSION_FROM = 128 * MB

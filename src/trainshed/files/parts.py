@@ -17,7 +17,7 @@ from typing import IO, Any, Self
 import zstandard
 
 from trainshed.errors import UserError
-from trainshed.files.find import File, is_table_name
+from trainshed.files.find import File, is_table_name, main_tables
 from trainshed.files.limits import MB, check_expansion, check_size
 from trainshed.files.text import Decoder, is_text
 
@@ -107,7 +107,8 @@ def open_parts(file: File, encoding: str | None = None) -> Iterator[Part]:
             return
         with open_zip(path, file.label) as archive:
             is_workbook = {"[Content_Types].xml", "content.xml"} & set(archive.namelist())
-            yield from [whole] if is_workbook else members_of(archive, whole, is_table_name)
+            tables = main_tables(filter(is_table_name, archive.namelist()))
+            yield from [whole] if is_workbook else members_of(archive, whole, tables.__contains__)
 
 
 def open_zip(path: Path, label: str) -> zipfile.ZipFile:

@@ -14,6 +14,8 @@ from trainshed.errors import UserError
 _SAMPLE_BYTES = 1 << 14
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _WESTERN = ("cp1252", "iso8859-1", "iso8859-15")
+_PAGES = {"cp1251": "Cyrillic", "cp1253": "Greek", "cp932": "Japanese", "gb18030": "Chinese"}
+_PAGES |= {"big5": "traditional Chinese", "cp949": "Korean"}
 _PLAIN = bytes([*range(1, 27), *range(28, 128)])  # no sign of any encoding
 # Up to a place that splits no character.
 _SAMPLE = re.compile(
@@ -63,7 +65,7 @@ def is_text(head: bytes, encoding: str | None = None) -> bool:
     if not re.search(rb"[\x00-\x08]", head[:4096]):
         return True
     text = head[:4096].decode(encoding_of(head, encoding), "replace")
-    return len(re.findall(r"[\x00-\x08\ufffd]", text)) <= 0.03 * len(text)
+    return len(re.findall(r"[\x00-\x08\ufffd]", text)) <= max(1, 0.03 * len(text))
 
 
 def decode(content: bytes, label: str, encoding: str | None = None) -> str:
@@ -110,11 +112,11 @@ class Decoder:
         except UnicodeDecodeError as error:
             before = error.object[: error.start].decode(self.encoding, "ignore").count("\n")
             form = error.encoding.replace("charmap", self.encoding)
+            others = ", ".join(f"{k} ({v})" for k, v in _PAGES.items() if k != self._given)
             raise UserError(
                 f"{self._label} is not valid {form}: line {self._line + before:,} has the byte "
                 f"0x{error.object[error.start]:02X}. Mend that line. If the whole file is in "
-                "another code page, name it: data.encoding=cp1251 (Cyrillic), cp1253 (Greek), "
-                "cp932 (Japanese), gb18030 or big5 (Chinese), cp949 (Korean)."
+                f"another code page, name it: data.encoding={others}."
             ) from None
 
     def _is_foreign(self, block: bytes) -> bool:

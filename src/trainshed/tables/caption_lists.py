@@ -1,7 +1,6 @@
 """Lists of images or clips with their captions. Cells stay text: 007 is a caption."""
 
 import ast
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -105,24 +104,6 @@ def _matching(header: Sequence[str], patterns: Sequence[str]) -> list[int]:
 def plain_name(column: str) -> str:
     """In lower case, without spaces and marks."""
     return re.sub(r"[\W_]", "", column).lower()
-
-
-def is_parquet_or_workbook(part: Part) -> bool:
-    return part.head.startswith((b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
-
-
-def json_values(text: str, label: str) -> list[Any]:
-    """One for a JSON file, several for JSON Lines."""
-    values, end, space, decoder = [], 0, re.compile(r"\s*"), json.JSONDecoder(strict=False)
-    try:
-        while (gap := space.match(text, end)) and gap.end() < len(text):
-            value, end = decoder.raw_decode(text, gap.end())
-            values.append(value)
-    except (ValueError, RecursionError) as error:
-        raise UserError(
-            f"{label} is not valid JSON: {error}. Mend it there, or download it again."
-        ) from None
-    return values
 
 
 def texts_in(cell: Any) -> list[str]:

@@ -15,7 +15,10 @@ _VALUE = re.compile(
     r"(?:[eE][-+]?\d+|\s?[A-Za-z]{1,3}[\d+:\-]*)?[^\w]{0,2}"
     r"|(?:[^\W\d]{2,10}[., ]+){1,2}\d{1,2}\w{0,2},? \d{2,4}.*"
     r"|\d{1,2}\.?[ \-/]?(?:de )?[^\W\d]{3,10}\.?[ \-/]?(?:de )?\d{2,4}.*"
+    r"|\d{4}[年년] ?\d{1,2}[月월].*"
 )
+_DATE = re.compile(r"\d{8}|\d+[./\-]\w+[./\-]\d+")
+_CLOCK = re.compile(r"\d\d?:\d\d[:.\d]*( ?[AP]M)?")
 _TICKER = re.compile(r"\d+\.[A-Z]{1,3}")  # 7203.T
 _FILLERS = {"price", "px", "kurs", "koers", "cours", "precio", "preco", "prezzo", "de", "di", "of"}
 
@@ -40,7 +43,7 @@ def find_header(rows: list[list[str]]) -> Header:
     first, start = _header_span(rows, valued) if valued else _text_header_span(rows, width)
     if first == start and (numbered := _numbered_header(rows, start)) is not None:
         first, start = numbered, numbered + 1
-    levels = _aligned([row for row in rows[first:start] if any(row)], body, width)
+    levels = _unmerged(_aligned([row for row in rows[first:start] if any(row)], body, width))
     if not levels:
         width = max(width, *map(len, body))
     names = column_names(levels) if levels else [f"column_{i + 1}" for i in range(width)]
@@ -153,11 +156,37 @@ def _has_row_names(first_name: str, body: list[list[str]]) -> bool:
     return True
 
 
+def _unnamed_clock(names: list[str], body: list[list[str]]) -> int | None:
+    """Where a time of day follows its date, if the header has one name for both."""
+    for at in range(1, min(4, len(names) + 1)):
+        if all(_CLOCK.fullmatch(row[at]) and _DATE.fullmatch(row[at - 1]) for row in body):
+            return at if re.search(r"(?i)dat|time|day|zeit|日", names[at - 1]) else None
+    return None
+
+
+def _unmerged(levels: list[list[str]]) -> list[list[str]]:
+    """A merged cell is written once, above names that repeat: `Close` above `AAA`, `BBB`, `CCC`."""
+    levels = list(levels)
+    for i in reversed(range(len(levels) - 1)):
+        filled, below = list(levels[i]), levels[i + 1]
+        for at in range(1, len(filled)):
+            filled[at] = filled[at] or (below[at] and filled[at - 1])
+        columns = [names for names in zip(filled, *levels[i + 1 :], strict=True) if names[1]]
+        if len({names[1:] for names in columns}) < len(set(columns)) == len(columns):
+            levels[i] = filled
+    return levels
+
+
 def _aligned(levels: list[list[str]], body: list[list[str]], width: int) -> list[list[str]]:
     if not levels:
         return []
     named = max(map(len, levels))
-    if named == width - 1 and _has_row_names(levels[0][0], body):
+    if named == width - 1 and (at := _unnamed_clock(levels[-1], body)):
+        top = {"time": "Date"}.get(name_key(levels[-1][at - 1]))  # "Time" heads the clock
+        above = [[*level[:at], "", *level[at:]] for level in levels[:-1]]
+        last, at = levels[-1], at - 1 if top else at
+        levels, named = [*above, [*last[:at], top or "Time", *last[at:]]], width
+    elif named == width - 1 and _has_row_names(levels[0][0], body):
         levels, named = [["", *level] for level in levels], width
     named = max(min(named, width), *map(_length, levels))
     return [(level + [""] * named)[:named] for level in levels]

@@ -14,19 +14,20 @@ from typing import TypeVar
 
 import polars as pl
 
-from trainshed.errors import UserError
-from trainshed.files.find import find_files, redact
+from trainshed.errors import UserError, some
+from trainshed.files.find import find_tables, redact
 from trainshed.files.parts import Part, open_parts
 from trainshed.tables.conventions import Conventions, ParseOptions, Undecided
 from trainshed.tables.frames import sheet_of_frame
 from trainshed.tables.numbers import learn_decimal
-from trainshed.tables.selection import RowFilter, choose_sheets, held_by
+from trainshed.tables.selection import RowFilter, choose_sheets, holds_notes
 from trainshed.tables.sheet import NoTable, Sheet
 from trainshed.tables.times import time_kind
 
 logger = logging.getLogger(__name__)
 
 EVERY_SECONDS = 5.0  # between two lines of progress
+_OTHER_FORMAT = "beside tables of other formats, Arrow and JSON are read only if a glob names them."
 
 
 class SheetScan(ABC):
@@ -43,7 +44,7 @@ class SheetScan(ABC):
         """May raise `Undecided`, and is then called again."""
 
     def read(self, chunks: Iterable[pl.DataFrame]) -> None:
-        if self.sheet.layout["format"] == "Excel":
+        if self.sheet.layout["format"] in ("Excel", "JSON"):
             self._assume_point()
         for chunk in chunks:
             with self._naming_the_file():
@@ -103,8 +104,11 @@ def scan_sheets(
             skipped.append(reason)
 
     def read(sheets: list[Sheet]) -> None:
+        has_data = len(sheets) > 1 and not options.sheet and not all(map(holds_notes, sheets))
         for sheet in sheets:
             with skipping():
+                if has_data and holds_notes(sheet):
+                    raise NoTable(f"{sheet.label} holds no column of numbers or times.")
                 scan = start(rows.apply(sheet))
                 started.append(sheet)
                 scan.read(map(progress.count, scan.sheet.chunks(scan.columns)))
@@ -114,21 +118,19 @@ def scan_sheets(
                     raise NoTable(f"{sheet.label} has no complete row.")
 
     if isinstance(data, str | os.PathLike):
-        files = find_files(path := os.fspath(data))
+        files, others = find_tables(path := os.fspath(data))
         for number, file in enumerate(files, 1):
             progress.where = f", file {number:,} of {len(files):,}" if len(files) > 1 else ""
             for part in open_parts(file, options.encoding):
                 with skipping():
                     read(choose_sheets(open_part(part), options.sheet, part.label))
-        rows.check(started)
+        if others:
+            skipped.append(NoTable(f"{some(file.label for file in others)}: {_OTHER_FORMAT}"))
         if not started and not skipped:
             raise UserError(f"{redact(path)} holds no table.")
     else:
-        rows = RowFilter(held_by(sheet := sheet_of_frame(data), options.where))
-        read([sheet])
-        rows.check(started)
-    if not scans and not skipped:
-        raise UserError("No row meets all the conditions of data.where.")
+        read([sheet_of_frame(data)])
+    rows.check(started)
     shared = Conventions.shared(scan.conventions for scan in scans)
     for scan in scans:
         scan.resolve_undecided(shared)

@@ -1,11 +1,14 @@
 """One table of any format, before its cells are interpreted."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import polars as pl
 
 from trainshed.errors import UserError
+from trainshed.files.parts import damaged
+from trainshed.tables.header import find_header
 
 LINE = "__line__"
 SAMPLE_ROWS = 200
@@ -14,6 +17,16 @@ MOST_COLUMNS = 10_000
 
 class NoTable(UserError):
     """A file that is something else. Beside real data, it is skipped with a warning."""
+
+
+@contextmanager
+def decoding(label: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except (Exception, pl.exceptions.PanicException) as error:  # decoders raise many kinds
+        raise damaged(label, error) from None
 
 
 def check_columns(count: int, label: str) -> None:
@@ -58,3 +71,16 @@ def sheet_of(
         yield from frame.select(columns).with_row_index(LINE, first_line).iter_slices(1 << 20)
 
     return Sheet(name, label, frame.head(SAMPLE_ROWS), chunks, header, layout)
+
+
+def sheet_of_grid(grid: pl.DataFrame, name: str, label: str, kind: str) -> Sheet | None:
+    """From cells of text among which the header is yet to be found. None if all are blank."""
+    check_columns(grid.width, label)
+    rows = [[(cell or "").strip() for cell in row] for row in grid.head(SAMPLE_ROWS).iter_rows()]
+    if not any(map(any, rows)):
+        return None
+    header = find_header(rows)
+    body = grid[header.start :, : len(header.names)]
+    body.columns = header.names
+    layout = {"format": kind, "header rows": str(len(header.rows))}
+    return sheet_of(body, name, label, header.rows, layout, first_line=header.start + 1)

@@ -16,7 +16,7 @@ from trainshed.tables.formats import open_sheets
 from trainshed.tables.frames import to_polars
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
 from trainshed.tables.scan import SheetScan, scan_sheets
-from trainshed.tables.selection import filter_frame
+from trainshed.tables.selection import advise_on_unlike, filter_frame
 from trainshed.tables.sheet import LINE, NoTable, Sheet
 from trainshed.tables.times import parse_times, time_kind, to_utc
 
@@ -45,9 +45,10 @@ def read_table(
     frames = []
     for scan in scans:
         if different := set(scan.columns) ^ set(scans[0].columns):
+            advice = advise_on_unlike([each.sheet for each in scans])
             raise UserError(
                 f"{scans[0].sheet.label} and {scan.sheet.label} differ in their columns "
-                f"({', '.join(sorted(different)[:5])}). Name the files to read with a glob."
+                f"({', '.join(sorted(different)[:5])}). {advice}"
             )
         (frame,) = scan.chunks
         if file_column:
@@ -75,7 +76,7 @@ class _TableScan(SheetScan):
     def read(self, chunks: Iterable[pl.DataFrame]) -> None:
         """A column's type depends on all of its values, so the sheet is converted in one piece."""
         frame = pl.concat([chunk.drop(LINE) for chunk in chunks] or [self.sheet.sample.clear()])
-        if self.sheet.layout["format"] != "Parquet":
+        if self.sheet.layout["format"] not in ("Parquet", "Arrow"):
             frame = frame.with_columns(pl.all().str.strip_chars().replace("", None))
             frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
         super().read([frame])

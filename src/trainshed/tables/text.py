@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
-from operator import itemgetter
+from typing import NamedTuple
 
 import polars as pl
 
 from trainshed.errors import UserError
+from trainshed.files.find import KINDS
 from trainshed.files.limits import LINE_BYTES, MB
 from trainshed.files.parts import HEAD_BYTES, Part
 from trainshed.files.text import Decoder
@@ -28,9 +29,11 @@ _PADDING = re.compile(rb'(?<!\0)\0{1,255}(?=[,;|\t "\n])')
 
 def open_text(part: Part) -> Sheet:
     if not part.is_text:
-        raise NoTable(f"{part.label} is not CSV, text, Parquet, DBN or Excel. Save it as one.")
+        raise NoTable(f"{part.label} is not {KINDS}. Save it as one.")
     lines = _first_lines(part, decoder := Decoder(part.label, part.encoding))
-    separator = _separator(lines, part.label)
+    bare = [line.rstrip(";") for line in lines]
+    trailing = _has_trailing_semicolons(lines)
+    separator = _separator(lines := bare if trailing else lines, part.label)
     rows = [_split(line, separator, part.label) for line in lines]
     if not any(map(any, rows)):
         raise NoTable(f"{part.label} is empty.")
@@ -39,7 +42,7 @@ def open_text(part: Part) -> Sheet:
     padded = any(f'{separator} "' in line or f'" {separator}' in line for line in lines)
     layout = {"format": "text", "encoding": decoder.encoding, "separator": _SEPARATORS[separator]}
     layout |= {"header rows": str(len(header.rows)), "title rows": str(header.titles)}
-    reader = _Reader(part, separator, header, padded, layout)
+    reader = _Reader(part, separator, header, padded, trailing, layout)
     sample = _frame([row for row in rows[header.start :] if any(row)], header.names)
     return Sheet(
         part.name, part.label, sample, reader.chunks, header.rows, layout, warnings=reader.warnings
@@ -56,7 +59,6 @@ def _first_lines(part: Part, decoder: Decoder) -> list[str]:
     start = "".join(lines[:5]).lstrip()[:200].lower()
     for pattern, kind in (
         (r"<(!doctype|html|\?xml)", "a web page or XML, as a failed download leaves"),
-        (r'\[?\s*(\{\s*"|\[)', "JSON"),
         (r"version https://git-lfs", "a Git LFS pointer (run `git lfs pull`)"),
     ):
         if re.match(pattern, start):
@@ -82,27 +84,53 @@ def _is_commented_header(line: str) -> bool:
     return line.startswith("# ") and any(line.count(mark) > 2 for mark in ",;\t")
 
 
+class _Fit(NamedTuple):
+    """How a mark cuts the first lines."""
+
+    regular: bool  # whether most rows get the same width
+    width: int
+    values: float  # numbers and times in such a row
+    headed: bool  # whether a row of names has that width too
+
+
+def _fit(lines: list[str], separator: str, label: str) -> _Fit | None:
+    rows = [_split(line, separator, label) for line in lines]
+    late = rows[len(rows) // 2 :]
+    width, count = Counter(map(len, late)).most_common(1)[0]
+    if width == 1:
+        return None
+    values = sum(is_value(cell) for row in late if len(row) == width for cell in row[:40]) / count
+    names = (row for row in rows[:4] if len(row) == width and not any(map(is_value, row[:40])))
+    return _Fit(count >= 0.6 * len(late), min(width, 40), values, values > 1 and any(names))
+
+
 def _separator(lines: list[str], label: str) -> str:
     """The mark that cuts the most lines alike, and into the most values."""
     filled = [line for line in lines if line.strip()]
     some = filled[:4] + filled[4:][-12:]
-
-    def score(separator: str) -> tuple[bool, float]:
-        rows = [_split(line, separator, label) for line in some]
-        width, count = Counter(map(len, rows[len(rows) // 2 :])).most_common(1)[0]
-        cells = [cell for row in rows if len(row) == width for cell in row[:40]]
-        if width == 1:
-            return False, 0
-        # Commas and spaces also stand inside values, so the other marks go first.
-        regular = count >= 0.6 * len(rows[len(rows) // 2 :])
-        values = sum(map(is_value, cells)) / len(cells)
-        return regular, {",": 1, " ": 0.5}.get(separator, 2) + values / 4
-
     present = [mark for mark in _SEPARATORS if any(mark in line for line in some)]
     if present in ([], [","]):
         return ","
-    (_, merit), best = max(((score(mark), mark) for mark in present), key=itemgetter(0))
-    return best if merit else ","
+    fits = {mark: fit for mark in present if (fit := _fit(some, mark, label))}
+
+    def score(mark: str) -> tuple[bool, float]:
+        # Commas and spaces also stand inside values, so the other marks go first.
+        fit = fits[mark]
+        return fit.regular, {",": 1, " ": 0.5}.get(mark, 2) + fit.values / fit.width / 4
+
+    best, comma = max(fits, key=score, default=","), fits.get(",")
+    if not (comma and comma.regular):
+        return best
+    # Unless they only stand in some text of each row, as in `red;large`.
+    return "," if (comma.headed, comma.values) > (fits[best].headed, fits[best].values) else best
+
+
+def _has_trailing_semicolons(lines: list[str]) -> bool:
+    """A spreadsheet that expects semicolons saves a file of commas with some after each line."""
+    filled = [line for line in lines if line.strip("; ")]
+    if len(filled) < 2 or not any("," in line for line in filled[:4]):
+        return False
+    return filled[-1].count(",") > 1 and all(re.fullmatch("[^;]*;+", x) for x in filled[1:])
 
 
 def _split(line: str, separator: str, label: str) -> list[str]:
@@ -128,6 +156,7 @@ class _Reader:
     separator: str
     header: Header
     padded: bool  # spaces stand between the separators and the quotes
+    trailing: bool  # semicolons end each line of commas
     layout: dict[str, str]
     warnings: list[str] = field(default_factory=list)
 
@@ -158,6 +187,8 @@ class _Reader:
 
     def _parse(self, block: bytes, line: int) -> pl.DataFrame:
         names, separator = [*self.header.names, *_OVERFLOW], self.separator
+        if self.trailing:
+            block = re.sub(rb"(?m)(?<!;);+$", b"", block)
         if separator == " " and b'"' not in block:
             block = re.sub(rb"(?m)^ ", b"", re.sub(rb"[ \t]+", b" ", block))
         elif self.padded or separator == " ":

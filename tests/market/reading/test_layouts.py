@@ -12,7 +12,7 @@ from tests.support.bar_files import VALUES, as_csv, load, same_bars, save, walk
 from trainshed.config.overrides import single
 from trainshed.errors import UserError
 from trainshed.market.reading import ReadOptions, load_bars, read_bars
-from trainshed.market.reading.options import quote_override
+from trainshed.tables.conventions import quote_override
 
 BARS = walk()
 

@@ -14,11 +14,11 @@ from trainshed.tables.caption_lists import (
     MAX_LIST_BYTES,
     ListReader,
     ListRow,
-    is_parquet_or_workbook,
-    json_values,
     plain_name,
 )
 from trainshed.tables.delimited import unquoted
+from trainshed.tables.formats import is_binary_table
+from trainshed.tables.json_tables import json_values
 from trainshed.workloads.captioning.images import (
     SUFFIXES,
     CaptionedImage,
@@ -80,7 +80,7 @@ class CaptionReader:
         return list(entries.values())
 
     def _rows(self, part: Part) -> Iterable[ListRow]:
-        if is_parquet_or_workbook(part):
+        if is_binary_table(part):
             rows: Iterable[ListRow] = chain(*self._lists.read_sheets(part))
         elif _JSON.match(text := _text(part)):
             rows = self._lists.read_records(_json_records(text, part.label), part.label)

@@ -15,9 +15,12 @@ from trainshed.errors import UserError, suggest
 from trainshed.tables.caption_lists import plain_name
 from trainshed.tables.cards import quoted
 from trainshed.tables.conventions import Conventions, ParseOptions
+from trainshed.tables.header import name_words
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
+from trainshed.tables.selection import kept_rows
 from trainshed.tables.table import Warn, read_table
 from trainshed.tables.time_columns import as_time, find_time, has_dates
+from trainshed.tables.times import parse_times, time_kind
 
 NUMBER, CATEGORY = "number:", "category:"
 READ_OPTIONS = tuple(ParseOptions.model_fields)
@@ -35,6 +38,7 @@ _USUAL_NAMES = {
     "label": "isfraud txfraud fraud fraudlabel isfraudulent label",
     "id": "transactionid txid transnum",
 }
+_TIME_WORDS = {"date", "datetime", "time", "timestamp", "datum", "fecha"}
 _TABFORMER = ("user", "card", "merchantname", "usechip", "isfraud")
 _TABFORMER_CATEGORIES = ("usechip", "mcc", "merchantstate", "errors")
 
@@ -57,8 +61,8 @@ class ColumnRoles(ParseOptions):
     categories: Names = None
 
     def read(self, data: object, warn: Warn) -> pl.DataFrame:
-        """A path, or a polars or pandas frame."""
-        return read_table(data, **self.model_dump(include=set(READ_OPTIONS)), warn=warn)
+        """A path, or a polars or pandas frame. `where` comes later, so rows keep their numbers."""
+        return read_table(data, **self.model_dump(include={*READ_OPTIONS} - {"where"}), warn=warn)
 
     def named(self, role: str) -> tuple[str, ...]:
         return tuple(_as_list(getattr(self, role)) or ())
@@ -86,12 +90,33 @@ def find_columns(given: ColumnRoles, table: pl.DataFrame) -> ColumnRoles:
             for word in _TABFORMER_CATEGORIES
             if word in names and names[word] not in given.inputs()
         ]
-    found["time"] = given.time or find_time(table)
+    found["time"] = given.time or _find_time(table)
     stated = given.model_dump(include=set(ColumnRoles.model_fields), exclude_none=True)
     columns = ColumnRoles.model_validate(found | stated)
     refuse([*_missing_roles(columns, table), *_conflicts(columns)])
     require_columns(columns, table)
     return columns
+
+
+def _find_time(table: pl.DataFrame) -> tuple[str, ...]:
+    """A spreadsheet's day and share of a day are numbers, so only their names give them away."""
+    named = [cells for cells in table if _TIME_WORDS & set(name_words(cells.name))]
+    numbered = [c.name for c in named if _holds_serials(c) or time_kind(c) == "epoch"]
+    found = find_time(table)
+    if not (found and has_dates(table[list(found)])):
+        found = tuple(numbered[:1]) or found
+    if len(found) != 1:
+        return found
+    shares = (c for c in named if c.dtype.is_float() and c.is_between(0, 1, "left").mean() == 1)
+    return (*found, *(cells.name for cells in shares if "time" in name_words(cells.name)))[:2]
+
+
+def _holds_serials(cells: pl.Series) -> bool:
+    """Days from 1990 on. As seconds they would span half a day, which is too short to train on."""
+    if time_kind(cells) != "serial":
+        return False
+    years = parse_times(cells, Conventions())["wall"].dt.year()
+    return (years >= 1990).sum() >= 0.99 * cells.count()
 
 
 def require_columns(columns: ColumnRoles, table: pl.DataFrame) -> None:
@@ -125,11 +150,13 @@ def _conflicts(columns: ColumnRoles) -> Iterator[str]:
 
 def parse_transactions(table: pl.DataFrame, columns: ColumnRoles, warn: Warn) -> pl.DataFrame:
     assert columns.amount
+    rows = kept_rows(table, columns.where)
+    table = table[rows] if columns.where else table
     time = _times(table, columns, warn)
     dated = time.is_not_null()  # first, since a row of totals may hold anything
     table, size = table.filter(dated), len(table)
     series = {
-        "row": dated.arg_true().cast(pl.Int64),
+        "row": rows.filter(dated),
         **({"id": _text(table[columns.id])} if columns.id else {}),
         "time": time.filter(dated),
         "user": _party(table, columns.named("user"), warn),
@@ -145,10 +172,10 @@ def parse_transactions(table: pl.DataFrame, columns: ColumnRoles, warn: Warn) ->
     if frame.is_empty():
         raise UserError("No row of the table has both a time and an amount.")
     if len(frame) < size:
-        first = pl.int_range(size, eager=True).is_in(frame["row"].implode()).arg_min()
+        first = rows.filter(~rows.is_in(frame["row"].implode()))[0]
         warn(
             f"Left out {size - len(frame):,} of {size:,} rows for want of a time or a usable "
-            f"amount; the first is row {(first or 0) + 1} below the header."
+            f"amount; the first is row {first + 1} below the header."
         )
     return sort_transactions(frame)
 
@@ -167,6 +194,8 @@ def party_key(role: str) -> pl.Expr:
 
 def _times(table: pl.DataFrame, columns: ColumnRoles, warn: Warn) -> pl.Series:
     names = columns.named("time")
+    if _holds_serials(cells := table[names[0]]):
+        table = table.with_columns(parse_times(cells, Conventions())["wall"].alias(cells.name))
     time = as_time(table, names, None, None, columns.dayfirst)
     assert time is not None
     if not has_dates(table[list(names)]):

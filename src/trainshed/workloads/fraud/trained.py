@@ -18,6 +18,7 @@ from trainshed.runs.directory import RunDir
 from trainshed.runs.lineage import Lineage, loaded
 from trainshed.runs.model_folder import Column, write_folder
 from trainshed.tables.cards import hide_cards
+from trainshed.tables.selection import NoWhereColumn
 from trainshed.tables.timeline import DAY, zone_of
 from trainshed.workloads.fraud.cards import mask_columns, mask_users
 from trainshed.workloads.fraud.features import Features
@@ -105,7 +106,7 @@ class TrainedFraudModel(SavedModel):
             absent = [key for key in ("label", "id") if getattr(trained, key) not in table.columns]
             columns = trained.model_copy(update=dict.fromkeys(absent))
             require_columns(columns, table)
-            new = _in_zone_of(self.history, parse_transactions(table, columns, logger.warning))
+            new = _in_zone_of(self.history, _parse_new(table, columns))
         except UserError as error:  # here they are options, not keys under `data`
             message = re.sub(r"data\.(?=dayfirst=|decimal=)", "", str(error))
             raise UserError(hide_cards(message)) from None
@@ -136,6 +137,13 @@ class TrainedFraudModel(SavedModel):
                 details.delay / DAY,
                 details.columns.label,
             )
+
+
+def _parse_new(table: pl.DataFrame, columns: ColumnRoles) -> pl.DataFrame:
+    try:
+        return parse_transactions(table, columns, logger.warning)
+    except NoWhereColumn as error:
+        return _parse_new(table, columns.model_copy(update={"where": error.rest}))
 
 
 def _span(frame: pl.DataFrame) -> tuple[int, int]:

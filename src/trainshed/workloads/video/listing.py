@@ -15,11 +15,11 @@ from trainshed.tables.caption_lists import (
     MAX_LIST_BYTES,
     ListReader,
     ListRow,
-    is_parquet_or_workbook,
-    json_values,
     texts_in,
 )
 from trainshed.tables.delimited import NamedHeader, caption_rows, starts_with_file
+from trainshed.tables.formats import is_binary_table
+from trainshed.tables.json_tables import json_values
 
 LIST_NAME = "videos2caption.json"
 VIDEO = re.compile(r"\.(mp4|m4v|mov|mkv|webm|avi|mpe?g|m2?ts|ts|flv|wmv|ogv|3gp|gif|mxf)$", re.I)
@@ -126,7 +126,7 @@ _READER = ListReader(
 
 
 def _read_rows(part: Part, file: Path) -> Iterable[ListRow]:
-    if is_parquet_or_workbook(part):
+    if is_binary_table(part):
         return _READER.read_sheets(part)[0]
     text, label = part.text(), str(file)
     if re.search(r"\.jsonl?(\.\w+)?$", file.name, re.I):
