@@ -85,7 +85,7 @@ class LightGBM(ForecastModel):
         sources = encoder.sources(panel)
         of_input = sources[:, None] == np.arange(sources.max() + 1)
         sizes = {
-            "median": np.abs(each[len(each) // 2] @ of_input).mean(axis=0),
+            "median": np.abs(each[panel.quantiles.median] @ of_input).mean(axis=0),
             "interval": np.abs((each[-1] - each[0]) @ of_input).mean(axis=0),
         }
         return {name: size / size.sum() for name, size in sizes.items() if size.any()}
