@@ -16,6 +16,7 @@ train_window: null # train only on the latest bars, or on a duration such as 3y;
 features: [] # extra columns by name, or your own {_target_: module.function}
 joins: [] # outside series, each with its publication lag: [{path: vix.csv, lag: 0d}]
 vouch: null # columns or functions that were known in time, however well they foretell returns
+embed_symbols: null # false hides which symbol a window is from, so that the model takes new ones
 costs: auto # of each side of a trade: basis points, ES or NQ; auto is 5, or that future's preset
 
 symbols: null # keep only these symbols, futures roots (ES) or contracts (ESH4)

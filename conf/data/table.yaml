@@ -21,6 +21,7 @@ known: [] # inputs known in advance, such as a holiday or a planned price
 static: [] # inputs that are constant within a series
 joins: [] # outside series, each with its publication lag: [{path: weather.csv, lag: 1d}]
 vouch: null # columns or functions that were known in time, however well they foretell returns
+embed_symbols: null # false hides which series a window is from, so that the model takes new ones
 standardize: false # forecast and score in each series' training standard deviations
 
 symbols: null # keep only these series

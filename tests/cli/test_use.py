@@ -48,7 +48,9 @@ def test_without_out_the_newest_forecasts_are_printed(run, data, capsys):
     newest = trainshed.load(run).predict(data, newest=True)
     assert header == newest.drop("actual").columns
     assert [row[0] for row in rows] == ["AAA", "AAA", "BBB", "BBB"]
-    assert [float(row[-1]) for row in rows] == pytest.approx(list(newest["price_q0.9"]))
+    assert [float(row[header.index("price_q0.9") - len(header)]) for row in rows] == pytest.approx(
+        list(newest["price_q0.9"])
+    )
 
 
 def test_options_are_words_and_a_long_table_is_cut(run, data, capsys):

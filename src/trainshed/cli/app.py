@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from trainshed.cli.compare import compare
+from trainshed.cli.evaluate import evaluate
 from trainshed.cli.hardware import hardware
 from trainshed.cli.housekeeping import clean, delete, rename, send_deletions, store_labels
 from trainshed.cli.init import init
@@ -186,6 +187,7 @@ for verb in (
     delete,
     clean,
     compare,
+    evaluate,
     predict,
     export,
     register,

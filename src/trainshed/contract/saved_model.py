@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from trainshed.config.parts import Settings
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import locate, validate
+from trainshed.contract.evaluation import PreparedTest, Request
 from trainshed.contract.workload import Model
 from trainshed.errors import UserError
 from trainshed.files.text import EncodingName
@@ -108,6 +109,8 @@ class SavedModel(ABC):
     """Each workload that saves a model has a subclass, which its folders name."""
 
     reads_text: ClassVar[bool] = False  # if so, `_parts` gets the option `encoding` too
+    test_keys: ClassVar[tuple[str, ...]] = ("data.path",)  # what `evaluate` may change
+    is_dated: ClassVar[bool] = False  # whether its data is split in time
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
@@ -142,6 +145,10 @@ class SavedModel(ABC):
     def as_text(self, part: pl.DataFrame) -> list[str] | None:
         """A passage for each row, where the command should print those and not a table."""
         return None
+
+    def prepare_test(self, request: Request) -> PreparedTest:
+        """For `trainshed evaluate`. Nothing that the model has learnt from may be scored."""
+        raise UserError("This kind of model cannot be scored again. Use `trainshed predict`.")
 
     def export(self, path: PathLike) -> float:
         """Write ONNX. Returns the largest difference from PyTorch that the check found."""

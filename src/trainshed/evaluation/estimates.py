@@ -1,7 +1,8 @@
 """An effect with its uncertainty, the outcome that follows, and two ways to estimate one."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from statistics import NormalDist
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -43,6 +44,11 @@ class Estimate(NamedTuple):
         beyond = min(int((resampled <= 0).sum()), int((resampled >= 0).sum()))
         return cls(mean, low, high, min(1.0, 2 * (beyond + 1) / (len(resampled) + 1)))
 
+    @classmethod
+    def from_stored(cls, values: Iterable[float | None]) -> Self:
+        """JSON holds NaN as null."""
+        return cls(*(math.nan if value is None else value for value in values))
+
     @property
     def is_positive(self) -> bool:
         return self.low > 0
@@ -65,6 +71,18 @@ class Estimate(NamedTuple):
         with np.errstate(divide="ignore", invalid="ignore"):
             mean, low, high = np.divide(self[:3], unit).tolist()
         return self._replace(mean=mean, low=low, high=high)
+
+
+def difference(now: Estimate, then: Estimate) -> Estimate:
+    """Of two estimates from separate data, by their intervals alone (Zou and Donner, 2008)."""
+    mean = now.mean - then.mean
+    below = math.hypot(now.mean - now.low, then.high - then.mean)
+    above = math.hypot(now.high - now.mean, then.mean - then.low)
+    if not math.isfinite(mean + below + above):
+        return Estimate(mean)
+    normal, reach = NormalDist(), below if mean > 0 else above
+    z = abs(mean) / reach * normal.inv_cdf(1 - LEVEL / 2) if reach else math.inf if mean else 0
+    return Estimate(mean, mean - below, mean + above, 2 * normal.cdf(-z))
 
 
 def times_needed(overlap: int) -> int:

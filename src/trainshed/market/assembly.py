@@ -1,6 +1,6 @@
 """The steps from columns to a panel that bars and tables share."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -23,6 +23,8 @@ from trainshed.tables.spans import Span
 from trainshed.tables.splits import SPLITS, Boundaries, Cuts, Gaps, Split, find_bounds, find_cuts
 from trainshed.tables.timeline import Timeline, iso, timeline_of, zone_of
 
+_HOW_TO_TAKE_NEW = "A model takes new series if it is trained with data.embed_symbols=false."
+
 
 class TooFewRows(UserError):
     """New data that gives no forecast, whatever its series are called."""
@@ -41,6 +43,7 @@ class WindowOptions(Settings):
     train_window: Span | None = None
     joins: Joins = ()
     vouch: Annotated[tuple[str, ...] | None, BeforeValidator(one_or_many)] = None
+    embed_symbols: bool | None = None  # None: true
 
     @model_validator(mode="after")
     def _fold_exists(self) -> Self:
@@ -76,6 +79,7 @@ class PanelBuilder:
     static: dict[str, Floats] = field(default_factory=dict)  # for each series
     files: dict[str, NDArray[np.uint8]] = field(default_factory=dict)  # for the model folder
     copies: dict[str, bytes] = field(default_factory=dict)  # those files, as a model has them
+    embeds_symbols: bool = True
 
     @classmethod
     def for_training(cls, frame: pl.DataFrame, options: WindowOptions) -> Self:
@@ -86,17 +90,20 @@ class PanelBuilder:
         train = (bounds.train_start <= timeline.time) & (timeline.time < bounds.train_end)
         if train.sum() < 2:
             raise UserError(_too_short(timeline, options, "train"))
-        return cls(timeline, Statistics(train), cuts, _fingerprint(frame, timeline))
+        builder = cls(timeline, Statistics(train), cuts, _fingerprint(frame, timeline))
+        return replace(builder, embeds_symbols=_embeds(options.saved()))
 
     @classmethod
     def for_new_data(cls, frame: pl.DataFrame, saved: dict[str, Any]) -> Self:
         """`frame` has been through `in_training_order`. All of it counts as test data."""
-        names = frame["symbol"].unique().cast(pl.String).to_list()
-        timeline = timeline_of(frame, names if len(saved["symbols"]) == 1 else saved["symbols"])
+        names, trained = _names_in(frame), saved["symbols"]
+        is_lone = len(names) == len(trained) == 1
+        timeline = timeline_of(frame, names if is_lone else list(dict.fromkeys(trained + names)))
         start, end = int(timeline.time.min()), int(timeline.time.max()) + 1
         cuts = Cuts(Boundaries(start, start, end), end)
         stats, copies = Statistics(None, saved["learnt"]), saved.get("files", {})
-        return cls(timeline, stats, cuts, _fingerprint(frame, timeline), copies=copies)
+        builder = cls(timeline, stats, cuts, _fingerprint(frame, timeline), copies=copies)
+        return replace(builder, embeds_symbols=_embeds(saved["config"]))
 
     def without_placeholders(self, name: str, values: Floats) -> Floats:
         if not (found := find_placeholders(values, self.timeline)).any():
@@ -149,7 +156,9 @@ class PanelBuilder:
 
         if self.stats.train is None and "habits" not in self.stats.learnt:  # a model of format 1
             return np.ones(count, bool), np.zeros(count, bool)
-        varied, never_negative = np.array(self.stats.learn("habits", compute)).T
+        varied, never_negative = self.stats.of_each_series(
+            "habits", compute, count, [False, True]
+        ).T
         return varied, never_negative
 
     def _without_gaps(self, name: str, values: Floats, mean: Floats) -> Floats:
@@ -177,7 +186,8 @@ class PanelBuilder:
     def finish(self, target: str, calendar: Calendar, memory: int) -> Contents:
         """`memory` is how many rows before a window its inputs may depend on."""
         timeline, series = self.timeline, len(self.timeline.symbols)
-        categories = {"symbol": (series, list(range(series)))} | self.categories
+        symbol = (series, list(range(series))) if self.embeds_symbols else (1, [0] * series)
+        categories = {"symbol": symbol} | self.categories
         facts = {
             "target": target,
             "fingerprint": self.fingerprint,
@@ -231,10 +241,23 @@ def _fingerprint(frame: pl.DataFrame, timeline: Timeline) -> str:
     return digest.hexdigest()
 
 
-def in_training_order(frame: pl.DataFrame, saved: dict[str, Any]) -> pl.DataFrame:
-    """New data with its series in the order, and its times in the zone, of the training data."""
-    trained, zone = saved["symbols"], saved["time_zone"]
-    found = frame["symbol"].unique(maintain_order=True).cast(pl.String).to_list()
+def takes_new_series(saved: dict[str, Any]) -> bool:
+    """Static columns are stored for each series of training, and are not read again."""
+    return not (_embeds(saved["config"]) or saved["learnt"].get("static"))
+
+
+def _embeds(config: dict[str, Any]) -> bool:
+    return config.get("embed_symbols") is not False
+
+
+def in_training_order(
+    frame: pl.DataFrame, saved: dict[str, Any], warnings: list[str]
+) -> pl.DataFrame:
+    """New data with its series in the order, and its times in the zone, of the training data.
+
+    Other series come last if the model takes them, and are left out if not.
+    """
+    trained, zone, found = saved["symbols"], saved["time_zone"], _names_in(frame)
     if bool(zone) != bool(zone_of(frame["time"])):
         then, now = (f"in {zone}", "have no zone") if zone else ("without a zone", "have one")
         raise UserError(
@@ -245,12 +268,20 @@ def in_training_order(frame: pl.DataFrame, saved: dict[str, Any]) -> pl.DataFram
         frame = frame.with_columns(pl.col("time").dt.convert_time_zone(zone))
     if len(trained) == len(found) == 1:  # a lone series is often named after its file
         return frame
-    if strangers := [name for name in found if name not in trained]:
-        raise UserError(
-            f"The model was not trained on the series {strangers[0]}. Leave it out, or give the "
-            f"data a column that names its series. {suggest(strangers[0], trained)}".strip()
-        )
-    return frame.sort(pl.col("symbol").cast(pl.String).cast(pl.Enum(trained)), "time")
+    new, name = sorted(set(found) - set(trained)), pl.col("symbol").cast(pl.String)
+    if new and not takes_new_series(saved):
+        if len(new) == len(found):
+            raise UserError(
+                f"The model was not trained on the series {some(new)}. {_HOW_TO_TAKE_NEW} "
+                f"{suggest(new[0], trained)}".strip()
+            )
+        warnings.append(f"No forecast for {some(new, 20)}: not in training. {_HOW_TO_TAKE_NEW}")
+        frame, new = frame.filter(name.is_in(trained)), []
+    return frame.sort(name.cast(pl.Enum(trained + new)), "time")
+
+
+def _names_in(frame: pl.DataFrame) -> list[str]:
+    return frame["symbol"].unique(maintain_order=True).cast(pl.String).to_list()
 
 
 def training_panel(contents: Contents, options: WindowOptions) -> Panel:

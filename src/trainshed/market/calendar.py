@@ -37,9 +37,9 @@ class Calendar:
     """
 
     def __init__(self, timeline: Timeline, stats: Statistics, activity: Floats) -> None:
-        self._timeline, self._stats = timeline, stats
+        self._timeline, self._stats, series = timeline, stats, len(timeline.symbols)
         self.cycle = Cycle(stats.learn("interval", self._interval))
-        self._schedule = np.array(stats.learn("schedule_of_series", self._assign))
+        self._schedule = stats.of_each_series("schedule_of_series", self._assign, series, 0)
         self._learnt = stats.learn("schedules", lambda train: self._schedules(train, activity))
         self.is_open = _open_masks(self._learnt)
         self.slot = np.empty(len(timeline.time), np.int32)

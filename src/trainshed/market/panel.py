@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from trainshed.files.cache import Contents
-from trainshed.market.calendar import slots_ahead
+from trainshed.market.calendar import Cycle, slots_ahead
 from trainshed.market.quantiles import QUANTILES, Quantiles
 from trainshed.market.scaling import LevelScale, RatioScale, ReturnScale, TargetScale
 from trainshed.runs.lineage import Dates, Seen
@@ -45,6 +45,7 @@ class Panel:
     """Series laid end to end. A window is named by its origin: the last row that it sees."""
 
     def __init__(self, contents: Contents, config: dict[str, Any]) -> None:
+        self.contents = contents
         self._arrays, self._facts, self._config = contents.arrays, contents.facts, config
         arrays, facts = self._arrays, self._facts
         self.context: int = config["context"]
@@ -207,6 +208,12 @@ class Panel:
     def varied(self) -> Mask:
         """For each series of levels, whether the training split gives it a scale."""
         return self._arrays["least"] > 0
+
+    def next_due(self, rows: Ints) -> Ints:
+        """When the calendar of training expects the row after each."""
+        cycle, slots = Cycle(self._facts["learnt"]["interval"]), self._arrays["slot"][rows]
+        wait = (self._ahead[slots, 0] - slots).astype(np.int64) % cycle.size * cycle.width
+        return self.time[rows] + np.where(wait, wait, cycle.interval)
 
     def stamps(self, rows: Ints) -> pl.Series:
         return stamps(self.time[rows], self.time_zone)

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from trainshed.tables.arrays import Floats, Ints, Mask
 from trainshed.tables.timeline import Timeline
@@ -44,6 +45,13 @@ class Statistics:
             self.learnt[name] = compute(self.train)
         return self.learnt[name]
 
+    def of_each_series(
+        self, name: str, compute: Callable[[Mask], list[Any]], count: int, of_new: Any
+    ) -> NDArray[Any]:
+        """A statistic for each of `count` series. Those that training lacked get `of_new`."""
+        learnt = self.learn(name, compute)
+        return np.array(learnt + [of_new] * (count - len(learnt)))
+
     def standardized(
         self, columns: Iterable[tuple[str, Floats]], by: Timeline | None = None
     ) -> dict[str, Floats]:
@@ -72,6 +80,9 @@ class Statistics:
             return [own if own[1] else pooled for own in each]  # a constant series has no scale
 
         mean, deviation = np.array(self.learn(f"scaler/{name}", compute)).T
+        if new := len(by.symbols) - len(mean) if by else 0:  # as for one without training rows
+            pooled = np.sqrt(np.mean(deviation**2) + mean.var())
+            return np.r_[mean, [mean.mean()] * new], np.r_[deviation, [pooled] * new]
         return mean, deviation
 
 

@@ -82,9 +82,10 @@ class BarsSource:
         """Windows for new bars (a path, or a polars or pandas frame), made as in training."""
         source = cls(cls.Config.model_validate(preprocessing["config"]))
         bars = source._read_new(data).finished()
-        frame = _selected(bars.frame, preprocessing)
+        warnings = [*bars.all_warnings()]
+        frame = in_training_order(_selected(bars.frame, preprocessing), preprocessing, warnings)
         builder = PanelBuilder.for_new_data(frame, preprocessing)
-        builder.warnings += [*bars.all_warnings(), *source._changes(frame, preprocessing)]
+        builder.warnings += [*warnings, *source._changes(frame, preprocessing)]
         own = OwnFeatures(source.config.features, frame)
         joined = read_joins(source.config.joins, builder, source.config.timezone)
         contents = source._contents(replace(bars, frame=frame), own, joined, builder)
@@ -251,8 +252,10 @@ def _contract_numbers(contract: pl.Series) -> Ints:
 
 def _selected(frame: pl.DataFrame, saved: dict[str, Any]) -> pl.DataFrame:
     """If training chose symbols, new data may hold the others too."""
-    chosen = frame.filter(pl.col("symbol").cast(pl.String).is_in(saved["symbols"]))
-    return in_training_order(chosen if saved["config"]["symbols"] and len(chosen) else frame, saved)
+    if not (wanted := saved["config"]["symbols"]):
+        return frame
+    chosen = frame.filter(pl.col("symbol").cast(pl.String).is_in([*saved["symbols"], *wanted]))
+    return chosen if len(chosen) else frame
 
 
 def sample_files() -> dict[str, Path]:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import reduce
 from pathlib import Path
 from typing import Any, Self
 
@@ -80,10 +81,10 @@ class Dates:
         split = self.later_split(trained, validated)
         fix = f"Use 'data.split={split}'" if split else "Too little data follows: give later data"
         raise UserError(
-            f"init_from={source} has learnt from the times before {_shown(until)}, but this run's "
-            f"{name} split starts at {_shown(start)}, so its scores would be false. {fix}, or "
-            "start from a run that ended sooner. If that run's data is unrelated to this, such as "
-            "generated data, add init_seen_until=nothing."
+            f"init_from={source} has learnt from the times before {shown_time(until)}, but this "
+            f"run's {name} split starts at {shown_time(start)}, so its scores would be false. "
+            f"{fix}, or start from a run that ended sooner. If that run's data is unrelated to "
+            "this, such as generated data, add init_seen_until=nothing."
         )
 
 
@@ -99,6 +100,26 @@ def inherited(config: RunConfig, weights: Path, carried: list[Any] | None, own: 
         wanted = "a date, such as 2021-12-31" if isinstance(until, int) else "a step"
         raise UserError(f"init_seen_until={stated}: for this data, give {wanted}.")
     return [] if until is None else [Seen(validated_before=until)]
+
+
+def seen_by(run: RunDir, carried: Lineage, own: Dates, config: RunConfig) -> Seen:
+    """The latest times that the model of a finished run or any ancestor has learnt from."""
+    if carried == [None]:  # a model folder of format 1
+        fit = run.fold(config.folds - 1) if config.folds else run
+        carried = _of_stored(fit.refit / "kept" if config.refit else fit.path, own)
+    known = own.comparable(carried)
+    if known != carried:
+        if config.init_seen_until is None:
+            raise UserError(
+                f"It is not known which times the ancestors of {run.shown} learnt from, so a "
+                f"verdict might be on one of them. Add {_HOW_TO_STATE}."
+            )
+        known += inherited(config, run.path, None, own)
+    fits = [each for each in known if each] or [own.learnt]
+    return Seen(
+        trained_before=reduce(_later, (f.trained_before or f.validated_before for f in fits)),
+        validated_before=reduce(_later, (fit.validated_before for fit in fits)),
+    )
 
 
 def _of_stored(weights: Path, own: Dates) -> Lineage:
@@ -153,5 +174,5 @@ def _later(ours: Time, theirs: Time) -> Time:
     return theirs if second > first else ours
 
 
-def _shown(time: Time) -> str:
+def shown_time(time: Time) -> str:
     return f"step {time:,}" if isinstance(time, int) else time.replace("T00:00:00", "", 1)[:19]

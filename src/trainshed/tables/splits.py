@@ -155,7 +155,7 @@ def _nanoseconds(text: str, zone: str | None) -> int:
 def later_split(time: Ints, zone: str | None, least: int, val: Time, test: Time) -> str | None:
     """`data.split` with at least `least` times in each held-out part, if so many follow."""
     times = np.unique(time)
-    start, stop = np.searchsorted(times, [_recorded_time(each, zone) for each in (val, test)])
+    start, stop = np.searchsorted(times, [recorded_time(each, zone) for each in (val, test)])
     if stop - start < least:
         stop = start + (len(times) - start) // 2
     if min(stop - start, len(times) - stop) < least:
@@ -169,7 +169,7 @@ def later_split(time: Ints, zone: str | None, least: int, val: Time, test: Time)
     return f"[{','.join(parts)}]"
 
 
-def _recorded_time(time: Time, zone: str | None) -> int:
+def recorded_time(time: Time, zone: str | None) -> int:
     """A time or a step that an earlier fit recorded, in nanoseconds."""
     if isinstance(time, int):
         return time * 10**9

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trainshed.contract.saved_model import PathLike, SavedModel
 from trainshed.errors import UserError
-from trainshed.runs.model_folder import MANIFEST
+from trainshed.runs.model_folder import MANIFEST, Manifest
 from trainshed.runs.processes import setting_variables
 from trainshed.tracking.store import mlflow_environment
 from trainshed.workloads import loading
@@ -32,6 +32,14 @@ def load(run: PathLike, *, python_path: Sequence[PathLike] | None = None) -> Sav
         model = loading.load(_fetch(str(run), download), python_path=python_path)
         weakref.finalize(model, cleanup.pop_all().close)  # it may read its files later
     return model
+
+
+def manifest_of(model: str) -> Manifest:
+    """Of a model folder or a registered model. None of its code is imported."""
+    if not is_registered(model):
+        return Manifest.read(Path(model).expanduser())
+    with tempfile.TemporaryDirectory(prefix="trainshed-") as download:
+        return Manifest.read(_fetch(model, Path(download)))
 
 
 def is_registered(run: PathLike) -> bool:

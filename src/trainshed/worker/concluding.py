@@ -1,4 +1,4 @@
-"""How every run ends: the result's row of metrics, the report, and last of all result.json."""
+"""What every run says of its data, and how it ends: with the report, and then result.json."""
 
 import logging
 from dataclasses import asdict
@@ -9,9 +9,20 @@ from trainshed.contract.result import Result
 from trainshed.files.atomic import write_json
 from trainshed.runs.directory import RunDir
 from trainshed.runs.metrics import append_row
+from trainshed.runs.provenance import Data
 from trainshed.runs.status import FORMAT
 
 logger = logging.getLogger(__name__)
+
+
+def describe_data(data: Data) -> None:
+    facts = (
+        f"{name.replace('_', ' ')} {f'{value:,}' if isinstance(value, int) else value}"
+        for name, value in data.summary.items()
+    )
+    logger.info("Data: %s.", ", ".join(facts))
+    for warning in data.warnings:
+        logger.warning("%s", warning)
 
 
 def conclude(run: RunDir, config: RunConfig, result: Result, more: dict[str, Any]) -> None:

@@ -22,7 +22,7 @@ from trainshed.runs.pulse import beat
 from trainshed.runs.status import FORMAT
 from trainshed.runs.stopping import StopRequest
 from trainshed.worker.checks import Parts, describe, load_parts
-from trainshed.worker.concluding import conclude, write_result
+from trainshed.worker.concluding import conclude, describe_data, write_result
 from trainshed.worker.hardware import hiding_unused_gpus
 from trainshed.worker.job import working
 from trainshed.worker.outcome import is_head
@@ -83,13 +83,7 @@ def _run_stages(
 
 
 def _show(run: RunDir, data: Data) -> None:
-    facts = (
-        f"{name.replace('_', ' ')} {f'{value:,}' if isinstance(value, int) else value}"
-        for name, value in data.summary.items()
-    )
-    logger.info("Data: %s.", ", ".join(facts))
-    for warning in data.warnings:
-        logger.warning("%s", warning)
+    describe_data(data)
     if names := [name for name in references_in(run.config().dump()) if name.startswith(STAND_IN)]:
         logger.warning(
             "Values that look like secrets are not stored. To resume this run or use its model, "

@@ -3,16 +3,18 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 
-from trainshed.config.validation import extend_import_path
+from trainshed.config.validation import extend_import_path, load_part
+from trainshed.contract.evaluation import Request
 from trainshed.contract.saved_model import Folder, PathLike, SavedModel
 from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.runs.model_folder import MANIFEST, Manifest
-from trainshed.runs.outputs import find_run
-from trainshed.runs.paths import local_path
+from trainshed.runs.outputs import find_run, sources_of
+from trainshed.runs.paths import cache_folder, local_path, short_digest
 
 
 def load(run: PathLike, *, python_path: Sequence[PathLike] | None = None) -> SavedModel:
@@ -37,7 +39,11 @@ def _python_path(run: RunDir) -> list[str]:
 
 
 def with_model(run: RunDir) -> RunDir:
+    """The run itself; for a backtest or an evaluation, the run whose model it used."""
     status, saved = run.current_status(), (run.model / MANIFEST).is_file()
+    if not saved and len(sources := sources_of(run)) == 1:
+        _require_unchanged(run, sources[0])
+        return with_model(sources[0])
     if status.model is None:
         raise UserError(f"{run.shown} only prepared data, so it has no model.")
     if status.state != "finished":
@@ -50,3 +56,27 @@ def with_model(run: RunDir) -> RunDir:
     if not saved:
         raise UserError(f"{run.shown} has finished, but it holds no model/{MANIFEST}.")
     return run
+
+
+def training_data(request: Request) -> Any:
+    """Prepared again, for baselines that learn from it and to tell what the model has seen."""
+    need = "The baselines need the data that the model trained on"
+    kind, config = load_part(request.trained.data, "data")
+    try:
+        prepared = kind(config).prepare(cache_folder())
+    except UserError as error:
+        raise UserError(f"{need}, which cannot be read. Put it back. {error}") from None
+    if (before := request.source.provenance().data) and before.fingerprint != prepared.fingerprint:
+        place = request.trained.data.settings.get("path") or "its data"
+        raise UserError(f"{need}, but {place} has changed. Restore it, with the new data apart.")
+    return prepared
+
+
+def _require_unchanged(derived: RunDir, source: RunDir) -> None:
+    derivation, file = derived.provenance().derivation, source.result_file
+    assert derivation
+    if not file.exists() or short_digest(file.read_bytes()) != derivation.sources[0].result:
+        raise UserError(
+            f"{source.shown} has trained on since {derived.shown} was made from it, so that model "
+            f"is gone. Name {source.shown}, or repeat `trainshed {derivation.verb}`."
+        )

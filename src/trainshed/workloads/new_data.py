@@ -1,10 +1,11 @@
 """New data as a panel, and the ways in which it may not suit a trained model."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -17,13 +18,19 @@ from trainshed.market.assembly import TooFewRows
 from trainshed.market.joins import COPY
 from trainshed.market.labels import BUILT_IN
 from trainshed.market.panel import Panel
+from trainshed.runs.lineage import shown_time
 from trainshed.runs.model_folder import Column
+from trainshed.tables.arrays import Mask
 from trainshed.tables.frames import UNNAMED
+from trainshed.tables.timeline import iso
 
 logger = logging.getLogger(__name__)
 
 _ALIKE = 1.15  # months differ by 11%, and days by 4% when the clocks change
 _FEWEST_STEPS = 8
+# What `evaluate` may change: how a file is read and traded, but not what is forecast from what.
+_READING = "path symbols columns encoding decimal dayfirst time_format layout sheet where joins"
+TEST_KEYS = (*(f"data.{key}" for key in _READING.split()), "data.costs", "init_seen_until")
 
 
 @runtime_checkable
@@ -63,28 +70,46 @@ class NewDataReader:
         if len(given) != len(joins):
             raise UserError(f"joins={redact(paths)}: give {len(joins)} paths, between commas.")
         joins = [join | {"path": path or None} for join, path in zip(joins, given, strict=True)]
-        config = config | {"joins": joins}
+        return self.told({"joins": joins})
+
+    def told(self, settings: dict[str, Any]) -> Self:
+        """With other keys under `data` than in training."""
+        config = self.preprocessing["config"] | settings
         return replace(self, preprocessing=self.preprocessing | {"config": config})
 
     def read(
         self, data: Any, *, newest: bool, symbol: str, encoding: str = ""
     ) -> tuple[Panel, NDArray[np.int64]]:
-        """The panel, and the rows to forecast from."""
+        """The panel, and the rows to forecast from. A series that has none is named."""
         if encoding:
-            config = self.preprocessing["config"] | {"encoding": encoding}
-            told = replace(self, preprocessing=self.preprocessing | {"config": config})
-            return told.read(data, newest=newest, symbol=symbol)
-        trained = self.preprocessing["symbols"]
+            return self.told({"encoding": encoding}).read(data, newest=newest, symbol=symbol)
+        panel = self.panel_of(data, symbol)
+        rows, misfits = panel.rows("live"), self._misfits(panel)
+        suitable = rows[~np.isin(panel.symbol[rows], list(misfits))]
+        if not len(suitable):
+            raise UserError(next(iter(misfits.values())))
+        panel.warnings += [f"No forecast. {problem}" for problem in misfits.values()]
+        self._warn(panel, rows)
+        return panel, suitable[newest_of(panel, suitable)] if newest else suitable
+
+    def read_whole(self, data: Any) -> Panel:
+        """For scoring, where all the series in the panel count."""
+        panel = self.panel_of(data)
+        for problem in self._misfits(panel).values():
+            raise UserError(problem)
+        self._warn(panel, panel.rows("live"))
+        return panel
+
+    def panel_of(self, data: Any, symbol: str = "") -> Panel:
         panel = self._restore_as(symbol, data) if symbol else self._restore_as_named(data)
         if symbol or panel.symbols == [UNNAMED]:
-            panel.symbols = list(trained)
-        self._check_intervals(panel)
-        rows = panel.rows("live")
-        for warning in [*panel.warnings, *_renaming(panel, trained), *_shortfalls(panel, rows)]:
+            panel.symbols = list(self.preprocessing["symbols"])
+        return panel
+
+    def _warn(self, panel: Panel, rows: NDArray[np.int64]) -> None:
+        trained = self.preprocessing["symbols"]
+        for warning in [*panel.warnings, *_other_names(panel, trained), *_shortfalls(panel, rows)]:
             logger.warning("%s", warning)
-        if newest:
-            rows = rows[np.diff(panel.symbol[rows], append=-1) != 0]
-        return panel, rows
 
     def _restore(self, symbols: list[str], data: Any) -> Panel:
         return self.source.restore(self.preprocessing | {"symbols": symbols}, data)
@@ -108,24 +133,27 @@ class NewDataReader:
         trained = self.preprocessing["symbols"]
         if symbol not in trained:
             raise UserError(f"The model was not trained on {symbol}. {suggest(symbol, trained)}")
-        name = self._lone_name(data) or symbol
-        panel = self._restore([{symbol: name, name: symbol}.get(s, s) for s in trained], data)
-        if panel.symbol[0] != panel.symbol[-1]:
+        if (name := self._lone_name(data)) is None:
+            self._restore(trained, data)  # which raises any other cause
             raise UserError(f"The data holds several series, so they cannot all be {symbol}.")
-        return panel
+        return self._restore([{symbol: name, name: symbol}.get(s, s) for s in trained], data)
 
     def _lone_name(self, data: Any) -> str | None:
         """A model of one series takes a series of any name, which is how the name is found."""
         try:
-            return self._restore([UNNAMED], data).symbols[0]
+            panel = self._restore([UNNAMED], data)
         except TooFewRows:
             raise
         except UserError:
             return None
+        return panel.symbols[0] if len(panel.symbols) == 1 else None
 
-    def _check_intervals(self, panel: Panel) -> None:
-        for name, steps, trained in zip(panel.symbols, _steps(panel), self.intervals, strict=True):
-            usual = _usual_step(steps)
+    def _misfits(self, panel: Panel) -> dict[int, str]:
+        """The series with another interval than in training, each with the reason."""
+        of_new = max(self.intervals, key=Counter(filter(None, self.intervals)).__getitem__)
+        intervals, found = chain(self.intervals, repeat(of_new)), {}
+        for code, (steps, trained) in enumerate(zip(_steps(panel), intervals, strict=False)):
+            name, usual = panel.symbols[code], _usual_step(steps)
             if not (usual and trained):
                 continue
             # Two bars a day have two common steps, and either may come first.
@@ -136,9 +164,25 @@ class NewDataReader:
                 f"{_span(trained)} apart."
             )
             if _share_near(steps, usual) > 0.5:
-                raise UserError(f"{problem} {_remedy(usual, trained)}")
-            if not 0.5 < usual / trained < 2:  # uneven times, as of trades
+                found[code] = f"{problem} {_remedy(usual, trained)}"
+            elif not 0.5 < usual / trained < 2:  # uneven times, as of trades
                 panel.warnings.append(problem)
+        return found
+
+
+def newest_of(panel: Panel, rows: NDArray[np.int64]) -> Mask:
+    """Which of the rows are the last of their series."""
+    return np.diff(panel.symbol[rows], append=-1) != 0
+
+
+def find_stale(panel: Panel, newest: NDArray[np.int64]) -> Mask:
+    """The series whose next row was due by the time that another has reached. They are named."""
+    stale = (panel.next_due(newest) <= panel.time[newest].max()) & panel.dated
+    if stale.any():
+        names = np.array(panel.symbols)[panel.symbol[newest[stale]]]
+        end = shown_time(iso(int(panel.time[newest].max()), panel.time_zone))
+        logger.warning("Stale, since their rows stop before %s: %s.", end, some(names, 20))
+    return stale
 
 
 def usual_steps(panel: Panel) -> list[int | None]:
@@ -201,9 +245,11 @@ def _remedy(usual: int, trained: int) -> str:
     )
 
 
-def _renaming(panel: Panel, trained: list[str]) -> list[str]:
+def _other_names(panel: Panel, trained: list[str]) -> list[str]:
     if panel.symbols == trained:
         return []
+    if new := panel.symbols[len(trained) :]:
+        return [f"New to the model, and treated as any other series: {some(new, 20)}."]
     return [f"The model was trained on {trained[0]}, and treats {panel.symbols[0]} as that series."]
 
 
@@ -216,4 +262,4 @@ def _shortfalls(panel: Panel, rows: NDArray[np.int64]) -> list[str]:
         f"No forecast, since one needs {panel.context} rows": ~forecast & (lengths > 0),
         f"Fewer than the {panel.history} rows that a forecast draws on": short,
     }
-    return [f"{what}: {some(names[which], 5)}." for what, which in cases.items() if which.any()]
+    return [f"{what}: {some(names[which], 20)}." for what, which in cases.items() if which.any()]

@@ -11,6 +11,7 @@ import pytest
 
 import trainshed
 from tests.support.captions import encoded, photo, write_backbone, write_set, write_table
+from tests.support.evaluating import evaluate
 from tests.support.mlflow import mirrored
 from tests.support.needs import require
 from tests.support.remote_files import served
@@ -196,3 +197,17 @@ def test_the_default_backbone_from_the_hub_on_real_photographs(real_data, tmp_pa
     model = trainshed.load(tmp_path / "run")
     assert model.details.backbone.name.startswith(f"{DEFAULT}@")
     assert model.predict(folder)["caption"].n_unique() > 10
+
+
+def test_evaluate_scores_new_images_and_none_that_it_learnt_from(learnt, new_shapes, tmp_path):
+    folder, captions = shutil.copytree(new_shapes[0], tmp_path / "new"), dict(new_shapes[1])
+    tested = set(pl.read_parquet(learnt / "predictions.parquet")["image"])
+    old = next(entry for entry in shapes().entries if entry.name not in tested)
+    (folder / "old.png").write_bytes(old.picture.read())
+    rows = [(name, each) for name in captions for each in captions[name]]
+    write_table(folder / "captions.csv", [*rows, ("old.png", old.captions[0])])
+    scored = evaluate(learnt, folder)
+    predicted = trainshed.load(learnt).predict(new_shapes[0]).select("image", "caption")
+    found = pl.read_parquet(scored / "predictions.parquet").select("image", "caption")
+    assert len(found) >= 30 and set(found.rows()) <= set(predicted.rows())
+    assert result(scored)["details"]["outcome"] == "better"

@@ -7,7 +7,7 @@ import torch
 
 from trainshed.workloads.captioning.dataset import END, PAD, START, CaptionerSizes
 from trainshed.workloads.captioning.decoder import Captioner, beam_search
-from trainshed.workloads.captioning.workload import cross_entropy
+from trainshed.workloads.captioning.scoring import cross_entropy
 
 WORDS, LONGEST = (4, 5, 6), 3
 ALL = [list(words) for n in range(1, LONGEST + 1) for words in product(WORDS, repeat=n)]

@@ -1,5 +1,7 @@
 """`trainshed.load(RUN).predict`, on runs that were really trained."""
 
+from datetime import date
+
 import numpy as np
 import polars as pl
 import pytest
@@ -13,6 +15,7 @@ from trainshed.errors import UserError
 
 BARS = two_symbols(160)
 AAA, BBB = BARS.partition_by("symbol")
+LINEAR = "model._target_=tests.support.trained.Linear"
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +63,7 @@ def test_the_newest_bar_gives_returns_and_prices(model):
 
 
 def test_later_bars_do_not_change_a_forecast(model):
-    then = model.predict(AAA[:600], newest=True).drop("actual")
+    then = model.predict(AAA[:600], newest=True).drop("actual", "stale")
     now = model.predict(BARS).join(then, KEYS, how="semi").drop("actual")
     assert_frame_equal(now, then, rel_tol=0, abs_tol=1e-4)
     assert_frame_equal(now.select("^q.*$"), then.select("^q.*$"), rel_tol=0, abs_tol=1e-7)
@@ -94,7 +97,7 @@ def test_one_of_several_symbols_can_be_named(model, name):
     [
         (BBB.with_columns(symbol=pl.lit("BBB2")), {}, "BBB2 was not in .*--symbol.* mean BBB"),
         (BBB.drop("symbol"), {}, "names no symbol.*--symbol"),
-        (pl.concat([BARS, random_bars(hours(20), "CCC")]), {}, "not trained on .*CCC"),
+        (BARS.with_columns(pl.col("symbol") + "X"), {}, "not trained on .*AAAX.*embed_symbols"),
         (BARS, {"symbol": "AAA"}, "several series"),
         (AAA, {"symbol": "AAB"}, "not trained on AAB. Did you mean"),
         (AAA, {"latest": True}, "no option latest.*newest"),
@@ -124,6 +127,45 @@ def test_missing_bars_are_not_another_interval(model, caplog):
 def test_a_short_history_is_named(model, caplog, rows, symbols, warning):
     assert set(model.predict(pl.concat([AAA, BBB[:rows]]), newest=True)["symbol"]) == symbols
     assert any(warning in line and "BBB" in line for line in caplog.messages)
+
+
+def test_symbols_that_cannot_be_forecast_are_named_and_the_rest_are_forecast(model, caplog):
+    daily = random_bars(hours(90, last=10), "BBB")
+    found = model.predict(pl.concat([random_bars(hours(20), "A NEW ONE"), AAA, daily]))
+    assert_frame_equal(found, model.predict(AAA))
+    assert "No forecast for A NEW ONE: not in training" in caplog.text
+    assert "No forecast. The rows of BBB are 1d apart" in caplog.text
+
+
+def test_a_forecast_is_stale_once_its_next_bar_is_due(tmp_path, caplog):
+    """A share is not behind on the weekend, when a coin trades."""
+    days = pl.datetime_range(date(2021, 1, 1), date(2022, 5, 2), time_unit="ns", eager=True)
+    coin, share = (
+        random_bars(days, "COIN"),
+        random_bars(days.filter(days.dt.weekday() < 6), "SHARE"),
+    )
+    model = trainshed.load(finished(tmp_path, pl.concat([coin, share]), LINEAR))
+    for coins, shares, stale in [
+        (coin, share, False),
+        (coin[:-1], share[:-1], False),
+        (coin, share[:-1], True),
+    ]:
+        found = model.predict(pl.concat([coins, shares]), newest=True)
+        assert found["stale"].to_list() == [False, False, stale, stale]
+        assert ("Stale, since their rows stop before 2022-05-02: SHARE" in caplog.text) == stale
+
+
+@pytest.mark.parametrize("target", ["return", "volume"])
+def test_a_model_without_symbol_embeddings_takes_new_symbols(tmp_path, caplog, target):
+    many = pl.concat([BARS[:150], BBB[:150]])  # too short for schedules of their own
+    words = ["model=cfc", "data.embed_symbols=false", f"data.target={target}"]
+    model = trainshed.load(finished(tmp_path, many, *words))
+    twin = AAA.with_columns(symbol=pl.lit("A TWIN"))
+    found = model.predict(pl.concat([twin, BARS]), newest=True)
+    assert "New to the model, and treated as any other series: A TWIN." in caplog.messages
+    new, old = (found.filter(symbol=name).select("^q.*$") for name in ("A TWIN", "AAA"))
+    assert_frame_equal(new, old, rel_tol=1e-5 if target == "return" else 0.1)
+    assert_frame_equal(model.predict(twin, newest=True).select("^q.*$"), new)
 
 
 def test_a_table_is_forecast_up_to_its_known_future(tmp_path):

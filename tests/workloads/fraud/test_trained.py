@@ -7,6 +7,8 @@ import polars as pl
 import pytest
 
 import trainshed
+from tests.support.evaluating import evaluate
+from tests.support.training import result
 from tests.support.transactions import QUICK, random_transactions, train
 from trainshed.cli.main import run
 from trainshed.errors import UserError
@@ -140,3 +142,19 @@ def test_the_command_writes_what_the_manifest_promises(folder, model, tmp_path):
     assert alerts.columns == [column.name for column in manifest.outputs]
     assert 0 < len(alerts) < len(FRAME) and alerts["score"].min() >= model.threshold
     assert manifest.files.keys() == {"weights.pt", "trees.ubj", "history.parquet"}
+
+
+def test_evaluate_repeats_the_test_or_scores_only_later_days(folder, model, tmp_path):
+    then, again = result(folder), result(evaluate(folder))
+    assert (again["metrics"], again["baselines"]) == (then["metrics"], then["baselines"])
+
+    new = random_transactions(400, seed=1, days=40).with_row_index("transaction_id", 2000)
+    new = new.with_columns(pl.col("time") + timedelta(151), pl.col("fraud").shuffle(0))
+    pl.concat([FRAME, new]).write_parquet(path := tmp_path / "grown.parquet")
+    scored = evaluate(folder, path)
+    found = pl.read_parquet(scored / "predictions.parquet")
+    assert found.sort("row")["score"].equals(model.predict(new)["score"])
+    change = result(scored)["details"]["change"]["pr_auc"]
+    assert change["then"] == pytest.approx(then["metrics"]["test/pr_auc"])
+    assert change["high"] < 0  # the shuffled labels have no pattern
+    assert not evaluate(folder, path, "--since", "2024-02-01")

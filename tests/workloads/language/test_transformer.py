@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from trainshed.workloads.language.generating import Sampling, TextGenerator, sample_token
 from trainshed.workloads.language.muon import Muon, orthogonalised
 from trainshed.workloads.language.tokenizer import BOUNDARY, Tokenizer
-from trainshed.workloads.language.trained import Sampling, TextGenerator, sample_token
 from trainshed.workloads.language.transformer import Transformer
 
 TOKENS = torch.randint(257, (2, 11), generator=torch.Generator().manual_seed(0))

@@ -14,6 +14,7 @@ import torch
 
 import trainshed
 from tests.support.corpora import prepared, sentences, write_jsonl
+from tests.support.evaluating import evaluate
 from tests.support.training import HERE, result, weights
 from trainshed.cli.main import run as command
 from trainshed.config.compose import Composer
@@ -71,7 +72,7 @@ def test_a_quick_run_scores_as_few_batches_as_it_validates_on(tmp_path, sources)
     words += ["data.vocabulary=257", "batch_size=4", "max_steps=1", "trainer.limit_val_batches=1"]
     assert command(["train", *TINY, *words, f"run_dir={tmp_path}/run"]) == 0
     notes = " ".join(result(tmp_path / "run")["details"]["notes"])
-    scored = [int(size) for size in re.findall(r"(\d+) of the [\d,]+ test bytes", notes)]
+    scored = [int(size) for size in re.findall(r"was scored: (\d+) bytes", notes)]
     assert len(scored) == 2 and sum(scored) <= 4 * 8  # a row scores half a context
 
 
@@ -190,3 +191,15 @@ def test_the_verdict_follows_the_evidence(sources, outputs, edge, count, words):
     assert results.verdict("lm", scores).startswith(words)
     notes = " ".join(results.notes(scores, corpus))
     assert "At least 30%" in notes and f"{10 * count} of the" in notes and "from 50.0%" in notes
+
+
+def test_evaluate_scores_new_text_without_what_it_trained_on(run, sources, tmp_path):
+    new = write_jsonl(tmp_path / "new.jsonl", sentences(60, seed=1))
+    found = result(evaluate(run, new))
+    then = result(run)["metrics"]
+    assert result(evaluate(run))["metrics"] == pytest.approx(then)
+    # Prose again, but numbered in a way that it has not seen.
+    assert then["test/bits_per_byte/prose"] < found["metrics"]["test/bits_per_byte"] < 2.5
+    assert found["objective"] == pytest.approx(result(run)["objective"])
+    assert "left out" not in " ".join(found["details"]["notes"])
+    assert "left out" in result(evaluate(run, sources["prose"]["path"]))["details"]["notes"][0]

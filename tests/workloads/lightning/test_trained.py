@@ -1,3 +1,4 @@
+import contextlib
 import math
 import shutil
 
@@ -10,9 +11,11 @@ import torch
 from torch import nn
 
 import trainshed
+from tests.support import own_project
+from tests.support.evaluating import evaluate
 from tests.support.lightning_project import PROJECT, train
 from tests.support.projects import fill
-from tests.support.training import ROOT, weights
+from tests.support.training import ROOT, result, weights
 from trainshed.cli.main import run
 from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
@@ -210,3 +213,23 @@ def test_a_batch_that_cannot_be_described_fails_no_run(tmp_path, monkeypatch):
     monkeypatch.setattr(Layout, "of", lambda _: 1 / 0)
     assert train(tmp_path, "epochs=1") == 0
     assert trainshed.load(tmp_path).predict(X.numpy()).shape == (19, 2)
+
+
+def test_evaluate_repeats_the_figures_of_the_best_weights(folder, capsys):
+    then, again = result(folder)["metrics"], result(evaluate(folder, "data.batch_size=8"))
+    assert {"val/loss", "test/loss"} <= set(again["metrics"])
+    assert again["metrics"] == pytest.approx({key: then[key] for key in again["metrics"]})
+    assert not evaluate(folder, "model.net.width=3")
+    assert "The weights do not fit" in capsys.readouterr().err
+    assert not evaluate(folder, ROOT / "README.md")
+    assert "not clear which key DATA is for" in capsys.readouterr().err
+
+
+def test_evaluate_gives_a_datamodule_other_files(tmp_path):
+    with own_project.table_project(tmp_path / "project"):
+        assert own_project.train(tmp_path / "run", own_project.HERE) == 0
+        fill(tmp_path, {"new/train/rows.csv": "1,0\n2,1\n3,2\n"})
+        with contextlib.chdir(tmp_path):
+            found = result(evaluate("run", "new"))
+    assert found["metrics"]["val/count"] == 3
+    assert "nothing has checked that it did not train on them" in found["details"]["notes"][0]

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import trainshed
-from tests.support.markets import best_rule, planted
+from tests.support.evaluating import evaluate
+from tests.support.markets import best_rule, planted, weekdays
 from tests.support.panels import prepared
 from tests.support.ranks import train_ranks
 from tests.support.training import (
@@ -129,7 +130,7 @@ def test_predict_and_the_export_take_the_positions_of_the_backtest(model, tmp_pa
     assert chosen.ravel().tolist() == both["position"].to_list()
     assert both["position"].n_unique() > 1
     newest = agent.predict(pl.read_parquet(few_bars), newest=True)
-    assert newest.equals(predicted.filter(time=predicted["time"].max()))
+    assert newest.equals(predicted.filter(time=predicted["time"].max()).with_columns(stale=False))
 
     onnxruntime = pytest.importorskip("onnxruntime")
     assert agent.export(tmp_path / "agent.onnx") < 1e-5
@@ -172,3 +173,18 @@ def test_the_check_before_a_dry_run_or_a_sweep_refuses_them_too():
     config = Composer().config(["model=dqn", "refit=true", "data.target=volume"])
     with pytest.raises(UserError, match=r"(?s)for forecasters.*Leave data.target unset"):
         load_parts(config)
+
+
+def test_an_agent_is_evaluated_on_later_bars_and_takes_new_symbols(tmp_path):
+    bars, cut = planted(0, days=800, symbols=3), weekdays(800)[600]
+    bars.filter(pl.col("time") < cut, pl.col("symbol") != "S2").write_parquet(
+        old := tmp_path / "a.parquet"
+    )
+    bars.write_parquet(new := tmp_path / "b.parquet")
+    assert train("ppo", tmp_path / "run", old, "lr=3e-3") == 0
+    then = result(tmp_path / "run")
+    assert result(evaluate(tmp_path / "run"))["metrics"] == pytest.approx(then["metrics"])
+    later = evaluate(tmp_path / "run", new)
+    traded = pl.read_parquet(later / "backtest.parquet")
+    assert traded["time"].min() == weekdays(800)[599] and traded["symbol"].n_unique() == 3
+    assert result(later)["details"]["change"]["sharpe"]["then"] == then["metrics"]["test/sharpe"]

@@ -99,7 +99,7 @@ class CaptionSource:
         if backbone := source if isinstance(source, Backbone) else None:
             groups = label_copies(records["thumbnail"][rows], warnings)
         parts, how = assign_splits(entries, groups.tolist(), self.config.split, warnings)
-        words = [[list(map(sys.intern, words_of(c))) for c in entry.captions] for entry in entries]
+        words = _words_of(images)
         training = [caption for image in parts["train"] for caption in words[image]]
         vocabulary = self._vocabulary(training, warnings)
         sizes = {f"{split}_images": len(part) for split, part in parts.items()}
@@ -119,6 +119,40 @@ class CaptionSource:
             rows=rows,
             backbone=backbone,
             synthetic=self.config.path is None,
+        )
+
+    def as_test(self, trained: CaptionData, learnt: Ints, cache: Path) -> CaptionData:
+        """`trained` with these images as its test split, but for copies of its images `learnt`."""
+        downloads, left_out = Downloads(cache, write=True), LeftOut()
+        entries, origin, warnings = self._read_captions(downloads)
+        source = trained.backbone or self._feature_source(downloads, None)
+        if not (images := _distinct_images(entries, source, left_out, warnings)):
+            raise left_out.nothing_usable()
+        # One store holds both sets, so the same image has the same row.
+        records, new_rows = _cache_features(images, source, cache, left_out)
+        if (shape := records["features"].shape[1:]) != trained.sizes[1:]:
+            raise UserError(f"These features have the shape {shape}, not {trained.sizes[1:]}.")
+        groups = rows = np.concatenate([trained.rows, new_rows])
+        if trained.backbone:
+            distinct, places = np.unique(rows, return_inverse=True)
+            groups = label_copies(records["thumbnail"][distinct], warnings)[places]
+        new = np.arange(len(trained.rows), len(rows))
+        if not len(test := new[~np.isin(groups[new], groups[learnt])]):
+            raise UserError("The model has learnt from all of these images. Give others.")
+        if seen := len(new) - len(test):
+            warnings.append(f"Left out {counted(seen, 'image')} that the model has learnt from.")
+        return replace(
+            trained,
+            fingerprint=_fingerprint(images, source),
+            summary={"captions_from": origin, "test_images": len(test)},
+            warnings=warnings + left_out.warnings,
+            entries=[*trained.entries, *images.values()],
+            words=trained.words + _words_of(images),
+            groups=groups,
+            splits=trained.splits | {"test": test},
+            stored=records["features"],
+            rows=rows,
+            synthetic=False,
         )
 
     def require_all_named(self) -> None:
@@ -186,6 +220,10 @@ def _distinct_images(
             f"their splits: {list_names(copies)}."
         )
     return dict(sorted(images.items()))
+
+
+def _words_of(images: _ByDigest) -> list[list[Words]]:
+    return [[list(map(sys.intern, words_of(c))) for c in each.captions] for each in images.values()]
 
 
 def _cache_features(

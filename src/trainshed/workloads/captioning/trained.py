@@ -14,6 +14,7 @@ import polars as pl
 import torch
 from pydantic import BaseModel
 
+from trainshed.contract.evaluation import PreparedTest, Request
 from trainshed.contract.saved_model import Folder, SavedClass, SavedModel
 from trainshed.contract.workload import Job, Model
 from trainshed.errors import UserError
@@ -41,6 +42,7 @@ logger = logging.getLogger(__name__)
 
 VOCABULARY = "vocabulary.txt"
 _SCHEMA = {"image": pl.String, "caption": pl.String, "score": pl.Float64, "problem": pl.String}
+_READING = ("path", "images_path", "features_path", "image", "caption", "encoding")
 _Named = tuple[str, Extracted | UnusableImage]
 
 
@@ -88,6 +90,7 @@ def save_model(job: Job, network: Captioner, beam_size: int, data: CaptionData) 
 
 class TrainedCaptioner(SavedModel):
     reads_text = True  # the names beside ready-made features
+    test_keys = (*(f"data.{key}" for key in _READING), "model.beam_size")
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
@@ -129,6 +132,11 @@ class TrainedCaptioner(SavedModel):
             raise left_out.nothing_usable()
         for warning in left_out.warnings:
             logger.warning("%s", warning)
+
+    def prepare_test(self, request: Request) -> PreparedTest:
+        from trainshed.workloads.captioning.testing import prepare_test  # predict need not wait
+
+        return prepare_test(request, self.network)
 
     def input_paths(self, data: str) -> list[str]:
         """Of a folder only the images are read, so the captions may be written beside them."""

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from trainshed.config.parts import Settings
 from trainshed.config.schema import RunConfig
 from trainshed.contract.result import Training
 from trainshed.contract.saved_model import Folder
 from trainshed.contract.workload import Stage
-from trainshed.errors import UserError
+from trainshed.errors import RunError, UserError
 from trainshed.market.panel import Panel
 from trainshed.runs.lineage import Lineage
 from trainshed.tables.arrays import Floats, Ints
@@ -30,6 +32,11 @@ class Sizes:
     categories: tuple[int, ...]  # how many values each static category has; at least one category
     static_reals: int
     quantiles: int  # how many; `panel.quantiles` has their levels
+
+    @property
+    def windows_at_once(self) -> int:
+        """Outside training. A network's memory grows with windows times their length."""
+        return max(1, 8192 // (self.context + self.horizon))
 
 
 class ForecastModel(ABC):
@@ -77,3 +84,18 @@ class ForecastModel(ABC):
     def export(self, path: Path, facts: dict[str, Any]) -> float:
         """See `SavedModel.export`. `facts` become the file's metadata."""
         raise UserError("This kind of model has no ONNX form. Use `trainshed predict`.")
+
+
+def checked_forecast(model: ForecastModel, panel: Panel, rows: Ints) -> Floats:
+    quantiles = model.forecast(panel, rows)
+    if quantiles.shape != (wanted := (len(rows), panel.horizon, model.sizes.quantiles)):
+        raise RunError(
+            f"The forecasts have the shape {quantiles.shape}. They must have {wanted}: "
+            "windows, horizon and quantiles."
+        )
+    if not np.isfinite(quantiles).all():
+        raise RunError(
+            "Some forecasts are NaN or infinite, so they cannot be scored. Look for wild "
+            "values in the validation and test data, or train again with a lower lr."
+        )
+    return quantiles

@@ -90,7 +90,7 @@ class Neural(ForecastModel):
         return Inputs(*(send(array, self._device) for array in arrays))
 
     def _in_parts(self, function: Callable[[Ints], T], rows: Ints) -> Iterator[T]:
-        return in_parts(function, rows, self._batch_size or len(rows))
+        return in_parts(function, rows, self._batch_size or self.sizes.windows_at_once)
 
 
 def _random_inputs(sizes: Sizes, batch: int) -> Inputs:

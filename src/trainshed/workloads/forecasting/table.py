@@ -75,7 +75,7 @@ class TableSource:
         frame = _masked(
             source._series(table, roles, warnings), preprocessing["learnt"].get("cards", ())
         )
-        frame = in_training_order(frame, preprocessing)
+        frame = in_training_order(frame, preprocessing, warnings)
         builder = PanelBuilder.for_new_data(frame, preprocessing)
         builder.warnings += warnings
         return live_panel(source._contents(frame, roles, builder), preprocessing)

@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 
+from trainshed.contract.evaluation import PreparedTest, Request
 from trainshed.contract.saved_model import Folder, PathLike, SavedClass, SavedModel
 from trainshed.contract.workload import Job
 from trainshed.market.panel import Panel, Windows
@@ -21,10 +22,15 @@ from trainshed.workloads.forecasting.model import ForecastModel, Sizes
 from trainshed.workloads.forecasting.network import Forecaster
 from trainshed.workloads.forecasting.neural import Neural
 from trainshed.workloads.networks import WEIGHTS
-from trainshed.workloads.new_data import NewDataReader, bar_columns, usual_steps
+from trainshed.workloads.new_data import (
+    TEST_KEYS,
+    NewDataReader,
+    bar_columns,
+    find_stale,
+    usual_steps,
+)
 
 ModelClass = type[ForecastModel] | type[Forecaster]
-_STEPS_A_BATCH = 8192  # windows times their length, which is what a network's memory grows with
 
 
 def build_model(kind: ModelClass, config: Any, sizes: Sizes) -> ForecastModel:
@@ -76,7 +82,8 @@ class Batch:
 
 
 class TrainedForecaster(SavedModel):
-    reads_text = True
+    reads_text = is_dated = True
+    test_keys = TEST_KEYS
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
@@ -99,14 +106,31 @@ class TrainedForecaster(SavedModel):
     ) -> Iterator[Batch]:
         """The windows that `predict` feeds to the model, for use with the ONNX export."""
         reader = self._reader.with_joins(joins)
-        panel, rows = reader.read(data, newest=newest, symbol=symbol, encoding=encoding)
-        size = max(1, _STEPS_A_BATCH // (panel.context + panel.horizon))
+        return self._batches(*reader.read(data, newest=newest, symbol=symbol, encoding=encoding))
+
+    def _batches(self, panel: Panel, rows: Ints) -> Iterator[Batch]:
+        size = self._stored.sizes.windows_at_once
         for start in range(0, len(rows), size):
             yield Batch(panel, rows[start : start + size], self._stored.quantiles)
 
     def _parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
-        for batch in self.batches(data, **options):
-            yield batch.table(self.model.forecast(batch.panel, batch.rows))
+        panel, rows = self._reader.with_joins(options.pop("joins", "")).read(data, **options)
+        batches = self._batches(panel, rows)
+        parts = (batch.table(self.model.forecast(panel, batch.rows)) for batch in batches)
+        if options["newest"]:
+            yield self._for_today(pl.concat(parts), panel, rows)
+        else:
+            yield from parts
+
+    def _for_today(self, forecasts: pl.DataFrame, panel: Panel, rows: Ints) -> pl.DataFrame:
+        return forecasts.with_columns(stale=find_stale(panel, rows).repeat(panel.horizon))
+
+    def prepare_test(self, request: Request) -> PreparedTest:
+        # Imported here, so that predict does not wait for the baselines and the report.
+        from trainshed.workloads.forecasting.testing import prepare_test
+        from trainshed.workloads.unseen import Unseen
+
+        return prepare_test(Unseen.read(self._reader, self._stored.seen, request), self.model)
 
     def export(self, path: PathLike) -> float:
         manifest, names = self.folder.manifest, ("observed_names", "known_names", "static_names")
@@ -164,4 +188,5 @@ def _forecast_columns(panel: Panel) -> list[Column]:
         Column(name="horizon", type="integer"),
         Column(name="actual", type="number", required=False),
         *(Column(name=name, type="number") for name in (*levels, *prices)),
+        Column(name="stale", type="boolean", required=False),
     ]

@@ -4,16 +4,12 @@ import logging
 from functools import partial
 from typing import ClassVar
 
-import numpy as np
-
 from trainshed.config.parts import Settings
 from trainshed.contract.result import Result
 from trainshed.contract.workload import Job, Stage
-from trainshed.errors import RunError
 from trainshed.market.panel import Panel, dates_of
-from trainshed.tables.arrays import Floats, Ints
 from trainshed.workloads.forecasting import results
-from trainshed.workloads.forecasting.model import Sizes
+from trainshed.workloads.forecasting.model import Sizes, checked_forecast
 from trainshed.workloads.forecasting.trained import ModelClass, build_model, save_model
 
 logger = logging.getLogger(__name__)
@@ -54,24 +50,8 @@ class Forecasting:
             job.run,
             job.config.model.name,
             panel,
-            self._forecast,
+            partial(checked_forecast, model, panel),
             model.training,
             model.validation_loss,
             partial(model.explain, panel),
         )
-
-    def _forecast(self, rows: Ints) -> Floats:
-        quantiles = self.scored.forecast(self.panel, rows)
-        if quantiles.shape != (
-            wanted := (len(rows), self.panel.horizon, len(self.panel.quantiles))
-        ):
-            raise RunError(
-                f"The forecasts have the shape {quantiles.shape}. They must have {wanted}: "
-                "windows, horizon and quantiles."
-            )
-        if not np.isfinite(quantiles).all():
-            raise RunError(
-                "Some forecasts are NaN or infinite, so they cannot be scored. Look for wild "
-                "values in the validation and test data, or train again with a lower lr."
-            )
-        return quantiles

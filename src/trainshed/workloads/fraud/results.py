@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 import numpy as np
+import polars as pl
 import xxhash
 from sklearn.metrics import precision_recall_curve
 
@@ -20,15 +21,18 @@ from trainshed.report.content import (
     write_sections,
 )
 from trainshed.runs.directory import RunDir
-from trainshed.tables.arrays import Floats, Mask
+from trainshed.tables.arrays import Floats, Ints, Mask
+from trainshed.tables.frames import write_parquet
 from trainshed.tables.timeline import DAY
 from trainshed.workloads.fraud.model import HISTORY, OURS, RAW
+from trainshed.workloads.fraud.reading import CATEGORY, NUMBER
 from trainshed.workloads.fraud.source import SYNTHETIC, Transactions
+from trainshed.workloads.fraud.trees import Scorer
 from trainshed.workloads.fraud.verdict import FraudComparison, ModelScores, daily_precision
 
 _ROLES: dict[str, Role] = {OURS: "model", HISTORY: "opponent"}
 _RECALLS = list(range(1, 101))
-_MOST_FEATURES = 12
+_MOST_FEATURES, _MOST_EXPLAINED = 12, 5000
 
 
 class FraudDetails(Details):
@@ -43,13 +47,14 @@ def conclude(
     run: RunDir,
     data: Transactions,
     models: dict[str, ModelScores],
-    effects: dict[str, float],
-    rounds: dict[str, int],
+    scorers: dict[str, Scorer],
     training: Training | None,
     val_loss: float,
 ) -> Result:
-    """Judge the models' scores of the test split, and write the report's sections."""
+    """Judge the models' scores of the test split, and write them and the report's sections."""
     ledger, rows = data.ledger, data.splits.test
+    _write_scores(run, data, models)
+    effects = _effects(scorers[OURS], rows, models[OURS].scores)
     days = data.frame["time"].gather(rows).dt.date().to_physical().to_numpy()
     test = FraudComparison(
         ledger.fraud[rows], days, ledger.nodes[rows], data.alerts_per_day, models
@@ -57,7 +62,7 @@ def conclude(
     sections = [_ranking(test)] if test.fraud.any() else []
     if test.outcome != "too_short":
         sections.append(_lead(test))
-    write_sections(run, [*sections, _confusion(test), _effects(effects), _splits(data)])
+    write_sections(run, [*sections, _confusion(test), effects, _splits(data)])
     verdict, notes = test.sentence(), test.notes()
     if data.preparation.synthetic:
         verdict = f"On the synthetic sample, {verdict[0].lower()}{verdict[1:]}"
@@ -81,9 +86,18 @@ def conclude(
             validation={name: model.val_pr_auc for name, model in models.items()},
             thresholds={name: model.threshold for name, model in models.items()},
             confusion={name: test.confusion(name)._asdict() for name in models},
-            rounds=rounds,
+            rounds={name: each.booster.num_boosted_rounds() for name, each in scorers.items()},
         ),
     )
+
+
+def _write_scores(run: RunDir, data: Transactions, models: dict[str, ModelScores]) -> None:
+    ours = models[OURS]
+    scores = {name: pl.Series(each.scores, dtype=pl.Float64) for name, each in models.items()}
+    test = data.frame.drop(pl.selectors.starts_with(NUMBER, CATEGORY))[data.splits.test]
+    test = test.with_columns(score=scores.pop(OURS), flagged=ours.scores >= ours.threshold)
+    write_parquet(run.predictions, test)
+    write_parquet(run.baselines, pl.DataFrame(scores))
 
 
 def _ranking(test: FraudComparison) -> Section:
@@ -140,7 +154,10 @@ def _confusion(test: FraudComparison) -> Section:
     )
 
 
-def _effects(effects: dict[str, float]) -> Section:
+def _effects(scorer: Scorer, rows: Ints, scores: Floats) -> Section:
+    highest = np.argsort(-scores, kind="stable")[: min(len(scores) // 100 + 1, _MOST_EXPLAINED)]
+    _, contributions = scorer.explain(rows[highest])
+    effects = dict(zip(scorer.names, np.abs(contributions).mean(axis=0).tolist(), strict=True))
     names = sorted(effects, key=lambda name: -effects[name])[:_MOST_FEATURES]
     return Section(
         name="features",
@@ -161,6 +178,8 @@ def _splits(data: Transactions) -> Section:
     time = data.frame["time"].dt.replace_time_zone(None)
     spans, table = [], []
     for label, rows in zip(("training", "validation", "test"), data.splits, strict=True):
+        if not len(rows):  # an evaluation has only a test
+            continue
         start, end = time[int(rows[0])], time[int(rows[-1])]
         spans.append(Span(row="", label=label, start=start, end=end))
         counts = f"{len(rows):,}", f"{data.ledger.fraud[rows].sum():,}"

@@ -135,7 +135,7 @@ class TransactionSource:
         ).model_dump(mode="json")
         facts = {
             "preparation": preparation,
-            "fingerprint": _fingerprint(given),
+            "fingerprint": fingerprint_of(given),
             "warnings": warnings,
         }
         return Contents(arrays | splits._asdict(), facts)
@@ -196,7 +196,7 @@ def _separates(ours: np.ndarray, theirs: np.ndarray, is_category: bool) -> bool:
     return bool(ours.min() > theirs.max() or ours.max() < theirs.min())
 
 
-def _fingerprint(frame: pl.DataFrame) -> str:
+def fingerprint_of(frame: pl.DataFrame) -> str:
     """Of the values, so that it is the same for any file format and release of polars."""
     digest = xxhash.xxh3_128()
     for cells in frame.drop("row"):

@@ -12,6 +12,7 @@ import polars as pl
 from pydantic import Field
 
 from trainshed.config.validation import validate
+from trainshed.contract.evaluation import PreparedTest, Request
 from trainshed.contract.saved_model import Folder, SavedModel
 from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
@@ -32,6 +33,7 @@ from trainshed.workloads.fraud.reading import (
     require_columns,
     sort_transactions,
 )
+from trainshed.workloads.fraud.sample import sample_frame
 from trainshed.workloads.fraud.source import Preparation, Transactions
 from trainshed.workloads.networks import WEIGHTS, load_network, weights_of
 
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     import xgboost
 
     from trainshed.workloads.fraud.network import Embedder
+    from trainshed.workloads.fraud.trees import Scorer
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +60,11 @@ class StoredFraudModel(Preparation):
 
 
 class TrainedFraudModel(SavedModel):
-    reads_text = True
+    reads_text = is_dated = True
+    test_keys = (
+        *(f"data.{key}" for key in ("path", *READ_OPTIONS, "alerts_per_day")),
+        "init_seen_until",
+    )
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
@@ -74,19 +81,11 @@ class TrainedFraudModel(SavedModel):
             logger.warning("This model was trained on the built-in synthetic sample.")
 
     def _parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
-        from trainshed.workloads.fraud.network import Graph, embed
-        from trainshed.workloads.fraud.trees import Scorer, TreeInputs, row_batches
+        from trainshed.workloads.fraud.trees import row_batches
 
-        details, new = self._details, self._read(data, options)
+        new = self._read(data, {key: options[key] for key in READ_OPTIONS if options.get(key)})
         given = new.select(pl.selectors.by_name("id", "user", "merchant", require_all=False))
-        masked = mask_users(new) if details.masked else new
-        masked = mask_columns(masked, details.masked_columns)
-        frame = _with_history(masked, self.history, history_needed(details.delay))
-        self._warn_of_gaps(new)
-        ledger = TransactionLedger.of(frame, details.delay)
-        features = Features.encode(frame, ledger, details.encoding)
-        graph = Graph(ledger, features, details.gnn.n_hops, details.gnn.fan_out)
-        scorer = Scorer(self.booster, TreeInputs(features, partial(embed, self.network, graph)))
+        frame, _, scorer = self._with_features(new)
         outputs = [column.name for column in self.folder.manifest.outputs]
         in_given_order = frame["row"].arg_sort(nulls_last=True).to_numpy()[: len(new)].astype(int)
         given, done = given[new["row"].arg_sort()], 0  # the caller gets its own names back
@@ -97,9 +96,34 @@ class TrainedFraudModel(SavedModel):
             part = part.with_columns(flagged=pl.col("score") >= self.threshold).select(outputs)
             yield part.filter("flagged") if options["only_flagged"] else part
 
-    def _read(self, data: Any, options: dict[str, Any]) -> pl.DataFrame:
+    def prepare_test(self, request: Request) -> PreparedTest:
+        from trainshed.workloads.fraud.testing import prepare_test  # predict need not wait
+
+        settings = request.config.data.settings
+        told = {key: settings[key] for key in READ_OPTIONS if key in request.changed}
+        new = self._read(settings["path"] or sample_frame(), told)
+        return prepare_test(
+            request, self._details, _span(self.history)[1], *self._with_features(new)
+        )
+
+    def _with_features(self, new: pl.DataFrame) -> tuple[pl.DataFrame, TransactionLedger, "Scorer"]:
+        """New transactions among those of the history, which have no `row`."""
+        from trainshed.workloads.fraud.network import Graph, embed
+        from trainshed.workloads.fraud.trees import Scorer, TreeInputs
+
+        details = self._details
+        masked = mask_users(new) if details.masked else new
+        masked = mask_columns(masked, details.masked_columns)
+        frame = _with_history(masked, self.history, history_needed(details.delay))
+        self._warn_of_gaps(new)
+        ledger = TransactionLedger.of(frame, details.delay)
+        features = Features.encode(frame, ledger, details.encoding)
+        graph = Graph(ledger, features, details.gnn.n_hops, details.gnn.fan_out)
+        inputs = TreeInputs(features, partial(embed, self.network, graph))
+        return frame, ledger, Scorer(self.booster, inputs)
+
+    def _read(self, data: Any, told: dict[str, Any]) -> pl.DataFrame:
         """Training's conventions apply, since one day's file seldom shows its own."""
-        told = {key: options[key] for key in READ_OPTIONS if options.get(key)}
         try:
             trained = validate(ColumnRoles, self._details.columns.model_dump() | told)
             table = trained.read(data, logger.warning)

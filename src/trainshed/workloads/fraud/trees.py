@@ -23,6 +23,7 @@ import xxhash
 from trainshed.contract.workload import Job
 from trainshed.errors import UserError
 from trainshed.files.atomic import write_atomically
+from trainshed.runs.directory import RunDir
 from trainshed.runs.stopping import Stopped
 from trainshed.tables.arrays import Floats, Ints, Mask
 from trainshed.workloads.fraud.features import Features, display_name
@@ -92,11 +93,8 @@ class Boosting:
         data, network, features = self._data, self._network(), self._data.features
         seed = self._seed_for("tree rows")
         rows, weights = downsample(data.splits.train, data.ledger, LEAST_ROWS, seed)
-        for name, inputs in (
-            (OURS, TreeInputs(features, network.embed)),
-            (HISTORY, TreeInputs(features)),
-            (RAW, TreeInputs(features, width=features.encoding.own)),
-        ):
+        everyone = {OURS: TreeInputs(features, network.embed)} | _baseline_inputs(features)
+        for name, inputs in everyone.items():
             digest = xxhash.xxh3_64(" ".join(features.encoding.names).encode())
             if name == OURS:
                 digest.update(network.weights)
@@ -173,7 +171,7 @@ class Trees:
 
     @property
     def _file(self) -> Path:
-        return self.job.run.checkpoints / f"{self.name}.ubj.gz"
+        return _checkpoint(self.job.run, self.name)
 
     def _read(self) -> xgboost.Booster | None:
         if not self._file.exists():
@@ -185,6 +183,30 @@ class Trees:
             self._file.unlink()
             return None
         return booster if booster.attr("stamp") == self.stamp else None
+
+
+def _checkpoint(run: RunDir, name: str) -> Path:
+    return run.checkpoints / f"{name}.ubj.gz"
+
+
+def stored_baselines(run: RunDir, features: Features) -> dict[str, "Scorer"]:
+    """As a finished run grew them."""
+    try:
+        boosters = {
+            name: booster_from(gzip.decompress(_checkpoint(run, name).read_bytes()))
+            for name in (HISTORY, RAW)
+        }
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(
+            f"The trees of the baselines in {run.shown}/checkpoints cannot be read ({error}). "
+            "Restore that folder."
+        ) from None
+    inputs = _baseline_inputs(features)
+    return {name: Scorer(_best(booster), inputs[name]) for name, booster in boosters.items()}
+
+
+def _baseline_inputs(features: Features) -> dict[str, TreeInputs]:
+    return {HISTORY: TreeInputs(features), RAW: TreeInputs(features, width=features.encoding.own)}
 
 
 def _best(booster: xgboost.Booster) -> xgboost.Booster:

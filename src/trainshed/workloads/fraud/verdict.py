@@ -108,6 +108,22 @@ def lead(fraud: Mask, ours: Floats, theirs: Floats, keys: Ints) -> Estimate:
     return Estimate.from_error(gain, float(np.nanstd(gains, ddof=1)), freedom)
 
 
+def pr_auc_with_interval(fraud: Mask, scores: Floats, days: Ints, nodes: Ints) -> Estimate:
+    """The widest from resampling days, users or merchants, as for a lead."""
+    found = []
+    for keys in (days, *nodes.T) if fraud.sum() >= LEAST_TO_JUDGE else ():
+        distinct, group = np.unique(keys, return_inverse=True)
+        if freedom := len(np.unique(group[fraud])) - 1:
+            ranking = GroupedRanking(fraud, scores, group)
+            draws = paired_bootstrap(
+                ranking.pr_auc, lambda _: np.zeros(1), len(distinct), RESAMPLES
+            )
+            found.append(
+                Estimate.from_error(pr_auc(fraud, scores), float(np.nanstd(draws, ddof=1)), freedom)
+            )
+    return max(found, key=lambda each: each.high, default=Estimate(pr_auc(fraud, scores)))
+
+
 class ModelScores(NamedTuple):
     scores: Floats  # of the test split
     threshold: float  # chosen on validation

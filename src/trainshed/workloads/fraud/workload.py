@@ -5,7 +5,6 @@ import math
 from functools import partial
 
 import numpy as np
-import polars as pl
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -19,21 +18,18 @@ from trainshed.engine.randomness import derive
 from trainshed.engine.task import Split, Task
 from trainshed.engine.update import Loss
 from trainshed.tables.arrays import Floats, Ints
-from trainshed.tables.frames import write_parquet
 from trainshed.workloads.fraud.model import OURS, GnnXgboost
 from trainshed.workloads.fraud.network import Embedder, Graph, embed
-from trainshed.workloads.fraud.reading import CATEGORY, NUMBER
 from trainshed.workloads.fraud.results import conclude
 from trainshed.workloads.fraud.source import Transactions
 from trainshed.workloads.fraud.splits import dates_of, downsample
 from trainshed.workloads.fraud.trained import save_model
-from trainshed.workloads.fraud.trees import Boosting, Scorer, TrainedNetwork
+from trainshed.workloads.fraud.trees import Boosting, TrainedNetwork
 from trainshed.workloads.fraud.verdict import ModelScores, pr_auc
 
 logger = logging.getLogger(__name__)
 
 LEAST_PER_EPOCH = 60_000  # transactions that are no frauds
-_MOST_EXPLAINED = 5000
 
 
 class GraphTask(Task):
@@ -121,24 +117,7 @@ class Fraud:
             name: ModelScores.of(scorers[name].scores(data.splits.test), val_fraud, val_scores)
             for name, val_scores in self.boosting.val_scores.items()
         }
-        ours, scorer = models[OURS], scorers[OURS]
-        save_model(run, task.embedder, scorer.booster, data, ours.threshold, task.state.seen)
-        self._write_scores(models)
-        effects = self._effects(scorer, ours.scores)
-        rounds = {name: each.booster.num_boosted_rounds() for name, each in scorers.items()}
-        return conclude(run, data, models, effects, rounds, self.fit.training, task.state.best_loss)
-
-    def _write_scores(self, models: dict[str, ModelScores]) -> None:
-        run, ours = self.job.run, models[OURS]
-        scores = {name: pl.Series(each.scores, dtype=pl.Float64) for name, each in models.items()}
-        declared = pl.selectors.starts_with(NUMBER, CATEGORY)
-        test = self.data.frame.drop(declared)[self.data.splits.test]
-        test = test.with_columns(score=scores.pop(OURS), flagged=ours.scores >= ours.threshold)
-        write_parquet(run.predictions, test)
-        write_parquet(run.baselines, pl.DataFrame(scores))
-
-    def _effects(self, scorer: Scorer, scores: Floats) -> dict[str, float]:
-        """The mean size of each feature's contribution, over the highest 1% of the scores."""
-        highest = np.argsort(-scores, kind="stable")[: min(len(scores) // 100 + 1, _MOST_EXPLAINED)]
-        _, contributions = scorer.explain(self.data.splits.test[highest])
-        return dict(zip(scorer.names, np.abs(contributions).mean(axis=0).tolist(), strict=True))
+        save_model(
+            run, task.embedder, scorers[OURS].booster, data, models[OURS].threshold, task.state.seen
+        )
+        return conclude(run, data, models, scorers, self.fit.training, task.state.best_loss)

@@ -46,6 +46,7 @@ ONLY_SOURCE = "text"  # the name of what `data.path` holds
 MAX_SAMPLES = 200_000_000  # an epoch's order takes 8 bytes for each
 PADDING = -1  # stands after a stream's end
 _MANY_REPEATS = 4
+_NOTHING = 1e-15  # as a share, which must be above 0
 
 
 class SourceSettings(Settings):
@@ -107,6 +108,11 @@ class CorpusSource:
     def pack(self, cache: Path) -> Path:
         """A flat folder that `data.path` can name on any machine, in place of the raw files."""
         return self.prepare(cache).folder
+
+    def as_test(self, merges: list[Merge], cache: Path) -> tuple[Path, ShardIndex]:
+        """All of the text as a test split, in the tokens of a trained model."""
+        recipe = Recipe((_NOTHING, _NOTHING, 1), self.config.vocabulary, merges)
+        return prepare_shards(self._raw_sources(cache), recipe, cache, write=True)
 
     def _raw_sources(self, cache: Path) -> list[RawSource]:
         config = self.config
@@ -198,6 +204,10 @@ class TokenStream:
         return row
 
 
+def stream_of(folder: Path, index: ShardIndex, name: str, split: Split) -> TokenStream:
+    return TokenStream(folder, [s for s in index.shards if (s.source, s.split) == (name, split)])
+
+
 class Mix:
     """Numbered windows from several streams. A number means the same text on any machine.
 
@@ -270,8 +280,10 @@ class Corpus:
         return Tokenizer(self.index.merges)
 
     def stream(self, name: str, split: Split) -> TokenStream:
-        shards = [each for each in self.index.shards if (each.source, each.split) == (name, split)]
-        return TokenStream(self.folder, shards)
+        return stream_of(self.folder, self.index, name, split)
+
+    def streams(self, split: Split) -> dict[str, TokenStream]:
+        return {name: self.stream(name, split) for name in self.names}
 
     @property
     def trained_on(self) -> list[str]:

@@ -10,6 +10,7 @@ from trainshed.evaluation.results import interval_text, p_text, state_verdict
 from trainshed.report.content import Card, Section, Table, write_sections
 from trainshed.runs.directory import RunDir
 from trainshed.workloads.language.corpus import Corpus
+from trainshed.workloads.language.generating import Sampling, TextGenerator
 from trainshed.workloads.language.scoring import (
     COPY_DOUBLINGS,
     Excerpt,
@@ -18,7 +19,6 @@ from trainshed.workloads.language.scoring import (
 )
 from trainshed.workloads.language.shards import SPLITS
 from trainshed.workloads.language.tokenizer import BOUNDARY, split_words
-from trainshed.workloads.language.trained import Sampling, TextGenerator
 
 _MUCH_COPIED = 0.05
 _SOURCES_SHOWN, _PROMPT_TOKENS = 6, 40
@@ -54,7 +54,7 @@ def conclude(
         training=training,
         details=LanguageDetails(
             outcome=saving(scores.test).outcome,
-            notes=notes(scores, corpus),
+            notes=notes(scores),
             legend=_LEGEND,
             scored_on=scores.digest,
             ngram_order=scores.order,
@@ -100,7 +100,7 @@ def verdict(name: str, scores: TextScores) -> str:
     return state_verdict(f"{finding} on held-out text", figures, *support)
 
 
-def notes(scores: TextScores, corpus: Corpus) -> list[str]:
+def notes(scores: TextScores) -> list[str]:
     """What the verdict would hide."""
     found, overall = [], saving(scores.test).outcome
     for excerpt in scores.test:
@@ -114,8 +114,8 @@ def notes(scores: TextScores, corpus: Corpus) -> list[str]:
                 f"in runs of {2**COPY_DOUBLINGS} tokens or more. New text will cost more bits."
             )
         if excerpt.scale > 1:
-            whole = corpus.index.sources[name].bytes["test"]
-            found.append(f"{size:,} of the {whole:,} test bytes of {name} were scored.")
+            share = f"{1 / excerpt.scale:.1%} of the test text of {name}"
+            found.append(f"{share} was scored: {size:,} bytes, evenly spread.")
     if scores.counted < 1:
         found.append(
             f"The n-gram was counted from {scores.counted:.1%} of the training text; from all of "

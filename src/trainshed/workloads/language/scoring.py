@@ -2,25 +2,31 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
-from trainshed.contract.workload import Job
+from trainshed.config.schema import RunConfig
+from trainshed.engine.feeding import send
 from trainshed.engine.memory import in_parts
 from trainshed.tables.arrays import Floats, Ints, Mask
 from trainshed.workloads.language.corpus import PADDING, Corpus, TokenStream
 from trainshed.workloads.language.ngram import kneser_ney, seen_before
-from trainshed.workloads.language.shards import Split
+from trainshed.workloads.language.shards import SPLITS, Split
 from trainshed.workloads.language.tokenizer import BOUNDARY, TOKEN, Tokens
+from trainshed.workloads.language.transformer import Transformer
 
 SCORED_TOKENS = 1 << 18  # of each source and split
 COUNTED_TOKENS = 1 << 23  # of the training split, by the n-gram
 HIGHEST_ORDER = 10
 COPY_DOUBLINGS = 5  # a run of 2 ** 5 tokens that is in the training text counts as a copy
 _COUNTED_RUN = 1 << 12
+_TOKENS_A_THREAD = 1024  # in one pass on a CPU, where larger tensors cost more for each token
 
 
 @dataclass
@@ -40,10 +46,13 @@ class Excerpt:
     ngram: Floats = field(init=False)
     copied: Ints = field(init=False)  # bytes
 
-    @property
-    def scale(self) -> float:
-        """How many stretches of the split each scored one stands for."""
-        return self.stream.windows(self.stretch) / len(self.firsts)
+    def __post_init__(self) -> None:
+        # How many stretches of the split each scored one stands for.
+        self.scale = self.stream.windows(self.stretch) / len(self.firsts)
+
+    def keep(self, stretches: Mask) -> None:
+        for name in ("firsts", "bytes", "model", "ngram", "copied"):
+            setattr(self, name, getattr(self, name)[stretches])
 
     def rows(self, lead: int) -> tuple[Ints, Mask]:
         """Each stretch after up to `lead` earlier tokens, and where in its row it lies."""
@@ -62,23 +71,64 @@ class TextScores:
     digest: str  # of the scored text
 
 
+class Limits(NamedTuple):
+    stretches: int | None  # of each source and split
+    counted: int  # tokens, by the n-gram
+
+    @classmethod
+    def of(cls, config: RunConfig, corpus: Corpus, batch_size: int, steps: int) -> Self:
+        """A run that validates on a few batches is meant to be quick, and is scored on as few.
+
+        Its n-gram still counts as many tokens as the model has read.
+        """
+        if not isinstance(batches := config.trainer.get("limit_val_batches"), int):
+            return cls(None, COUNTED_TOKENS)
+        read = steps * batch_size * corpus.config.context
+        return cls(math.ceil(batches * batch_size / len(corpus.names)), min(COUNTED_TOKENS, read))
+
+
 def score(
-    job: Job, corpus: Corpus, token_losses: Callable[[Ints], torch.Tensor], steps: int
+    corpus: Corpus,
+    network: Transformer,
+    limits: Limits,
+    rows_at_once: int,
+    new_text: dict[str, TokenStream] | None = None,
 ) -> TextScores:
-    """`token_losses` gives the nats of each token of some rows, after `steps` of training."""
-    most_stretches, most_counted = _limits(job, corpus, steps)
-    val, test = (list(_excerpts(corpus, split, most_stretches)) for split in ("val", "test"))
+    """`new_text` has a stream for each source, in place of the test split."""
+    val, test = (
+        list(_excerpts(corpus.config.context, streams, split, limits.stretches))
+        for split, streams in zip(
+            SPLITS[1:], (corpus.streams("val"), new_text or corpus.streams("test")), strict=True
+        )
+    )
     digest = hashlib.sha256()
     for excerpt in val + test:
         rows, scored = excerpt.rows(corpus.config.context + 1 - excerpt.stretch)
         excerpt.bytes = (corpus.tokenizer.lengths[rows] * scored).sum(axis=1)
-        parts = in_parts(token_losses, rows, job.hardware.micro_batch_size)
+        parts = in_parts(partial(token_losses, network), rows, rows_at_once)
         nats = torch.cat([part.cpu() for part in parts]).double().numpy()
         excerpt.model = (nats * scored[:, 1:]).sum(axis=1) / math.log(2)
         digest.update(corpus.tokenizer.decode(rows[scored].tolist()))
-    train, counted = _counted_text(corpus, most_counted)
+    train, counted = _counted_text(corpus, limits.counted)
     order = _score_ngram(corpus, train, val + test)
     return TextScores(val, test, order, counted, digest.hexdigest()[:16])
+
+
+def token_losses(network: Transformer, rows: Ints) -> torch.Tensor:
+    """The nats of each token but a row's first; 0 after a stream's end."""
+    tokens = send(rows, network.embedding.weight.device)
+    if not tokens.is_cpu:
+        return _token_losses(network, tokens)
+    at_once = math.ceil(_TOKENS_A_THREAD * torch.get_num_threads() / tokens.shape[1])
+    return torch.cat([_token_losses(network, part) for part in tokens.split(at_once)])
+
+
+def _token_losses(network: Transformer, tokens: torch.Tensor) -> torch.Tensor:
+    logits, targets = network(tokens[:, :-1].clamp(min=0)), tokens[:, 1:]
+    nats = F.cross_entropy(
+        logits.flatten(0, 1).float(), targets.flatten(), ignore_index=PADDING, reduction="none"
+    )
+    return nats.view(targets.shape)
 
 
 def bits_per_byte(excerpts: list[Excerpt], *, of_ngram: bool = False) -> float:
@@ -86,22 +136,11 @@ def bits_per_byte(excerpts: list[Excerpt], *, of_ngram: bool = False) -> float:
     return float(bits / sum(each.bytes.sum() * each.scale for each in excerpts))
 
 
-def _limits(job: Job, corpus: Corpus, steps: int) -> tuple[int | None, int]:
-    """A run that validates on a few batches is meant to be quick, and is scored on as few.
-
-    Its n-gram still counts as many tokens as the model has read.
-    """
-    batches, size = job.config.trainer.get("limit_val_batches"), job.hardware.batch_size
-    if not isinstance(batches, int):
-        return None, COUNTED_TOKENS
-    read = steps * size * corpus.config.context
-    return math.ceil(batches * size / len(corpus.names)), min(COUNTED_TOKENS, read)
-
-
-def _excerpts(corpus: Corpus, split: Split, most: int | None) -> Iterator[Excerpt]:
-    stretch = corpus.config.context // 2
-    for name in corpus.names:
-        stream = corpus.stream(name, split)
+def _excerpts(
+    context: int, streams: dict[str, TokenStream], split: Split, most: int | None
+) -> Iterator[Excerpt]:
+    stretch = context // 2
+    for name, stream in streams.items():
         if whole := stream.windows(stretch):
             count = min(whole, math.ceil(SCORED_TOKENS / stretch), most or whole)
             firsts = 1 + stretch * (np.arange(count) * whole // count)

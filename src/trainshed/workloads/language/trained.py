@@ -1,4 +1,4 @@
-"""Continuing a prompt. Model folders name `TrainedLanguageModel`, so it must not move."""
+"""A language model in its folder. Folders name `TrainedLanguageModel`, so it must not move."""
 
 import os
 import re
@@ -7,12 +7,10 @@ from pathlib import Path
 from typing import Any, cast
 
 import polars as pl
-import torch
 from pydantic import Field
-from torch import Tensor
 
-from trainshed.config.parts import Settings
 from trainshed.config.validation import validate
+from trainshed.contract.evaluation import PreparedTest, Request
 from trainshed.contract.saved_model import Folder, SavedClass, SavedModel
 from trainshed.contract.workload import Job, Model
 from trainshed.errors import UserError
@@ -20,78 +18,14 @@ from trainshed.files.find import find_files, redact
 from trainshed.runs.model_folder import Column, write_folder
 from trainshed.tables.frames import is_frame
 from trainshed.workloads.language.documents import is_wanted, read_files
-from trainshed.workloads.language.tokenizer import (
-    BOUNDARY,
-    TOKENIZER_FILE,
-    Tokenizer,
-    dump_tokenizer,
-    read_tokenizer,
-    split_words,
-)
+from trainshed.workloads.language.generating import Sampling, TextGenerator
+from trainshed.workloads.language.tokenizer import TOKENIZER_FILE, dump_tokenizer, read_tokenizer
 from trainshed.workloads.language.transformer import Transformer
 from trainshed.workloads.networks import WEIGHTS, load_network, weights_of
 
 PROMPT, CONTINUATION = "prompt", "continuation"
 _PROMPT_FILE = re.compile(r"\S+\.(txt|jsonl?|ndjson|csv|tsv|parquet)(\.\w+)?", re.IGNORECASE)
 _RECORDS = re.compile(r"\.(jsonl?|ndjson|csv|tsv|parquet)(\.\w+)?$", re.IGNORECASE)
-
-
-class Sampling(Settings):
-    """The options of `predict`."""
-
-    tokens: int = Field(100, ge=1, le=100_000)
-    temperature: float = Field(0.8, ge=0)
-    top_p: float = Field(0.95, gt=0, le=1)
-    seed: int = Field(0, ge=0, lt=2**63)
-
-
-class TextGenerator:
-    def __init__(self, network: Transformer, tokenizer: Tokenizer, context: int) -> None:
-        self.network, self.tokenizer, self.context = network, tokenizer, context
-
-    def continuation(self, prompt: str, sampling: Sampling) -> str:
-        """It ends after `sampling.tokens`, or where the model ends the document."""
-        text = prompt.encode(errors="replace")
-        # The last word may be half typed, in unusual tokens, so the model writes it anew.
-        *whole, last = split_words(text) or [b""]
-        given = [BOUNDARY, *self.tokenizer.encode(b"".join(whole)).tolist()]
-        written = b"".join(self._pieces(given, last, sampling))[len(last) :]
-        return written.decode(errors="replace").removesuffix("\N{REPLACEMENT CHARACTER}")
-
-    @torch.no_grad()
-    def _pieces(self, tokens: list[int], prefix: bytes, sampling: Sampling) -> Iterator[bytes]:
-        """The text of each new token. Together they start with `prefix`, which counts as given."""
-        rng, left = torch.Generator().manual_seed(sampling.seed), sampling.tokens
-        device = self.network.embedding.weight.device
-        cache, unread = self.network.empty_cache(), tokens[-self.context :]
-        while left:
-            if len(cache[0]) == self.context:  # it was never trained to look back further
-                cache, unread = self.network.empty_cache(), tokens[-(self.context // 2) :]
-            logits = self.network(torch.tensor([unread], device=device), cache)[0, -1].cpu()
-            if prefix:
-                logits = self._mask_to_prefix(logits, prefix)
-            token = sample_token(logits, sampling, rng)
-            if token == BOUNDARY:
-                return
-            yield (piece := self.tokenizer.pieces[token])
-            if len(piece) > len(prefix):
-                left -= 1
-            tokens.append(token)
-            prefix, unread = prefix[len(piece) :], [token]
-
-    def _mask_to_prefix(self, logits: Tensor, prefix: bytes) -> Tensor:
-        pieces = self.tokenizer.pieces
-        fits = [bool(each) and each[: len(prefix)] == prefix[: len(each)] for each in pieces]
-        return logits.masked_fill(~torch.tensor(fits), -torch.inf)
-
-
-def sample_token(logits: Tensor, sampling: Sampling, rng: torch.Generator) -> int:
-    """From the fewest tokens that hold `top_p` of the probability (Holtzman et al. 2020)."""
-    if sampling.temperature < 1e-6:
-        return int(logits.argmax())
-    chances, tokens = (logits.double() / sampling.temperature).softmax(0).sort(descending=True)
-    kept = chances.where(chances.cumsum(0) - chances < sampling.top_p, 0)
-    return int(tokens[torch.multinomial(kept, 1, generator=rng)])
 
 
 class StoredLanguageModel(SavedClass):
@@ -102,6 +36,7 @@ class StoredLanguageModel(SavedClass):
 
 class TrainedLanguageModel(SavedModel):
     reads_text = True
+    test_keys = ("data.path", "data.sources", "data.column", "data.encoding")
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
@@ -120,6 +55,11 @@ class TrainedLanguageModel(SavedModel):
             text = prompt.encode(errors="replace").decode()  # a shell can pass broken bytes
             continuation = self._generator.continuation(text, sampling)
             yield pl.DataFrame({PROMPT: [text], CONTINUATION: [continuation]})
+
+    def prepare_test(self, request: Request) -> PreparedTest:
+        from trainshed.workloads.language.testing import prepare_test  # predict need not wait
+
+        return prepare_test(request, self._generator)
 
     def input_paths(self, data: str) -> list[str]:
         return [data] if _names_a_file(data) else []

@@ -8,29 +8,26 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.optim import Optimizer
 
 from trainshed.config.optimization import MuonConfig
 from trainshed.contract.result import Result
 from trainshed.contract.workload import Job, Stage
-from trainshed.engine.feeding import send
 from trainshed.engine.fit import Fit
 from trainshed.engine.task import Split, Task
 from trainshed.engine.update import Loss
 from trainshed.errors import UserError
-from trainshed.tables.arrays import Ints
 from trainshed.workloads.language.corpus import PADDING, Corpus
+from trainshed.workloads.language.generating import TextGenerator
 from trainshed.workloads.language.muon import Muon
 from trainshed.workloads.language.results import conclude
-from trainshed.workloads.language.scoring import score
-from trainshed.workloads.language.trained import TextGenerator, save_model
+from trainshed.workloads.language.scoring import Limits, score, token_losses
+from trainshed.workloads.language.trained import save_model
 from trainshed.workloads.language.transformer import Transformer
 
 logger = logging.getLogger(__name__)
 
 VALIDATION_TOKENS = 1 << 18
-_TOKENS_A_THREAD = 1024  # in one pass on a CPU, where larger tensors cost more for each token
 
 
 class LanguageModelling:
@@ -51,7 +48,8 @@ class LanguageModelling:
         generator = TextGenerator(task.network, corpus.tokenizer, corpus.config.context)
         save_model(job, generator)
         logger.info("Scoring the best epoch, %d, beside an n-gram.", task.state.best_epoch)
-        scores = score(job, corpus, task.token_losses, task.state.step)
+        limits = Limits.of(job.config, corpus, job.hardware.batch_size, task.state.step)
+        scores = score(corpus, task.network, limits, job.hardware.micro_batch_size)
         name, training = job.config.model.name, self.fit.training
         return conclude(job.run, name, scores, corpus, generator, training, task.state.best_loss)
 
@@ -74,22 +72,7 @@ class NextTokenTask(Task):
     def loss(self, split: Split, indices: Tensor) -> Loss:
         """Nats, and the number of tokens."""
         rows = self.mixes[split].rows(indices.tolist())
-        return Loss(self.token_losses(rows).sum(), int((rows[:, 1:] != PADDING).sum()))
-
-    def token_losses(self, rows: Ints) -> Tensor:
-        """The nats of each token but a row's first; 0 after a stream's end."""
-        tokens = send(rows, self.device)
-        if not tokens.is_cpu:
-            return self._token_losses(tokens)
-        at_once = math.ceil(_TOKENS_A_THREAD * torch.get_num_threads() / tokens.shape[1])
-        return torch.cat([self._token_losses(part) for part in tokens.split(at_once)])
-
-    def _token_losses(self, tokens: Tensor) -> Tensor:
-        logits, targets = self.network(tokens[:, :-1].clamp(min=0)), tokens[:, 1:]
-        nats = F.cross_entropy(
-            logits.flatten(0, 1).float(), targets.flatten(), ignore_index=PADDING, reduction="none"
-        )
-        return nats.view(targets.shape)
+        return Loss(token_losses(self.network, rows).sum(), int((rows[:, 1:] != PADDING).sum()))
 
     def make_optimizer(self) -> Optimizer:
         config = self.job.config

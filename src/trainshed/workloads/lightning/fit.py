@@ -75,7 +75,7 @@ class LightningFit:
         self.module, package = module, package_of(module)
         if sizes.parts > 1 and not module.automatic_optimization:
             raise UserError("micro_batch_size needs automatic optimisation. Leave it out.")
-        with checkpoints.allowing_plain_objects(job.config.model.class_path), _refusals(package):
+        with checkpoints.allowing_plain_objects(job.config.model.class_path), refusals(package):
             path, trainer = self._assemble(job, package, sizes)
             with _process_group(trainer, package), _shrinking(sizes, module):
                 self.keeping.position.repeat_setup(data)
@@ -144,18 +144,16 @@ class LightningFit:
             raise Stopped(job.stop.signum or signal.SIGTERM)
 
     def _test(self, job: Job, trainer: Any, package: ModuleType, data: Any) -> dict[str, float]:
-        has_own = data is not None and _defines(
-            data, package.LightningDataModule, "test_dataloader"
-        )
+        has_own = data is not None and defines(data, package.LightningDataModule, "test_dataloader")
         source = data if has_own else self.module
-        has_loader = has_own or _defines(source, package.LightningModule, "test_dataloader")
-        has_step = _defines(self.module, package.LightningModule, "test_step")
+        has_loader = has_own or defines(source, package.LightningModule, "test_dataloader")
+        has_step = defines(self.module, package.LightningModule, "test_step")
         if not (has_loader and has_step and trainer.limit_test_batches):
             return {}
         beat("preparing")
         self._metrics.is_open = False
         self.keeping.position.repeat_setup(data)
-        _allow_no_loader(source)
+        allow_no_loader(source)
         best = job.run.checkpoints / BEST
         trainer.optimizers = []  # or a sharding strategy would load theirs too
         try:
@@ -168,7 +166,7 @@ class LightningFit:
         return numbers_in(trainer.callback_metrics)
 
 
-def _allow_no_loader(source: Any) -> None:
+def allow_no_loader(source: Any) -> None:
     """Where the test split is optional, `test_dataloader` gives None or is not implemented."""
 
     def test_dataloader() -> Any:
@@ -187,7 +185,7 @@ def _only_its_position(trainer: Any) -> Any:
     return SimpleNamespace, (), {name: getattr(trainer, name) for name in names}
 
 
-def _defines(instance: object, base: type, method: str) -> bool:
+def defines(instance: object, base: type, method: str) -> bool:
     return method in vars(instance) or getattr(type(instance), method) is not getattr(base, method)
 
 
@@ -235,7 +233,7 @@ def _process_group(trainer: Any, package: ModuleType) -> Iterator[None]:
 
 
 @contextmanager
-def _refusals(package: ModuleType) -> Iterator[None]:
+def refusals(package: ModuleType) -> Iterator[None]:
     exceptions = import_module(f"{package.__name__}.utilities.exceptions")
     try:
         yield

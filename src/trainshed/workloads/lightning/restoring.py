@@ -18,6 +18,14 @@ from trainshed.workloads.lightning.building import package_of
 logger = logging.getLogger(__name__)
 
 BATCH_HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
+# The arguments of a Trainer that still matter once training is over.
+TRAINER_KEYS = (
+    "accelerator",
+    "precision",
+    "limit_val_batches",
+    "limit_test_batches",
+    "inference_mode",
+)
 
 
 def overrides(module: Any, method: str) -> bool:
@@ -42,7 +50,7 @@ def restore(
     failed = " ".join(f"Its {hook}() failed here: {why}." for hook, why in failures.items())
     module.on_load_checkpoint(checkpoint)
     try:
-        _load_weights(module, checkpoint["state_dict"])
+        load_weights(module, checkpoint["state_dict"])
     except RuntimeError as error:
         fix = "Use its code as it was in training."
         if failures:
@@ -88,7 +96,7 @@ def _idle_trainer(module: Any) -> Any:
         logging.disable(disabled)
 
 
-def _load_weights(module: Any, weights: dict[str, Any]) -> None:
+def load_weights(module: Any, weights: dict[str, Any]) -> None:
     kinds = {each.dtype for each in weights.values() if torch.is_tensor(each)}
     if torch.float64 in kinds and not kinds & {torch.float32, torch.float16, torch.bfloat16}:
         module.double()  # trainer.precision=64

@@ -5,6 +5,11 @@ from trainshed.contract.result import Details, Result, Training
 from trainshed.evaluation.results import Metrics, split_of, starts_with_split
 from trainshed.report.text import figure
 
+_NO_BASELINE = "These are the module's own figures. No baseline says whether they are good."
+_OTHER_DATA = (
+    "Its own loaders chose these samples, so nothing has checked that it did not train on them."
+)
+
 
 def result_of(
     config: RunConfig,
@@ -30,6 +35,27 @@ def result_of(
     )
 
 
+def result_of_test(
+    before: Result, val_metrics: Metrics, test_metrics: Metrics, is_new: bool
+) -> Result:
+    """For `trainshed evaluate`. `before` is the run's own result, and `is_new` says of the data."""
+    metrics = {key: val_metrics[name] for name, key in _keys(val_metrics, "val").items()}
+    metrics |= {key: test_metrics[name] for name, key in _keys(test_metrics, "test").items()}
+    details = Details(
+        as_logged=True, notes=[_OTHER_DATA, _NO_BASELINE] if is_new else [_NO_BASELINE]
+    )
+    if monitored := before.details.get("monitored"):
+        details["monitored"] = monitored
+    shown = _headline(monitored if monitored in metrics else None, metrics)
+    figures = (
+        f"{key} {figure(metrics[key])} ({figure(before.metrics.get(key))} after training)"
+        for key in shown
+    )
+    return Result(
+        metrics=metrics, verdict=f"The kept weights have {' and '.join(figures)}.", details=details
+    )
+
+
 def _keys(metrics: Metrics, split: str) -> dict[str, str]:
     """Each name's key in the result. A monitored metric of training keeps its own."""
 
@@ -50,11 +76,15 @@ def _measure(key: str) -> str:
     return split_of(key)[1].removesuffix("/dataloader_idx_0")
 
 
-def _verdict(training: Training, monitored: str | None, metrics: Metrics) -> str:
+def _headline(monitored: str | None, metrics: Metrics) -> list[str]:
     """One figure for each split: the monitored one, and its like in the test."""
     first, tested = monitored or next(iter(_of("val", metrics)), None), _of("test", metrics)
     alike = [key for key in tested if first and _measure(key) == _measure(first)]
-    keys = [key for key in (first, *(alike or tested)[:1]) if key]
+    return [key for key in (first, *(alike or tested)[:1]) if key]
+
+
+def _verdict(training: Training, monitored: str | None, metrics: Metrics) -> str:
+    keys = _headline(monitored, metrics)
     weights = f"The {'best' if monitored else 'last'} weights"
     when = f"step {training.best_step:,} of {training.steps:,}"
     if not keys:
@@ -81,5 +111,5 @@ def _notes(config: RunConfig, monitored: str | None, metrics: Metrics) -> list[s
     if not _of("test", metrics):
         notes.append("No test figure was logged. That takes a test_step and a test loader.")
     if metrics:
-        notes.append("These are the module's own figures. No baseline says whether they are good.")
+        notes.append(_NO_BASELINE)
     return notes

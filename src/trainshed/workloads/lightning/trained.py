@@ -20,6 +20,7 @@ from torch import Tensor
 from trainshed.config.instantiating import instantiate_part
 from trainshed.config.paths import map_project_paths, named_paths
 from trainshed.config.secrets import reveal
+from trainshed.contract.evaluation import PreparedTest, Request
 from trainshed.contract.saved_model import Folder, PathLike, SavedModel, code_digest
 from trainshed.contract.workload import Job
 from trainshed.engine import checkpoint_files
@@ -32,7 +33,7 @@ from trainshed.workloads.lightning.building import find_target, tree_of
 from trainshed.workloads.lightning.checkpoints import allowing_plain_objects
 from trainshed.workloads.lightning.frames import as_frame, read_inputs
 from trainshed.workloads.lightning.predicting import Predictor, joined
-from trainshed.workloads.lightning.restoring import restore
+from trainshed.workloads.lightning.restoring import TRAINER_KEYS, restore
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ class StoredModule(BaseModel):
 
 class TrainedModule(SavedModel):
     reads_text = True
+    test_keys = ("data", "model", "work_dir", *(f"trainer.{key}" for key in TRAINER_KEYS))
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
@@ -85,6 +87,14 @@ class TrainedModule(SavedModel):
             readings = self._layout.readings(data)
         for output, rows in Predictor(self.module, self._layout).outputs(readings, size):
             yield as_frame(joined([output], [rows]), rows)
+
+    def prepare_test(self, request: Request) -> PreparedTest:
+        from trainshed.workloads.lightning.testing import prepare_test  # which imports Lightning
+
+        assert request.config.model
+        with allowing_plain_objects(request.config.model.class_path):
+            checkpoint = _read_weights(self.folder)
+        return prepare_test(request, checkpoint, int(self.folder.manifest.options["batch_size"]))
 
     def export(self, path: PathLike) -> float:
         raise UserError(

@@ -10,6 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from trainshed.contract.evaluation import PreparedTest, Request
 from trainshed.contract.saved_model import Folder, PathLike, SavedClass, SavedModel
 from trainshed.contract.workload import Job
 from trainshed.market.backtest.ledger import POSITIONS, filled, follow
@@ -19,7 +20,14 @@ from trainshed.runs.model_folder import Column, write_folder
 from trainshed.tables.arrays import Ints
 from trainshed.workloads.exporting import export_onnx
 from trainshed.workloads.networks import WEIGHTS, load_network, weights_of
-from trainshed.workloads.new_data import NewDataReader, bar_columns, usual_steps
+from trainshed.workloads.new_data import (
+    TEST_KEYS,
+    NewDataReader,
+    bar_columns,
+    find_stale,
+    newest_of,
+    usual_steps,
+)
 from trainshed.workloads.trading.agent import Agent, choices
 from trainshed.workloads.trading.environment import Observer
 
@@ -37,14 +45,15 @@ class StoredAgent(SavedClass):
 
 
 class TrainedAgent(SavedModel):
-    reads_text = True
+    reads_text = is_dated = True
+    test_keys = TEST_KEYS
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
         stored = folder.details(StoredAgent)
-        self._reader = NewDataReader.of(
-            folder, stored.source, stored.preprocessing, stored.intervals
-        )
+        reader = NewDataReader.of(folder, stored.source, stored.preprocessing, stored.intervals)
+        # An observation does not say which symbol it is of.
+        self._reader, self._seen = reader.told({"embed_symbols": False}), stored.seen
         kind, config = stored.located(folder, Agent)
         self.network = load_network(folder, kind, config, len(stored.observation))
 
@@ -75,10 +84,20 @@ class TrainedAgent(SavedModel):
                 **dict(zip(_IF_HELD, np.array(POSITIONS)[table.T], strict=True)),
             }
         )
-        return frame.filter(pl.col("symbol").is_last_distinct()) if newest else frame
+        if not newest:
+            return frame
+        last = newest_of(panel, rows)
+        return frame.filter(last).with_columns(stale=find_stale(panel, rows[last]))
 
     def _parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
         yield self.positions(self.network, data, **options)
+
+    def prepare_test(self, request: Request) -> PreparedTest:
+        # Imported here, so that predict does not wait for the report.
+        from trainshed.workloads.trading.testing import prepare_test
+        from trainshed.workloads.unseen import Unseen
+
+        return prepare_test(Unseen.read(self._reader, self._seen, request), self.network)
 
     def export(self, path: PathLike) -> float:
         names = self.folder.manifest.details["observation"]
@@ -134,6 +153,7 @@ def save_agent(
             Column(name="symbol", type="text"),
             Column(name="time", type="time"),
             *(Column(name=name, type="integer") for name in ("position", *_IF_HELD)),
+            Column(name="stale", type="boolean", required=False),
         ],
         options={"newest": False, "symbol": ""},
         details=stored.model_dump(mode="json"),

@@ -1,0 +1,157 @@
+"""The panel on which a frozen forecaster or agent is scored, and what is said of its dates.
+
+Its training and validation splits are the model's own, so the baselines are as frozen as the model
+is, and the same one is the opponent. Only the test split moves.
+"""
+
+import logging
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from trainshed.config.validation import load_part
+from trainshed.contract.evaluation import Request
+from trainshed.contract.result import Result
+from trainshed.errors import UserError
+from trainshed.evaluation.estimates import Estimate
+from trainshed.evaluation.results import starts_with_split
+from trainshed.market.panel import Panel
+from trainshed.market.resplitting import preceded_by, resplit
+from trainshed.report.change import Change, with_changes
+from trainshed.report.content import read_sections, write_sections
+from trainshed.runs.directory import RunDir
+from trainshed.runs.lineage import Dates, Lineage, Seen, seen_by
+from trainshed.runs.paths import cache_folder
+from trainshed.runs.provenance import Data
+from trainshed.workloads.loading import training_data
+from trainshed.workloads.new_data import NewDataReader
+from trainshed.workloads.scored_times import Clock, Period, choose_period, end_of_test
+
+logger = logging.getLogger(__name__)
+
+Figures = Mapping[str, float | None]
+_TRAINING_SHARE = 0.82  # of the history, as in the default split
+
+
+@dataclass(frozen=True)
+class Unseen:
+    request: Request
+    panel: Panel
+    period: Period
+    has_own_validation: bool  # the model's, and it never trained on it
+
+    @classmethod
+    def read(cls, reader: NewDataReader, lineage: Lineage, request: Request) -> Self:
+        new = _read_new(reader, request)
+        clock, own = Clock(new.time_zone, new.dated), _summary(request)
+        val, test = (clock.nanoseconds(own[key]) for key in ("val_start", "test_start"))
+        learnt = Seen(trained_before=own["val_start"], validated_before=own["test_start"])
+        seen = seen_by(request.source, lineage, Dates(learnt), request.config)
+        unseen = clock.nanoseconds(seen.validated_before)
+
+        def can_score(start: int) -> bool:
+            return bool(len(resplit(new, start, start, start).rows("test")))
+
+        end = clock.nanoseconds(Seen.through(own["last_time"]).validated_before)
+        tested = end_of_test(request, clock, end)
+        period = choose_period(clock, unseen, tested, request.since, can_score)
+        start = _first_label(resplit(new, period.start, period.start, period.start), period.start)
+        history = new
+        if new.time.min() > clock.nanoseconds(own["first_time"]):
+            history = _with_training_data(reader, request, new, period.start)
+        panel = resplit(history, val, min(test, start), start)
+        if is_own := bool(len(panel.rows("train")) and len(panel.rows("val"))):
+            _warn_of_short_history(panel, own["train_windows"])
+        else:
+            _warn_of_short_history(panel := _split_anew(history, start), own["train_windows"])
+        trained = clock.nanoseconds(seen.trained_before or seen.validated_before)
+        return cls(request, panel, period, is_own and trained <= val)
+
+    @property
+    def data(self) -> Data:
+        panel = self.panel
+        summary = {key: panel.summary[key] for key in ("target", "test_start", "last_time")}
+        summary["series"] = int(np.count_nonzero(panel.counts("test")))
+        summary["test_windows"] = panel.summary["test_windows"]
+        return Data(fingerprint=panel.fingerprint, summary=summary, warnings=[])
+
+    def concluded(self, result: Result, run: RunDir, changes: Iterable[Change]) -> Result:
+        """With the dates, and with the changes since the test if the dates follow it."""
+        panel = self.panel
+        if not self.has_own_validation:
+            kept = {k: v for k, v in result.metrics.items() if not starts_with_split(k, "val")}
+            result = replace(result, objective=None, metrics=kept)
+            shutil.rmtree(run.validation, ignore_errors=True)  # nothing may be chosen on it
+        # That chart would draw the old test split as validation.
+        write_sections(run, [each for each in read_sections(run) if each.name != "splits"])
+        first = int(panel.time[panel.time >= panel.boundaries.test].min())
+        clock = Clock(panel.time_zone, panel.dated)
+        said = self.period.sentence(clock, first, int(panel.time.max()))
+        return with_changes(result, run, said, [*changes] if self.period.follows_test else [])
+
+
+def sharpe_change(then: Figures, now: Figures, prefix: str = "") -> Change:
+    """From the figures of two backtests."""
+    keys = [f"{prefix}sharpe{end}" for end in ("", "_low", "_high")]
+    estimates = (Estimate.from_stored(map(figures.get, keys)) for figures in (then, now))
+    return Change("sharpe", "its Sharpe ratio", *estimates)
+
+
+def _summary(request: Request) -> dict[str, Any]:
+    """Of the fit whose model was kept."""
+    source, folds = request.source, request.trained.folds
+    is_walked = folds and source.fold(folds - 1).exists()  # an ensemble has no folds of its own
+    data = (source.fold(folds - 1) if is_walked else source).provenance().data
+    if not data:
+        raise UserError(f"{source.shown} lacks a provenance.json with its splits. Restore it.")
+    return data.summary
+
+
+def _read_new(reader: NewDataReader, request: Request) -> Panel:
+    source, config = load_part(request.config.data, "data")
+    if config.path is None:  # the built-in sample
+        return source(config).prepare(cache_folder())
+    told = config.model_dump(mode="json", by_alias=True, include=set(request.changed) - {"path"})
+    return reader.told(told).read_whole(config.path)
+
+
+def _first_label(panel: Panel, start: int) -> int:
+    """Later than `start` if the data begins too late for a whole context."""
+    first = int(panel.time[panel.rows("test") + 1].min())
+    if not ((start <= panel.time) & (panel.time < first)).any():
+        return start
+    logger.warning("The data's first rows serve only as history. Give earlier ones to score them.")
+    return first
+
+
+def _with_training_data(reader: NewDataReader, request: Request, new: Panel, before: int) -> Panel:
+    try:
+        path = request.trained.data.settings.get("path")
+        earlier = reader.panel_of(path) if path else training_data(request)
+    except UserError:
+        return new
+    return preceded_by(earlier, new, len(reader.preprocessing["symbols"]), before)
+
+
+def _split_anew(history: Panel, start: int) -> Panel:
+    if len(times := np.unique(history.time[history.time < start])):
+        panel = resplit(history, int(times[int(_TRAINING_SHARE * len(times))]), start, start)
+        if len(panel.rows("train")) and len(panel.rows("val")):
+            return panel
+    raise UserError(
+        "The baselines need earlier times to learn from, and the run's own data.path cannot be "
+        "read. Give data that holds the earlier times too, or put that file back."
+    )
+
+
+def _warn_of_short_history(panel: Panel, model_windows: int) -> None:
+    if (windows := len(panel.rows("train"))) < model_windows / 2:
+        logger.warning(
+            "The baselines learnt from %s windows, and the model from %s, which favours the "
+            "model. Give data that goes as far back as the training data did.",
+            f"{windows:,}",
+            f"{model_windows:,}",
+        )
