@@ -35,6 +35,7 @@ class Readings(NamedTuple):
 
 @lru_cache(maxsize=1 << 17)
 def read_date(text: str) -> Readings:
+    text = re.sub(r"[年月년월](?= ?\d)", "-", text)
     plain = unicodedata.normalize("NFKD", text.lower()).encode("ascii", "ignore").decode().strip()
     plain = re.sub(r"(?<=\d)(st|nd|rd|th|er)\b| de(?= )", "", _WEEKDAY.sub("", plain))
     if re.fullmatch(r"\d{8}", plain):

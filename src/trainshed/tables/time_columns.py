@@ -15,10 +15,12 @@ from trainshed.tables.times import NAIVE, is_text, parse_times, time_kind, to_ut
 
 TIMES = name_tiers(
     "tsevent unix unixtimestamp unixtime epoch opentime timeopen timeperiodstart windowstart",
-    "datetime timestamp ts t dt dateandtime zeitstempel datumzeit datumuhrzeit dateheure fechahora",
+    "datetime timestamp ts t dt dateandtime zeitstempel datumzeit datumuhrzeit dateheure fechahora "
+    "交易时间 日時 일시",
     "date dates day tradedate datadate tradingday dtyyyymmdd "
-    "datum data fecha dato päivä jour tag дата",
-    "time zeit uhrzeit heure hora ora tijd czas godzina tid время",
+    "datum data fecha dato päivä jour tag дата "
+    "日期 交易日期 交易日 日付 日付け 年月日 날짜 일자",
+    "time zeit uhrzeit heure hora ora tijd czas godzina tid время 时间 時間 時刻 시간",
 )
 TIME_WORDS = frozenset().union(*TIMES) - {"t"}
 _NAMES = ("timestamp", "datetime", "date", "time", "ds", "time_idx")

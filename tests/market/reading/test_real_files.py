@@ -4,10 +4,13 @@ import json
 import math
 from collections import Counter
 from datetime import UTC, date, datetime
+from functools import partial
 
 import polars as pl
 import pytest
 
+from tests.support.advice import advised, followed
+from tests.support.bar_files import load
 from trainshed.errors import UserError
 from trainshed.market.reading import ReadOptions, load_bars
 from trainshed.market.reading.load import load_stated, summarize
@@ -61,6 +64,40 @@ def test_every_file_agrees_with_its_expected_figures(real_data, folder):
 def test_dbn_without_bars_is_refused_by_name(real_data, name, cause):
     with pytest.raises(UserError, match=f"{name}.*{cause}"):
         load_bars(str(real_data / "vendor/databento" / name), ReadOptions())
+
+
+@pytest.mark.parametrize(
+    ("name", "symbols", "first"),
+    [
+        ("excel-merged-header/by_price.xlsx", 3, (99.63, 100.33, 99.3, 100.0, 96_840)),
+        ("excel-merged-header/by_ticker.xlsx", 3, (99.63, 100.33, 99.3, 100.0, 96_840)),
+        ("chinese-headers", 1, (100.18, 100.51, 98.41, 98.74, 26_948)),
+        ("unnamed-time-column", 1, (2999.57, 3000.57, 2995.45, 2996.45, 45_480)),
+        ("freqtrade-formats/*.json", 1, (99.78, 100.37, 99.45, 100.03, 61_187)),
+        ("freqtrade-formats/*.feather", 1, (99.78, 100.37, 99.45, 100.03, 61_187)),
+    ],
+)
+def test_layouts_that_were_once_misread(real_data, name, symbols, first):
+    bars = load(real_data / "cases" / name)
+    assert bars.frame["symbol"].unique_counts().to_list() == [20] * symbols
+    assert bars.frame[:, 2:7].row(0) == first
+    assert not bars.all_warnings()
+
+
+def test_the_advice_on_files_that_were_once_misread(real_data):
+    def reader(name, **options):
+        return partial(load, real_data / "cases" / name, **options)
+
+    shares = followed(reader("nse-series-column", symbols="ACME"), "SERIES=EQ").frame
+    assert len(shares) == 6 and shares["close"].min() > 95
+    read = reader("daily-bars-in-utc")
+    days = read(**advised(read().warnings[0])).frame["time"].dt.date()
+    assert (days[0], days[-1]) == (date(2023, 3, 13), date(2023, 4, 21))
+    bars = reader("zero-open")()
+    assert len(bars.frame) == 60 and [text.count("Open is") for text in bars.warnings] == [1]
+    with pytest.raises(UserError, match="column_1 holds no date"):
+        reader("lean-minute", columns={"time": "column_1"})()
+    assert "P" in read_table(real_data / "cases/workbook-sheets").columns
 
 
 def test_minute_futures_roll_once_without_a_jump(real_data):

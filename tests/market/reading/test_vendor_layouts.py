@@ -45,12 +45,38 @@ def as_pandas(bars):
         ("date,OPENPRC,ASKHI,BIDLO,PRC,VOL", "{time}," + BAR),
         ("gvkey,datadate,prcod,prchd,prcld,prccd,cshtrd", "1690,{time}," + BAR),
         ("T,O,H,L,C,V", "{time}," + BAR),
+        (f"Date,{NAMES},OpenInterest", "{time:%Y-%m-%d,%H:%M:%S}," + BAR + ",0"),
+        (f"Time,{NAMES}", "{time:%Y%m%d,%H:%M}," + BAR),
+        (
+            "SYMBOL, SERIES, DATE1, PREV_CLOSE, OPEN_PRICE, HIGH_PRICE, LOW_PRICE, LAST_PRICE, "
+            "CLOSE_PRICE, TTL_TRD_QNTY",
+            "ACME, EQ, {time:%d-%b-%Y %H:%M}, 1, {open}, {high}, {low}, 1, {close}, {volume}",
+        ),
+        (
+            "TradDt,TckrSymb,SctySrs,OpnPric,HghPric,LwPric,ClsPric,TtlTradgVol,PrvsClsgPric",
+            "{time},ACME,EQ," + BAR + ",1",
+        ),
+        ('"Date ","OPEN ","HIGH ","LOW ","close ","VOLUME "', "{time}," + BAR),
+        ("时间,开盘,收盘,最高,最低,成交量", "{time},{open},{close},{high},{low},{volume}"),
+        (
+            "日期,时间,前收盘价(元),开盘价(元),最高价(元),最低价(元),收盘价(元),成交量(股)",
+            "{time:%Y年%m月%d日,%H:%M},1," + BAR,
+        ),
+        ("日期,開盤價,最高價,最低價,收盤價,成交股數", "{time}," + BAR),
+        ("日付,時刻,始値,高値,安値,終値,出来高", "2024年1月16日,{time:%H:%M}," + BAR),
+        ("일시,시가,고가,저가,종가,거래량", "2024년 1월 16일 {time:%H:%M}," + BAR),
     ],
 )
 def test_rows(tmp_path, header, row):
     frame = load(written(tmp_path, MINUTES, header, row)).frame
     frame = frame.with_columns(pl.col("time").dt.replace_time_zone(None))
     assert frame.select(MINUTES.columns).rows() == MINUTES.rows()
+
+
+def test_volumes_in_tens_of_thousands_and_codes_that_start_with_zeros(tmp_path):
+    row = "{time},000001,{close},1.25万"
+    frame = load(written(tmp_path, DAYS, "日期,股票代码,收盘,交易量", row)).frame
+    assert (set(frame["symbol"]), set(frame["volume"])) == ({"000001"}, {12_500})
 
 
 def test_a_permanent_number_beats_a_ticker_that_two_companies_have_had(tmp_path):
@@ -90,7 +116,7 @@ def test_last_prices_side_by_side_with_one_column_of_dates(tmp_path):
 
 def test_tickers_of_one_letter_are_no_close_or_volume(tmp_path):
     path = written(tmp_path, DAYS, "Date,AAPL,C,V", "{time},{close},{open},{high}")
-    with pytest.raises(UserError, match=r"columns\.close=AAPL.*columns\.close=all"):
+    with pytest.raises(UserError, match=r"columns\.close=NAME.*AAPL.*columns\.close=all"):
         load(path)
     assert load(path, columns={"close": "AAPL"}).frame["volume"].count() == 0
     frame = load(path, columns={"close": "all"}).frame

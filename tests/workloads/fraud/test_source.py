@@ -1,7 +1,11 @@
+from functools import partial
+
 import numpy as np
 import polars as pl
 import pytest
+import xlsxwriter
 
+from tests.support.advice import advised, followed
 from tests.support.transactions import prepared, random_transactions
 from trainshed.errors import UserError
 from trainshed.tables.timeline import DAY
@@ -129,6 +133,63 @@ def test_ids_that_a_spreadsheet_has_rounded_are_warned_of(tmp_path):
 def test_bad_tables_are_refused(tmp_path, table, settings, message):
     with pytest.raises(UserError, match=message):
         prepared(table, tmp_path, **settings)
+
+
+SERIAL = TIME.dt.epoch("s") / 86_400 + 25_569
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        {"time": SERIAL},
+        {"TX_DATETIME": SERIAL},
+        {"Trans Date": SERIAL.cast(int), "Trans Time": SERIAL % 1 + 1e-9},
+        {"date": SERIAL.cast(int), "time": TIME.dt.to_string("%H:%M")},
+        {"tx_timestamp": TIME.dt.epoch("s")},
+    ],
+    ids=" ".join,
+)
+def test_a_spreadsheet_s_serial_dates(tmp_path, times):
+    text = FRAME.select(pl.exclude("time"), **times).write_csv(float_scientific=False)
+    data = prepared(text, tmp_path, "cards.csv")
+    assert data.frame["time"].dt.replace_time_zone(None).to_list() == FRAME["time"].to_list()
+    assert not data.warnings
+
+
+def test_rows_that_data_where_keeps_keep_their_numbers(tmp_path):
+    data = prepared(FRAME.write_csv(), tmp_path, "cards.csv", where={"channel": ["web", "chip"]})
+    kept = FRAME.with_row_index().filter(pl.col("channel") != "swipe")
+    assert data.frame.sort("row")["row", "amount"].rows() == kept["index", "amount"].rows()
+
+
+def test_a_refusal_s_advice_gives_the_transactions(tmp_path):
+    plain = prepared(FRAME, tmp_path).fingerprint
+
+    def read(table, **given):
+        return partial(prepared, table, tmp_path, "cards.csv", **given)
+
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        FRAME.group_by("user").len().write_excel(book, "Users")
+        FRAME.write_excel(book, "Card payments")
+
+    def from_workbook(**keys):
+        config = TransactionSource.Config(path=str(tmp_path / "book.xlsx"), **keys)
+        return TransactionSource(config).prepare(tmp_path, write=False)
+
+    assert followed(from_workbook, "data.sheet").fingerprint == plain
+    early = FRAME.filter(TIME.dt.day() < 13)
+    data = followed(read(early.write_csv(datetime_format="%d/%m/%Y %H:%M")), "data.dayfirst")
+    assert data.frame["time"].to_list() == early["time"].to_list()
+    with pytest.raises(UserError) as refusal:
+        read(FRAME.rename({"user": "who", "amount": "EUR"}).write_csv())()
+    assert advised(str(refusal.value)) == {"user": "COLUMN", "amount": "COLUMN"}
+    renamed = read(FRAME.rename({"user": "who", "amount": "EUR"}).write_csv())
+    assert renamed(user="who", amount="EUR").fingerprint == plain
+    moved = read(FRAME.write_csv(), categories="channel")()
+    assert moved.features.encoding.levels.keys() == {"category:channel"}
+    with pytest.raises(UserError, match=r"a shorter data\.label_delay"):
+        read(FRAME.head(90).write_csv())()
+    assert len(read(FRAME.head(90).write_csv(), label_delay=0)().frame) == 90
 
 
 def test_real_files(real_data, tmp_path):

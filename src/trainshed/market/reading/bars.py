@@ -13,6 +13,7 @@ PRICES = ("open", "high", "low", "close")
 COLUMNS = ("symbol", "time", *PRICES, "volume", "contract", "raw_close")
 # Parquet metadata of the files that `inspect --out` writes, whose rolls must not be adjusted twice.
 ADJUSTED = {"trainshed": "adjusted bars"}
+NO_OPEN = "no_open"  # while reading, a column that marks the bars whose close stands in for it
 
 # Of each row and the one before it, in a frame that is sorted by symbol and time.
 SAME_SYMBOL = (pl.col("symbol") == pl.col("symbol").shift()).fill_null(False)

@@ -1,17 +1,17 @@
-"""Repeated, impossible and overlapping bars, and adjusted closes. Frames arrive in order.
+"""Impossible and overlapping bars, and adjusted closes. Frames arrive in order.
 
 Bars of two intervals over the same days are refused: the longer ones would give away the future.
 """
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import permutations
 
 import polars as pl
 
 from trainshed.errors import UserError, counted, some
 from trainshed.market.reading.bars import (
     PRICES,
-    REPEATED,
     SAME_SYMBOL,
     ReadNotes,
     first_of,
@@ -19,11 +19,11 @@ from trainshed.market.reading.bars import (
     symbols_of,
 )
 from trainshed.market.reading.sessions import describe_interval
-from trainshed.tables.timeline import DAY, zone_of
+from trainshed.tables.conventions import quote_override
+from trainshed.tables.timeline import DAY
 
 _OPEN, _HIGH, _LOW, _CLOSE = map(pl.col, PRICES)
 # Beyond these shares, the file is something other than it seems.
-_MOST_CONFLICTS = 0.1
 _MOST_IMPOSSIBLE = 0.25
 _MOST_NEGATIVE = 0.1
 _FEW = 4
@@ -32,46 +32,7 @@ _LEAST_TIMES = 10  # fewer do not show a file's interval
 _WITHIN = 3  # following bars that a longer one must hold
 
 
-def drop_repeats(frame: pl.DataFrame, notes: ReadNotes) -> pl.DataFrame:
-    """Of several bars for one time, the first in the file stays, unless it was unfinished."""
-    repeated = rows_where(frame, REPEATED)
-    if not repeated.any():
-        return frame
-    # A download made during a bar holds the start of it, and the next download the whole.
-    grown = (_OPEN.diff() == 0) & (_HIGH.diff() >= 0) & (_LOW.diff() <= 0)
-    grown &= (pl.col("volume").diff() > 0) & (_CLOSE.diff() != 0)
-    frame = notes.drop(frame, rows_where(frame, (REPEATED & grown).shift(-1)), "unfinished")
-    repeated = rows_where(frame, REPEATED)
-    # Two exports of one bar often differ by a tick in the open, and in how they round.
-    apart = ((price - price.shift()).abs() > 1e-3 * price.abs() for price in (_OPEN, _HIGH, _LOW))
-    conflicting = repeated & rows_where(frame, pl.any_horizontal(_CLOSE.shift() != _CLOSE, *apart))
-    if conflicting.any():
-        _report_conflicts(frame, conflicting, notes)
-    notes.count("conflicting", conflicting.sum())
-    notes.count("duplicate", (repeated & ~conflicting).sum())
-    return frame.filter(~repeated)
-
-
-def _report_conflicts(frame: pl.DataFrame, conflicting: pl.Series, notes: ReadNotes) -> None:
-    if names := _symbols_with_many(frame, conflicting, _MOST_CONFLICTS):
-        among = conflicting & frame["symbol"].is_in(names)
-        raise UserError(
-            f"{counted(among.sum(), 'row')} repeat a time with other prices (first: "
-            f"{first_of(frame, among)}). If the file holds several symbols, add "
-            "data.columns.symbol=NAME; if the time of day has its own column, add "
-            "data.columns.time=NAME. Single trades, and times that a spreadsheet has rounded, "
-            "cannot be read as bars."
-        )
-    naive = zone_of(frame["time"]) is None
-    autumn = frame["time"].filter(conflicting).dt.month().is_in([10, 11]).any()
-    hint = " If the clocks went back then, set data.timezone." if naive and autumn else ""
-    notes.warn(
-        f"Dropped {counted(conflicting.sum(), 'bar')} for repeating a time with other prices "
-        f"(first: {first_of(frame, conflicting)}); the earlier row was kept.{hint}"
-    )
-
-
-def _symbols_with_many(frame: pl.DataFrame, rows: pl.Series, share: float) -> list[str]:
+def symbols_with_many(frame: pl.DataFrame, rows: pl.Series, share: float) -> list[str]:
     many = (pl.col("rows").mean() > share) & (pl.col("rows").sum() > _FEW)
     return symbols_of(frame.select("symbol", rows=rows).filter(many.over("symbol")))
 
@@ -82,9 +43,12 @@ def drop_non_positive(frame: pl.DataFrame, notes: ReadNotes) -> pl.DataFrame:
     bad = rows_where(frame, pl.any_horizontal(pl.col(prices) <= 0))
     if not bad.any():
         return frame
-    text = "Dropped {bars} with a price of zero or less, which has no log return (first: {first})."
+    roles = " or ".join(name for name in prices if (frame[name] <= 0).any())
+    text = (
+        f"Dropped {{bars}} whose {roles} is zero or less, and has no log return (first: {{first}})."
+    )
     notes.warn_of(frame, bad, text)
-    if names := _symbols_with_many(frame, rows_where(frame, _CLOSE < 0), _MOST_NEGATIVE):
+    if names := symbols_with_many(frame, rows_where(frame, _CLOSE < 0), _MOST_NEGATIVE):
         notes.warn(
             f"Left out {some(names)}: often below zero, like a spread or a series adjusted by "
             "differences, so its percentage changes mean nothing. Use ratio-adjusted prices or "
@@ -104,10 +68,8 @@ def mend_ranges(frame: pl.DataFrame, notes: ReadNotes, *, trusted: bool) -> pl.D
     clearly = rows_where(frame, (top > _HIGH * 1.00001) | (bottom < _LOW * 0.99999))
     if not trusted and clearly.sum() > max(_FEW, _MOST_IMPOSSIBLE * len(frame)):
         raise UserError(
-            f"In {clearly.sum():,} of {len(frame):,} bars the open or close lies outside the range "
-            f"from low to high (first: {first_of(frame, clearly)}), so these columns do not belong "
-            "together. Name them with data.columns.high=NAME data.columns.low=NAME, or use the "
-            "close alone: data.columns.open=none data.columns.high=none data.columns.low=none."
+            f"In {clearly.sum():,} of {len(frame):,} bars (first: {first_of(frame, clearly)}) the "
+            f"prices do not belong together: {_misfit(frame.filter(clearly), notes)}"
         )
     # A settlement price can lie a little outside the traded range; a misplaced digit, far outside.
     impossible = rows_where(frame, (_HIGH < _LOW) | (top > _HIGH * 1.1) | (bottom < _LOW / 1.1))
@@ -118,6 +80,28 @@ def mend_ranges(frame: pl.DataFrame, notes: ReadNotes, *, trusted: bool) -> pl.D
     frame = notes.drop(frame, impossible, "impossible")
     return frame.with_columns(
         high=pl.max_horizontal(top, _HIGH), low=pl.min_horizontal(bottom, _LOW)
+    )
+
+
+def _misfit(bars: pl.DataFrame, notes: ReadNotes) -> str:
+    """Which column is at fault, and the keys that read the others."""
+
+    def mostly(condition: pl.Expr) -> bool:
+        return bool(bars.select(condition.mean() > 0.9).item())
+
+    names = notes.layouts[0].columns
+    if (
+        mostly(_HIGH < _LOW)
+        and mostly(_CLOSE.is_between(_HIGH, _LOW))
+        and {"high", "low"} <= {*names}
+    ):
+        swaps = (quote_override(f"columns.{a}", names[b]) for a, b in permutations(("high", "low")))
+        return f"the high and the low are swapped. Add {' '.join(swaps)}."
+    if mostly(_CLOSE.is_between(_LOW, _HIGH)):
+        return "the open lies outside the range. Do without it: data.columns.open=none."
+    return (
+        "the close lies outside the range from low to high. If no other column is the close, use "
+        "it alone: data.columns.open=none data.columns.high=none data.columns.low=none."
     )
 
 

@@ -1,9 +1,9 @@
 """What tells a bar's columns apart: vendors' names, times, and the order of nameless prices.
 
-The names are those of the main European languages. `roles.py` decides with them.
+The names are those of the main European and East Asian languages. `roles.py` decides with them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import permutations
 from typing import NoReturn
 
@@ -13,7 +13,8 @@ import polars as pl
 from trainshed.errors import UserError, some
 from trainshed.market.reading.bars import PRICES
 from trainshed.tables.arrays import Floats
-from trainshed.tables.conventions import Conventions
+from trainshed.tables.cards import quoted
+from trainshed.tables.conventions import Conventions, quote_override
 from trainshed.tables.header import name_key, name_tiers, name_words
 from trainshed.tables.numbers import parse_numbers
 from trainshed.tables.sheet import NoTable, Sheet
@@ -25,44 +26,49 @@ NAMES = {
     "open": name_tiers(
         "open opening o first firsttrade openprc prcod eröffnung eroeffnung eröffnungskurs erster "
         "ouverture ouv premier apertura abertura otwarcie öppning öppningskurs åpning åbning avaus "
-        "открытие откр",
+        "открытие откр opnpric 开盘 开盘价 開盤 開盤價 今开 始値 시가",
         "adjopen adjustedopen",
     ),
     "high": name_tiers(
         "high h hi highest hightrade askhi prchd max maximum hoch höchst höchstkurs tageshoch haut "
         "plushaut máximo máxima máx massimo hoog hoogste najwyższy maks högsta högst høy ylin "
-        "максимум макс",
+        "максимум макс hghpric 最高 最高价 最高價 高 高値 고가",
         "adjhigh adjustedhigh",
     ),
     "low": name_tiers(
         "low l lo lowest lowtrade bidlo prcld min minimum tief tiefst tiefstkurs tagestief bas "
-        "plusbas mínimo mínima laag laagste najniższy lägsta lägst lav alin минимум мин",
+        "plusbas mínimo mínima laag laagste najniższy lägsta lägst lav alin минимум мин "
+        "lwpric 最低 最低价 最低價 低 安値 저가",
         "adjlow adjustedlow",
     ),
     "close": name_tiers(
         "close closing c closelast schluss schlusskurs clôture clot fermeture cierre chiusura "
         "fechamento fecho slot slotkoers zamknięcie stängning stängningskurs slutkurs sluttkurs "
-        "lukke päätös закрытие",
+        "lukke päätös закрытие clspric 收盘 收盘价 收盤 收盤價 收市 收市價 終値 종가",
         "last lasttrade latest ltp settle settlement zuletzt letzter dernier último ultima laatste "
-        "ostatnio senaste siste viimeisin",
-        "price prc prccd kurs koers cours precio preço prezzo prix цена",
+        "ostatnio senaste siste viimeisin 最新价 最新價 结算价 結算價 現在値 현재가",
+        "price prc prccd kurs koers cours precio preço prezzo prix цена 价格 價格 価格 株価 가격",
     ),
     "adj_close": name_tiers(
         "adjclose adjustedclose closeadj closeadjusted adjusted adjschluss adjschlusskurs "
         "bereinigterschluss bereinigterschlusskurs clôtureajustée cierreajustado "
-        "chiusuraaggiustata fechamentoajustado aangepasteslotkoers"
+        "chiusuraaggiustata fechamentoajustado aangepasteslotkoers "
+        "复权收盘价 复权价 調整後終値 調整済み終値 終値調整値 調整後收盤價 수정종가 수정주가"
     ),
     # MetaTrader's real volume is zero for most symbols, or for most of their history.
     "volume": name_tiers(
         "tickvol tickvolume",
-        "volume vol v stücke stück",
+        "volume vol v stücke stück 成交量 交易量 成交股數 出来高 売買高 거래량",
         "volumen volumi volym wolumen volum объем объём totalvolume totalvol realvolume",
-        "sharestraded totaltradedquantity tottrdqty quantity qty volumefrom basevolume cshtrd",
+        "sharestraded totaltradedquantity tottrdqty quantity qty volumefrom basevolume cshtrd "
+        "ttltrdqnty ttltradgvol noofshrs",
     ),
     "symbol": name_tiers(
-        "symbol ticker sym tic symbole símbolo tickersymbol тикер permno",
-        "instrument pair market asset stock security secid code tscode ric isin wkn",
-        "name",
+        "symbol ticker sym tic symbole símbolo tickersymbol тикер permno tckrsymb "
+        "股票代码 证券代码 股票代號 證券代號 銘柄コード 종목코드 티커",
+        "instrument pair market asset stock security secid code tscode ric isin wkn "
+        "sccode 代码 代號 コード 코드",
+        "name 名称 股票名称 證券名稱 銘柄名 종목명",
     ),
     "contract": name_tiers(
         "contract contractmonth contractname deliverymonth localsymbol expiry expiration kontrakt"
@@ -91,6 +97,8 @@ def find_time_columns(sheet: Sheet, given: Mapping[str, str | None]) -> dict[str
 
 def _date_and_clock(sheet: Sheet, given: Mapping[str, str | None]) -> dict[str, str]:
     date, time = given.get("date"), given.get("time")
+    if date and time_kind(sheet.sample[date]) in (None, "clock"):
+        _refuse_without_time(sheet, [], date)
     if date and time and date != time:
         return {"time": date, "clock": time}
     named = _named_like_times(sheet)
@@ -104,7 +112,7 @@ def _date_and_clock(sheet: Sheet, given: Mapping[str, str | None]) -> dict[str, 
     found = (
         {"time": day}
         if day
-        else date_parts(sheet.sample.columns) or _refuse_without_time(sheet, named)
+        else date_parts(sheet.sample.columns) or _refuse_without_time(sheet, named, time)
     )
     if "time" in given or day in full:
         return found | ({"clock": time} if time else {})
@@ -168,19 +176,20 @@ def _has_regular_steps(cells: pl.Series) -> bool:
     )
 
 
-def _refuse_without_time(sheet: Sheet, named: list[str]) -> NoReturn:
-    for name in named[:1]:
+def _refuse_without_time(sheet: Sheet, named: list[str], given: str | None) -> NoReturn:
+    sample = sheet.sample
+    others = [c.name for c in sample if time_kind(c) not in (None, "clock") and c.name != given]
+    fix = "Each row needs its date, written like 2024-01-31 09:30:00."
+    if others:
+        fix += f" If it is in {some(others)}, add data.columns.{'date' if given else 'time'}=NAME."
+    if name := given or next(iter(named), None):
         # With a close, these are surely bars, and a folder must not pass over them.
-        has_close = NAMES["close"][0] & set(map(name_key, sheet.sample.columns))
+        has_close = NAMES["close"][0] & set(map(name_key, sample.columns))
         raise (UserError if has_close else NoTable)(
-            f"{sheet.label}: {str(sheet.sample[name].drop_nulls().first())[:40]!r} in column "
-            f"{name!r} is not a date that can be read. Write dates like 2024-01-31 09:30:00, or "
-            "name another column with data.columns.time=NAME."
+            f"{sheet.label}: the column {name} holds no date that can be read; it starts with "
+            f"{quoted(sample[name].drop_nulls().first())}. {fix}"
         )
-    raise NoTable(
-        f"{sheet.label} has no column of dates or times among {some(sheet.sample.columns, 12)}. "
-        "Name it with data.columns.time=NAME."
-    )
+    raise NoTable(f"{sheet.label} has no column of dates among {some(sample.columns, 12)}. {fix}")
 
 
 def _is_number(cells: pl.Series) -> bool:
@@ -213,6 +222,22 @@ def roles_by_position(
         found["clock"] = first
         del numbers[first]
     return found | _bar_columns(sheet, keys["time"], numbers, given)
+
+
+def prices_by_values(sheet: Sheet, time: str, names: Sequence[str]) -> dict[str, str]:
+    """Role -> column, if four neighbours among `names` behave as only a bar's prices do."""
+    columns = [(n, v) for n in names[:16] if (v := _numbers(sheet.sample[n])) is not None]
+    for numbers in (dict(columns[start : start + 4]) for start in range(len(columns) - 3)):
+        if found := _price_columns(numbers):
+            swapped = found | {"open": found["close"], "close": found["open"]}
+            for right, wrong in permutations((found, swapped)):
+                if _close_comes_first(sheet.sample[time], numbers, wrong):
+                    return right
+    return {}
+
+
+def holds_numbers(cells: pl.Series) -> bool:
+    return _numbers(cells) is not None
 
 
 def _numbers(cells: pl.Series) -> Floats | None:
@@ -252,8 +277,7 @@ def _bar_columns(
     if not found or _close_comes_first(sheet.sample[time], numbers, found):
         raise NoTable(
             f"{sheet.label} has no header, and its columns are not time, open, high, low, close. "
-            "Add a header, or name them by number: data.columns.close=column_2, and likewise "
-            "open, high, low and volume."
+            + advise_prices(prices_by_values(sheet, time, list(numbers)), list(numbers))
         )
     rest = list(numbers)[4:]
     if not rest or "volume" in given:
@@ -268,6 +292,16 @@ def _bar_columns(
             f"data.columns.adj_close={rest[0]} if that is what it is."
         )
     return found | {"volume": rest[0]}
+
+
+def advise_prices(found: Mapping[str, str], candidates: Sequence[str]) -> str:
+    """It names a column only on evidence: the open in place of the close would go unnoticed."""
+    if not found:
+        close = quote_override("columns.close", candidates[0] if len(candidates) == 1 else "NAME")
+        among = f" (one of {some(candidates, 6)})" if len(candidates) > 1 else ""
+        return f"Name the close with {close}{among}, and likewise any open, high, low and volume."
+    keys = " ".join(quote_override(f"columns.{role}", name) for role, name in found.items())
+    return f"The values show which prices they are. Add {keys} and name any volume likewise."
 
 
 def _close_comes_first(

@@ -23,6 +23,7 @@ from trainshed.market.reading.bars import (
 )
 from trainshed.market.reading.futures import chain_contracts
 from trainshed.market.reading.options import ReadOptions
+from trainshed.market.reading.repeats import drop_repeats
 from trainshed.market.reading.rows import extra_name
 from trainshed.market.reading.sessions import describe_interval, intervals, is_daily
 from trainshed.market.reading.sources import gather_rows
@@ -36,7 +37,8 @@ def read_bars(path: str | os.PathLike[str], **options: Any) -> pl.DataFrame:
     """Read a file, folder, glob or URL into the bars that training sees.
 
     The options are the `data.*` keys that steer reading: `symbols`, `timezone`, `resample`,
-    `hours`, `columns`, `dayfirst`, `decimal` and `encoding`. Warnings and dropped rows are logged.
+    `hours`, `columns`, `sheet`, `where`, `dayfirst`, `decimal` and `encoding`. Warnings and dropped
+    rows are logged.
     """
     bars = load_bars(os.fspath(path), validate(ReadOptions, options))
     for warning in bars.all_warnings():
@@ -51,9 +53,10 @@ def load_bars(data: object, options: ReadOptions, extra: Sequence[str] = ()) -> 
         raise UserError(f"data.features: {name!r} is part of every bar already. Leave it out.")
     frame, is_databento = _as_stated(data, options, extra, notes)
     frame = contracts.drop_combinations(frame, options.symbols, notes)
-    frame = cleaning.drop_repeats(frame, notes)
+    frame = drop_repeats(frame, notes)
     frame = cleaning.drop_non_positive(frame, notes)
-    frame = cleaning.mend_ranges(frame, notes, trusted={"high", "low"} <= set(options.columns))
+    named = {role for role, column in options.columns.items() if column != "none"}
+    frame = cleaning.mend_ranges(frame, notes, trusted=named >= {"high", "low"})
     frame = cleaning.clear_negative_volume(_require_rows(frame, notes), notes)
     cleaning.refuse_spanning_bars(frame)
     frame = cleaning.apply_adjusted_close(frame, notes)
@@ -65,6 +68,8 @@ def load_bars(data: object, options: ReadOptions, extra: Sequence[str] = ()) -> 
     frame = sessions.keep_hours(frame, options, notes)
     frame = with_sorted_symbols(sessions.resample(frame, options, notes))
     warn_of_oddities(frame, notes)
+    if options.timezone is None:
+        sessions.warn_of_local_midnights(frame, notes)
     extras = (pl.col(extra_name(i)).alias(name) for i, name in enumerate(extra))
     return Bars(frame.select(*COLUMNS, *extras), **vars(notes))
 
@@ -72,7 +77,7 @@ def load_bars(data: object, options: ReadOptions, extra: Sequence[str] = ()) -> 
 def load_stated(path: str, options: ReadOptions) -> Bars:
     """Every symbol as it stands in the files: nothing is adjusted, and prices may be negative."""
     notes = ReadNotes()
-    frame = cleaning.drop_repeats(_as_stated(path, options, (), notes)[0], notes)
+    frame = drop_repeats(_as_stated(path, options, (), notes)[0], notes)
     return Bars(frame.with_columns(raw_close="close").select(COLUMNS), **vars(notes))
 
 

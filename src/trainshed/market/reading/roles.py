@@ -9,9 +9,18 @@ import polars as pl
 
 from trainshed.errors import UserError, some, suggest
 from trainshed.market.reading.bars import PRICES
-from trainshed.market.reading.columns import NAMES, OTHER, find_time_columns, roles_by_position
+from trainshed.market.reading.columns import (
+    NAMES,
+    OTHER,
+    advise_prices,
+    find_time_columns,
+    holds_numbers,
+    prices_by_values,
+    roles_by_position,
+)
 from trainshed.tables.conventions import quote_override
 from trainshed.tables.header import is_value, name_key, name_words
+from trainshed.tables.selection import find_column
 from trainshed.tables.sheet import NoTable, Sheet
 from trainshed.tables.time_columns import half_part
 
@@ -100,11 +109,8 @@ def _warn_of_missing_prices(
 
 def _column(sheet: Sheet, role: str, name: str) -> str | None:
     columns = sheet.sample.columns
-    alike = [c for c in columns if c == name] or [
-        c for c in columns if name_words(c) == name_words(name)
-    ]
-    if len(alike) == 1:
-        return alike[0]
+    if found := find_column(name, columns):
+        return found
     if name == "none" and role != "close":
         return None
     raise NoTable(
@@ -186,7 +192,7 @@ def _value_columns(
     sheet: Sheet, labels: dict[str, str], given: Mapping[str, str | None], keys: dict[str, str]
 ) -> dict[str, str]:
     labels = {column: label for column, label in labels.items() if column not in keys.values()}
-    close = given.get("close") or _close(sheet, labels)
+    close = given.get("close") or _close(sheet, labels, keys)
     found = {"close": close} | _siblings(labels, close)
     for role in ("open", "high", "low", "adj_close"):
         if role not in given and role not in found and (hits := _columns_named_as(labels, role)):
@@ -204,25 +210,29 @@ def _columns_named_as(labels: dict[str, str], role: str) -> list[str]:
     return next(filter(None, tiers), [])
 
 
-def _close(sheet: Sheet, labels: dict[str, str]) -> str:
+def _close(sheet: Sheet, labels: dict[str, str], keys: dict[str, str]) -> str:
     certain = NAMES["close"][0] - {"c"}
     parts = {column: set(name_words(label)) for column, label in labels.items()}
     affixed = [c for c, part in parts.items() if part & certain and not part & OTHER]
     hits = _columns_named_as(labels, "close") or affixed or _columns_named_as(labels, "adj_close")
     if not hits:
-        likely = (c for c in labels if _has_decimals(sheet.sample[c]))
-        example = quote_override("columns.close", next(likely, "NAME"))
         raise NoTable(
             f"{sheet.label} has no column of closing prices among {some(sheet.sample.columns, 12)}."
-            f" Name it, as in {example}. If each column "
-            f"holds the closes of a symbol, add data.columns.close={_ALL}. To forecast "
-            "something other than prices, train with data=table."
+            f" {_advise_close(sheet, labels, keys)}"
         )
     return _require_one(sheet, "close", hits)
 
 
-def _has_decimals(cells: pl.Series) -> bool:
-    return not cells.dtype.is_nested() and cells.cast(pl.String).str.contains(r"\d[.,]\d").any()
+def _advise_close(sheet: Sheet, labels: dict[str, str], keys: dict[str, str]) -> str:
+    names = [name for name in sheet.sample.columns if name not in keys.values()]
+    if "time" in keys and (found := prices_by_values(sheet, keys["time"], names)):
+        return advise_prices(found, names)
+    others = {column for role in _VALUES for column in _columns_named_as(labels, role)}
+    candidates = [n for n in names[:40] if n not in others and holds_numbers(sheet.sample[n])]
+    advice = [advise_prices({}, candidates)] if candidates else []
+    if len(candidates) > 1 and not others:
+        advice += [f"If each column holds the closes of a symbol, add data.columns.close={_ALL}."]
+    return " ".join([*advice, "To forecast something other than prices, train with data=table."])
 
 
 def _require_one(sheet: Sheet, role: str, hits: list[str]) -> str:
@@ -254,8 +264,7 @@ def _siblings(labels: dict[str, str], close: str) -> dict[str, str]:
 def _volume(sheet: Sheet, labels: dict[str, str]) -> str | None:
     hits = [c for tier in NAMES["volume"] for c, label in labels.items() if name_key(label) in tier]
     parts = {column: set(name_words(label)) for column, label in labels.items()}
-    hits = hits or [
-        c for c, part in parts.items() if part & {"volume", "volumen"} and not part & OTHER
-    ]
+    words = {"volume", "volumen", *name_words("成交量 出来高 거래량")}
+    hits = hits or [c for c, part in parts.items() if part & words and not part & OTHER]
     used = (c for c in hits if sheet.sample[c].cast(pl.String).str.contains("[1-9]").any())
     return next(used, hits[0] if hits else None)

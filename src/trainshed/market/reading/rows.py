@@ -10,6 +10,8 @@ from trainshed.errors import UserError, counted, suggest
 from trainshed.market.reading import databento
 from trainshed.market.reading.bars import ADJUSTED, PRICES, ReadNotes
 from trainshed.market.reading.options import ReadOptions
+from trainshed.market.reading.prices import SLIP_SHARE, SLIPS, complete_prices
+from trainshed.market.reading.repeats import label_columns
 from trainshed.market.reading.roles import find_roles
 from trainshed.tables.dates import read_clock
 from trainshed.tables.header import name_key, name_words
@@ -18,8 +20,6 @@ from trainshed.tables.scan import SheetScan
 from trainshed.tables.sheet import LINE, Sheet
 from trainshed.tables.time_columns import parse_parts
 
-# More unreadable cells than this are not slips but a format that was misunderstood.
-_SLIPS, _SLIP_SHARE = 3, 0.02
 _NAMING = ("symbol", "contract")
 
 
@@ -37,11 +37,12 @@ class BarScan(SheetScan):
                 hint = suggest(name, sheet.sample.columns)
                 raise UserError(f"data.features: {sheet.label} has no column {name!r}. {hint}")
         columns = [*self.roles.columns, *extra, *databento.instrument_columns(sheet)]
-        super().__init__(sheet, list(dict.fromkeys(columns)), options)
+        self._labels = {} if databento.is_databento(sheet) else label_columns(sheet, columns)
+        super().__init__(sheet, list(dict.fromkeys([*columns, *self._labels.values()])), options)
         self._extras = {extra_name(i): name for i, name in enumerate(extra)}
         self._has_zone = options.timezone is not None
         self._rows, self._dropped = 0, Counter[str]()
-        # For each kind of fault: how many rows have it, and the first of them.
+        # For each role: in how many rows it cannot be read, and the first of them.
         self._faults: dict[str, tuple[int, str]] = {}
 
     def convert(self, chunk: pl.DataFrame) -> pl.DataFrame:
@@ -71,6 +72,7 @@ class BarScan(SheetScan):
             by_id = name_key(self.roles.keys.get("symbol", "")) == "instrumentid"
             ids = None if by_id else databento.contracts(chunk, names.get("symbol"))
             names |= {} if ids is None else {"contract": ids}
+        names |= {key: chunk[name].cast(pl.String) for key, name in self._labels.items()}
         return keys.with_columns(
             **{role: text.cast(pl.Categorical) for role, text in names.items()}
         )
@@ -88,17 +90,17 @@ class BarScan(SheetScan):
         blank = timeless & priceless & is_missing(chunk[when[0]])
         self._dropped["not_bars"] += int((timeless & priceless & ~blank).sum())
         unreadable = timeless & ~priceless
-        self._note("bar", unreadable, chunk, when)
+        self._note("time", unreadable, chunk, when)
         for role, name in roles.items():
             if frame[role].has_nulls():
                 bad = frame[role].is_null() & ~is_missing(chunk[name]) & ~timeless & ~unreadable
                 needed = role in (*PRICES, "adj_close")
-                self._note("bar" if needed else name, bad, chunk, [name])
+                self._note(role, bad, chunk, [name])
                 unreadable = unreadable | bad if needed else unreadable
         self._dropped["unreadable"] += int(unreadable.sum())
         return frame.filter(~timeless & ~unreadable)
 
-    def _note(self, fault: str, rows: pl.Series, chunk: pl.DataFrame, names: list[str]) -> None:
+    def _note(self, role: str, rows: pl.Series, chunk: pl.DataFrame, names: list[str]) -> None:
         if not rows.any():
             return
         index = rows.arg_true()[0]
@@ -107,8 +109,8 @@ class BarScan(SheetScan):
         )
         place = self.sheet.place(chunk[LINE][index])
         example = f"{place}: cannot read {value[:40]!r} in {' and '.join(names)}"
-        count, first = self._faults.get(fault, (0, example))
-        self._faults[fault] = count + int(rows.sum()), first
+        count, first = self._faults.get(role, (0, example))
+        self._faults[role] = count + int(rows.sum()), first
 
     def finish(self, notes: ReadNotes) -> pl.DataFrame:
         """Judge the sheet as a whole. Every price is then present."""
@@ -118,30 +120,24 @@ class BarScan(SheetScan):
         if databento.is_databento(self.sheet):
             frame, fixed = databento.scaled(frame)
             self.sheet.layout["prices"] = "fixed, in billionths" if fixed else "decimal"
-        unused = [
-            n for n in ("open", "high", "low", "adj_close") if n in frame and not frame[n].count()
-        ]
-        frame = frame.drop(unused)
-        needed = [name for name in (*PRICES, "adj_close") if name in frame]
-        if any(frame[name].has_nulls() for name in needed):
-            missing = frame.select(pl.any_horizontal(pl.col(needed).is_null())).to_series()
-            frame = notes.drop(frame, missing, "no_prices")
+        names = {role: name for roles in self.roles.values.values() for role, name in roles.items()}
+        if len(self.roles.values) > 1:
+            names = {role: f"the {role}" for role in names}
+        frame = complete_prices(frame, names, self.sheet.label, notes)
         if ADJUSTED.items() <= self.sheet.metadata.items():
             frame = frame.with_columns(adjusted=True)
-        return _with_all_prices(frame)
+        return frame
 
     def _report(self, notes: ReadNotes) -> None:
         notes.count("filtered", sum(self.sheet.filtered))
         for reason, count in self._dropped.items():
             notes.count(reason, count)
-        for fault, (count, example) in self._faults.items():
-            if count > max(_SLIPS, _SLIP_SHARE * self._rows) or count == self._rows:
+        for role, (count, example) in self._faults.items():
+            if count > max(SLIPS, SLIP_SHARE * self._rows) or count == self._rows:
                 raise UserError(
-                    f"{example}, nor {count - 1:,} more like it. Write times like 2024-01-31 "
-                    "09:30:00 and numbers like 1234.5, or choose other columns with "
-                    "data.columns.ROLE=NAME."
+                    f"{example}, nor {count - 1:,} more like it. {_advise_on_unreadable(role)}"
                 )
-            fate = "dropped" if fault == "bar" else f"kept without {fault}"
+            fate = "dropped" if role in ("time", *PRICES, "adj_close") else "kept without it"
             notes.warn(f"{example}. {counted(count, 'row')} like this: {fate}.")
         for warning in (*self.roles.warnings, *self.sheet.warnings):
             notes.warn(warning)
@@ -152,10 +148,9 @@ def _names(cells: pl.Series) -> pl.Series:
     return text.set(empty.fill_null(False), None) if (empty := text == "").any() else text
 
 
-def _with_all_prices(frame: pl.DataFrame) -> pl.DataFrame:
-    """A price that the file lacks stands in from those it has."""
-    if "open" not in frame:
-        frame = frame.with_columns(open=pl.col("close"))
-    ends = {"high": pl.max_horizontal("open", "close"), "low": pl.min_horizontal("open", "close")}
-    absent = {name: price for name, price in ends.items() if name not in frame}
-    return frame.with_columns(**absent) if absent else frame
+def _advise_on_unreadable(role: str) -> str:
+    if role == "time":
+        return "Write times like 2024-01-31 09:30:00."
+    if role in ("open", "high", "low", "adj_close", "volume"):
+        return f"Write numbers like 1234.5, or do without the column: data.columns.{role}=none."
+    return "Write numbers like 1234.5, and leave unknown ones empty."

@@ -14,6 +14,10 @@ from trainshed.tables.times import to_utc
 _TIME = pl.col("time")
 # CME's day starts at 17:00 in Chicago, when the other large futures exchanges are closed too.
 _FUTURES_ZONE, _FUTURES_START = "America/Chicago", 17 * HOUR
+_EASTERN_ZONES = [f"Europe/{city}" for city in ("Berlin", "Athens", "Moscow")]
+_EASTERN_ZONES += [f"Asia/{city}" for city in ("Jerusalem", "Dubai", "Karachi", "Kolkata", "Dhaka")]
+_EASTERN_ZONES += ["Asia/Bangkok", "Asia/Shanghai", "Asia/Tokyo", "Australia/Sydney"]
+_EASTERN_ZONES += ["Pacific/Auckland", "Africa/Johannesburg", "Africa/Lagos", "Europe/London"]
 
 _ALIKE = 8  # the latest earlier bars that are compared
 _KINDS = (("weekday", "clock"), ("clock",), ())  # from the most alike to any
@@ -208,6 +212,23 @@ def apply_zone(frame: pl.DataFrame, zone: str | None, notes: ReadNotes) -> pl.Da
     )
     frame = frame.with_columns(time=time).drop("wall", "offset")
     return notes.drop(frame, time.is_null(), "impossible_time")
+
+
+def warn_of_local_midnights(frame: pl.DataFrame, notes: ReadNotes) -> None:
+    """East of Greenwich, a date's midnight falls on the day before in UTC."""
+    clocks = frame["time"].head(999).dt.time()
+    if not zone_of(frame["time"]) or clocks.n_unique() > 3 or not (clocks.dt.hour() > 10).any():
+        return
+    times = frame["time"].unique()
+    for zone in _EASTERN_ZONES:
+        local = times.dt.convert_time_zone(zone)
+        # Without Mondays, they are rather closing times of Monday to Friday further west.
+        if (local.dt.time().cast(pl.Int64) == 0).all() and (local.dt.weekday() == 1).any():
+            notes.warn(
+                f"These daily bars are stamped at midnight in {zone}, so in UTC each falls a day "
+                f"early. For their dates, add data.timezone={zone} or the exchange's own zone."
+            )
+            return
 
 
 def _offsets(frame: pl.DataFrame) -> dict[str, tuple[int, int]]:

@@ -10,6 +10,7 @@ import polars as pl
 
 from trainshed.errors import counted, some
 from trainshed.market.reading.bars import (
+    NO_OPEN,
     SAME_SYMBOL,
     STEP,
     ReadNotes,
@@ -48,7 +49,7 @@ def _copied_closes(frame: pl.DataFrame) -> Iterator[str]:
     parts = (pl.col(name) - close for name in ("open", "high", "low"))
     tick = pl.min_horizontal(part.abs().replace(0, None) for part in parts).rolling_min(50)
     fine = pl.col("high") - pl.col("low") > 20 * tick
-    bars = frame.lazy().filter(telling).with_columns(copied=close == pl.col("open"))
+    bars = frame.lazy().with_columns(copied=_copies_open(frame)).filter(telling)
     bars = bars.select("symbol", "time", copied, fine=fine)
     among_fine = copied.filter("fine")
     scattered = (among_fine.mean() > _MOST_BY_CHANCE) & (among_fine.sum() >= _COPIES_IN_A_ROW)
@@ -64,6 +65,17 @@ def _copied_closes(frame: pl.DataFrame) -> Iterator[str]:
         "closes, or use this price alone: data.columns.open=none data.columns.high=none "
         "data.columns.low=none data.columns.volume=none."
     )
+
+
+def _copies_open(frame: pl.DataFrame) -> pl.Expr:
+    """Where the file has no open, the range shows it: it holds the next close, not the last."""
+    same = pl.col("close") == pl.col("open")
+    if NO_OPEN not in frame:
+        return same
+    no_open = pl.col(NO_OPEN).fill_null(False)
+    after, before = (pl.col("close").shift(i).is_between("low", "high") for i in (-1, 1))
+    is_early = after.filter(no_open).mean() > before.filter(no_open).mean() + 0.25
+    return same & (~no_open | is_early.over("symbol"))
 
 
 def _hidden_rolls(frame: pl.DataFrame) -> Iterator[str]:
