@@ -9,6 +9,7 @@ defaults:
   - trainer: null  # for a Lightning project that has such a group
   - data: bars  # before model, so that a model can name its default data
   - model: tft
+  - strategy: null  # threshold
   - hardware: auto
   - launcher: auto
   - search: null
@@ -23,6 +24,7 @@ micro_batch_size: auto  # samples a device takes at once; changes memory, not th
 seed: 0  # fixes the first weights, the data order and dropout
 weight_decay: 1.0e-2  # on matrices only; decoupled, except under sgd
 optimizer: null
+strategy: null
 grad_clip: 1.0  # the largest gradient norm; null for none
 init_from: null  # start from the weights of this run or checkpoint
 init_seen_until: null  # the last date that those weights learnt from, if they do not carry it

@@ -14,7 +14,7 @@ from polars.testing import assert_frame_equal
 import trainshed
 from tests.releases.cases import RELEASES
 from tests.support.mlflow import steps
-from tests.support.training import checkpoint, result, status, weights
+from tests.support.training import checkpoint, result, status, weights, without_charts
 from trainshed.cli.main import run
 from trainshed.tracking.client import connect
 
@@ -50,6 +50,23 @@ def test_every_run_is_listed_with_its_state(project, commit, monkeypatch, capsys
         assert "finished" in rows[f"untouched/runs/{name}"]
         assert "stopped" in rows[f"untouched/runs/{name}-stopped"]
     assert warnings == ""
+
+
+@pytest.mark.parametrize("name", ["bars", "folds"])
+def test_a_forecaster_is_traded_again_as_far_as_its_files_allow(project, name, tmp_path, capsys):
+    folder = shutil.copytree(project / "untouched" / "runs" / name, tmp_path / name)
+
+    def backtest(*words):
+        return run(["backtest", str(folder), "mlflow.enabled=false", *words])
+
+    with without_charts():
+        assert backtest(f"run_dir={tmp_path}/same") == 0
+        assert backtest(f"run_dir={tmp_path}/other", "strategy=long_short", "data.costs=1") == 0
+    ours, theirs = (result(x)["metrics"]["test/net_return"] for x in (tmp_path / "same", folder))
+    assert ours == pytest.approx(theirs)
+    for words in (["strategy=vol_target"], ["data.costs=ES"], ["-m", "data.costs=1,2"]):
+        assert backtest(*words) == 2
+        assert "Train it again" in capsys.readouterr().err
 
 
 @each("runs")

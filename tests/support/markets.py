@@ -1,11 +1,16 @@
 """Markets whose best trading rule is known, and tapes to backtest on."""
 
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
 import polars as pl
+import yaml
 
+from trainshed.config.catalog import choices
+from trainshed.config.strategy import StrategyPart
 from trainshed.market.backtest.ledger import POSITIONS, Ledger, follow
+from trainshed.market.backtest.portfolio import Strategy
 from trainshed.market.backtest.tape import MOMENTUM_BARS, Tape, decision_rows, tape_of
 
 VOLATILITY, GAP, FEE = 0.01, 0.002, 5e-4
@@ -112,6 +117,57 @@ def _positions(rule, price, rng):
         "rare": [0.02, 0.96, 0.02],
     }[rule]
     return rng.choice(POSITIONS, price.shape, p=odds).repeat(5, axis=1)[:, : price.shape[1]]
+
+
+STRATEGIES = tuple(choices("strategy"))
+FORECASTS = ("noise", "slow", "trend", "risky")
+
+
+def strategy(name, **keys):
+    """With the defaults of its YAML."""
+    tree = yaml.safe_load(choices("strategy")[name].read_bytes())
+    return Strategy(StrategyPart(name=name, **tree | keys))
+
+
+def universe(seed, kind, days=380, symbols=30, drift=1.5, skill=0.0):
+    """A tape without costs, and a forecast of one of the kinds in `FORECASTS` for each step.
+
+    The market rises at a Sharpe ratio of `drift`, with fat tails and volatility that clusters.
+    Symbols differ in their beta and their own risk, and a third are listed late or delisted.
+    `risky` favours the high betas, which earns more without any skill. `skill` is the
+    correlation of the forecast with a symbol's own move.
+    """
+    rng, shape = np.random.default_rng(seed), (symbols, days)
+    mood = np.exp(
+        np.convolve(rng.normal(0, 0.1, days + 99), 0.97 ** np.arange(100), "valid") - 0.17
+    )
+    shocks = mood * rng.standard_t(4, (symbols + 1, days)) / np.sqrt(2)
+    beta, risk = rng.uniform(0.5, 1.5, (symbols, 1)), rng.uniform(0.5, 2, (symbols, 1))
+    moves = VOLATILITY * (beta * (shocks[0] + drift / np.sqrt(252)) + risk * shocks[1:])
+    noise, past = rng.normal(size=shape), pl.DataFrame(moves.T).shift(fill_value=0)
+    forecast = {
+        "noise": lambda: noise,
+        "slow": lambda: _smoothed(pl.DataFrame(noise.T)),
+        "trend": lambda: _smoothed(past),
+        "risky": lambda: beta + 0.1 * noise,
+    }[kind]()
+    forecast = forecast / forecast.std()
+    moves += VOLATILITY * risk * skill * forecast
+    starts, ends = np.zeros((symbols, 1), int), np.full((symbols, 1), days)
+    starts[::6], ends[1::6] = (
+        rng.integers(1, days, (len(x), 1)) for x in (starts[::6], ends[1::6])
+    )
+    day, whole = np.arange(days), tape(moves, fee=0.0)
+    steps = whole.steps.with_columns(
+        last=(day == ends - 1).ravel(),
+        volatility=np.sqrt(252 * _smoothed(past.select(pl.all() ** 2))).ravel(),
+    )
+    listed = ((starts <= day) & (day < ends)).ravel()
+    return replace(whole, steps=steps.filter(listed)), FEE * forecast.ravel()[listed]
+
+
+def _smoothed(by_day):
+    return by_day.select(pl.all().ewm_mean(span=40)).to_numpy().T
 
 
 def by_hand():

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from trainshed.cli.backtest import backtest
 from trainshed.cli.compare import compare
 from trainshed.cli.evaluate import evaluate
 from trainshed.cli.hardware import hardware
@@ -188,6 +189,7 @@ for verb in (
     clean,
     compare,
     evaluate,
+    backtest,
     predict,
     export,
     register,

@@ -14,8 +14,8 @@ from trainshed.cli.summary import print_summary
 from trainshed.config.catalog import (
     CONF,
     GROUPS,
+    GROUPS_WITH_KEYS,
     HYDRA_KEYS,
-    SHARED_GROUPS,
     choices,
     commented_keys,
     purpose,
@@ -176,7 +176,7 @@ def _help_page(verb: str, composer: Composer, words: Sequence[str]) -> str:
     parts += ["Keys", _keys(CONF / "config.yaml", "", values)]
     parts.append(_keys(HYDRA_KEYS, "", {}))
     explained_in = chosen | {"hardware": "auto"}
-    for group in ("model", "data", *SHARED_GROUPS, "hardware", "launcher", "search"):
+    for group in GROUPS_WITH_KEYS:
         files = choices(group, composer.folders)
         for path in filter(None, map(files.get, _names(explained_in, group, values))):
             is_global = "@package _global_" in path.read_text()

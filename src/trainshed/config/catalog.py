@@ -13,7 +13,8 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1
 HYDRA_KEYS = CONF / "hydra" / "env" / "trainshed.yaml"
 # A user's Lightning project may have these too, and choices of the same names.
 SHARED_GROUPS = ("optimizer", "scheduler", "logger", "callbacks")
-GROUPS = ("model", "data", *SHARED_GROUPS, "hardware", "launcher", "search", "experiment", "debug")
+GROUPS_WITH_KEYS = ("model", "data", *SHARED_GROUPS, "strategy", "hardware", "launcher", "search")
+GROUPS = (*GROUPS_WITH_KEYS, "experiment", "debug")
 NEEDED_GROUPS = ("model", "data", "hardware", "launcher")  # these take no null
 
 

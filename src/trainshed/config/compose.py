@@ -208,6 +208,8 @@ class Composer:
         self, tree: dict[str, Any], written: dict[str, Any], parsed: Parsed, chosen: Loaded
     ) -> dict[str, Any]:
         read = variables.read_in(written) | variables.read_in([x.input_line for x in parsed.hydra])
+        if "strategy" in read and is_module(tree.get("model")):  # for Lightning's trainer.strategy
+            tree = tree | {"strategy": None}
         if unread := [key for key in tree if variables.is_variable(key) and key not in read]:
             # What read it may be one of Hydra's own keys, or may have been overridden since.
             read = variables.read_in(

@@ -13,6 +13,7 @@ from trainshed.config.paths import (
 )
 from trainshed.config.schema import MonitorConfig, RunConfig
 from trainshed.config.secrets import REFERENCE, STAND_IN, blanked, expand
+from trainshed.config.strategy import StrategyPart
 
 # Where and for how long a run trains, and who watches it, may change between its attempts.
 RESUMABLE_KEYS = (
@@ -104,6 +105,8 @@ def identity(config: RunConfig) -> dict[str, Any]:
     tree = config.dump()
     if config.monitor == MonitorConfig():  # a stored sweep's digests were made without the key
         del tree["monitor"]
+    if config.strategy in (None, StrategyPart()):  # likewise
+        del tree["strategy"]
     if is_project(config):
         return _identity_of_project(tree)
     if joins := tree["data"].get("joins"):  # their content is compared instead

@@ -157,4 +157,6 @@ def mistaken_for(key: str, tree: dict[str, Any]) -> str:
 def nearest_choice(group: str, value: str, options: list[str]) -> str:
     if group == "hardware" and value.lower().startswith(("gpu", "cuda")):  # "cpu" looks nearest
         return "hardware=auto, the default, takes a GPU if there is one."
+    if group == "strategy" and value.startswith(("ddp", "fsdp", "deepspeed", "auto")):
+        return f"Lightning's is trainer.strategy={value}."
     return (group == "data" and as_data_path(value)) or suggest(value, options, 20)

@@ -22,6 +22,7 @@ from pydantic import (
 from trainshed.config.labels import LONGEST_TEXT, Registration, Tags, as_mapping
 from trainshed.config.optimization import OptimizerOrNone, PlateauConfig, Scheduler
 from trainshed.config.parts import Settings
+from trainshed.config.strategy import StrategyOrNone
 
 Tier = Literal["cpu", "low", "medium", "high", "max"]
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
@@ -216,6 +217,7 @@ class RunConfig(Settings):
     early_stopping: EarlyStoppingConfig
     optimizer: OptimizerOrNone = None  # None: the model's own
     scheduler: Scheduler = PlateauConfig()
+    strategy: StrategyOrNone = None  # None: the threshold
     checkpoint: CheckpointConfig
     trainer: dict[str, Any]
     callbacks: dict[str, Part | None]
@@ -280,7 +282,18 @@ class RunConfig(Settings):
                 f"Use {' or '.join(f'data={name}' for name in model.accepts)}. "
                 f"To prepare this data without training, run: trainshed preprocess data={kind}"
             )
+        if self.strategy and model and not self.forecasts_bars:
+            raise ValueError(
+                f"strategy trades a forecaster's forecasts of bars, and model={model.name} on "
+                f"data={kind} makes none. Leave it out. Lightning's own is trainer.strategy."
+            )
         return self
+
+    @property
+    def forecasts_bars(self) -> bool:
+        if not (isinstance(self.model, ModelPart) and self.data.kind == "bars"):
+            return False
+        return not self.model.class_path.startswith("trainshed.workloads.trading.")
 
     @property
     def loggers(self) -> dict[str, Part]:

@@ -34,6 +34,8 @@ class Details(TypedDict, total=False):
     scored_on: str | None  # a digest of the rows behind the objective: equal ones can be ranked
     backtest: dict[str, Any]  # a forecaster's trading verdict, as stored
     change: dict[str, dict[str, float]]  # of an evaluation: by metric, then, now and an Estimate
+    tries: dict[str, int]  # the trials and epochs that a derived run was chosen from
+    epochs: int  # of the trial that trained for this one
     monitored: str  # the metric that the objective is, or is the negative of, if the user chose it
     as_logged: bool  # the metrics are the user's own, so a name says nothing of its unit
 

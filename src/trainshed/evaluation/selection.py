@@ -84,6 +84,16 @@ def discount_strategy(daily: Floats, days_a_year: float, tries: Tries) -> Discou
     )
 
 
+def discount_looks(p_value: float, looks: int) -> Discount:
+    """Bonferroni's bound, for a result that may have been picked by its test figures."""
+    allowed = min(1, p_value * looks)
+    return Discount(
+        allowed < LEVEL,
+        f"{looks} commands have shown test figures of strategies on these forecasts, training "
+        f"included. Allowing for them, {p_text(allowed)}.",
+    )
+
+
 def discount_forecasts(aligned: AlignedLosses, tries: Tries, ranked: int) -> Discount:
     """Some trials have no losses to resample, so the p-value grows in proportion to them."""
     assert aligned.baseline is not None

@@ -130,7 +130,8 @@ def _keep_scores(trial: RunDir) -> None:
     """Its sweep goes on ranking and counting it, or deleting the worst would flatter the rest."""
     kept, first = trial.as_deleted_trial(), trial.fold(0)
     files = [trial.config_file, trial.provenance_file, trial.result_file, trial.metrics]
-    files += [first.result_file, first.metrics, *trial.validation.glob("*.parquet")]
+    scores = (trial.validation / name for name in ("losses.parquet", "returns.parquet"))
+    files += [first.result_file, first.metrics, *scores]
     files += [*trial.mirror_state.glob("*.json"), trial.status_file]
     with suppress(UserError):
         trial.write_status(trial.status())  # in case it was missing

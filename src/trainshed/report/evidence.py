@@ -17,6 +17,7 @@ import polars as pl
 
 from trainshed.errors import UserError
 from trainshed.evaluation.sharpe import sharpe
+from trainshed.files.atomic import write_atomically
 from trainshed.market.backtest.ledger import Ledger
 from trainshed.market.panel import Panel
 from trainshed.runs.directory import RunDir
@@ -73,13 +74,20 @@ class Returns(_Stored):
 
     @classmethod
     def of(cls, ledger: Ledger, panel: Panel) -> Self:
-        tape, prices = ledger.tape, panel.prices
+        prices = panel.prices
         assert prices is not None
-        table = pl.DataFrame({"day": tape.days, "net": ledger.daily})
+        columns = [prices.open, prices.close, prices.stated_close]
         digest = held_out_digest(
-            panel, [prices.open, prices.close, prices.stated_close], tape.costs
+            panel, columns, ledger.tape.costs, *([ledger.borrow] if ledger.borrow else [])
         )
-        return cls(table, tape.days_a_year, digest)
+        return cls.named(ledger, digest)
+
+    @classmethod
+    def named(cls, ledger: Ledger, traded_on: str) -> Self:
+        tape = ledger.tape
+        return cls(
+            pl.DataFrame({"day": tape.days, "net": ledger.daily}), tape.days_a_year, traded_on
+        )
 
     @property
     def daily(self) -> Floats:
@@ -95,6 +103,9 @@ def copy_validation(parent: RunDir, first_fold: RunDir) -> None:
     for kind in (Losses, Returns):
         if found := kind.read(first_fold):
             found.write(parent)
+    for name in (first_fold.tape.name, first_fold.signals.name):  # for `trainshed backtest`
+        if (file := first_fold.validation / name).exists():
+            write_atomically(parent.validation / name, file.read_bytes())
 
 
 def held_out_digest(panel: Panel, columns: list[Floats], *terms: Any) -> str:

@@ -17,7 +17,12 @@ _HEADINGS = {
     "mse": "MSE",
     "mae": "MAE",
     "qlike": "QLIKE",
+    "ic": "IC",
     "rank_ic": "rank IC",
+    "icir": "ICIR",
+    "rank_icir": "rank ICIR",
+    "excess_return": "excess",
+    "information_ratio": "IR",
     "sharpe": "Sharpe",
     "sharpe_low": "from",
     "sharpe_high": "to",
@@ -32,14 +37,14 @@ _HEADINGS = {
 } | {f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)}
 _METRICS_BY_FORMAT = {
     "+.1%": "skill net_return gross_return buy_and_hold momentum net_at_double_cost "
-    "net_one_bar_later",
+    "net_one_bar_later excess_return",
     ".1%": "coverage drawdown",
     ".0%": "exposure",
     ",.0f": "turnover",
     ".1f": "bleu1 bleu2 bleu3 bleu4",
-    ".2f": "sharpe sharpe_low sharpe_high break_even_bps",
+    ".2f": "sharpe sharpe_low sharpe_high break_even_bps icir rank_icir information_ratio",
     ".3f": "pr_auc roc_auc precision_at_k precision recall f1 bits_per_byte",
-    "+.3f": "rank_ic",
+    "+.3f": "ic rank_ic",
 }
 _FORMATS = {name: style for style, names in _METRICS_BY_FORMAT.items() for name in names.split()}
 

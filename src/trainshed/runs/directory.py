@@ -51,6 +51,7 @@ class RunDir:
     scores = _RunFile("scores.parquet")
     backtest = _RunFile("backtest.parquet")
     tape = _RunFile("tape.parquet")  # row for row beside the backtest
+    returns = _RunFile("returns.parquet")  # the backtest, day by day
     signals = _RunFile("signals.parquet")  # what the trading rule was given at each bar
     report = _RunFile("report.html")
     plots = _RunFile("plots")

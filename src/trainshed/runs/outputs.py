@@ -84,6 +84,16 @@ def sources_of(run: RunDir) -> list[RunDir]:
     return [_find_source(run, source) for source in derivation.sources] if derivation else []
 
 
+def is_backtest(run: RunDir) -> bool:
+    derivation = run.provenance().derivation if run.exists() else None
+    return bool(derivation and derivation.verb == "backtest")
+
+
+def forecaster_of(run: RunDir) -> RunDir:
+    """The run itself, unless it is a backtest: that keeps neither a model nor forecasts."""
+    return sources_of(run)[0] if is_backtest(run) else run
+
+
 def _find_source(run: RunDir, source: SourceRun) -> RunDir:
     there = RunDir(Path(relocated_path(source.path)))
     if there.exists() and there.status().id == source.id:

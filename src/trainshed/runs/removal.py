@@ -19,7 +19,13 @@ _WRITTEN = {
     "model": ("model.json", f"*-{_DIGEST}.*"),
     "plots": ("sections.json",),
     "shards": ("clips-*.parquet",),
-    "validation": ("losses.parquet", "returns.parquet"),
+    "validation": (
+        "losses.parquet",
+        "returns.parquet",
+        "tape.parquet",
+        "signals.parquet",
+        "backtests.jsonl",
+    ),
 }
 _HALF_WRITTEN = ".*.partial"
 

@@ -13,9 +13,11 @@ from trainshed.hardware.profiles import runs_that_fit
 from trainshed.launchers.dry_run import dry_run
 from trainshed.launchers.plan import check, make_plan, places
 from trainshed.launchers.remote.job import Unreachable
+from trainshed.runs.outputs import is_backtest
 from trainshed.runs.provenance import Data
 from trainshed.supervisor.checks import data_so_far
 from trainshed.supervisor.claim import admit, why_nothing_is_left
+from trainshed.sweeps.sharing import is_up_to_date, trainers_of
 from trainshed.sweeps.stored_config import comparable
 from trainshed.sweeps.trials import Sweep, Trial, batch_size_key
 
@@ -42,18 +44,29 @@ class Slot:
 class Work:
     waiting: list[Trial]  # the known trials that are not done
     slots: list[Slot]
+    backtests: list[tuple[Trial, Trial]]  # those that only trade, each with the one that trains
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def left(self) -> list[Trial]:
+        return [*self.waiting, *(trial for trial, _ in self.backtests)]
 
 
 def check_sweep(sweep: Sweep, data: Literal["read", "cache"]) -> tuple[Work, dict[str, Any]]:
     """Shared data is prepared here, once. Also returns what a dry run prints."""
     examples = sweep.examples()
     work = find_work(sweep, examples)
-    work.notes.extend(_settle_batch_sizes(sweep, examples, Slot(work.slots[0].launcher)))
+    trainers = trainers_of(sweep)
+    training = [trial for trial in examples if _trains(sweep, trial, trainers)]
+    work.notes.extend(_settle_batch_sizes(sweep, training, Slot(work.slots[0].launcher)))
     plans, problems = [], list[str]()
     for trial, slot in zip(examples, itertools.cycle(work.slots)):
         with collect_problems(problems):
-            plans.append({"trial": trial.name} | dry_run(slot.assign(sweep.config_of(trial))))
+            if _trains(sweep, trial, trainers):
+                plan = dry_run(slot.assign(sweep.config_of(trial)))
+            else:
+                plan = {"backtest_of": trainers.get(trial.folder, trial).name}
+            plans.append({"trial": trial.name} | plan)
     refuse(problems)
     for before, configs in _by_data(sweep, examples, work.slots[0]):
         check(configs, data, before)
@@ -62,10 +75,21 @@ def check_sweep(sweep: Sweep, data: Literal["read", "cache"]) -> tuple[Work, dic
 
 def find_work(sweep: Sweep, examples: list[Trial]) -> Work:
     settings, known = sweep.settings, sweep.plan.trials
-    waiting = [trial for trial in known if _has_work_left(sweep, trial)]
+    trainers = trainers_of(sweep)
+    waiting = [t for t in known if _trains(sweep, t, trainers) and _has_work_left(sweep, t)]
+    backtests = [
+        (trial, trainer)
+        for trial in known
+        if (trainer := trainers.get(trial.folder))
+        and (trainer in waiting or not is_up_to_date(sweep.run_of(trial), sweep.run_of(trainer)))
+    ]
     count = len(waiting) + sweep.size - len(known)
     configs = [settings, *(trial.config for trial in examples)]
-    return Work(waiting, make_slots(_places(settings), configs, count))
+    return Work(waiting, make_slots(_places(settings), configs, count), backtests)
+
+
+def _trains(sweep: Sweep, trial: Trial, trainers: dict[str, Trial]) -> bool:
+    return trial.folder not in trainers and not is_backtest(sweep.run_of(trial))
 
 
 def _places(settings: RunConfig) -> list[Place]:
@@ -78,7 +102,7 @@ def _places(settings: RunConfig) -> list[Place]:
 
 
 def _described(sweep: Sweep, work: Work, plans: list[dict[str, Any]]) -> dict[str, Any]:
-    known, left = sweep.plan.trials, {trial.folder for trial in work.waiting}
+    known, left = sweep.plan.trials, {trial.folder for trial in work.left}
     trials = [p | {"done": t.folder not in left} for t, p in zip(known, plans, strict=False)]
     head = {"sweep": str(sweep.folder), "parallel": len(work.slots)}
     if (search := sweep.settings.search) and (space := sweep.plan.space):

@@ -103,7 +103,7 @@ def run_sweep(sweep: Sweep, work: Work, mirror: MirrorProcess | None) -> int:
             from trainshed.sweeps.search import Search
 
             search = Search(sweep)
-        scheduler = Scheduler(sweep, work.waiting, work.slots, watcher, search)
+        scheduler = Scheduler(sweep, work, watcher, search)
         say = scheduler.display.say
         say(_opening(sweep, work, len(scheduler.outcomes)))
         scheduler.run()
@@ -156,6 +156,8 @@ def _opening(sweep: Sweep, work: Work, done: int) -> str:
     words = [counted(sweep.size, "trial")]
     if done:
         words.append(f"{done} already done")
+    if work.backtests:
+        words.append(f"{len(work.backtests)} on the forecasts of another")
     if done < sweep.size:
         words.append(f"{len(work.slots)} at a time")
         if hosts := " and ".join(dict.fromkeys(slot.host for slot in work.slots)):

@@ -18,7 +18,7 @@ from trainshed.report.text import objective_text
 from trainshed.runs.directory import RunDir
 from trainshed.runs.status import Parent
 from trainshed.supervisor.console import ChildWatcher, Console, Watcher
-from trainshed.sweeps.checks import Slot
+from trainshed.sweeps.checks import Slot, Work
 from trainshed.sweeps.display import Display
 from trainshed.sweeps.trials import LossCurve, Sweep, Trial
 
@@ -98,20 +98,20 @@ class Scheduler:
     def __init__(
         self,
         sweep: Sweep,
-        waiting: list[Trial],
-        slots: list[Slot],
+        work: Work,
         watcher: Watcher,
         search: "Search | None",
     ) -> None:
         self.sweep, self.watcher, self.search = sweep, watcher, search
-        self.display = Display(live=not slots[0].in_process)
+        self.display = Display(live=not work.slots[0].in_process)
         # Those that may still be running elsewhere first, so that they keep their places.
-        self._waiting = sorted(waiting, key=lambda trial: not sweep.run_of(trial).remote())
-        self._slots, self._running = slots, list[RunningTrial]()
+        self._waiting = sorted(work.waiting, key=lambda trial: not sweep.run_of(trial).remote())
+        self._backtests = work.backtests
+        self._slots, self._running = work.slots, list[RunningTrial]()
         self._ended: queue.SimpleQueue[RunningTrial] = queue.SimpleQueue()
         self._failed_hosts: dict[str, str] = {}  # each with the trial that it refused
         self._tried_twice: set[str] = set()
-        left = {trial.folder for trial in waiting}
+        left = {trial.folder for trial in work.left}
         self.outcomes = [
             Outcome(trial, "pruned" if sweep.is_pruned(trial) else "finished")
             for trial in sweep.plan.trials
@@ -124,6 +124,9 @@ class Scheduler:
                 with suppress(queue.Empty):
                     self._conclude(self._ended.get(timeout=POLL_SECONDS))
                 self._watch()
+            for trial, trainer in self._backtests:
+                if not self._is_asked_to_stop():
+                    self._record(self._backtest(trial, trainer))
         except BaseException:  # such as a full disk: the trials still get their checkpoints
             self.watcher.signum = self.watcher.signum or signal.SIGTERM
             for _ in self._running:
@@ -140,9 +143,7 @@ class Scheduler:
 
     def _fill(self) -> bool:
         """Returns whether any trial is running."""
-        if self.sweep.home.stop_request.exists():
-            self.watcher.signum = self.watcher.signum or signal.SIGTERM
-        while not self.watcher.wants_stop and (free := self._free()) and (trial := self._next()):
+        while not self._is_asked_to_stop() and (free := self._free()) and (trial := self._next()):
             slot = _slot_for(self.sweep.run_of(trial), free)
             self.sweep.note_start(trial)
             if self.search:
@@ -154,6 +155,21 @@ class Scheduler:
         if self.watcher.wants_stop and self._running:
             self.display.warn("Stopping each trial at its next step. Ctrl-C again kills them.")
         return bool(self._running)
+
+    def _is_asked_to_stop(self) -> bool:
+        if self.sweep.home.stop_request.exists():
+            self.watcher.signum = self.watcher.signum or signal.SIGTERM
+        return bool(self.watcher.wants_stop)
+
+    def _backtest(self, trial: Trial, trainer: Trial) -> Outcome:
+        from trainshed.sweeps.backtests import backtest_trial  # slow to import
+
+        self.sweep.note_start(trial)
+        try:
+            backtest_trial(self.sweep, trial, trainer)
+        except (UserError, RunError) as error:
+            return Outcome(trial, "failed", scrubber()(str(error)))
+        return Outcome(trial, "finished", f"on the forecasts of {trainer.name}")
 
     def _free(self) -> list[Slot]:
         busy = {id(running.slot) for running in self._running}
@@ -182,9 +198,12 @@ class Scheduler:
         self.sweep.set_pruned(running.trial, pruned=outcome.state == "pruned")
         if self.search:
             self.search.note_end(running.trial)
+        self._record(outcome)
+
+    def _record(self, outcome: Outcome) -> None:
         self.outcomes.append(outcome)
         count = f"[{len(self.outcomes)}/{self.sweep.size}]"
-        line = f"{outcome.state:<9} {running.trial.name}  {outcome.detail}  {count}"
+        line = f"{outcome.state:<9} {outcome.trial.name}  {outcome.detail}  {count}"
         self.display.say(line, STYLES.get(outcome.state, ""))
 
     def _moves_elsewhere(self, running: RunningTrial) -> bool:

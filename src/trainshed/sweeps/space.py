@@ -23,6 +23,7 @@ from trainshed.config.overrides import key_of
 from trainshed.config.paths import is_project_path_key
 from trainshed.config.schema import ModulePart, RunConfig
 from trainshed.config.secrets import blanked, scrubber
+from trainshed.config.strategy import COST_KEYS, is_among
 from trainshed.config.validation import collect_problems, refuse
 from trainshed.config.variables import is_variable
 from trainshed.errors import UserError
@@ -325,6 +326,14 @@ def _refuse_incomparable(keys: list[str], bases: list[BaseConfig]) -> None:
     models = [base.config.model for base in bases]
     if not all(models):
         raise UserError("A search needs a model to train. Leave out search=optuna.")
+    traded = [key for key in keys if is_among(key, ("strategy",)) and key not in COST_KEYS]
+    if traded and any(
+        b.config.monitor.metric not in ("val/sharpe", "val/net_return") for b in bases
+    ):
+        raise UserError(
+            f"{traded[0]} does not change training, so a search learns nothing about it. Leave it "
+            f"out, and then sweep it on the winner: trainshed backtest RUN -m {traded[0]}=..."
+        )
     unlike = [key for key in keys if any(_moves_objective(key, base) for base in bases)]
     homes = [model.class_path.split(".") for model in models if model]
     kinds = {home[2] for home in homes if home[:2] == ["trainshed", "workloads"]}
@@ -339,4 +348,4 @@ def _refuse_incomparable(keys: list[str], bases: list[BaseConfig]) -> None:
 
 def _moves_objective(key: str, base: BaseConfig) -> bool:
     keys = [key, *(".".join(map(str, place)) for place in base.followers.get(key, ()))]
-    return any(defines_objective(each, base.config) for each in keys)
+    return any(each == "strategy.borrow" or defines_objective(each, base.config) for each in keys)

@@ -44,7 +44,7 @@ def make_sweep(composer: Composer, words: Sequence[str]) -> Sweep:
     first = space.bases[0].config
     name = first.run_name or _name(space)
     folder = folder_for(first).path if first.run_dir else new_folder("sweeps", name)
-    found = _stored_record(folder)
+    found = stored_record(folder)
     record = found.model_copy(deep=True) if found else SweepRecord(id=uuid.uuid4().hex, name=name)
     record.name = first.run_name or record.name
     record.keys = list(dict.fromkeys([*record.keys, *space.keys]))
@@ -90,7 +90,7 @@ def reopen(folder: Path, words: Sequence[str]) -> Sweep:
     return _within_limit(Sweep(folder, record, plan, found))
 
 
-def _stored_record(folder: Path) -> SweepRecord | None:
+def stored_record(folder: Path) -> SweepRecord | None:
     if RunDir(folder).exists():
         raise UserError(f"With -m, run_dir names a sweep's folder, but {folder} is one run's.")
     if (folder / SWEEP_FILE).exists():

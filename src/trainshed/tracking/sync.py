@@ -175,7 +175,7 @@ def _send_files(mirrored: MirroredRun) -> None:
     files = [run.config_file, run.provenance_file, run.training_log]
     if not mirrored.status.active:
         files += [run.log, run.result_file, run.report, run.predictions, run.backtest, run.skipped]
-        files += run.plots.glob("*.png")
+        files += [run.returns, *run.plots.glob("*.png")]
     for file in filter(Path.is_file, files):
         name = PurePosixPath(file.relative_to(run.path))
         with file.open("rb") as content:

@@ -44,6 +44,11 @@ def load_parts(stored: RunConfig) -> Parts:
             model[0].check(config)
         if model:
             check_monitor(config, model[0])
+    if config.strategy:
+        from trainshed.market.backtest.portfolio import Strategy
+
+        with _collected(problems):
+            Strategy(stored.strategy)
     if config.trainer or config.callbacks:
         from trainshed.engine.ranks import CPU
         from trainshed.engine.trainer import build_trainer

@@ -157,7 +157,7 @@ def test_an_edge_from_a_few_days_gets_a_note():
 
 def test_thinned_charts_keep_the_final_return_and_the_deepest_drawdown():
     test = judged(0, "trend", days=5003, symbols=2)
-    equity, _, symbols = sections(test)
+    equity, *_, symbols = sections(test)
     returns, depth = (chart.lines[0].y for chart in equity.charts)
     assert len(returns) <= 1000
     assert returns[-1] == pytest.approx(test.ours["net_return"])

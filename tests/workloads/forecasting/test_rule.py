@@ -6,8 +6,9 @@ import pytest
 
 from tests.support.markets import FEE, planted, tape
 from tests.support.training import HERE, TINY, result, run
-from trainshed.workloads.forecasting.rule import traded
+from trainshed.market.backtest.portfolio import Strategy
 
+traded = Strategy().trade
 pytestmark = pytest.mark.usefixtures("undrawn")
 
 

@@ -48,6 +48,12 @@ def _checked(value: Any) -> Rate | Literal["auto"]:
 Costs = Annotated[Rate | Literal["auto"], BeforeValidator(_checked)]
 
 
+class CostsConfig(Settings):
+    """The one key of `data` that a backtest of stored forecasts reads."""
+
+    costs: Costs = "auto"
+
+
 def rate_for(costs: Any, symbol: str, *, is_future: bool) -> Rate:
     """`auto` takes a preset only where the bars name contracts: ES is also a share's ticker."""
     if (rate := _checked(costs)) != "auto":

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -19,16 +19,18 @@ from trainshed.tables.frames import write_parquet
 
 POSITIONS = (-1, 0, 1)  # short, flat and long; an action is an index into these
 FLAT = POSITIONS.index(0)
+_NIGHTS_A_YEAR = 360  # as lenders of shares count
 
 Array = TypeVar("Array", bound=Any)  # numpy's or torch's
 
 
 def sides_traded(position: Array, held: Array, roll: Array, last: Array) -> Array:
-    """A reversal is two sides, and so is keeping a position through a roll.
+    """A reversal is two sides. At a roll, all that was held is sold and all that is wanted bought.
 
     The agents' environment calls this with tensors, so it multiplies masks and does not branch.
     """
-    return abs(position - held) + abs(position) * (2 * roll * (position == held) + last)
+    change = abs(position - held)
+    return change + roll * (abs(position) + abs(held) - change) + abs(position) * last
 
 
 def filled(choices: Ints, can_buy: Mask, can_sell: Mask) -> Ints:
@@ -50,7 +52,9 @@ def follow(choices: Ints, first: Mask) -> Floats:
 @dataclass(frozen=True)
 class Ledger:
     tape: Tape
-    position: Floats
+    position: Floats  # in multiples of the symbol's equal share of the capital
+    borrow: float = 0  # basis points a year, on short positions
+    weighted: bool = False  # whether a strategy moves capital between the symbols
 
     @classmethod
     def following(cls, tape: Tape, choices: Ints) -> Self:
@@ -60,9 +64,12 @@ class Ledger:
     @classmethod
     def aiming_at(cls, tape: Tape, wanted: Floats) -> Self:
         """The positions wanted, each from the first bar that fills its order."""
-        if tape["can_buy"].all() and tape["can_sell"].all():
-            return cls(tape, wanted.astype(np.float64))
-        return cls.following(tape, FLAT + wanted.astype(np.int64)[:, None])
+        position, can_buy, can_sell = wanted.astype(np.float64), tape["can_buy"], tape["can_sell"]
+        for step in np.flatnonzero(~(can_buy & can_sell)).tolist():
+            held = 0 if tape.first[step] else position[step - 1]
+            if not (can_buy if position[step] > held else can_sell)[step]:
+                position[step] = held
+        return cls(tape, position)
 
     @cached_property
     def sides(self) -> Floats:
@@ -74,8 +81,14 @@ class Ledger:
         return self.position * self.tape["move"]
 
     @cached_property
+    def borrowing(self) -> Floats:
+        if not self.borrow:
+            return np.zeros(len(self.tape))
+        return np.maximum(-self.position, 0) * self.tape.nights * self.borrow / 1e4 / _NIGHTS_A_YEAR
+
+    @cached_property
     def cost(self) -> Floats:
-        return self.sides * self.tape["fee"]
+        return self.sides * self.tape["fee"] + self.borrowing
 
     @cached_property
     def net(self) -> Floats:
@@ -93,6 +106,12 @@ class Ledger:
     @property
     def sharpe(self) -> float:
         return sharpe(self.daily, self.tape.days_a_year)
+
+    @property
+    def exposure(self) -> float:
+        """The mean of the long and the short positions together, as a share of the capital."""
+        size = np.abs(self.position)
+        return float(self.tape.by_time(size).mean() if self.weighted else size.mean())
 
     @cached_property
     def passive(self) -> list[Floats]:
@@ -115,19 +134,33 @@ class Ledger:
 
     def delayed(self) -> Self:
         """Every order is filled one bar later."""
-        return self.aiming_at(self.tape, self.tape.before(self.position))
+        later = self.aiming_at(self.tape, self.tape.before(self.position))
+        return replace(self, position=later.position)
 
     def by_symbol(self) -> Iterator[tuple[str, Self]]:
         edges = np.searchsorted(self.tape.symbol, np.arange(len(self.tape.symbols) + 1)).tolist()
         for name, (start, stop) in zip(self.tape.symbols, pairwise(edges), strict=True):
-            yield name, type(self)(self.tape.part(slice(start, stop)), self.position[start:stop])
+            steps = slice(start, stop)
+            yield name, replace(self, tape=self.tape.part(steps), position=self.position[steps])
 
     def write(self, folder: Path) -> None:
-        table = self.tape.steps.select("symbol", "time").with_columns(
-            position=self.position.astype(np.int8), gross=self.gross, cost=self.cost, net=self.net
-        )
         self.tape.write(RunDir(folder).tape)
-        write_parquet(RunDir(folder).backtest, table)
+        self.write_returns(RunDir(folder))
+
+    def write_returns(self, run: RunDir) -> None:
+        """Of each step, and of each day. The days are times, which pandas reads as an index."""
+        tape = self.tape
+        steps = tape.steps.select("symbol", "time").with_columns(
+            position=self.position if self.weighted else self.position.astype(np.int8),
+            gross=self.gross,
+            cost=self.cost,
+            net=self.net,
+            weight=self.position / len(tape.symbols),
+        )
+        write_parquet(run.backtest, steps)
+        days = {"day": tape.days.cast(pl.Datetime("us")), "net": self.daily}
+        days |= {"gross": tape.by_day(self.gross), "universe": tape.universe}
+        write_parquet(run.returns, pl.DataFrame(days))
 
     @classmethod
     def read(cls, folders: Sequence[Path]) -> Self:
@@ -138,18 +171,18 @@ class Ledger:
         return cls(tape, position.astype(np.float64))
 
 
-def baselines(tape: Tape) -> dict[str, Ledger]:
+def baselines(tape: Tape, borrow: float = 0) -> dict[str, Ledger]:
     """Rules with nothing to fit, which pay the same costs."""
     return {
         "flat": Ledger(tape, np.zeros(len(tape))),
         "buy_and_hold": Ledger.aiming_at(tape, np.ones(len(tape))),
-        "momentum": Ledger.aiming_at(tape, tape["trend"]),
+        "momentum": replace(Ledger.aiming_at(tape, tape["trend"]), borrow=borrow),
     }
 
 
 def figures(ledger: Ledger) -> dict[str, float]:
     """Returns are totals over the tape; Sharpe ratios and turnover are annual."""
-    sides = ledger.total(ledger.sides)
+    sides, before_fees = ledger.total(ledger.sides), ledger.total(ledger.gross - ledger.borrowing)
     low, high = sharpe_interval(ledger.daily, ledger.tape.days_a_year)
     found = {
         "sharpe": ledger.sharpe,
@@ -159,12 +192,23 @@ def figures(ledger: Ledger) -> dict[str, float]:
         "gross_return": ledger.total(ledger.gross),
         "drawdown": float(drawdowns(ledger.tape.by_time(ledger.net)).max()),
         "turnover": sides / ledger.tape.years,
-        "exposure": float(np.abs(ledger.position).mean()),
-        "break_even_bps": 1e4 * ledger.total(ledger.gross) / sides if sides else math.nan,
+        "exposure": ledger.exposure,
+        "break_even_bps": 1e4 * before_fees / sides if sides else math.nan,
         "net_at_double_cost": ledger.total(ledger.net - ledger.cost),
         "net_one_bar_later": ledger.delayed().net_return,
     }
     return {name: value for name, value in found.items() if math.isfinite(value)}
+
+
+def excess(ledger: Ledger) -> dict[str, float]:
+    """Over the equal-weighted universe. A single symbol has buy-and-hold instead."""
+    if len((tape := ledger.tape).symbols) < 2:
+        return {}
+    daily = ledger.daily - tape.universe
+    return {
+        "excess_return": float(daily.sum()),
+        "information_ratio": sharpe(daily, tape.days_a_year),
+    }
 
 
 def drawdowns(returns: Floats) -> Floats:

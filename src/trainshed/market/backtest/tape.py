@@ -24,6 +24,7 @@ from trainshed.tables.frames import write_parquet
 from trainshed.tables.timeline import DAY, stamps
 
 MOMENTUM_BARS = 20
+VOLATILITY_SPAN, LEAST_BARS_FOR_VOLATILITY = 60, 10
 _YEAR = 365.25
 _WEEKDAYS_A_YEAR = 252.0
 
@@ -43,6 +44,10 @@ class Tape:
     last          whether the position is closed in this step
     trend         the sign of the return over the last `MOMENTUM_BARS` bars
     stale         whether the fill is at an open that equals the close that was seen
+    price         of the fill, as traded; an older run lacks this column and the next three
+    price_seen    the close that was seen, as traded
+    future        whether the bars name a contract
+    volatility    annual, up to the close that was seen
     """
 
     steps: pl.DataFrame
@@ -73,6 +78,31 @@ class Tape:
     def days(self) -> pl.Series:
         return self.steps["day"].unique().sort()
 
+    @cached_property
+    def times(self) -> pl.Series:
+        return self.steps["time"].unique().sort()
+
+    @cached_property
+    def in_time_order(self) -> list[Ints]:
+        """The steps at each of `times`."""
+        order = np.argsort(self._time, kind="stable")
+        return np.split(order, np.bincount(self._time).cumsum()[:-1])
+
+    @cached_property
+    def nights(self) -> Floats:
+        """For how many nights each step's short position borrows shares. A future borrows none."""
+        day = self.steps["day"].to_physical().to_numpy()
+        is_future = pl.col("future") if "future" in self.steps else pl.col("roll").any()
+        free = self.steps.select(pl.col("last") | is_future.over("symbol")).to_series().to_numpy()
+        return np.where(free, 0.0, np.diff(day, append=day[-1]))
+
+    @cached_property
+    def universe(self) -> Floats:
+        """Each day's return of equal weights in the symbols listed at the time, free of costs."""
+        joining, leaving = (np.bincount(self._time, each) for each in (self.first, self["last"]))
+        listed = (joining - leaving).cumsum() + leaving
+        return np.bincount(self._day, self["move"] / listed[self._time]).astype(np.float64)
+
     @property
     def years(self) -> float:
         return len(self.days) / self.days_a_year
@@ -90,6 +120,17 @@ class Tape:
     def without_jumps(self) -> Self:
         moves = np.where(self.jumps, 0, self["move"])
         return replace(self, steps=self.steps.with_columns(move=moves))
+
+    def at_costs(self, costs: Any) -> Self:
+        """`costs` is a value of `data.costs`. Basis points need no prices."""
+        price, seen, future = (
+            self[name] if name in self.steps else np.ones(len(self))
+            for name in ("price", "price_seen", "future")
+        )
+        fee, words = _fees(costs, self.symbols, self.symbol, future, price)
+        fee_seen = _fees(costs, self.symbols, self.symbol, future, seen)[0]
+        steps = self.steps.with_columns(fee=fee, fee_seen=fee_seen)
+        return replace(self, steps=steps, costs=words, warning=shared_terms(costs, self.symbols))
 
     def by_day(self, values: Floats) -> Floats:
         """The portfolio's sum for each day; every symbol has an equal share of the capital."""
@@ -117,7 +158,9 @@ class Tape:
     def read(cls, paths: Sequence[Path]) -> Self:
         """The tapes of splits that follow each other, as one."""
         contents = [path.read_bytes() for path in paths]
-        steps = pl.concat((_migrated(pl.read_parquet(each)) for each in contents), how="diagonal")
+        parts = [_migrated(pl.read_parquet(each)) for each in contents]
+        shared = [name for name in parts[0].columns if all(name in part for part in parts)]
+        steps = pl.concat(part[shared] for part in parts)
         facts = json.loads(pl.read_parquet_metadata(io.BytesIO(contents[0]))["tape"])
         return cls(steps.sort("symbol", "time"), **facts)
 
@@ -155,24 +198,43 @@ def tape_of(panel: Panel, split: str) -> Tape:
     after = np.where(last, filled, filled + 1)
     sold_at = np.where(last, prices.close[filled], prices.open[after])
     traded_at = prices.open[filled] * prices.stated_close[filled] / prices.close[filled]
-    fee, costs = _fees(panel, prices, filled, traded_at)
     earlier = np.maximum(seen - MOMENTUM_BARS, np.searchsorted(panel.symbol, panel.symbol[seen]))
     steps = {
         "symbol": pl.Series(panel.symbols).gather(panel.symbol[seen]),
         "time": panel.stamps(seen),
         "day": panel.stamps(filled).dt.date(),
         "move": sold_at / prices.open[filled] - 1,
-        "fee": fee,
-        "fee_seen": _fees(panel, prices, seen, prices.stated_close[seen])[0],
         "roll": prices.contract[filled] != prices.contract[seen],
         "can_buy": prices.can_buy[filled],
         "can_sell": prices.can_sell[filled],
         "last": last,
         "trend": np.sign(prices.close[seen] - prices.close[earlier]).astype(np.int8),
         "stale": _stale(panel, prices, seen),
+        "price": traded_at,
+        "price_seen": prices.stated_close[seen],
+        "future": prices.contract[filled] != 0,
+        "volatility": volatilities(panel)[seen],
     }
-    warning = shared_terms(panel.costs, panel.symbols)
-    return Tape(pl.DataFrame(steps), days_a_year(panel.time, panel.time_zone), costs, warning)
+    tape = Tape(pl.DataFrame(steps), days_a_year(panel.time, panel.time_zone), costs="")
+    return tape.at_costs(panel.costs)
+
+
+def volatilities(panel: Panel) -> Floats:
+    """Annual, for each row: a weighted mean of the squared returns so far, or NaN at first."""
+    assert panel.prices is not None
+    square, time = pl.col("close").log().diff() ** 2, pl.col("time")
+    variance = square.ewm_mean(span=VOLATILITY_SPAN, min_samples=LEAST_BARS_FOR_VOLATILITY)
+    bars_a_year = (time.cum_count() - 1) / ((time - time.first()) / (_YEAR * DAY))
+    rows = pl.DataFrame({"symbol": panel.symbol, "time": panel.time, "close": panel.prices.close})
+    return rows.select((variance * bars_a_year).sqrt().over("symbol")).to_series().to_numpy()
+
+
+def fees_seen(panel: Panel, rows: Ints) -> Floats:
+    """The cost of one side at the closes of `rows`."""
+    prices = panel.prices
+    assert prices is not None
+    future, close = prices.contract[rows], prices.stated_close[rows]
+    return _fees(panel.costs, panel.symbols, panel.symbol[rows], future, close)[0]
 
 
 def days_a_year(time: Ints, zone: str | None) -> float:
@@ -193,11 +255,10 @@ def _stale(panel: Panel, prices: Prices, seen: Ints) -> Mask:
     return same(prices.close[seen]) & has_opens[symbol]
 
 
-def _fees(panel: Panel, prices: Prices, rows: Ints, traded_at: Floats) -> tuple[Floats, str]:
-    codes, starts = np.unique(panel.symbol[rows], return_index=True)
-    rates = [
-        rate_for(panel.costs, panel.symbols[code], is_future=bool(prices.contract[row]))
-        for code, row in zip(codes, rows[starts], strict=True)
-    ]
-    parts = [fees(*each) for each in zip(rates, np.split(traded_at, starts[1:]), strict=True)]
+def _fees(
+    costs: Any, names: list[str], symbol: Ints, future: NDArray[Any], price: Floats
+) -> tuple[Floats, str]:
+    starts = np.flatnonzero(np.diff(symbol, prepend=-1))
+    rates = [rate_for(costs, names[symbol[at]], is_future=bool(future[at])) for at in starts]
+    parts = [fees(*each) for each in zip(rates, np.split(price, starts[1:]), strict=True)]
     return np.concatenate(parts), " or ".join(dict.fromkeys(map(in_words, rates)))

@@ -40,8 +40,12 @@ class Backtest:
         return figures(self.ledger)
 
     @cached_property
+    def baselines(self) -> dict[str, Ledger]:
+        return baselines(self.ledger.tape, self.ledger.borrow)
+
+    @cached_property
     def theirs(self) -> dict[str, dict[str, float]]:
-        return {name: figures(each) for name, each in baselines(self.ledger.tape).items()}
+        return {name: figures(each) for name, each in self.baselines.items()}
 
     @cached_property
     def profit(self) -> Estimate:
@@ -75,6 +79,12 @@ class Backtest:
         calm = tape.without_jumps()
         rivals = {name: replace(each, tape=calm) for name, each in self.rivals.items()}
         return replace(self, ledger=replace(self.ledger, tape=calm), rivals=rivals)
+
+    @property
+    def weakest_p_value(self) -> float:
+        """Of the tests that an edge must pass."""
+        tests = (self, self.without_jumps)
+        return max(each.p_value for test in tests for each in (test.profit, test.timing))
 
     @property
     def days(self) -> int:
@@ -190,6 +200,11 @@ def notes(test: Backtest) -> list[str]:
     if (paid := f"{float(f'{1e4 * fee:.3g}'):g} bp") != terms:  # at the prices traded
         terms += f", about {paid}"
     said = f"Each side of a trade costs {terms} (data.costs)."
+    if ledger.borrow:
+        said += (
+            f" Borrowing at {ledger.borrow:g} bp a year (strategy.borrow) took "
+            f"{ledger.total(ledger.borrowing):.2%}."
+        )
     if test.ours["exposure"]:
         passive = ledger.total(ledger.passive[0])
         said = (

@@ -15,6 +15,7 @@ from trainshed.config.identity import flatten, identity, is_resumable_key
 from trainshed.config.paths import named_paths
 from trainshed.config.schema import ModulePart, RunConfig
 from trainshed.config.secrets import conceal
+from trainshed.config.strategy import StrategyPart
 from trainshed.errors import UserError
 from trainshed.evaluation.objective import (
     are_same,
@@ -25,10 +26,11 @@ from trainshed.evaluation.objective import (
     validated_on,
 )
 from trainshed.evaluation.results import StoredResult
-from trainshed.evaluation.selection import AlignedLosses
+from trainshed.evaluation.selection import AlignedLosses, Tries
 from trainshed.report.evidence import Losses, Returns
 from trainshed.runs.directory import RunDir
 from trainshed.runs.inputs import is_output_key
+from trainshed.runs.outputs import is_backtest
 from trainshed.runs.paths import short_digest
 from trainshed.runs.provenance import Data
 from trainshed.runs.sweep_record import DELETED, SWEEP_FILE, SweepRecord, TrialRecord, read_record
@@ -55,6 +57,7 @@ class Candidate:
     data: Data | None = None
     result: StoredResult = field(default_factory=StoredResult)
     returns: Returns | None = None
+    is_backtest: bool = False  # of another run's forecasts
     same_files_as: "Candidate | None" = None  # of a module: the first run that loads the same
 
     @property
@@ -80,7 +83,7 @@ class Candidate:
     @cached_property
     def tree(self) -> dict[str, Any]:
         """The whole config, under dotted keys. A stored run may hold what now counts as secret."""
-        return flatten(conceal(self.config.dump())) if self.config else {}
+        return flatten(conceal(with_strategy(self.config))) if self.config else {}
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -125,6 +128,20 @@ class Candidate:
     @cached_property
     def rows(self) -> str:
         return validated_on(self.config, self.result, self.data, self.fingerprint)
+
+
+def with_strategy(config: RunConfig) -> dict[str, Any]:
+    """The config's tree. A forecaster of bars has a strategy also where none was named."""
+    if config.forecasts_bars:
+        return config.model_copy(update={"strategy": config.strategy or StrategyPart()}).dump()
+    return {key: value for key, value in config.dump().items() if key != "strategy"}
+
+
+def tries_of(runs: Sequence[Candidate]) -> Tries:
+    """No fewer than any of them records: a derived run was chosen from runs that lie elsewhere."""
+    counts = [Tries(len(runs), sum(run.epochs for run in runs))]
+    counts += [Tries(**tries) for run in runs if (tries := run.result.details.get("tries"))]
+    return Tries(*map(max, zip(*counts, strict=True)))
 
 
 def gather(places: Iterable[Path]) -> tuple[list[Candidate], list[Candidate]]:
@@ -189,8 +206,9 @@ def _read(run: RunDir, trial: TrialRecord | None = None) -> Candidate:
         elif result := StoredResult.read(run):
             Losses.read(run)  # only to find damage; they are too large to keep
             candidate.config, candidate.data = run.config(), run.provenance().data
+            candidate.is_backtest = is_backtest(run)
             candidate.returns, candidate.result = Returns.read(run), result
-            candidate.state, candidate.epochs = "finished", _epochs(run, result)
+            candidate.state, candidate.epochs = "finished", epochs_of(run, result)
     except UserError as error:
         candidate.state, candidate.error = "unreadable", str(error)
     if candidate.is_deleted:
@@ -198,11 +216,11 @@ def _read(run: RunDir, trial: TrialRecord | None = None) -> Candidate:
     return candidate
 
 
-def _epochs(run: RunDir, result: StoredResult) -> int:
+def epochs_of(run: RunDir, result: StoredResult) -> int:
     """A walk forward is ranked by its first fold."""
     with suppress(UserError):
         result = StoredResult.read(run.fold(0)) or result
-    return max(1, result.training.epochs) if result.training else 1
+    return max(1, result.training.epochs) if result.training else result.details.get("epochs", 1)
 
 
 def shared_losses(runs: Sequence[Candidate]) -> dict[Candidate, float] | None:

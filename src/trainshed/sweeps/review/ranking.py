@@ -16,11 +16,12 @@ from trainshed.config import overrides
 from trainshed.config.compose import Composer
 from trainshed.config.identity import flatten
 from trainshed.config.paths import is_path_key
+from trainshed.config.strategy import COST_KEYS, TRADING_KEYS, is_among
 from trainshed.errors import UserError
 from trainshed.evaluation.objective import defines_objective
 from trainshed.evaluation.results import StoredResult, split_of
 from trainshed.runs.paths import program
-from trainshed.sweeps.review.candidates import Candidate, shared_losses
+from trainshed.sweeps.review.candidates import Candidate, shared_losses, with_strategy
 from trainshed.sweeps.stored_config import comparable
 
 By = Literal["auto", "objective", "sharpe"]
@@ -28,7 +29,8 @@ T = TypeVar("T")
 
 # The keys that record a choice in a config group, and the name of that group.
 _CHOICES = {"model.name": "model", "data.kind": "data", "hardware.name": "hardware"}
-_PARTS = {"optimizer.name": "optimizer", "scheduler.name": "scheduler"}  # they set only their keys
+# These set only their own keys.
+_PARTS = {f"{group}.name": group for group in ("optimizer", "scheduler", "strategy")}
 _CLASSES = {"model._target_": "model._target_", "hardware.name": "hardware"}  # for modules
 _PLAIN = re.compile(r"[A-Za-z/~][\w./-]*")
 _MOST_SHOWN = 6
@@ -136,18 +138,43 @@ def leaderboards(finished: Sequence[Candidate], by: By = "auto") -> list[Leaderb
         )
     boards, rest, monitored = [], [], {each.monitored for each in finished}
     for runs in group_by(finished, lambda each: each.returns and each.returns.traded_on):
-        mixed = len({each.kind - monitored for each in runs}) > 1
+        mixed = len({each.kind - monitored for each in runs}) > 1 or _vary_trading(runs)
         if runs[0].returns and (by == "sharpe" or (by == "auto" and mixed)):
             ratios = {run: -run.returns.sharpe for run in runs if run.returns}
             boards.append(Leaderboard(_groups(ratios), "val/sharpe", -1, traded=True))
         else:
             rest += runs
-    for runs in group_by(rest, lambda each: each.scored_on):
+    for runs in group_by(rest, _measured_by):
         shared = None if runs[0].monitored else shared_losses(runs)
         scores = shared or {each: each.objective for each in runs if each.objective is not None}
         traded = all(each.returns and each.returns.traded_on == each.rows for each in runs)
         boards.append(Leaderboard(_groups(scores), *_metric(runs), traded, trimmed=bool(shared)))
     return sorted(boards, key=lambda board: -len(board.runs))
+
+
+def _vary_trading(runs: list[Candidate]) -> bool:
+    """A forecaster's own objective is the same whatever the strategy and the costs."""
+    if not all("backtest" in run.result.details for run in runs):
+        return False
+    if any(is_among(key, TRADING_KEYS) for run in runs for key in run.swept):
+        return True
+    strategies = ({k: v for k, v in run.tree.items() if is_among(k, ("strategy",))} for run in runs)
+    return len(set(map(comparable, strategies))) > 1
+
+
+def _measured_by(run: Candidate) -> Hashable:
+    after_costs = run.monitored in ("val/sharpe", "val/net_return")
+    return run.scored_on, run.returns.traded_on if run.returns and after_costs else None
+
+
+def differ_only_in_costs(boards: Sequence[Leaderboard]) -> bool:
+    if len(boards) < 2 or not all(board.traded for board in boards):
+        return False
+    facts = [_agreed_facts(board) for board in boards]
+    differing = {
+        key for each in facts for key in each if {f.get(key) for f in facts} != {each[key]}
+    }
+    return bool(differing) and all(is_among(key, COST_KEYS) for key in differing)
 
 
 def group_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -202,6 +229,8 @@ def _swept_values(runs: list[Candidate]) -> dict[str, list[Any]] | None:
 
 def _varies(key: str, runs: list[Candidate], given: Iterable[str]) -> bool:
     """Among the runs that agree in the `given` keys."""
+    if is_among(key, ("strategy",)):  # which an agent lacks
+        runs = [run for run in runs if "strategy.name" in run.tree]
     choices = group_by(runs, lambda run: comparable([run.settings.get(k) for k in given]))
     return any(len({comparable(run.tree.get(key)) for run in same}) > 1 for same in choices)
 
@@ -259,12 +288,14 @@ def _agreed_facts(board: Leaderboard) -> dict[str, str]:
 def _is_about_data(key: str, run: Candidate) -> bool:
     if run.is_module and run.config:
         return defines_objective(key, run.config)
-    return key.startswith("data.") and key != "data._target_"
+    return (key.startswith("data.") and key != "data._target_") or key in COST_KEYS
 
 
 def repeat_command(group: SeedGroup) -> str:
     """The command that trains a group again: by plain overrides, or else from its config.yaml."""
     run = group.middle
+    if run.is_backtest and len(group.runs) == 1:
+        return run.run.command("backtest")
     words = _overrides(run) or ["--config-path", run.run.shown, "run_name=null"]
     seeds = sorted(each.tree["seed"] for each in group.runs)
     sweep = ["-m"] if len(seeds) > 1 else []
@@ -294,4 +325,4 @@ def _overrides(run: Candidate) -> list[str] | None:
 
 
 def _composed(words: list[str]) -> dict[str, Any]:
-    return flatten(Composer().config(words).dump())
+    return flatten(with_strategy(Composer().config(words)))

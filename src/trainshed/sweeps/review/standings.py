@@ -15,11 +15,24 @@ from trainshed.evaluation.selection import (
     discount_forecasts,
     discount_strategy,
 )
-from trainshed.sweeps.review.candidates import Candidate, aligned_losses, aligned_returns, gather
-from trainshed.sweeps.review.ranking import By, Leaderboard, leaderboards, repeat_command, titles
+from trainshed.sweeps.review.candidates import (
+    Candidate,
+    aligned_losses,
+    aligned_returns,
+    gather,
+    tries_of,
+)
+from trainshed.sweeps.review.ranking import (
+    By,
+    Leaderboard,
+    differ_only_in_costs,
+    leaderboards,
+    repeat_command,
+    titles,
+)
 
 MOST_TO_TELL_APART = 50  # the confidence set compares every pair
-_DIFFER = "their data, target or split differ, or they measure different things"
+_DIFFER = "their data, target, split or costs differ, or they measure different things"
 
 
 class Verdict(NamedTuple):
@@ -70,8 +83,7 @@ def review_of(
 
 def _standing(title: str, board: Leaderboard, others: list[Candidate]) -> Standing:
     """`others` were tried too, but are not ranked: they failed, were pruned or were left out."""
-    everyone, middle = [*board.runs, *others], board.winner.middle
-    tries = Tries(len(everyone), sum(each.epochs for each in everyone))
+    tries, middle = tries_of([*board.runs, *others]), board.winner.middle
     groups = [group.runs for group in board.groups]
     aligned = None  # the losses that runs keep say nothing of another metric
     if board.traded and (not middle.monitored or board.metric in ("val/sharpe", "val/net_return")):
@@ -135,7 +147,12 @@ def _remarks(
             if any(each.is_module for each in unranked):
                 why += ". Name a metric that the module logs: monitor.metric=NAME"
         remarks.append(f"There is nothing to rank: {why}.")
-    if len(boards) > 1:
+    if differ_only_in_costs(boards):
+        remarks.append(
+            f"The runs are ranked in {len(boards)} groups, one for each level of costs. Costs are "
+            "an assumption, and the lowest would always win: go by those that you really pay."
+        )
+    elif len(boards) > 1:
         remarks.append(
             f"The runs are ranked in {len(boards)} groups, because {_DIFFER}. Each verdict is "
             "about its own group: to pick among them by verdict is to choose on the test split."

@@ -76,9 +76,10 @@ def _caveats(board: Leaderboard) -> list[str]:
             "A longer context has no forecast for the first rows of a series that starts late, "
             "so all are ranked on the rows that all have."
         )
-    if len({run.kind for run in runs}) > 1 and board.traded:
+    agents = {run.config and not run.config.forecasts_bars for run in runs}
+    if len(agents) > 1 and board.traded:
         found.append(
-            "Forecasters are ranked by their fixed trading rule. Agents choose their best epoch "
+            "Forecasters are ranked by their strategy's returns. Agents choose their best epoch "
             "by this very backtest and forecasters do not, so the ranking favours agents."
         )
     if len({run.fingerprint for run in runs}) > 1:
@@ -87,7 +88,8 @@ def _caveats(board: Leaderboard) -> list[str]:
         found += _module_caveats(board)
     if repeats := sum(len(group.repeats) for group in board.groups):
         found.append(f"Left out of the means, as repeats of a seed: {counted(repeats, 'run')}.")
-    if board.groups[1:] and all(group.spread is None for group in board.groups):
+    trained = [run for run in runs if not run.is_backtest]
+    if trained[1:] and board.groups[1:] and all(group.spread is None for group in board.groups):
         found.append("Each has one seed. Sweep seed=0,1,2 to see how much of a lead is the seed's.")
     return found
 

@@ -4,14 +4,16 @@
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 import polars as pl
 
+from trainshed.config.strategy import StrategyPart
 from trainshed.contract.result import Details, Result, Training
-from trainshed.evaluation.results import Metrics, StoredResult, pooled_training
-from trainshed.market.backtest.ledger import Ledger
+from trainshed.evaluation.results import Metrics, StoredResult, pooled_training, under
+from trainshed.market.backtest.portfolio import Strategy
 from trainshed.market.backtest.tape import decision_rows, tape_of
 from trainshed.market.labels import is_return
 from trainshed.market.panel import Panel
@@ -27,7 +29,8 @@ from trainshed.workloads.forecasting import sections
 from trainshed.workloads.forecasting.baselines import NAMES, suite
 from trainshed.workloads.forecasting.baselines.common import sample
 from trainshed.workloads.forecasting.forecasts import Forecasts, origins_of, pinball
-from trainshed.workloads.forecasting.rule import Signals, medians, traded, with_backtest
+from trainshed.workloads.forecasting.ranking import Ranking
+from trainshed.workloads.forecasting.rule import Signals, medians, validation_figures, with_backtest
 from trainshed.workloads.forecasting.verdict import ForecastComparison, Reach, notes, sentence
 
 WINDOWS_TO_EXPLAIN = 1000
@@ -106,7 +109,9 @@ def _conclude(
     """Write the forecasts, the scores and the report's sections, and trade on any signals."""
     test.forecasts.write(run)
     write_parquet(run.scores, _score_table(test))
-    write_sections(run, [*sections.of_test(test, splits), *more])
+    ranking = Ranking.of(test.forecasts) if test.of_returns else None
+    ranked = ranking.sections() if ranking else []
+    write_sections(run, [*sections.of_test(test, splits), *ranked, *more])
     result = Result(
         objective=validation["val/pinball"],
         metrics=validation | test.metrics(test.ours),
@@ -127,7 +132,9 @@ def _conclude(
             scored_on=scored_on,
         ),
     )
-    return with_backtest(result, run, test.model, signals) if signals else result
+    result = with_backtest(result, run, test.model, signals) if signals else result
+    correlations = under("test", ranking.figures()) if ranking else {}
+    return replace(result, metrics=result.metrics | correlations)
 
 
 def split_times(panel: Panel) -> dict[str, str]:
@@ -155,28 +162,37 @@ def _score_table(test: ForecastComparison) -> pl.DataFrame:
 def _validate(
     run: RunDir, panel: Panel, forecast: Callable[[Ints], Floats], theirs: suite.Baselines
 ) -> Metrics:
-    """Also keeps what `compare` needs."""
-    metrics, losses, ledger = score_validation(panel, forecast)
+    """Also keeps what `compare` and `backtest` need."""
+    metrics, losses, signals = _score_forecasts(panel, forecast)
     _losses(panel, suite.validation_rows(panel), losses, theirs).write(run)
-    if ledger is not None:
-        Returns.of(ledger, panel).write(run)
+    if signals:
+        signals.write(RunDir(run.validation))
+        Returns.of(ledger := signals.traded(Strategy.of(run)), panel).write(run)
+        metrics |= validation_figures(ledger)
     return metrics
 
 
 def score_validation(
+    panel: Panel, forecast: Callable[[Ints], Floats], strategy: StrategyPart | None
+) -> Metrics:
+    """As the result will have them."""
+    metrics, _, signals = _score_forecasts(panel, forecast)
+    return metrics | (validation_figures(signals.traded(Strategy(strategy))) if signals else {})
+
+
+def _score_forecasts(
     panel: Panel, forecast: Callable[[Ints], Floats]
-) -> tuple[Metrics, Floats, Ledger | None]:
-    """Also each window's loss. Those are of a sample, but the rule trades every bar."""
-    scored = suite.validation_rows(panel)
+) -> tuple[Metrics, Floats, Signals | None]:
+    """Also each window's loss. Those are of a sample, but a strategy trades every bar."""
+    scored, signals = suite.validation_rows(panel), None
     rows = decision_rows(panel, "val") if panel.prices else scored
     quantiles = forecast(rows)
     labelled = quantiles[np.searchsorted(rows, scored)]
     losses = pinball(panel.actual(scored), labelled, panel.quantiles).mean(axis=1)
-    metrics, ledger = {"val/pinball": float(losses.mean())}, None
     if panel.prices:
-        ledger = traded(tape_of(panel, "val"), quantiles[:, -1, panel.quantiles.median])
-        metrics |= {"val/net_return": ledger.net_return, "val/sharpe": ledger.sharpe}
-    return metrics, losses, ledger
+        table = medians(origins_of(panel, rows), quantiles, {}, panel.quantiles.median)
+        signals = Signals(tape_of(panel, "val"), table)
+    return {"val/pinball": float(losses.mean())}, losses, signals
 
 
 def scored_on(panel: Panel) -> str:

@@ -1,14 +1,16 @@
-"""A fixed trading rule over a return forecast, so that forecasters meet agents in one backtest."""
+"""A strategy over a return forecast, so that forecasters meet agents in one backtest."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
-import numpy as np
 import polars as pl
 
 from trainshed.contract.result import Details, Result
-from trainshed.market.backtest.ledger import FLAT, POSITIONS, Ledger
+from trainshed.evaluation.results import under
+from trainshed.market.backtest.ledger import Ledger, excess
+from trainshed.market.backtest.portfolio import Strategy
 from trainshed.market.backtest.tape import Tape
 from trainshed.market.backtest.verdict import Backtest, caveats, notes, sentence
 from trainshed.report.backtest import overview, sections
@@ -19,10 +21,6 @@ from trainshed.tables.frames import write_parquet
 from trainshed.workloads.forecasting.baselines import NAMES
 from trainshed.workloads.forecasting.forecasts import Forecasts
 
-_RULE = (
-    "The rule takes a side when the median return over the horizon would pay for getting in and "
-    "out, and keeps it until the median changes sign. Nothing in it is fitted."
-)
 _OURS = "model"
 
 
@@ -43,10 +41,17 @@ class Signals:
         tables = pl.concat(map(_stored, runs), how="diagonal_relaxed")
         return cls(Tape.read([run.tape for run in runs]), tables.sort("symbol", "time"))
 
-    def traded(self, name: str = _OURS) -> Ledger:
+    def write(self, run: RunDir) -> None:
+        self.tape.write(run.tape)
+        write_parquet(run.signals, self.table)
+
+    def traded(self, strategy: Strategy, name: str = _OURS) -> Ledger:
+        return strategy.trade(self.tape, self._by_step[name].to_numpy())
+
+    @cached_property
+    def _by_step(self) -> pl.DataFrame:
         steps = self.tape.steps.select("symbol", "time")
-        steps = steps.join(self.table, ["symbol", "time"], how="left", maintain_order="left")
-        return traded(self.tape, steps[name].to_numpy())
+        return steps.join(self.table, ["symbol", "time"], how="left", maintain_order="left")
 
 
 def medians(
@@ -64,26 +69,31 @@ def _stored(run: RunDir) -> pl.DataFrame:
     return medians(made.origins, made.model, made.baselines, made.quantiles.median)
 
 
-def traded(tape: Tape, expected: Floats) -> Ledger:
-    """`expected` has a log return for each step. Where it is NaN, the position stays."""
-    expected = np.expm1(expected)[:, None]
-    side = np.sign(expected)
-    worth_it = (np.abs(expected) > 2 * tape["fee_seen"][:, None]) | (side == POSITIONS)
-    wanted = np.where(np.isnan(expected), POSITIONS, np.where(worth_it, side, 0))
-    return Ledger.following(tape, FLAT + wanted.astype(np.int64))
+def judged(
+    model: str, signals: Signals, strategy: Strategy, baselines: Iterable[str]
+) -> tuple[Backtest, dict[str, dict[str, float]]]:
+    """The model's backtest, and the headline figures of each baseline under the same strategy."""
+    rivals = {name: signals.traded(strategy, name) for name in baselines}
+    trading = "trading on" if strategy.is_threshold else f"trading {strategy.part.name} on"
+    named = {f"{trading} {NAMES[name]}": ledger for name, ledger in rivals.items()}
+    test = Backtest(f"{trading} {model}", signals.traded(strategy), rivals=named)
+    return test, {name: _headline(ledger) for name, ledger in rivals.items()}
+
+
+def verdict_of(test: Backtest) -> str:
+    said = sentence(test)
+    return said[0].upper() + said[1:]
 
 
 def with_backtest(result: Result, run: RunDir, model: str, signals: Signals) -> Result:
-    """Also writes the backtest's files, and adds its sections to the report."""
-    rivals = {name: signals.traded(name) for name in result.baselines}
-    named = {f"trading on {NAMES[name]}": ledger for name, ledger in rivals.items()}
-    test = Backtest(f"trading on {model}", signals.traded(), rivals=named)
-    test.ledger.write(run.path)
-    write_parquet(run.signals, signals.table)
-    said = sentence(test)
-    said = said[0].upper() + said[1:]
-    write_sections(run, [*read_sections(run), overview(test, _RULE), *sections(test)])
-    theirs = {name: result.baselines[name] | _headline(ledger) for name, ledger in rivals.items()}
+    """By the run's strategy. Also writes the backtest's files, and adds to the report."""
+    strategy = Strategy.of(run)
+    test, rivals = judged(model, signals, strategy, result.baselines)
+    signals.write(run)
+    test.ledger.write_returns(run)
+    write_sections(run, [*read_sections(run), overview(test, strategy.in_words), *sections(test)])
+    theirs = {name: result.baselines[name] | figures for name, figures in rivals.items()}
+    said = verdict_of(test)
     backtest = {"outcome": test.outcome, "verdict": said, "notes": notes(test)}
     details: Details = {
         "notes": [*result.details["notes"], said, *caveats(test)],
@@ -93,5 +103,11 @@ def with_backtest(result: Result, run: RunDir, model: str, signals: Signals) -> 
     return replace(result, metrics=metrics, baselines=theirs, details=result.details | details)
 
 
+def validation_figures(ledger: Ledger) -> dict[str, float]:
+    return {"val/net_return": ledger.net_return, "val/sharpe": ledger.sharpe}
+
+
 def _headline(ledger: Ledger) -> dict[str, float]:
-    return {"test/sharpe": ledger.sharpe, "test/net_return": ledger.net_return}
+    return under(
+        "test", {"sharpe": ledger.sharpe, "net_return": ledger.net_return} | excess(ledger)
+    )

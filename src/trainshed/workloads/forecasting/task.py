@@ -103,7 +103,7 @@ class ForecastTask(Task):
             return np.concatenate(list(in_parts(of, rows, 2 * self.job.hardware.micro_batch_size)))
 
         with self.average.swapped_in():
-            return score_validation(self.panel, forecast)[0]
+            return score_validation(self.panel, forecast, self.job.config.strategy)
 
     def on_fit_start(self) -> None:
         if not self.state.step:

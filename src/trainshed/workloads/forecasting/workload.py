@@ -7,6 +7,7 @@ from typing import ClassVar
 from trainshed.config.parts import Settings
 from trainshed.contract.result import Result
 from trainshed.contract.workload import Job, Stage
+from trainshed.market.backtest.portfolio import Strategy
 from trainshed.market.panel import Panel, dates_of
 from trainshed.workloads.forecasting import results
 from trainshed.workloads.forecasting.model import Sizes, checked_forecast
@@ -21,6 +22,8 @@ class Forecasting:
 
     def __init__(self, kind: ModelClass, config: Settings, panel: Panel, job: Job) -> None:
         self.kind, self.panel, self.job = kind, panel, job
+        if job.config.strategy:
+            Strategy(job.config.strategy).require_returns(panel)
         sizes = Sizes(
             context=panel.context,
             horizon=panel.horizon,

@@ -173,7 +173,9 @@ class Boosting(_Growing):
         values[LOSS] = float(np.mean([trees.val_loss for trees in state.quantiles]))
         if (name := config.monitor.names[0]) != LOSS:
             forest = self._forest(kept)
-            values |= score_validation(self.panel, lambda r: forest.forecast(self.panel, r))[0]
+            values |= score_validation(
+                self.panel, lambda rows: forest.forecast(self.panel, rows), config.strategy
+            )
         if name not in values:
             raise not_logged(name, values)
         state.history.append(
