@@ -14,8 +14,9 @@ fold: null # run only this step, counted from 0
 embargo: null # left out before validation and before the test: rows, or a duration such as 10d
 train_window: null # train only on the latest rows, or on a duration such as 3y; it rolls with folds
 
+layout: null # rows, if each row holds a whole series; columns, if each row is one time
 time: null # the column of times, or [date, time of day]; unset, it is found
-series: null # the column that names each row's series; unset, it is found by its name
+series: null # the column that names each row's series, or a list; unset, it is found by its name
 observed: null # inputs known up to each forecast; unset, the other numeric columns
 known: [] # inputs known in advance, such as a holiday or a planned price
 static: [] # inputs that are constant within a series
@@ -29,5 +30,6 @@ timezone: null # the zone of times without an offset, and the zone that times ar
 dayfirst: null # whether 01/02/2024 is 1 February, where the file does not show it
 decimal: null # the decimal mark, point or comma, where the file does not show it
 encoding: null # of text that is neither Unicode nor Western Windows: cp1251, cp932, ...
+time_format: null # how times are written, where that is not found: %d%m%y, %b-%y, ...
 sheet: null # the sheet of a workbook to read, or a list; unset, each that holds such a table
 where: null # keep only the rows with a value, or one of a list, in a column: {SERIES: EQ}

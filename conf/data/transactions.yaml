@@ -19,5 +19,6 @@ categories: null # further columns of categories; unset, only TabFormer's layout
 dayfirst: null # whether 01/02/2024 is 1 February, where the file does not show it
 decimal: null # the decimal mark, point or comma, where the file does not show it
 encoding: null # of text that is neither Unicode nor Western Windows: cp1251, cp932, ...
+time_format: null # how times are written, where that is not found: %d%m%y, %b-%y, ...
 sheet: null # the sheet of a workbook to read, or a list; unset, each that holds such a table
 where: null # keep only the rows with a value, or one of a list, in a column: {SERIES: EQ}

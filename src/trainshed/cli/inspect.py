@@ -3,31 +3,33 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from trainshed.cli.targets import refuse_inputs, refuse_record
-from trainshed.errors import UserError, suggest
+from trainshed.errors import UserError, some, suggest
 from trainshed.files.atomic import replacing
 from trainshed.runs.paths import refuse_url
 
 if TYPE_CHECKING:
     from rich.table import Table
 
-    from trainshed.market.reading import Bars, ReadOptions
+    from trainshed.config.parts import Settings
+    from trainshed.market.reading import Bars
 
-_MOST_ROLLS = 8
+Options = TypeVar("Options", bound="Settings")
+_MOST_ROLLS, _MOST_SERIES = 8, 40
 
 
 def inspect(
-    path: Annotated[str, typer.Argument(help="A file, folder, glob or URL of bars.")],
+    path: Annotated[str, typer.Argument(help="A file, folder, glob or URL.")],
     overrides: Annotated[
         list[str] | None,
         typer.Argument(
             metavar="data.KEY=VALUE",
-            help="As in training: symbols, timezone, resample, hours, columns, dayfirst, decimal, "
-            "encoding.",
+            help="As in training: data=table for a table that is not bars, and keys such as "
+            "symbols, timezone, time_format, sheet, where, columns or series.",
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
@@ -40,11 +42,72 @@ def inspect(
         typer.Option(metavar="F.parquet", help="Write the series that training sees."),
     ] = None,
 ) -> None:
-    """Show the layout, series, gaps, rolls and warnings that the reader finds in bars."""
+    """Show the layout, series, gaps, rolls and warnings that the reader finds in a file."""
+    words = [path, *(overrides or [])]
+    rest = [word for word in words if word not in ("data=bars", "data=table")]
+    if not rest:
+        raise UserError(f"Name the file too: trainshed inspect PATH {words[0]}")
+    path = rest.pop(0).removeprefix("data.path=")
+    if "data=table" not in words:
+        _inspect_bars(path, rest, as_json=as_json, contracts=contracts, out=out)
+    elif contracts or out:
+        raise UserError("--contracts and --out are for bars. Leave them out with data=table.")
+    else:
+        _inspect_table(path, rest, as_json=as_json)
+
+
+def _inspect_table(path: str, words: list[str], *, as_json: bool) -> None:
+    from trainshed.workloads.forecasting.table import TableSource
+    from trainshed.workloads.forecasting.table_reading import read_series
+    from trainshed.workloads.forecasting.table_summary import summarize
+
+    summary = summarize(read_series(path, _options(words, TableSource.Config)))
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    else:
+        print(*map(_printable, _table_lines(summary)), sep="\n")
+
+
+def _table_lines(summary: dict[str, Any]) -> list[str]:
+    from trainshed.report.text import aligned
+
+    series, roles = summary["series"], summary["roles"]
+    lines = [f"{role.title():<9} {some(names, 12)}" for role, names in roles.items() if names]
+    header = (
+        "Series",
+        "First",
+        "Last",
+        "Frequency",
+        "Rows",
+        "Missing",
+        "First value",
+        "Last value",
+    )
+    rows = [
+        [
+            _printable(row["symbol"]),
+            *(_short(str(row[key])) for key in ("first_time", "last_time")),
+            row["frequency"] or "-",
+            *(f"{row[key]:,}" for key in ("rows", "missing")),
+            *("-" if row[k] is None else f"{row[k]:.12g}" for k in ("first_value", "last_value")),
+        ]
+        for row in series[:_MOST_SERIES]
+    ]
+    lines += ["", *aligned(header, rows).splitlines(), ""]
+    shown = (
+        f"; the first {_MOST_SERIES} are shown (--json has all)" if series[_MOST_SERIES:] else ""
+    )
+    lines.append(f"{len(series):,} series, {sum(row['rows'] for row in series):,} rows{shown}")
+    return lines + [f"Warning: {warning}" for warning in summary["warnings"]]
+
+
+def _inspect_bars(
+    path: str, words: list[str], *, as_json: bool, contracts: bool, out: Path | None
+) -> None:
+    from trainshed.market.reading import ReadOptions
     from trainshed.market.reading.load import load_bars, load_stated, summarize
 
-    path = path.removeprefix("data.path=")
-    options = _options(overrides or [])
+    options = _options(words, ReadOptions)
     if out:
         _check_target(out, path)
     bars = (load_stated if contracts else load_bars)(path, options)
@@ -59,10 +122,9 @@ def inspect(
         _show(summary, out)
 
 
-def _options(words: list[str]) -> "ReadOptions":
+def _options(words: list[str], kind: type[Options]) -> Options:
     from trainshed.config.overrides import single
     from trainshed.config.validation import validate
-    from trainshed.market.reading import ReadOptions
 
     values: dict[str, Any] = {}
     for word in words:
@@ -73,16 +135,18 @@ def _options(words: list[str]) -> "ReadOptions":
             )
         override = single(word)
         group, _, key = override.key_or_group.partition(".")
-        if group != "data" or not key:
-            keys = [f"data.{name}" for name in ReadOptions.model_fields]
+        if group == "data" and not key:
+            raise UserError(f"inspect reads data=bars and data=table, not {word}.")
+        if group != "data":
+            keys = [f"data.{name}" for name in kind.model_fields]
             raise UserError(f"{word} does not steer reading. {suggest(f'data.{group}', keys)}")
-        if key.startswith("columns."):
-            named = values.get("columns")
-            role = {key.removeprefix("columns."): override.value()}
-            values["columns"] = (named if isinstance(named, dict) else {}) | role
+        if "." in key:
+            key, _, entry = key.partition(".")
+            named = values.get(key)
+            values[key] = (named if isinstance(named, dict) else {}) | {entry: override.value()}
         else:
             values[key] = override.value()
-    return validate(ReadOptions, values, "data")
+    return validate(kind, values, "data")
 
 
 def _check_target(out: Path, path: str) -> None:

@@ -125,7 +125,9 @@ def _show(model: "SavedModel", parts: Iterator["pl.DataFrame"], most: int) -> No
     if (passages := model.as_text(shown)) is not None:
         print(*map(_printable, passages), sep=f"\n{'-' * 40}\n")
     else:
-        filled = {each.name: _cells(each) for each in shown if each.count() or shown.is_empty()}
+        kept = (each for each in shown if each.count() or shown.is_empty())
+        digits = _digits(shown)
+        filled = {each.name: _cells(each, digits) for each in kept}
         print_table(list(filled), list(zip(*filled.values(), strict=True)))
     if len(frame) > most:
         print(f"These are the first {most} rows. --out F.csv writes them all.", file=sys.stderr)
@@ -138,12 +140,22 @@ def _printable(text: str) -> str:
     return text.encode(encoding, "replace").decode(encoding)
 
 
-def _cells(column: "pl.Series") -> list[str]:
+def _digits(frame: "pl.DataFrame") -> int:
+    """Enough to write large numbers out, and to tell the quantiles of each row apart."""
+    rows = [{each for each in row if isinstance(each, float)} for row in frame.iter_rows()]
+    for digits in range(7, 13):
+        texts = [{format(each, f".{digits}g") for each in row} for row in rows]
+        if list(map(len, texts)) == list(map(len, rows)) and "e+" not in str(texts):
+            break
+    return digits
+
+
+def _cells(column: "pl.Series", digits: int) -> list[str]:
     if not column.dtype.is_float():
         return ["" if value is None else str(value).removesuffix(" 00:00:00") for value in column]
     # Six decimals suit returns; prices may lie orders of magnitude apart.
     sizes = column.abs().fill_null(0.0)
-    style = ".6f" if (sizes < 1).all() and (sizes > 1e-5).any() else ".7g"
+    style = ".6f" if (sizes < 1).all() and (sizes > 1e-5).any() else f".{digits}g"
     cells = ["" if value is None else format(value, style) for value in column]
     width = max(map(len, [column.name, *cells]))
     return [cell.rjust(width) for cell in cells]

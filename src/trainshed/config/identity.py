@@ -69,6 +69,8 @@ _AS_BEFORE = (
     ("data.joins", []),
     ("data.sheet", None),
     ("data.where", None),
+    ("data.time_format", None),
+    ("data.layout", None),
 )
 
 

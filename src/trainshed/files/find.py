@@ -16,7 +16,7 @@ from trainshed.files.limits import MB, check_size
 from trainshed.files.walk import files_of, is_clutter, is_glob, is_hidden, require_matches, root_of
 
 _ARROW, _JSON = "feather|ftr|arrows?|ipc", "json|jsonl|ndjson"
-_TABLE = rf"\.(csv|tsv|txt|dat|prn|parquet|parq|pq|dbn|xlsx|xlsm|xls|ods|zip|{_ARROW}|{_JSON})"
+_TABLE = rf"\.(csv|tsv|tsf|txt|dat|prn|parquet|parq|pq|dbn|xlsx|xlsm|xls|ods|zip|{_ARROW}|{_JSON})"
 _PACKED = r"\.(gz|gzip|zst|zstd|bz2|xz)"
 SUFFIX = re.compile(rf"({_TABLE})*({_TABLE}|{_PACKED})$", re.IGNORECASE)
 KINDS = "CSV, text, Parquet, Arrow, JSON, DBN or Excel"

@@ -55,8 +55,8 @@ class Part:
                 head += block
         return head
 
-    def blocks(self, size: int = 16 * MB) -> Blocks:
-        """The unpacked bytes, within the limits."""
+    def blocks(self, size: int = 2 * MB) -> Blocks:
+        """The unpacked bytes, within the limits. As cells, a block takes many times its size."""
         unpack = _CODECS[self.compression][1] if self.compression else _plain
         total = 0
         with self._reporting(), self.opener() as stream:

@@ -80,6 +80,7 @@ class PanelBuilder:
     files: dict[str, NDArray[np.uint8]] = field(default_factory=dict)  # for the model folder
     copies: dict[str, bytes] = field(default_factory=dict)  # those files, as a model has them
     embeds_symbols: bool = True
+    ahead: Mask | None = None  # the rows of new data that only give known columns
 
     @classmethod
     def for_training(cls, frame: pl.DataFrame, options: WindowOptions) -> Self:
@@ -161,11 +162,16 @@ class PanelBuilder:
         ).T
         return varied, never_negative
 
+    def so_far(self, rows: Mask) -> Mask:
+        """Without the rows that lie ahead, which are meant to be empty."""
+        return rows if self.ahead is None else rows & ~self.ahead
+
     def _without_gaps(self, name: str, values: Floats, mean: Floats) -> Floats:
         if not (missing := np.isnan(values)).any():
             return values
         self.arrays["unlabelled"] = missing
-        self.warnings.append(f"{name} is missing in {missing.sum():,} rows; they are not labels.")
+        if count := self.so_far(missing).sum():
+            self.warnings.append(f"{name} is missing in {count:,} rows; they are not labels.")
         values = self.timeline.forward_filled(values)
         return np.where(np.isnan(values), mean[self.timeline.symbol], values)
 

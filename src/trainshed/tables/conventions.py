@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from trainshed.config.parts import Settings
 from trainshed.errors import UserError
 from trainshed.files.text import EncodingName
 
+STEPS = "steps"  # as `data.time_format`: the numbers count steps, though they look like dates
 _MEANINGS = {
     "decimal": {"point": "a decimal point", "comma": "a decimal comma"},
     "dayfirst": {"true": "the day first", "false": "the month first"},
@@ -29,6 +30,15 @@ def _as_texts(value: Any) -> Any:
 Texts = Annotated[list[str], BeforeValidator(_as_texts), Field(min_length=1)]
 
 
+def _is_pattern(text: str) -> str:
+    if text != STEPS and "%" not in text:
+        raise ValueError(
+            f"{text!r} is no pattern such as %d.%m.%Y, with %Y (or %y) for the year, %m (or %b) "
+            "for the month, %d for the day and %H:%M:%S for the time"
+        )
+    return text
+
+
 class ParseOptions(Settings):
     """The `data.*` keys that settle what any kind of table may leave open."""
 
@@ -40,6 +50,9 @@ class ParseOptions(Settings):
     )
     encoding: EncodingName | None = Field(
         None, description="Of text that is neither Unicode nor Western Windows: cp1251, cp932."
+    )
+    time_format: Annotated[str, AfterValidator(_is_pattern)] | None = Field(
+        None, description="How times are written, where that is not found: %d%m%y, %b-%y."
     )
     sheet: Texts | None = Field(None, description="The sheet of a workbook to read, or a list.")
     where: dict[str, Texts] | None = Field(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from trainshed.tables.timeline import SECOND
 
-YEARS = range(1800, 2200)
+YEARS = range(1678, 2200)  # times are nanoseconds from 1970, which reach no further back
 
 # How the months start in English, German, French, Spanish, Italian, Portuguese and Dutch.
 _MONTHS = ["jan|ene|gen", "fe[bv]", "mar|maer|mrz|mrt|maart", "a[pvb]r", "ma[yig]|mei"]

@@ -12,6 +12,7 @@ from trainshed.tables.columnar import ARROW, PARQUET, open_arrow, open_parquet
 from trainshed.tables.json_tables import is_json, open_json
 from trainshed.tables.sheet import Sheet
 from trainshed.tables.text import open_text
+from trainshed.tables.tsf import is_tsf, open_tsf
 from trainshed.tables.workbooks import WORKBOOK, open_workbook
 
 
@@ -22,6 +23,8 @@ def open_sheets(part: Part) -> list[Sheet]:
         sheets = [open_arrow(part)]
     elif part.head.startswith(WORKBOOK):
         sheets = open_workbook(part)
+    elif is_tsf(part):
+        sheets = [open_tsf(part)]
     elif is_json(part):
         sheets = open_json(part)
     else:

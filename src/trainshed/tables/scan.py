@@ -22,6 +22,7 @@ from trainshed.tables.frames import sheet_of_frame
 from trainshed.tables.numbers import learn_decimal
 from trainshed.tables.selection import RowFilter, choose_sheets, holds_notes
 from trainshed.tables.sheet import NoTable, Sheet
+from trainshed.tables.time_format import with_time_format
 from trainshed.tables.times import time_kind
 
 logger = logging.getLogger(__name__)
@@ -91,6 +92,7 @@ def scan_sheets(
     options: ParseOptions,
     open_part: Callable[[Part], list[Sheet]],
     start: Callable[[Sheet], AnyScan],
+    reshape: Callable[[Sheet], Sheet] = lambda sheet: sheet,
 ) -> tuple[list[AnyScan], list[NoTable]]:
     """The scans of a path or a frame, and why parts or sheets were skipped. Never both empty."""
     scans, skipped, progress = list[AnyScan](), list[NoTable](), _Progress()
@@ -109,7 +111,7 @@ def scan_sheets(
             with skipping():
                 if has_data and holds_notes(sheet):
                     raise NoTable(f"{sheet.label} holds no column of numbers or times.")
-                scan = start(rows.apply(sheet))
+                scan = start(with_time_format(reshape(rows.apply(sheet)), options.time_format))
                 started.append(sheet)
                 scan.read(map(progress.count, scan.sheet.chunks(scan.columns)))
                 if scan.chunks:

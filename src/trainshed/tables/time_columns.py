@@ -9,8 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 import polars as pl
 
 from trainshed.errors import UserError
-from trainshed.tables.conventions import Conventions
+from trainshed.tables.conventions import Conventions, quote_override
+from trainshed.tables.dates import YEARS
 from trainshed.tables.header import name_key, name_tiers
+from trainshed.tables.patterns import advise_format
 from trainshed.tables.times import NAIVE, is_text, parse_times, time_kind, to_utc
 
 TIMES = name_tiers(
@@ -24,6 +26,7 @@ TIMES = name_tiers(
 )
 TIME_WORDS = frozenset().union(*TIMES) - {"t"}
 _NAMES = ("timestamp", "datetime", "date", "time", "ds", "time_idx")
+UNTITLED = "column_1"  # a first column without a name, as an index is written
 _WALL = pl.col("wall")
 
 _DATE = {
@@ -47,8 +50,11 @@ def find_time(table: pl.DataFrame) -> tuple[str, ...]:
     worth = (cells for cells in table if cells.name in timely or not cells.dtype.is_numeric())
     kinds = {cells.name: time_kind(cells) for cells in worth}
     dated = [name for name in kinds if _holds_dates(table[name])]
+    if not dated and UNTITLED in table and time_kind(table[UNTITLED]) == "date":
+        dated = [UNTITLED]
     if len(dated) > 1 and not set(dated) & set(timely):
-        raise UserError(f"Set data.time to the rows' time: one of {', '.join(dated)}.")
+        choices = " or ".join(quote_override("time", name) for name in dated[:6])
+        raise UserError(f"Set data.time to the rows' time: {choices}.")
     best = [name for name in timely if name in dated] + dated
     date = best[:1] or list(date_parts(table.columns).values())
     if not date:
@@ -102,7 +108,7 @@ def as_time(
     if len(unreadable) > max(len(cells) // 100, 1):  # one may be a row of totals
         raise UserError(
             f"data.time: {len(unreadable):,} values of {cells.name}, such as {unreadable[0]}, are "
-            "not times of the 19th to 22nd century. Write them like 2024-01-31 09:30:00."
+            f"not times of the years {YEARS[0]} to {YEARS[-1]}. {advise_format(cells)}"
         )
     stated = times["offset"].count()
     if stated and stated < times["wall"].count():
@@ -131,7 +137,8 @@ def _steps(cells: pl.Series) -> pl.Series:
             return (steps.cast(pl.Int64) * 10**9).cast(NAIVE)
     raise UserError(
         f"data.time: the column {cells.name} holds neither dates nor whole numbers that count "
-        f"steps (it starts with {cells.first()!s}). Name another, or write dates like 2024-01-31."
+        f"steps (it starts with {cells.first()!s}). Name another column as data.time. If these "
+        f"are times: {advise_format(cells)}"
     )
 
 

@@ -6,7 +6,7 @@ and `offset` (the stated minutes ahead of UTC; null where none is stated).
 
 import re
 from collections.abc import Mapping
-from datetime import date
+from datetime import date, datetime
 from typing import Literal, cast
 from zoneinfo import available_timezones
 
@@ -15,6 +15,7 @@ import polars as pl
 from trainshed.errors import UserError
 from trainshed.tables.conventions import Conventions, Undecided
 from trainshed.tables.dates import YEARS, Readings, read_clock, read_date
+from trainshed.tables.patterns import advise_format
 from trainshed.tables.timeline import DAY, SECOND
 
 Kind = Literal["epoch", "stamp", "date", "serial", "clock"]
@@ -29,6 +30,7 @@ _NUMBER = r"^-?\d+(?:[.,]\d+)?(?:[eE]\+?\d+)?$"
 # To the hour or to the millisecond. As epochs, these would lie in the 2030s or in 1970.
 _COMPACT = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d(\d{7})?$"
 _SERIALS = (10_000, 80_000)  # 1927 to 2119
+_OLD = datetime(1800, 1, 1)
 _SERIAL_OF_1970 = 25_569
 _RECENT = (6e8, 4.2e9)  # epoch seconds from 1989 to 2103
 _TICKS = (6e17, 6.5e17)  # .NET's from 1902 to 2060, or epoch nanoseconds of 1989 and 1990
@@ -52,7 +54,7 @@ def time_kind(sample: pl.Series) -> Kind | None:
 def _kind_of(text: str) -> Kind | None:
     if re.match(_NUMBER, text):
         value = abs(float(text.replace(",", ".")))
-        if re.fullmatch(r"(18|19|20|21)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?(\.0)?", text):
+        if re.fullmatch(r"(17|18|19|20|21)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?(\.0)?", text):
             return "date" if value < 1e8 else "stamp"
         return "epoch" if value >= 1e8 else "serial" if _SERIALS[0] < value < _SERIALS[1] else None
     day = re.sub(_CLOCK_PART, "", _spell_out(text))
@@ -123,7 +125,17 @@ def _times(wall: pl.Series, offset: pl.Series | int | None) -> pl.DataFrame:
         if not all(end is None or end.year in YEARS for end in _ends(wall)):
             wall = wall.set(~wall.dt.year().is_between(YEARS[0], YEARS[-1]).fill_null(True), None)
         wall = wall.cast(NAIVE)
+    wall = _without_placeholders(wall)
     return wall.to_frame("wall").with_columns(offset=pl.lit(offset).cast(pl.Int16))
+
+
+def _without_placeholders(wall: pl.Series) -> pl.Series:
+    """SQL Server writes 1753 for no date. Real dates before 1800 run up to the later ones."""
+    if not (early := (wall < _OLD).fill_null(False)).any():
+        return wall
+    years = wall.dt.year()
+    gap = cast(int, years.filter(~early).min() or 0) - cast(int, years.filter(early).max())
+    return wall.set(early, None) if gap > 50 else wall
 
 
 def _ends(wall: pl.Series) -> list[date | None]:
@@ -162,15 +174,15 @@ def _from_text(cells: pl.Series, conventions: Conventions) -> pl.DataFrame:
     if (first := cells.drop_nulls().first()) and _spell_out(str(first)) != first:
         cells = cells.str.replace(r"^(\d{8} \d{4})$", "${1}00")
     dates = cells.str.replace(_CLOCK_PART, "")
-    days = _lookup(dates, _choose_days(dates.drop_nulls().unique(maintain_order=True), conventions))
+    readings = {text: read_date(text) for text in dates.drop_nulls().unique(maintain_order=True)}
+    if "dayfirst" not in conventions.given:
+        _refuse_short_year_first(readings, cells)
+    days = _lookup(dates, _choose_days(readings, conventions))
     since_midnight, offset = _read_clocks(cells.str.strip_prefix(dates))
     return _times((days * DAY + since_midnight).cast(NAIVE), offset)
 
 
-def _choose_days(texts: pl.Series, conventions: Conventions) -> dict[str, int | None]:
-    readings = {text: read_date(text) for text in texts}
-    if "dayfirst" not in conventions.given:
-        _refuse_short_year_first(readings)
+def _choose_days(readings: dict[str, Readings], conventions: Conventions) -> dict[str, int | None]:
     for text, (day_first, month_first, _) in readings.items():
         if (day_first is None) != (month_first is None):
             conventions.learn("dayfirst", "true" if month_first is None else "false", text)
@@ -181,7 +193,7 @@ def _choose_days(texts: pl.Series, conventions: Conventions) -> dict[str, int | 
     return {text: r.day_first if order == "true" else r.month_first for text, r in readings.items()}
 
 
-def _refuse_short_year_first(readings: dict[str, Readings]) -> None:
+def _refuse_short_year_first(readings: dict[str, Readings], cells: pl.Series) -> None:
     """24/01/31 is a fine date with the day first too, but a column of them scatters over years."""
     dates = {text: r for text, r in readings.items() if r != Readings()}
     spans = [
@@ -190,8 +202,9 @@ def _refuse_short_year_first(readings: dict[str, Readings]) -> None:
     ]
     if spans and spans[2] < min(spans[:2]):
         raise UserError(
-            f"dates such as {next(iter(dates))!r} seem to start with a year of two digits. Save "
-            "them with four, or add data.dayfirst=true or data.dayfirst=false if the year is last."
+            f"dates such as {next(iter(dates))!r} seem to start with a year of two digits. "
+            f"{advise_format(cells)} If the year is last, add data.dayfirst=true or "
+            "data.dayfirst=false instead."
         )
 
 

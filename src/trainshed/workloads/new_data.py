@@ -90,7 +90,9 @@ class NewDataReader:
             raise UserError(next(iter(misfits.values())))
         panel.warnings += [f"No forecast. {problem}" for problem in misfits.values()]
         self._warn(panel, rows)
-        return panel, suitable[newest_of(panel, suitable)] if newest else suitable
+        if newest:
+            return panel, _with_rows_ahead(panel, suitable[newest_of(panel, suitable)])
+        return panel, suitable
 
     def read_whole(self, data: Any) -> Panel:
         """For scoring, where all the series in the panel count."""
@@ -243,6 +245,25 @@ def _remedy(usual: int, trained: int) -> str:
         "Resample them first; for bars: "
         f"trainshed inspect DATA data.resample={_span(trained)} --out bars.parquet"
     )
+
+
+def _with_rows_ahead(panel: Panel, newest: NDArray[np.int64]) -> NDArray[np.int64]:
+    """With known columns, a series that lacks its rows ahead has only origins in its past."""
+    saved = panel.preprocessing
+    known = saved["learnt"].get("roles", {}).get("known")
+    if not known or saved["config"].get("target_lag"):
+        return newest
+    if not (is_past := np.isfinite(panel.actual(newest)).any(axis=1)).any():
+        return newest
+    problem = (
+        f"No forecast for {some(panel.symbols[code] for code in panel.symbol[newest[is_past]])}: "
+        f"the model needs {', '.join(known)} in advance. After the last value, add {panel.horizon} "
+        "rows that hold the time and those columns, and leave the rest empty."
+    )
+    if is_past.all():
+        raise UserError(problem)
+    logger.warning("%s", problem)
+    return newest[~is_past]
 
 
 def _other_names(panel: Panel, trained: list[str]) -> list[str]:

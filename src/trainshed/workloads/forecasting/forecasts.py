@@ -16,6 +16,7 @@ from trainshed.market.quantiles import QUANTILES, Quantiles
 from trainshed.runs.directory import RunDir
 from trainshed.tables.arrays import Floats, Ints, Mask
 from trainshed.tables.frames import write_parquet
+from trainshed.workloads.forecasting.table_ahead import has_target_times, target_times
 
 LEAST_SYMBOLS_TO_RANK = 10
 
@@ -30,11 +31,13 @@ class Forecasts:
     baselines: dict[str, Floats]
     quantiles: Quantiles = QUANTILES
     lag: int = 1  # rows from an origin to its first label
+    target_times: pl.Series | None = None  # of a table: for each window, then each step
 
     @classmethod
     def of(cls, panel: Panel, rows: Ints, model: Floats, baselines: dict[str, Floats]) -> Self:
         origins, actual = origins_of(panel, rows), panel.actual(rows)
-        return cls(origins, actual, model, baselines, panel.quantiles, panel.lag)
+        due = target_times(panel, rows) if has_target_times(panel) else None
+        return cls(origins, actual, model, baselines, panel.quantiles, panel.lag, due)
 
     @property
     def reach(self) -> int:
@@ -66,9 +69,12 @@ class Forecasts:
     def only(self, windows: Mask) -> Self:
         theirs = {name: each[windows] for name, each in self.baselines.items()}
         origins, actual, ours = self.origins.filter(windows), self.actual, self.model
-        return replace(
+        kept = replace(
             self, origins=origins, actual=actual[windows], model=ours[windows], baselines=theirs
         )
+        if self.target_times is None:
+            return kept
+        return replace(kept, target_times=self.target_times.filter(windows.repeat(self.horizon)))
 
     def by_time(self, values: Floats) -> Floats:
         """Values [windows, horizon], summed for each of `times`."""
@@ -78,6 +84,7 @@ class Forecasts:
         windows = len(self.actual)
         ours = self.origins[np.arange(windows).repeat(self.horizon)].with_columns(
             horizon=np.tile(np.arange(1, self.horizon + 1), windows),
+            **({} if self.target_times is None else {"target_time": self.target_times}),
             actual=self.actual.ravel(),
             **self._columns(self.model),
         )
@@ -118,6 +125,7 @@ class Forecasts:
             {name: quantiles(f"{name}/") for name in names},
             levels,
             int(metadata.get("lag", 1)),
+            table.get_column("target_time", default=None),
         )
 
 

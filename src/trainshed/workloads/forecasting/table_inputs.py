@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from trainshed.errors import UserError
+from trainshed.errors import UserError, some, suggest
 from trainshed.market.assembly import PanelBuilder
 from trainshed.market.joins import Joined
 from trainshed.market.labels import when_known
@@ -14,6 +14,7 @@ from trainshed.market.leaks import CheckedColumn, LeakCheck, Vouched
 from trainshed.market.own_features import as_floats
 from trainshed.market.scaling import is_size
 from trainshed.tables.arrays import Floats, Mask
+from trainshed.tables.cards import quoted
 from trainshed.tables.times import is_text
 
 # A text column that changes over time becomes one input for each of its values.
@@ -29,6 +30,8 @@ def varying_inputs(builder: PanelBuilder, frame: pl.DataFrame, role: str) -> dic
         made = _reals(builder, column, role) if levels is None else _one_hot(column, levels)
         if not made and stats.train is not None:
             builder.warnings.append(f"The column {name} never varies in training; left out.")
+        if levels and stats.train is None:
+            builder.warnings += _unseen(column, levels)
         inputs |= made
     return inputs
 
@@ -106,10 +109,20 @@ def _one_hot(column: pl.Series, levels: list[str]) -> dict[str, Floats]:
     }
 
 
+def _unseen(column: pl.Series, levels: list[str]) -> Iterator[str]:
+    found = column.drop_nulls().unique(maintain_order=True).cast(pl.String)
+    if unseen := [text for text in found if text not in levels]:
+        yield (
+            f"{column.name.partition('/')[2]} holds {some(map(quoted, unseen))}, which training "
+            f"never saw and the model takes for an empty cell. {suggest(unseen[0], levels)}"
+        ).strip()
+
+
 def _reals(builder: PanelBuilder, column: pl.Series, role: str) -> dict[str, Floats]:
     timeline, stats, name = builder.timeline, builder.stats, column.name.partition("/")[2]
     values = builder.without_placeholders(name, as_floats(column.alias(name), f"data.{role}"))
-    if missing := int(np.isnan(values).sum()):
+    gaps = np.isnan(values)
+    if missing := int((gaps if role == "known" else builder.so_far(gaps)).sum()):
         builder.warnings.append(f"{name} is missing in {missing:,} rows; its last value stands.")
     values = timeline.forward_filled(values)
     if stats.learn(f"log/{column.name}", lambda train: is_size(values, timeline, train)):

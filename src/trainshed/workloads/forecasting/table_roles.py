@@ -1,55 +1,75 @@
-"""What each column of a table is for, and the table as one series after another."""
+"""What each column of a table is for."""
 
-from typing import Self
+from typing import Any, Self
 
 import polars as pl
 from pydantic import Field, field_validator, model_validator
 
 from trainshed.config.parts import Settings
 from trainshed.errors import UserError, suggest
-from trainshed.market.reading.bars import REPEATED
 from trainshed.market.reading.options import one_or_many
-from trainshed.tables.time_columns import find_time, row_numbers
+from trainshed.tables.cards import quoted
+from trainshed.tables.patterns import advise_format
+from trainshed.tables.periods import find_periods, is_named_for_time
+from trainshed.tables.time_columns import find_time
+from trainshed.tables.times import is_text
 
 FILE = "file"  # the column that the reader adds for each row's file
 _SERIES_NAMES = ("series", "series_id", "unique_id", "item_id", "symbol", "ticker")
-_LISTS = ("target", "observed", "known", "static")
-# With more repeated times than this share, the table holds several series and does not say so.
-_MOST_REPEATS = 0.01
+INPUTS = ("target", "observed", "known", "static")
 
 
 class TableRoles(Settings):
     """Unset roles are worked out from the table by `infer_roles`."""
 
     time: tuple[str, ...] | None = Field(None, max_length=6)
-    series: str | None = None
+    series: str | tuple[str, ...] | None = None
     target: tuple[str, ...] | None = None
     observed: tuple[str, ...] | None = None
     known: tuple[str, ...] = ()
     static: tuple[str, ...] = ()
 
-    _lists = field_validator("time", *_LISTS, mode="before")(one_or_many)
+    _lists = field_validator("time", *INPUTS, mode="before")(one_or_many)
+
+    @field_validator("series", mode="before")
+    @classmethod
+    def _one_name_is_no_list(cls, value: Any) -> Any:
+        if not isinstance(value, list | tuple) or len(value) > 1:
+            return value
+        if not value:
+            raise ValueError("name at least one column, or leave it unset")
+        return value[0]
 
     @model_validator(mode="after")
     def _one_role_each(self) -> Self:
         if self.target == ():
             raise ValueError("name at least one target column, or leave it unset to forecast all")
-        names = [name for _, name in self.named()]
+        # What names a series may also describe it, as its store does.
+        names = [n for role, n in self.named() if not (role == "static" and n in self.keys)]
         if twice := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"the column {twice[0]} is named twice; a column has one role")
         return self
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The columns that together name a series."""
+        return (self.series,) if isinstance(self.series, str) else self.series or ()
+
     def named(self) -> list[tuple[str, str]]:
         """Pairs of role and column."""
-        listed = [(role, name) for role in ("time", *_LISTS) for name in getattr(self, role) or ()]
-        return listed + ([("series", self.series)] if self.series else [])
+        listed = [(role, name) for role in ("time", *INPUTS) for name in getattr(self, role) or ()]
+        return listed + [("series", name) for name in self.keys]
 
 
-def infer_roles(given: TableRoles, table: pl.DataFrame, warnings: list[str]) -> TableRoles:
-    """Fill in the roles that were left unset."""
+def infer_roles(
+    given: TableRoles, table: pl.DataFrame, warnings: list[str], *, periods: bool
+) -> TableRoles:
+    """Fill in the roles that were left unset. With `periods`, labels may give the time."""
     require_columns(given, table)
-    free = table.drop(name for _, name in given.named())
+    free = table.drop({name for _, name in given.named()})
     time = find_time(free) if given.time is None else given.time
+    if periods and given.time is None and not time:
+        time = find_periods(free) or _refuse_unread_times(free)
     series = given.series or _find_series(free, table.select(pl.col(name) for name in time))
     spare = tuple(
         column.name for column in free if column.name not in (*time, series) and _is_data(column)
@@ -57,10 +77,14 @@ def infer_roles(given: TableRoles, table: pl.DataFrame, warnings: list[str]) -> 
     if not time and given.time is None:
         warnings.append("No time column was found, so rows count as equal steps. See data.time.")
     if not (given.target or spare):
-        raise UserError(f"No numeric column varies, among: {', '.join(table.columns[:12])}.")
+        names = ", ".join([name for name in table.columns if name != FILE][:12])
+        causes = [
+            f"{text} Mend that cell, or empty it." for text in warnings if " stays text" in text
+        ]
+        raise UserError(" ".join([f"No numeric column varies, among: {names}.", *causes[:1]]))
     if not given.target and len(spare) > 1:
         warnings.append(f"data.target is unset, so all {len(spare)} numeric columns are forecast.")
-    texts = [c.name for c in free if c.dtype == pl.String and c.name not in (*time, series, FILE)]
+    texts = [c.name for c in free if is_text(c) and c.name not in (*time, series, FILE)]
     if texts and given.observed is None:
         warnings.append(f"Text is used only where it has a role. Unused: {', '.join(texts[:8])}.")
     return TableRoles(
@@ -73,6 +97,20 @@ def infer_roles(given: TableRoles, table: pl.DataFrame, warnings: list[str]) -> 
     )
 
 
+def _refuse_unread_times(table: pl.DataFrame) -> tuple[()]:
+    """Counting such rows as steps would train backwards on a file that is newest first."""
+    for cells in table:
+        if is_text(cells) and is_named_for_time(cells.name):
+            first = cells.drop_nulls().head(12).cast(pl.String)
+            if first.str.contains(r"\d").mean() == 1:
+                raise UserError(
+                    f"data.time: {cells.name} holds labels such as {quoted(first[0])}, which "
+                    f"cannot be read as times. {advise_format(cells)} If the rows are equal steps, "
+                    "oldest first, add 'data.time=[]' instead."
+                )
+    return ()
+
+
 def require_columns(roles: TableRoles, table: pl.DataFrame) -> None:
     for role, name in roles.named():
         if name not in table.columns:
@@ -80,10 +118,16 @@ def require_columns(roles: TableRoles, table: pl.DataFrame) -> None:
             raise UserError(f"data.{role}: the table has no column {name}. {hint}".strip())
 
 
+def named_as_series(table: pl.DataFrame, given: TableRoles) -> list[str]:
+    """No column, or the one without a role whose name says that it names the series."""
+    taken = {name for _, name in given.named()}
+    lower = {name.lower(): name for name in table.columns if name not in taken}
+    return [lower[name] for name in _SERIES_NAMES if name in lower][:1]
+
+
 def _find_series(table: pl.DataFrame, times: pl.DataFrame) -> str | None:
     """By its name; failing that, files that cover the same times are each a series."""
-    lower = {name.lower(): name for name in table.columns}
-    if named := [lower[name] for name in _SERIES_NAMES if name in lower]:
+    if named := named_as_series(table, TableRoles()):
         return named[0]
     several = FILE in table.columns and times.width and table[FILE].n_unique() > 1
     return FILE if several and times.n_unique() < 0.75 * len(times) else None
@@ -93,55 +137,6 @@ def _is_data(column: pl.Series) -> bool:
     """Numbers, but neither a constant nor a row number."""
     if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
         return False
-    steps = column.cast(pl.Float64).diff().drop_nulls()
-    return column.drop_nulls().n_unique() > 1 and (steps == 1).sum() <= 0.99 * len(steps)
-
-
-def as_series(
-    table: pl.DataFrame, roles: TableRoles, time: pl.Series | None, warnings: list[str]
-) -> pl.DataFrame:
-    """The columns `symbol`, `time` and `role/column`, sorted, with one row for each time."""
-    columns = [
-        table[name].alias(f"{role}/{name}") for role, name in roles.named() if role in _LISTS
-    ]
-    symbol = table[roles.series].cast(pl.String) if roles.series else pl.lit("")
-    frame = pl.DataFrame(columns).with_columns(symbol=symbol)
-    frame = frame.with_columns(time=row_numbers() if time is None else time)
-    placed = frame.drop_nulls(["symbol", "time"])
-    if placed.is_empty():
-        named = ", ".join(filter(None, [*(roles.time or ()), roles.series]))
-        raise UserError(f"The table has no row with both a time and a series (columns: {named}).")
-    if lost := len(frame) - len(placed):
-        warnings.append(f"Rows dropped: {lost:,} without a time or a series.")
-    return _without_repeats(placed.sort("symbol", "time", maintain_order=True), warnings)
-
-
-def _without_repeats(frame: pl.DataFrame, warnings: list[str]) -> pl.DataFrame:
-    kept = frame.filter(~REPEATED)
-    if len(kept) == len(frame):
-        return frame
-    conflicts = frame.n_unique() - len(kept)
-    if conflicts > _MOST_REPEATS * len(frame):
-        raise UserError(
-            f"{conflicts:,} rows repeat a time with other values. If the table holds several "
-            "series, set data.series to the column that names them."
-        )
-    warnings.append(
-        f"Rows dropped: {len(frame) - len(kept):,} that repeat a time, {conflicts:,} of them "
-        "with other values. The first of each was kept."
-    )
-    return kept
-
-
-def by_channel(frame: pl.DataFrame, roles: TableRoles) -> pl.DataFrame:
-    """One series for each series and target column, with that column as `value`."""
-    targets = roles.target or ()
-    channels = []
-    for name in targets:
-        symbol = pl.col("symbol") if roles.series else pl.lit(name)
-        if roles.series and len(targets) > 1:
-            symbol += pl.lit(f"/{name}")
-        value = frame[f"target/{name}"].cast(pl.Float64)
-        channels.append(frame.with_columns(symbol=symbol, value=value))
-    stacked = pl.concat(channels).drop(f"target/{name}" for name in targets)
-    return stacked.sort("symbol", maintain_order=True)
+    steps = column.cast(pl.Float64).diff()
+    varies = any(some.drop_nulls().n_unique() > 1 for some in (column.head(1000), column))
+    return varies and (steps == 1).sum() <= 0.99 * steps.count()

@@ -14,6 +14,7 @@ from trainshed.contract.evaluation import PreparedTest, Request
 from trainshed.contract.saved_model import Folder, PathLike, SavedClass, SavedModel
 from trainshed.contract.workload import Job
 from trainshed.market.panel import Panel, Windows
+from trainshed.market.reading.options import one_or_many
 from trainshed.runs.lineage import Lineage
 from trainshed.runs.model_folder import Column, write_folder
 from trainshed.tables.arrays import Floats, Ints
@@ -21,6 +22,7 @@ from trainshed.workloads.forecasting.forecasts import origins_of
 from trainshed.workloads.forecasting.model import ForecastModel, Sizes
 from trainshed.workloads.forecasting.network import Forecaster
 from trainshed.workloads.forecasting.neural import Neural
+from trainshed.workloads.forecasting.table_ahead import has_target_times, target_times
 from trainshed.workloads.networks import WEIGHTS
 from trainshed.workloads.new_data import (
     TEST_KEYS,
@@ -72,6 +74,7 @@ class Batch:
         columns = {
             **origins_of(panel, each).to_dict(),
             "horizon": np.tile(np.arange(1, panel.horizon + 1), len(self.rows)),
+            **({"target_time": target_times(panel, self.rows)} if has_target_times(panel) else {}),
             "actual": pl.Series(panel.actual(self.rows).ravel(), nan_to_null=True),
             **levels,
         }
@@ -172,7 +175,7 @@ def _table_columns(panel: Panel) -> list[Column]:
     learnt = panel.preprocessing["learnt"]
     roles = learnt["roles"]
     types = dict.fromkeys(roles["time"] or (), "time" if learnt["dated"] else "integer")
-    types |= {roles["series"]: "text"} if roles["series"] else {}
+    types |= dict.fromkeys(one_or_many(roles["series"] or ()), "text")
     for role in ("target", "observed", "known"):
         for name in roles[role]:
             types[name] = "number" if learnt.get(f"levels/{role}/{name}") is None else "text"
@@ -184,8 +187,13 @@ def _forecast_columns(panel: Panel) -> list[Column]:
     prices = [] if _closes(panel) is None else ["close", *(f"price_{name}" for name in levels)]
     return [
         Column(name="symbol", type="text"),
-        Column(name="time", type="time" if panel.dated else "integer"),
+        time := Column(name="time", type="time" if panel.dated else "integer"),
         Column(name="horizon", type="integer"),
+        *(
+            [Column(name="target_time", type=time.type, required=False)]
+            if has_target_times(panel)
+            else []
+        ),
         Column(name="actual", type="number", required=False),
         *(Column(name=name, type="number") for name in (*levels, *prices)),
         Column(name="stale", type="boolean", required=False),

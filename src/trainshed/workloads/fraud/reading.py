@@ -18,9 +18,10 @@ from trainshed.tables.conventions import Conventions, ParseOptions
 from trainshed.tables.header import name_words
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
 from trainshed.tables.selection import kept_rows
-from trainshed.tables.table import Warn, read_table
+from trainshed.tables.table import read_table
 from trainshed.tables.time_columns import as_time, find_time, has_dates
 from trainshed.tables.times import parse_times, time_kind
+from trainshed.tables.typed import Warn
 
 NUMBER, CATEGORY = "number:", "category:"
 READ_OPTIONS = tuple(ParseOptions.model_fields)

@@ -17,8 +17,8 @@ from trainshed.files.cache import Contents, cached
 from trainshed.files.find import content_key
 from trainshed.tables.cards import hide_cards, mask
 from trainshed.tables.splits import Split
-from trainshed.tables.table import Warn
 from trainshed.tables.timeline import DAY
+from trainshed.tables.typed import Warn
 from trainshed.workloads.fraud import cards
 from trainshed.workloads.fraud.features import Encoding, Features, Levels, display_name, levels_of
 from trainshed.workloads.fraud.ledger import TransactionLedger

@@ -1,0 +1,126 @@
+"""Tables with one series a row, as sheets with one value a row."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from trainshed.errors import UserError
+from trainshed.tables.arrays import Mask
+from trainshed.tables.header import is_value
+from trainshed.tables.numbers import MISSING, is_missing
+from trainshed.tables.periods import find_periods
+from trainshed.tables.sheet import LINE, SAMPLE_ROWS, Sheet
+from trainshed.tables.time_columns import TIME_WORDS
+from trainshed.tables.times import time_kind
+
+VALUE = "value"
+_FEWEST_DATES, _FEWEST_STEPS = 3, 8  # columns, for a layout to be suspected
+
+
+def has_series_in_rows(sheet: Sheet) -> bool:
+    """Whether its rows are named as series are, and its columns as times or steps are."""
+    titles, sample = _titles(sheet), sheet.sample
+    start = _first_value(sheet, titles, ())
+    labels = sample[:, :start]
+    if not start or find_periods(labels) or any(map(_is_time, labels)):
+        return False
+    if _are_times(titles[start:]):
+        return len(titles) - start >= _FEWEST_DATES
+    first = labels.to_series()
+    is_name = _is_words(first) or bool(re.search(r"(?i)id$|series|item|sku", first.name))
+    counts = _counted_from(titles) <= start <= len(titles) - _FEWEST_STEPS
+    return counts and is_name and not labels.is_duplicated().any()
+
+
+def one_value_a_row(sheet: Sheet, keys: Collection[str], *, dated: bool = False) -> Sheet:
+    """The leading columns, then `date` or `time`, and `value`. `keys` name series.
+
+    With `dated`, the titles of the other columns are times even if they do not look it.
+    """
+    titles, stored = _titles(sheet), sheet.sample.columns
+    start = _first_value(sheet, titles, keys)
+    if len(titles) - start < 2:
+        raise UserError(
+            f"data.layout=rows, but the rows of {sheet.label} do not end in several numbers. If "
+            "each row is one time, leave data.layout unset."
+        )
+    dated = dated or _are_times(titles[start:])
+    steps = [str(step) for step in range(len(titles) - start)]
+    times = pl.Series("date" if dated else "time", titles[start:] if dated else steps)
+    names = [f"{t}_" if t in (times.name, VALUE) else t for t in titles[:start]]
+    has_titles = titles != stored
+
+    def unpivoted(frame: pl.DataFrame) -> pl.DataFrame:
+        labels = {name: frame[own] for name, own in zip(names, stored, strict=False)}
+        labels = labels or {"row": frame[LINE].cast(pl.String)}
+        values = pl.concat([frame[name].cast(pl.String) for name in stored[start:]], rechunk=True)
+        row, step = np.nonzero(_lifetimes(values, len(frame)))
+        long = pl.DataFrame(labels).with_columns(frame[LINE])[row]
+        return long.with_columns(times[step], values[step * len(frame) + row].alias(VALUE))
+
+    def chunks(columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        for index, chunk in enumerate(sheet.chunks(stored)):
+            for part in chunk[int(has_titles and not index) :].iter_slices(500_000 // len(steps)):
+                yield unpivoted(part).select(LINE, *columns)
+
+    first = sheet.sample[int(has_titles) :].head(8).with_row_index(LINE)
+    sample = unpivoted(first).drop(LINE).head(SAMPLE_ROWS)
+    return replace(sheet, sample=sample, chunks=chunks, header=[sample.columns])
+
+
+def _lifetimes(values: pl.Series, rows: int) -> Mask:
+    """[rows, steps]: from each series' first value to its last. The rest only pads the row."""
+    present = ~is_missing(values).to_numpy().reshape(-1, rows).T
+    begun = np.logical_or.accumulate(present, axis=1)
+    return begun & np.logical_or.accumulate(present[:, ::-1], axis=1)[:, ::-1]
+
+
+def _titles(sheet: Sheet) -> list[str]:
+    """A header of dates is taken for a row of data."""
+    names = sheet.sample.columns
+    if sheet.header or len(sheet.sample) < 2:
+        return names
+    first, below = (
+        [str(cell or name) for cell, name in zip(row, names, strict=True)]
+        for row in sheet.sample.head(2).rows()
+    )
+    is_number = all(re.fullmatch(r"[\d.]{1,5}", cell) for cell in first[-3:])  # 1950 may be a value
+    return first if _are_times(first[-3:]) and not (is_number or _are_times(below[-3:])) else names
+
+
+def _first_value(sheet: Sheet, titles: list[str], keys: Collection[str]) -> int:
+    """The index of the first column that does not describe the series."""
+    head = sheet.sample[int(titles != sheet.sample.columns) :].head(8)
+    ends = [i + 1 for i, cells in enumerate(head[:, :50]) if titles[i] in keys or _is_words(cells)]
+    by_title = _counted_from(titles)
+    if _are_times(titles[-3:]):
+        by_title = next(i for i, title in enumerate(titles) if any(map(str.isdigit, title)))
+    elif by_title > len(titles) - 2:
+        by_title = 1
+    return max([by_title, *ends])
+
+
+def _counted_from(titles: list[str]) -> int:
+    """Where the last titles start to count up, as V2, V3, V4 do."""
+    parts = [re.fullmatch(r"(\D*)(\d{1,9})", title) for title in titles]
+    keys = [match and (match[1], int(match[2]) - i) for i, match in enumerate(parts)]
+    other = (i + 1 for i in reversed(range(len(keys))) if not keys[i] or keys[i] != keys[-1])
+    return next(other, 0)
+
+
+def _is_words(cells: pl.Series) -> bool:
+    texts = [str(cell).strip() for cell in cells.drop_nulls().head(8)]
+    present = [text for text in texts if text.lower() not in MISSING]
+    return 2 * sum(map(is_value, present)) < len(present)
+
+
+def _is_time(cells: pl.Series) -> bool:
+    return cells.name.lower() in TIME_WORDS or time_kind(cells) in ("date", "stamp", "clock")
+
+
+def _are_times(titles: list[str]) -> bool:
+    cells = pl.Series("date", titles, pl.String)
+    return time_kind(cells) in ("date", "stamp") or bool(find_periods(cells.to_frame()))

@@ -1,0 +1,208 @@
+"""Tables as people have them, through `trainshed inspect data=table`."""
+
+from datetime import date, timedelta
+
+import polars as pl
+import pytest
+
+from tests.support.table_files import ends, inspected, labelled, printed, saved, spans, value
+from trainshed.errors import UserError
+from trainshed.files.parts import Part
+from trainshed.tables.table import read_table
+
+QUARTERS = [(year, quarter) for year in range(1998, 2004) for quarter in range(1, 5)]
+MONTHS = [(year, month) for year in range(2010, 2013) for month in range(1, 13)]
+DAYS = [date(2022, 1, 1) + timedelta(day) for day in range(40)]
+WEEKS = [(date(2020, 1, 6) + timedelta(weeks=week)).isocalendar()[:2] for week in range(60)]
+QUARTERLY, MONTHLY = ("quarter", "1998-01-01", "2003-10-01"), ("month", "2010-01-01", "2012-12-01")
+WEEKLY, YEARLY = ("week", "2020-01-06", "2021-02-22"), ("year", "1700-01-01", "1899-01-01")
+DAILY = (40, "2022-01-01", "2022-02-09")
+
+
+def spelt(form, periods):
+    return [form.format(y=year, n=number, s=year % 100) for year, number in periods]
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "expected"),
+    [
+        *(
+            ("when", spelt(form, QUARTERS), QUARTERLY)
+            for form in ("{y} Q{n}", "{y}q{n}", "Q{n} {y}", "{n}Q{s:02}", "{y}-T{n}")
+        ),
+        ("Year,Quarter", spelt("{y},Q{n}", QUARTERS), QUARTERLY),
+        *(("week", spelt(form, WEEKS), WEEKLY) for form in ("{y}-W{n:02}", "{y}{n:02}")),
+        ("date", spelt("{y}-{n:02}", WEEKS), WEEKLY),
+        *(
+            ("date", spelt(form, MONTHS), MONTHLY)
+            for form in ("{y}{n:02}", "{y}M{n:02}", "{y}.{n:02}", "{n}/{y}", "{y}-{n:02}")
+        ),
+        ("", spelt("{y}{n:02}", MONTHS), MONTHLY),
+        ("", [f"{day:%Y%m%d}" for day in DAYS], ("day", *DAILY[1:])),
+        ("Year", range(1700, 1900), YEARLY),
+        ("ds", [f"{year}-01-01" for year in range(1700, 1900)], YEARLY),
+        ("Year", [f"{y}-{(y + 1) % 100:02}" for y in range(1700, 1900)], YEARLY),
+    ],
+    ids=lambda each: str(each[0]) if isinstance(each, list) else "",
+)
+def test_periods_are_times_and_put_the_rows_in_order(tmp_path, name, labels, expected):
+    found = inspected(saved(tmp_path, labelled(name, labels)))
+    assert (found["frequency"], *spans(found)["y"][1:]) == expected
+    assert ends(found) == {"y": (value(0), value(len(labels) - 1))}
+    assert found["warnings"] == []
+
+
+@pytest.mark.parametrize("name", ["time", "time_idx"])
+def test_steps_that_pass_through_the_years_stay_steps(tmp_path, name):
+    found = inspected(saved(tmp_path, labelled(name, range(1950, 1990))))
+    assert (found["frequency"], spans(found)) == ("step", {"y": (40, 1950, 1989)})
+
+
+@pytest.mark.parametrize("years", [3, 30], ids=["within the sample", "beyond it"])
+def test_a_second_table_below_the_first_is_left_out(tmp_path, years):
+    header, first = ",Mkt-RF,SMB", range(1990, 1990 + years)
+    monthly = [f"{y}{m:02},  {m / 4:.2f}, -{y / 1e3:.2f}" for y in first for m in range(1, 13)]
+    yearly = [f"  {year},  77.50,  88.25" for year in first]
+    lines = ["Made up, for a test.", "", header, *monthly, "", " Annual Factors: January-December "]
+    found = inspected(saved(tmp_path, "\n".join([*lines, header, *yearly, "", "Copyright 2024"])))
+    assert spans(found)["Mkt-RF"] == (12 * years, "1990-01-01", f"{first[-1]}-12-01")
+    assert ends(found)["Mkt-RF"] == (0.25, 3.0)
+    assert f"line {12 * years + 5}: another table starts" in found["warnings"][0]
+
+
+def test_files_that_were_joined_stay_one_table(tmp_path):
+    header, *rows = labelled("date", DAYS).splitlines()
+    found = inspected(saved(tmp_path, "\n".join([header, *rows[:25], header, *rows[25:]])))
+    assert (spans(found), found["warnings"]) == ({"y": DAILY}, [])
+
+
+def wide(titles, *labels):
+    """Two series, of which the second is two values shorter."""
+    count = len(titles) - len(labels[0])
+    cells = [[value(i) for i in range(count)], [-value(i) for i in range(count - 2)] + ["", ""]]
+    rows = [titles, *([*label, *row] for label, row in zip(labels, cells, strict=True))]
+    return "\n".join(",".join(map(str, row)) for row in rows) + "\n"
+
+
+@pytest.mark.parametrize(
+    ("titles", "labels", "first", "last"),
+    [
+        ([f"V{i}" for i in range(1, 14)], [["a"], ["b"]], 0, 11),
+        (["id", "shop", *(f"d_{i}" for i in range(1, 13))], [["a", "x"], ["b", "x"]], 0, 11),
+        (["page", *DAYS[:12]], [["a"], ["b"]], "2022-01-01", "2022-01-12"),
+        (["country", *range(2001, 2013)], [["a"], ["b"]], "2001-01-01", "2012-01-01"),
+        (["id", *spelt("{y}Q{n}", QUARTERS[:12])], [["a"], ["b"]], "1998-01-01", "2000-10-01"),
+    ],
+    ids=["M4", "M5", "dates", "years", "quarters"],
+)
+def test_one_series_a_row_is_refused_until_its_layout_is_given(
+    tmp_path, titles, labels, first, last
+):
+    path = saved(tmp_path, wide(titles, *labels))
+    with pytest.raises(UserError, match=r"add data\.layout=rows"):
+        inspected(path)
+    found = inspected(path, "data.layout=rows")
+    assert spans(found)["a"] == (12, first, last) and spans(found)["b"][:2] == (10, first)
+    assert ends(found) == {"a": (value(0), value(11)), "b": (-value(0), -value(9))}
+
+
+TSF = """# made up
+@relation Demo
+@attribute series_name string
+@attribute start_timestamp date
+@frequency monthly
+@data
+T1:2020-01-31 00-00-00:1.5,?,3,7
+T2:2021-03-01 00-00-00:9,4,8
+"""
+
+
+def test_a_tsf_file_states_its_own_layout(tmp_path):
+    found = inspected(saved(tmp_path, TSF, "data.tsf").parent)
+    assert spans(found) == {
+        "T1": (4, "2020-01-31", "2020-04-30"),
+        "T2": (3, "2021-03-01", "2021-05-01"),
+    }
+    assert (ends(found)["T1"], found["series"][0]["missing"]) == ((1.5, 7), 1)
+    undated = TSF.replace("@frequency monthly\n", "")
+    assert spans(inspected(saved(tmp_path, undated, "data.tsf")))["T2"] == (3, 0, 2)
+    with pytest.raises(UserError, match="line 9 should have 2 attributes"):
+        inspected(saved(tmp_path, TSF + "T3:1,2", "data.tsf"))
+
+
+def keyed(names, keys):
+    rows = [
+        f"{d},{key},{value(i) * n}" for i, d in enumerate(DAYS) for n, key in enumerate(keys, 1)
+    ]
+    return "\n".join([f"date,{names},y", *rows])
+
+
+@pytest.mark.parametrize("ids", [["1.1", "1.10", "1.2"], ["1", "01", "1e0"], ["EU", "NA", "null"]])
+def test_identifiers_stay_as_they_are_written(tmp_path, ids):
+    assert spans(inspected(saved(tmp_path, keyed("unique_id", ids)))) == dict.fromkeys(ids, DAILY)
+    found = inspected(saved(tmp_path, keyed("code", ids)), "data.series=code")
+    assert spans(found) == dict.fromkeys(ids, DAILY)
+
+
+def test_several_columns_name_a_series(tmp_path):
+    path = saved(tmp_path, keyed("store,item", ["north,1", "north,2", "south,1"]))
+    found = inspected(path, "data.series=[store,item]")
+    assert ends(found) == {"north/1": (100, 218), "north/2": (200, 436), "south/1": (300, 654)}
+    chosen = inspected(path, "data.series=[store,item]", "data.symbols=south/1")
+    assert list(ends(chosen)) == ["south/1"]
+
+
+@pytest.mark.parametrize("gap", ["N/A", "inf", "-Infinity"])
+@pytest.mark.parametrize("end", ["", ",", ",,"], ids=["plain", "trailing", "two trailing"])
+def test_a_column_that_is_mostly_gaps_holds_numbers(tmp_path, gap, end):
+    days = [date(2020, 1, 1) + timedelta(day) for day in range(300)]
+    rows = [f"{d},{value(i)},{gap if 0 < i < 280 else i / 8}{end}" for i, d in enumerate(days)]
+    rows[0] = rows[0].replace(",0.0", ",N/A")
+    found = inspected(saved(tmp_path, "\n".join([f"Date,AAA,OLD{end}", *rows])), "data.target=OLD")
+    assert (ends(found), found["series"][0]["missing"]) == ({"OLD": (35, 37.375)}, 280)
+    assert (found["roles"]["observed"], found["warnings"]) == (["AAA"], [])
+
+
+def test_a_column_has_one_type_however_the_file_is_cut_into_chunks(tmp_path, monkeypatch):
+    rows = [f"{i},{i}.5,{i},N/A" for i in range(400)] + ["0.25,oops,7,3"]
+    path, warnings = saved(tmp_path, "\n".join(["a,b,c,d", *rows])), []
+    monkeypatch.setattr(Part.blocks, "__defaults__", (500,))
+    table = read_table(str(path), warn=warnings.append)
+    assert table.dtypes == [pl.Float64, pl.String, pl.Int64, pl.Int64]
+    assert (table.row(1), table.row(-1)) == ((1.0, "1.5", 1, None), (0.25, "oops", 7, 3))
+    assert warnings == ["Column 'b' stays text: 'oops' is not a number."]
+
+
+def test_the_printed_summary_has_roles_series_and_warnings(tmp_path):
+    path = saved(tmp_path, keyed("unique_id,note", ["a,x", "b,x"]))
+    lines = [" ".join(line.split()) for line in printed(path, "data=table").splitlines()]
+    assert lines[:4] == ["Time date", "Series unique_id", "Target y", "Unused note"]
+    assert "b 2022-01-01 2022-02-09 day 40 0 200 436" in lines
+    assert lines[-1].startswith("Warning: Text is used only")
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "count", "span"),
+    [
+        ("series-per-row/m4.csv", ["data.layout=rows"], 60, (48, 0, 47)),
+        ("series-per-row/data.tsf", [], 60, (48, "2020-01-01T00:00:00", "2020-01-02T23:00:00")),
+        ("quarter-and-week-labels/newest_first.csv", [], 1, (80, "1998-01-01", "2017-10-01")),
+        ("quarter-and-week-labels/iso_weeks.csv", [], 1, (80, "2018-01-01", "2019-07-08")),
+        (
+            "quarter-and-week-labels/two_keys.csv",
+            ["data.series=[Region,Purpose]"],
+            4,
+            (80, "1998-01-01", "2017-10-01"),
+        ),
+        ("yyyymm", [], 1, (96, "2010-01-01", "2017-12-01")),
+        ("dotted-ids", [], 3, None),
+        ("two-key-series", ["data.series=[store,item_id]"], 4, (120, "2022-01-01", "2022-04-30")),
+        ("mostly-na-column", ["data.target=OLD"], 1, (1500, "2005-01-03", "2010-10-01")),
+        ("before-1800", [], 1, (200, "1700-01-01", "1899-01-01")),
+        ("inf-cell", [], 1, (300, "2022-01-01", "2022-10-27")),
+    ],
+)
+def test_real_cases(real_data, name, words, count, span):
+    found = spans(inspected(real_data / "cases" / name, *words))
+    assert len(found) == count
+    assert set(found.values()) == {span} if span else set(found) == {"1.1", "1.10", "1.2"}
