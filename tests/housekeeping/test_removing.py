@@ -8,7 +8,9 @@ import pytest
 
 from tests.support.sweep_runs import forecaster, swept, written
 from trainshed.runs.directory import RunDir
-from trainshed.runs.status import Lock, Remote
+from trainshed.runs.removal import freed_by, size_of
+from trainshed.runs.status import Lock, Parent, Remote
+from trainshed.runs.sweep_record import SweepRecord, write_record
 from trainshed.supervisor.record import update_status
 from trainshed.sweeps.review.standings import review_of
 
@@ -132,3 +134,24 @@ def test_clean_asks_and_removes_only_what_no_run_needs(say, answer, outputs):
     answer("yes\n")
     say("clean")
     assert before - files(outputs) == spare | {f"runs/done/{usual[1]}"}
+
+
+def test_other_runs_inside_the_folder_stay(say, tmp_path):
+    run = written(tmp_path / "project")
+    put(run, "logs/tensorboard/events", "logs/train/mine.log")
+    before = files(inner := written(run / "logs/train/runs/monday"))
+    say("delete", run, "--yes")
+    assert files(run) == {f"logs/train/runs/monday/{name}" for name in before}
+
+    trial = RunDir(written(inner.parent / "trial"))
+    update_status(trial, parent=Parent(id="1", name="unlisted"))
+    write_record(inner.parent, SweepRecord(id="1", name="unlisted"))
+    assert "a sweep of 1 trial" in say("delete", inner.parent, "--yes")
+    assert files(inner) == before and not trial.exists()
+
+
+def test_a_file_with_two_names_takes_its_space_once(tmp_path):
+    (first := tmp_path / "first").write_bytes(b"x" * 100)
+    (second := tmp_path / "second").hardlink_to(first)
+    assert (size_of([tmp_path]), freed_by([tmp_path]), freed_by([first])) == (100, 100, 0)
+    assert [size_of([first], counted := set()), size_of([second], counted)] == [100, 0]

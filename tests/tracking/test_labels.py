@@ -42,6 +42,15 @@ def test_the_best_epoch_stands_beside_the_last(folder):
     assert len(history(run_of(folder), "best/step")) == 1
 
 
+def test_a_stopped_run_shows_its_best_so_far(folder):
+    toy(folder, "lr=1.5", "epochs=3", *callback("SignalSelf", step=25))
+    found = synced(folder).metrics
+    step, value = min(history(run_of(folder), "val/loss"), key=lambda point: point[1])
+    assert status(folder)["state"] == "stopped" and found["val/loss"] > value
+    best = [found[f"best/{key}"] for key in ("val/loss", "epoch", "step")]
+    assert best == [value, step / 10, step]
+
+
 def test_a_run_says_who_started_it_and_how(folder):
     toy(folder, *callback("SignalSelf", step=5), 'run_name="a b"')
     first = synced(folder).tags

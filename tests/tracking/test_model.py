@@ -20,7 +20,7 @@ from tests.support.training import wait_for
 from trainshed.cli.main import run as command
 from trainshed.runs.directory import RunDir
 from trainshed.tracking.client import connect, ensure_store
-from trainshed.tracking.store import store_uri
+from trainshed.tracking.store import ARTIFACTS, store_uri
 from trainshed.tracking.sync import sync
 
 # What MLflow's own column types would refuse: times with a zone, and whole numbers as volume.
@@ -65,10 +65,22 @@ def test_the_logged_model_reproduces_the_test_split(run, monkeypatch):
     forecasts = model.predict(BARS.to_pandas())
     assert_reproduces(run.path, pl.from_pandas(forecasts))
     assert model.metadata.get_output_schema().input_names() == list(forecasts.columns)
-    assert "close" in model.metadata.get_input_schema().required_input_names()
     unnamed = BARS.filter(symbol="BBB").drop("symbol").to_pandas()
     newest = model.predict(unnamed, {"newest": True, "symbol": "BBB"})
     assert list(newest["q0.9"]) == pytest.approx(list(forecasts["q0.9"][-2:]), rel=1e-5)
+
+
+def test_a_local_store_shares_the_large_files_and_outlives_the_run(run, outputs, monkeypatch):
+    run_id, weights = sync(connect(), run), next(run.model.glob("*.pt"))
+    store = outputs / ARTIFACTS
+    for file, count in ((run.predictions, 1), (run.report, 1), (weights, 2)):
+        assert [each.samefile(file) for each in store.rglob(file.name)] == [True] * count
+    page = run.report.read_bytes()
+    connect().log_text(run_id, "mine", run.report.name)
+    assert run.report.read_bytes() == page
+    assert command(["delete", str(run.path), "--yes"]) == 0
+    connect().restore_run(run_id)
+    assert len(loaded(run_id, monkeypatch).predict(BARS.to_pandas(), {"newest": True})) == 4
 
 
 def test_a_repeated_sync_logs_no_second_model(run):
@@ -87,7 +99,7 @@ def test_a_model_that_a_person_deleted_is_not_logged_again(run):
     assert connect().search_logged_models([found.info.experiment_id]) == []
 
 
-@pytest.mark.parametrize("step", ["log_model_artifacts", "finalize_logged_model", "log_outputs"])
+@pytest.mark.parametrize("step", ["finalize_logged_model", "log_outputs"])
 def test_the_next_sync_completes_a_killed_one(run, monkeypatch, step):
     def die(*_):
         raise KeyboardInterrupt
@@ -100,11 +112,12 @@ def test_the_next_sync_completes_a_killed_one(run, monkeypatch, step):
     assert len(model.predict(BARS.to_pandas(), {"newest": True})) == 4
 
 
-def test_an_extended_run_serves_its_new_model(run, monkeypatch):
+def test_an_extended_run_serves_its_new_model(run, outputs, monkeypatch):
     run_id, before = sync(connect(), run), pl.read_parquet(run.predictions)
     assert command(["resume", str(run.path), "max_steps=30"]) == 0
     sync(connect(), run)
     assert logged() == ["READY", "READY"] and not before.equals(pl.read_parquet(run.predictions))
+    assert [wheel.stat().st_nlink for wheel in outputs.rglob("*.whl")] == [3] * 3
     forecasts = loaded(run_id, monkeypatch).predict(BARS.to_pandas())
     assert_reproduces(run.path, pl.from_pandas(forecasts))
 

@@ -37,5 +37,6 @@ def test_mlflow_gets_the_modules_settings_and_a_model_that_takes_arrays(folder, 
     assert run_of(folder).inputs.dataset_inputs[0].dataset.name == "Blobs"
     monkeypatch.setenv("MLFLOW_TRACKING_URI", store_uri())
     served, rows = mlflow.pyfunc.load_model(f"runs:/{run_id}/model"), np.eye(4)
+    assert len(served.predict(served.input_example)) == 1
     for given in (rows, {"x": rows}, rows.astype(int).tolist()):
         np.testing.assert_array_equal(served.predict(given), trainshed.load(folder).predict(rows))

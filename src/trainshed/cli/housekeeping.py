@@ -13,7 +13,7 @@ from trainshed.report.text import printable
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import known_sweeps, readable_runs
 from trainshed.runs.paths import outputs_folder, program, short_path
-from trainshed.runs.removal import remove, size_of
+from trainshed.runs.removal import Inode, freed_by, remove, size_of
 from trainshed.tracking.deletions import id_in_store, unsent_deletions
 from trainshed.tracking.store import shown_store, sqlite_file
 
@@ -171,9 +171,9 @@ def clean(
     from trainshed.housekeeping.space import spare_files
 
     spare = spare_files()
-    _print_space({kind: size_of(paths) for kind, paths in spare.items()})
+    _print_space({kind: freed_by(paths) for kind, paths in spare.items()})
     offered = {kind: spare[kind] for kind in kinds or Kind if spare[kind]}
-    size = size_of(path for paths in offered.values() for path in paths)
+    size = freed_by(path for paths in offered.values() for path in paths)
     offer = f"{_bytes(size)} ({', '.join(offered)})"
     if not offered:
         print("\nThere is nothing to remove.")
@@ -184,7 +184,7 @@ def clean(
     else:
         spare = spare_files()  # again, since a run may have started meanwhile
         paths = [path for kind, shown in offered.items() for path in {*shown} & {*spare[kind]}]
-        size = size_of(paths)
+        size = freed_by(paths)
         remove(paths)
         print(f"\nRemoved {_bytes(size)}.")
 
@@ -192,8 +192,9 @@ def clean(
 def _print_space(spare: dict[str, int]) -> None:
     from trainshed.housekeeping.space import SPARE, busy_run, sizes_of_folders, sizes_of_runs
 
-    runs, busy = sizes_of_runs(), busy_run()
-    sizes = {"checkpoints": sum(runs.values())} | sizes_of_folders()
+    counted = set[Inode]()
+    runs, busy = sizes_of_runs(counted), busy_run()
+    sizes = {"checkpoints": sum(runs.values())} | sizes_of_folders(counted)
     rows = []
     for name, kind in SPARE.items():
         what = f"nothing while {busy.shown} runs" if busy and kind.only_when_idle else kind.what

@@ -10,7 +10,7 @@ from trainshed.housekeeping.delete import needed_paths
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import known_runs, known_sweeps, readable_runs
 from trainshed.runs.paths import cache_folder, outputs_folder
-from trainshed.runs.removal import files_of, size_of
+from trainshed.runs.removal import Inode, files_of, size_of
 from trainshed.runs.status import is_held
 from trainshed.tracking.database import artifacts_of_deleted
 from trainshed.tracking.store import ARTIFACTS, sqlite_file
@@ -82,22 +82,22 @@ def spare_files() -> dict[str, list[Path]]:
     }
 
 
-def sizes_of_runs() -> dict[RunDir, int]:
+def sizes_of_runs(counted: set[Inode]) -> dict[RunDir, int]:
     """A sweep counts as one. The largest comes first."""
     sweeps, sizes = known_sweeps(), dict[RunDir, int]()
     for run in known_runs():
         if not run.parent_run():
             home = RunDir(run.path.parent) if run.path.parent in sweeps else run
             with suppress(OSError):
-                sizes[home] = sizes.get(home, 0) + size_of(files_of(run))
+                sizes[home] = sizes.get(home, 0) + size_of(files_of(run), counted)
     return dict(sorted(sizes.items(), key=lambda item: -item[1]))
 
 
-def sizes_of_folders() -> dict[str, int]:
-    """Of everything in the places that `SPARE` takes from."""
+def sizes_of_folders(counted: set[Inode]) -> dict[str, int]:
+    """Of the places that `SPARE` takes from, less what the store shares with runs."""
     store = sqlite_file()
     return {
         "cache": size_of([cache_folder()]),
         "code": size_of(_code()),
-        "mlflow": size_of([store, store.with_name(ARTIFACTS)]) if store else 0,
+        "mlflow": size_of([store, store.with_name(ARTIFACTS)], counted) if store else 0,
     }

@@ -1,7 +1,7 @@
 """The run or sweep that is to be renamed or deleted, and the locks that make that safe."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -85,4 +85,8 @@ def _running(run: RunDir) -> UserError:
 
 def _is_trial(run: RunDir, record: SweepRecord) -> bool:
     """A sweep that lists no trials is older than the list."""
-    return not record.trials or record.trial(run.path.name) is not None
+    if record.trials:
+        return record.trial(run.path.name) is not None
+    with suppress(UserError):
+        return (parent := run.status().parent) is not None and parent.id == record.id
+    return False

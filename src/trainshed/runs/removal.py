@@ -4,13 +4,17 @@ import glob
 import os
 import re
 import shutil
+import stat
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import runs_in
+from trainshed.runs.sweep_record import SWEEP_FILE
 
+Inode = tuple[int, int]  # the device, and the file's number on it
 _DIGEST = "[0-9a-f]" * 16
 _CHECKPOINTS = ("last.ckpt", "previous.ckpt", "best.ckpt", "last.damaged")
 # What a run writes into the folders that a person may also put files in.
@@ -51,8 +55,19 @@ def _own_part(run: RunDir, path: Path) -> Iterator[Path]:
         patterns += (_HALF_WRITTEN, *(_plots_of(run) if path == run.plots else ()))
         found = {file for pattern in patterns for file in path.glob(pattern)}
         yield from sorted(file for file in found if not file.is_dir())
+    elif path == run.logs:  # Hydra projects keep their runs in logs/, and one may lie in the root
+        marks = (run.status_file.name, SWEEP_FILE)
+        yield from _all_but({file.parent for mark in marks for file in path.rglob(mark)}, path)
     else:
         yield path
+
+
+def _all_but(kept: set[Path], path: Path) -> Iterator[Path]:
+    if not any(folder.is_relative_to(path) for folder in kept):
+        yield path
+    elif path not in kept:
+        for child in sorted(path.iterdir()):
+            yield from _all_but(kept, child)
 
 
 def _plots_of(run: RunDir) -> list[str]:
@@ -93,11 +108,28 @@ def remove_if_empty(folder: Path) -> None:
             folder.unlink(missing_ok=True)  # if it was a link
 
 
-def size_of(paths: Iterable[Path]) -> int:
-    """In bytes, with what the folders hold. A link counts as itself."""
-    total = 0
+def size_of(paths: Iterable[Path], counted: set[Inode] | None = None) -> int:
+    """In bytes. A file with several names counts once, and not at all if it is in `counted`."""
+    counted, total = set() if counted is None else counted, 0
+    for inode, facts in _files_in(paths):
+        if inode not in counted:
+            counted.add(inode)
+            total += facts.st_size
+    return total
+
+
+def freed_by(paths: Iterable[Path]) -> int:
+    """The bytes that their removal frees: not those of a file that keeps another name."""
+    files = list(_files_in(paths))
+    names = Counter(inode for inode, _ in files)
+    return sum(each.st_size for key, each in dict(files).items() if names[key] >= each.st_nlink)
+
+
+def _files_in(paths: Iterable[Path]) -> Iterator[tuple[Inode, os.stat_result]]:
+    """With what the folders hold. A symbolic link counts as itself."""
     for path in paths:
         with suppress(OSError):  # a live run's files come and go
-            is_folder = path.is_dir() and not path.is_symlink()
-            total += size_of(path.iterdir()) if is_folder else path.lstat().st_size
-    return total
+            if stat.S_ISDIR((facts := path.lstat()).st_mode):
+                yield from _files_in(path.iterdir())
+            else:
+                yield (facts.st_dev, facts.st_ino), facts

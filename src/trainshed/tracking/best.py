@@ -30,12 +30,28 @@ def best_of(run: RunDir) -> dict[str, float]:
     return with_valid_keys({key: value for key, value in values.items() if value is not None})
 
 
+def _best_so_far(run: RunDir, step: int) -> dict[str, float]:
+    """Of a run without a result. After its checkpoint's `step`, a resume may go another way."""
+    config, curves = run.config(), History(row for row, _ in read_rows(run.metrics)).curves
+    name = next((name for name in config.monitor.names if name in curves), "")
+    kept = {at: point.value for at, point in curves.get(name, {}).items() if at <= step}
+    if config.folds or not kept:
+        return {}
+    best = min(kept, key=lambda at: config.monitor.sign * kept[at])
+    epoch = {"best/epoch": point.value} if (point := curves.get("epoch", {}).get(best)) else {}
+    return with_valid_keys({f"best/{name}": kept[best], "best/step": best} | epoch)
+
+
 def send_best(mirrored: MirroredRun) -> None:
-    """At the result's step, so that those of an extended run replace the earlier ones."""
-    if mirrored.status.state != "finished" or not (best := best_of(mirrored.run)):
+    """At the run's last step, so that those of a continued run replace the earlier ones."""
+    run, status = mirrored.run, mirrored.status
+    if status.active:
         return
-    step = (mirrored.run.result() or {})["training"]["steps"]
-    ended, has = int(mirrored.status.heartbeat.timestamp() * 1000), mirrored.stored.data.metrics
+    if status.state != "finished":
+        best = _best_so_far(run, step := status.checkpoint_step or 0)
+    elif best := best_of(run):
+        step = (run.result() or {})["training"]["steps"]
+    ended, has = int(status.heartbeat.timestamp() * 1000), mirrored.stored.data.metrics
     if new := [Metric(k, value, ended, step) for k, value in best.items() if has.get(k) != value]:
         mirrored.client.log_batch(mirrored.id, new)
 

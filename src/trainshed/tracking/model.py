@@ -4,7 +4,6 @@ It is logged under a name that tells it from others. MLflow finds `runs:/ID/mode
 run's artifacts or as a logged model named `model`, so the newest is among those artifacts too.
 """
 
-import platform
 import re
 import shutil
 import tempfile
@@ -13,38 +12,22 @@ from pathlib import Path
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModel, LoggedModelOutput, LoggedModelStatus, Run
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model, ModelSignature
-from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
-from mlflow.types.schema import AnyType
 
-from trainshed.config.schema import ModulePart
 from trainshed.errors import UserError
+from trainshed.files.atomic import write_atomically
 from trainshed.runs.directory import RunDir
 from trainshed.runs.model_folder import MANIFEST, Manifest
 from trainshed.runs.paths import short_digest
 from trainshed.tracking.best import send_scores
 from trainshed.tracking.client import DIGEST_TAG, MirroredRun
 from trainshed.tracking.database import repoint_versions
-from trainshed.tracking.store import path_of, sqlite_file
+from trainshed.tracking.environment import build_wheel, wheel_name
+from trainshed.tracking.links import link, local_folder
+from trainshed.tracking.packaging import package
+from trainshed.tracking.store import sqlite_file
 
 NAME = "model"
 PROBLEM_TAG = "trainshed.model_not_logged"
-LOADER = "trainshed.tracking.pyfunc"  # stored in every model, so it must not move
-# Not trainshed itself: it is on no index, where the name could be anyone's.
-_REQUIRED = ("mlflow", "torch", "numpy", "polars")
-_TYPES = {
-    "text": DataType.string,
-    "time": DataType.datetime,
-    "number": DataType.double,
-    "integer": DataType.long,
-    "boolean": DataType.boolean,
-}
-_OPTION_TYPES = {
-    bool: DataType.boolean,
-    int: DataType.long,
-    float: DataType.double,
-    str: DataType.string,
-}
 
 
 def send_model(mirrored: MirroredRun, *, again: bool = False) -> None:
@@ -57,25 +40,25 @@ def send_model(mirrored: MirroredRun, *, again: bool = False) -> None:
         return
     try:
         manifest = Manifest.read(run.model)
-        files = {file: manifest.content(run.model, name) for name, file in manifest.files.items()}
+        for name in manifest.files:
+            manifest.content(run.model, name)
     except UserError as error:  # no later sync would do better
         mirrored.client.set_tag(mirrored.id, PROBLEM_TAG, str(error)[:500])
         return
     # With this digest in the tag it has been logged, and a person may have deleted it since.
     if again or mirrored.stored.data.tags.get(DIGEST_TAG) != digest:
-        _log(mirrored, manifest, files, digest)
+        _log(mirrored, manifest, digest)
     cursor.files[NAME] = digest
     cursor.save(run)
 
 
-def _log(mirrored: MirroredRun, manifest: Manifest, files: dict[str, bytes], digest: str) -> None:
+def _log(mirrored: MirroredRun, manifest: Manifest, digest: str) -> None:
     client = mirrored.client
     stored = client.get_run(mirrored.id)  # with what this sync has sent
     logged = _find_or_create(mirrored, stored, digest)
     if logged.status != LoggedModelStatus.READY:
-        with tempfile.TemporaryDirectory() as folder:
-            _package(mirrored.run, manifest, files, logged, Path(folder))
-            _upload(mirrored, Path(folder), logged)
+        with tempfile.TemporaryDirectory() as scratch:
+            _upload(mirrored, manifest, logged, Path(scratch))
         datasets = stored.inputs.dataset_inputs if stored.inputs else []
         send_scores(mirrored, logged.model_id, datasets[0].dataset if datasets else None)
         client.finalize_logged_model(logged.model_id, "READY")
@@ -85,27 +68,35 @@ def _log(mirrored: MirroredRun, manifest: Manifest, files: dict[str, bytes], dig
     client.set_tag(mirrored.id, DIGEST_TAG, digest)
 
 
-def _upload(mirrored: MirroredRun, folder: Path, logged: LoggedModel) -> None:
-    mirrored.client.log_model_artifacts(logged.model_id, str(folder))
-    places = logged.artifact_location, _in_artifacts(mirrored.stored)
+def _upload(mirrored: MirroredRun, manifest: Manifest, logged: LoggedModel, scratch: Path) -> None:
+    """A local store shares the weights with the run, and the wheel with its other models."""
+    client, home = mirrored.client, local_folder(logged.artifact_location)
+    folder = _emptied(home) if home else scratch
+    package(mirrored.run, manifest, logged, folder)
+    for name in manifest.files.values():
+        link(mirrored.run.model / name, folder / name)
+    wheel = folder / wheel_name()
+    if twin := home and next(home.parents[1].glob(f"*/{home.name}/{wheel_name()}"), None):
+        link(twin, wheel)
+    else:
+        write_atomically(wheel, build_wheel())
+    if not home:
+        client.log_model_artifacts(logged.model_id, str(folder))
     if logged.name == NAME:
         return
-    if all(place.startswith("file:///") for place in places):
-        _replace_by_links(*map(path_of, places))
-    else:
-        mirrored.client.log_artifacts(mirrored.id, str(folder), NAME)
+    if not (copy := local_folder(_in_artifacts(mirrored.stored))):
+        client.log_artifacts(mirrored.id, str(folder), NAME)
+        return
+    _emptied(copy)
+    for file in filter(Path.is_file, folder.rglob("*")):
+        link(file, copy / file.relative_to(folder))
 
 
-def _replace_by_links(source: Path, target: Path) -> None:
-    """So that a local store holds the weights once."""
-    if target.exists():
-        shutil.rmtree(target)
-    target.mkdir(parents=True)
-    for file in source.iterdir():
-        try:
-            (target / file.name).hardlink_to(file)
-        except OSError:  # not every file system has them
-            shutil.copyfile(file, target / file.name)
+def _emptied(folder: Path) -> Path:
+    if folder.exists():
+        shutil.rmtree(folder)
+    folder.mkdir(parents=True)
+    return folder
 
 
 def _in_artifacts(stored: Run) -> str:
@@ -173,41 +164,3 @@ def _free_artifacts(client: MlflowClient, stored: Run, earlier: list[LoggedModel
     except MlflowException:  # a server may have no registry, or keep it from this user
         return False
     return all(version.source != place for version in versions)
-
-
-def _package(
-    run: RunDir, manifest: Manifest, files: dict[str, bytes], logged: LoggedModel, folder: Path
-) -> None:
-    config = run.config()
-    shutil.copyfile(run.model / MANIFEST, folder / MANIFEST)
-    for name, content in files.items():
-        (folder / name).write_bytes(content)
-    model = Model(
-        run_id=logged.source_run_id, model_id=logged.model_id, signature=_signature(manifest)
-    )
-    model.add_flavor(
-        "python_function",
-        loader_module=LOADER,
-        python_version=platform.python_version(),
-        config={"python_path": config.python_path},
-    )
-    model.save(str(folder / "MLmodel"))
-    versions = run.provenance().attempts[-1].packages
-    is_module = isinstance(config.model, ModulePart)
-    required = (*_REQUIRED, "lightning") if is_module else _REQUIRED
-    pins = (f"{k}=={versions[k].partition('+')[0]}\n" for k in required if k in versions)
-    (folder / "requirements.txt").write_text("".join(pins))
-
-
-def _signature(manifest: Manifest) -> ModelSignature:
-    """The reader checks the inputs' types: MLflow would refuse whole volumes and zoned times."""
-    inputs = [ColSpec(AnyType(), each.name, each.required) for each in manifest.inputs]
-    outputs = [ColSpec(_TYPES[each.type], each.name, each.required) for each in manifest.outputs]
-    params = [
-        ParamSpec(name, _OPTION_TYPES[type(value)], value)
-        for name, value in manifest.options.items()
-    ]
-    options = {"params": ParamSchema(params)} if params else {}
-    if not inputs:  # a LightningModule takes arrays, dicts and frames; a schema allows one kind
-        return ModelSignature(**options)
-    return ModelSignature(Schema([*inputs]), Schema([*outputs]), **options)

@@ -34,6 +34,7 @@ from trainshed.runs.status import Lock
 from trainshed.tracking import tags
 from trainshed.tracking.best import send_best
 from trainshed.tracking.copies import Known, has_own_attempts, original_of, separate_copy
+from trainshed.tracking.links import send_file
 from trainshed.tracking.metrics import send_metrics
 from trainshed.tracking.model import send_model
 from trainshed.tracking.registry import register_once
@@ -181,7 +182,7 @@ def _send_files(mirrored: MirroredRun) -> None:
         with file.open("rb") as content:
             digest = hashlib.file_digest(content, "sha256").hexdigest()[:16]
         if cursor.files.get(str(name)) != digest:
-            mirrored.client.log_artifact(mirrored.id, str(file), name.parent.name or None)
+            send_file(mirrored, file, name.parent.name or None)
             cursor.files[str(name)] = digest
             cursor.save(run)
 

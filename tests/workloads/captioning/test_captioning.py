@@ -15,6 +15,7 @@ from tests.support.evaluating import evaluate
 from tests.support.mlflow import mirrored
 from tests.support.needs import require
 from tests.support.remote_files import served
+from tests.support.serving import packaged, post_example
 from tests.support.training import HERE, result
 from trainshed.cli.main import run
 from trainshed.errors import UserError
@@ -182,6 +183,11 @@ def test_two_ranks_on_another_machine_give_a_model_that_mlflow_serves(tmp_path, 
     frame = pd.DataFrame({"image": [base64.b64encode((folder / "0.png").read_bytes()).decode()]})
     expected = trainshed.load(tmp_path / "run").predict(folder / "0.png")["caption"].to_list()
     assert list(model.predict(frame)["caption"]) == expected
+
+
+def test_mlflow_serves_its_example(learnt, tmp_path):
+    [row] = post_example(packaged(learnt, tmp_path / "model"), tmp_path / "model")
+    assert row["caption"] and "synthetic shapes" in row["warning"]
 
 
 @pytest.mark.service

@@ -8,6 +8,7 @@ import pytest
 
 import trainshed
 from tests.support.evaluating import evaluate
+from tests.support.serving import packaged, post, post_example
 from tests.support.training import result
 from tests.support.transactions import QUICK, random_transactions, train
 from trainshed.cli.main import run
@@ -33,6 +34,13 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def model(folder):
     return trainshed.load(shutil.copytree(folder / "model", folder.with_name("moved")))
+
+
+def test_mlflow_serves_its_example_and_a_csv_file(folder, model, tmp_path):
+    served = packaged(folder, tmp_path / "model")
+    assert len(post_example(served, tmp_path / "model")) == 1
+    scores = [row["score"] for row in post(served, FRAME.tail(9).write_csv(), "text/csv")]
+    assert scores == pytest.approx(list(model.predict(FRAME.tail(9))["score"]))
 
 
 def later(frame, days):

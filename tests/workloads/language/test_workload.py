@@ -15,13 +15,12 @@ import torch
 import trainshed
 from tests.support.corpora import prepared, sentences, write_jsonl
 from tests.support.evaluating import evaluate
+from tests.support.serving import packaged
 from tests.support.training import HERE, result, weights
 from trainshed.cli.main import run as command
 from trainshed.config.compose import Composer
 from trainshed.engine.schedule import curve_of
 from trainshed.errors import UserError
-from trainshed.runs.directory import RunDir
-from trainshed.runs.model_folder import Manifest
 from trainshed.workloads.language import results
 from trainshed.workloads.language.scoring import Excerpt, TextScores
 from trainshed.workloads.language.workload import NextTokenTask
@@ -143,22 +142,13 @@ def test_prompts_come_from_files_lists_and_frames(run, tmp_path):
 
 def test_mlflow_serves_it_with_numbers_as_options(run, sources, tmp_path):
     """Packaged without a store, which takes seconds to create; tests/tracking covers that part."""
-    import mlflow
-
-    from trainshed.tracking.model import _package
-
-    manifest = Manifest.read(run / "model")
-    files = {name: (run / "model" / name).read_bytes() for name in manifest.files.values()}
-    _package(
-        RunDir(run), manifest, files, SimpleNamespace(source_run_id="a", model_id="b"), tmp_path
-    )
-    served = mlflow.pyfunc.load_model(str(tmp_path))
+    served = packaged(run, tmp_path / "model")
     frame = pl.DataFrame({"prompt": ["QWERTQW", path := sources["echo"]["path"]]}).to_pandas()
     answer = served.predict(frame, {"temperature": 0.0, "tokens": 12})
     assert answer["continuation"][0].startswith("ERT") and answer["prompt"][1] == path
     assert served.predict({"prompt": path}, {"tokens": 1})["prompt"].tolist() == [path]
-    with pytest.raises(mlflow.MlflowException, match="prompt"):
-        served.predict(path)
+    assert served.predict(path, {"tokens": 1})["prompt"].tolist() == [path]
+    assert len(served.predict(served.input_example, {"tokens": 1})) == 1
 
 
 def test_init_from_needs_the_same_tokens(run, tmp_path, capsys):
