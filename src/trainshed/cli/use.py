@@ -11,6 +11,7 @@ import typer
 
 from trainshed.cli.summary import print_table
 from trainshed.cli.targets import refuse_inputs, refuse_record, refuse_training_data
+from trainshed.config.strategy import TRADING_KEYS
 from trainshed.errors import UserError
 from trainshed.runs.paths import refuse_url
 
@@ -55,6 +56,11 @@ def predict(
     """Predict from new data. Without --out, print the first rows, or each symbol's newest."""
     if out:
         _check_target(out, (".csv", ".parquet"))
+    if any(word.startswith(TRADING_KEYS) for word in words or ()):
+        raise UserError(
+            "The strategy and the costs are those of the run. For others, predict with a backtest: "
+            f"`trainshed backtest {run} strategy=... run_name=NAME`, then `trainshed predict NAME`."
+        )
     given = dict(map(_option, words or ()))
     model = _load(run, python_path)
     if out:

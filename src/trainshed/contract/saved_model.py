@@ -109,6 +109,7 @@ class SavedModel(ABC):
     """Each workload that saves a model has a subclass, which its folders name."""
 
     reads_text: ClassVar[bool] = False  # if so, `_parts` gets the option `encoding` too
+    local_options: ClassVar[tuple[str, ...]] = ()  # others that name a file
     test_keys: ClassVar[tuple[str, ...]] = ("data.path",)  # what `evaluate` may change
     is_dated: ClassVar[bool] = False  # whether its data is split in time
 
@@ -127,6 +128,7 @@ class SavedModel(ABC):
         """Every option. The manifest lacks `encoding` and `joins`: a request names no file."""
         manifest = self.folder.manifest
         local = ["encoding"] * self.reads_text + ["joins"] * ("join_0.parquet" in manifest.files)
+        local += self.local_options
         manifest = manifest.model_copy(
             update={"options": manifest.options | dict.fromkeys(local, "")}
         )
@@ -145,6 +147,9 @@ class SavedModel(ABC):
     def as_text(self, part: pl.DataFrame) -> list[str] | None:
         """A passage for each row, where the command should print those and not a table."""
         return None
+
+    def trade_as(self, config: RunConfig) -> None:  # noqa: B027 - most models trade nothing
+        """Take the strategy and the costs of a run that used this model, such as a backtest."""
 
     def prepare_test(self, request: Request) -> PreparedTest:
         """For `trainshed evaluate`. Nothing that the model has learnt from may be scored."""

@@ -21,11 +21,18 @@ def load(run: PathLike, *, python_path: Sequence[PathLike] | None = None) -> Sav
     """A run is trusted with the code that it names. A model folder is only with `python_path`."""
     given = [python_path] if isinstance(python_path, str | os.PathLike) else python_path
     extend_import_path(str(local_path(folder, "python_path")) for folder in given or ())
-    path, trusted = Path(run).expanduser(), given is not None
-    if not (path / MANIFEST).is_file():
-        found = with_model(find_run(os.fspath(run)))
-        extend_import_path(_python_path(found))
-        path, trusted = found.model, True
+    path = Path(run).expanduser()
+    if (path / MANIFEST).is_file():
+        return _open(path, trusted=given is not None)
+    found = with_model(named := find_run(os.fspath(run)))
+    extend_import_path([*_python_path(found), *_python_path(named)])
+    model = _open(found.model, trusted=True)
+    if named != found:
+        model.trade_as(named.config())
+    return model
+
+
+def _open(path: Path, *, trusted: bool) -> SavedModel:
     folder = Folder(path.absolute(), Manifest.read(path), trusted)
     return folder.subclass(folder.manifest.loader, SavedModel)(folder)  # type: ignore[type-abstract]
 

@@ -90,9 +90,7 @@ class NewDataReader:
             raise UserError(next(iter(misfits.values())))
         panel.warnings += [f"No forecast. {problem}" for problem in misfits.values()]
         self._warn(panel, rows)
-        if newest:
-            return panel, _with_rows_ahead(panel, suitable[newest_of(panel, suitable)])
-        return panel, suitable
+        return panel, newest_origins(panel, suitable) if newest else suitable
 
     def read_whole(self, data: Any) -> Panel:
         """For scoring, where all the series in the panel count."""
@@ -247,9 +245,9 @@ def _remedy(usual: int, trained: int) -> str:
     )
 
 
-def _with_rows_ahead(panel: Panel, newest: NDArray[np.int64]) -> NDArray[np.int64]:
+def newest_origins(panel: Panel, rows: NDArray[np.int64]) -> NDArray[np.int64]:
     """With known columns, a series that lacks its rows ahead has only origins in its past."""
-    saved = panel.preprocessing
+    saved, newest = panel.preprocessing, rows[newest_of(panel, rows)]
     known = saved["learnt"].get("roles", {}).get("known")
     if not known or saved["config"].get("target_lag"):
         return newest

@@ -43,7 +43,10 @@ class Period(NamedTuple):
         span = f"Scored from {clock.shown(first)} to {clock.shown(last)}"
         if self.follows_test:
             return f"{span}, which follows all that the model trained, validated or was tested on."
-        return f"{span}. The model has not learnt from those times, but its test began there too."
+        return (
+            f"{span}. The model has not learnt from those times, but they overlap its test, so "
+            "they cannot confirm it."
+        )
 
 
 def end_of_test(request: Request, clock: Clock, end_of_data: int) -> int:

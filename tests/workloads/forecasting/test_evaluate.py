@@ -77,7 +77,7 @@ def test_without_later_times_the_test_is_repeated(on_sales):
     assert again["verdict"] == result(on_sales)["verdict"]
     assert again["metrics"]["test/mse"] == pytest.approx(result(on_sales)["metrics"]["test/mse"])
     assert not again["details"]["change"]
-    assert "its test began there too" in again["details"]["notes"][0]
+    assert "they overlap its test" in again["details"]["notes"][0]
 
 
 def test_a_change_is_found(on_sales, tmp_path):

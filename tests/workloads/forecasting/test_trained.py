@@ -11,6 +11,8 @@ from polars.testing import assert_frame_equal
 import trainshed
 from tests.support.panels import hours, random_bars, two_symbols
 from tests.support.trained import KEYS, assert_reproduces, finished
+from tests.support.training import without_charts
+from trainshed.cli.main import run as command
 from trainshed.errors import UserError
 
 BARS = two_symbols(160)
@@ -63,7 +65,7 @@ def test_the_newest_bar_gives_returns_and_prices(model):
 
 
 def test_later_bars_do_not_change_a_forecast(model):
-    then = model.predict(AAA[:600], newest=True).drop("actual", "stale")
+    then = model.predict(AAA[:600], newest=True).drop("actual", "stale", "position")
     now = model.predict(BARS).join(then, KEYS, how="semi").drop("actual")
     assert_frame_equal(now, then, rel_tol=0, abs_tol=1e-4)
     assert_frame_equal(now.select("^q.*$"), then.select("^q.*$"), rel_tol=0, abs_tol=1e-7)
@@ -152,6 +154,7 @@ def test_a_forecast_is_stale_once_its_next_bar_is_due(tmp_path, caplog):
     ]:
         found = model.predict(pl.concat([coins, shares]), newest=True)
         assert found["stale"].to_list() == [False, False, stale, stale]
+        assert found["position"].is_null().equals(found["stale"])
         assert ("Stale, since their rows stop before 2022-05-02: SHARE" in caplog.text) == stale
 
 
@@ -166,6 +169,46 @@ def test_a_model_without_symbol_embeddings_takes_new_symbols(tmp_path, caplog, t
     new, old = (found.filter(symbol=name).select("^q.*$") for name in ("A TWIN", "AAA"))
     assert_frame_equal(new, old, rel_tol=1e-5 if target == "return" else 0.1)
     assert_frame_equal(model.predict(twin, newest=True).select("^q.*$"), new)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["data.costs=0.5"],
+        ["strategy=top_k", "strategy.k=1", "strategy.rebalance=3"],
+        ["strategy=vol_target", "data.costs=0"],
+    ],
+)
+def test_the_position_for_the_next_open_is_the_one_that_the_backtest_took(run, tmp_path, words):
+    with without_charts():
+        assert command(["backtest", str(run), *words, f"run_dir={tmp_path}/b"]) == 0
+    model, taken = trainshed.load(tmp_path / "b"), pl.read_parquet(tmp_path / "b/backtest.parquet")
+    times = taken["time"].unique().sort()[[0, 7, 8, 9, 60]]
+    found = pl.concat(model.predict(BARS.filter(pl.col("time") <= t), newest=True) for t in times)
+    both = found.filter(horizon=1).join(taken, ["symbol", "time"], suffix="_taken")
+    assert len(both) == 10 and both["position"].abs().sum() > 0
+    np.testing.assert_allclose(both["position"], both["position_taken"] / 2)
+
+
+def test_positions_can_start_from_what_is_held(run, tmp_path, caplog):
+    """At these costs no trade pays, so a position stays only while its forecast has its sign."""
+    with without_charts():
+        assert command(["backtest", str(run), "data.costs=900", f"run_dir={tmp_path}/b"]) == 0
+    model, book = trainshed.load(tmp_path / "b"), tmp_path / "book.csv"
+    flat = model.predict(BARS, newest=True).filter(horizon=2)
+    assert flat["position"].to_list() == [0, 0]
+    a, b = flat["q0.5"].sign() / 2
+    book.write_text(f"Symbol;Position\nAAA;{a}\nAAA;{a}\nBBB;{-b}\nGONE;0.1\n")
+    assert model.predict(BARS, newest=True, held=book)["position"].to_list() == [a, a, 0, 0]
+    assert "Held, but without a current forecast: GONE." in caplog.messages
+    for text, message in [
+        ("ticker,weight\nAAA,1", "needs a table with the columns symbol and position"),
+        ("symbol,position\nAAA,200", "not a number of shares"),
+        ("symbol,position\nAAA,1\nAAA,0", "AAA several positions"),
+    ]:
+        book.write_text(text)
+        with pytest.raises(UserError, match=message):
+            model.predict(BARS, newest=True, held=book)
 
 
 def test_a_table_is_forecast_up_to_its_known_future(tmp_path):

@@ -1,5 +1,6 @@
 """A forecaster in its model folder. Folders name `TrainedForecaster`, so it must not move."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,18 +11,26 @@ import polars as pl
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 
+from trainshed.config.schema import RunConfig, is_own_class
+from trainshed.config.strategy import StrategyOrNone
+from trainshed.config.validation import validate
 from trainshed.contract.evaluation import PreparedTest, Request
 from trainshed.contract.saved_model import Folder, PathLike, SavedClass, SavedModel
 from trainshed.contract.workload import Job
+from trainshed.errors import UserError
+from trainshed.market.backtest.costs import CostsConfig
+from trainshed.market.backtest.portfolio import Strategy
 from trainshed.market.panel import Panel, Windows
 from trainshed.market.reading.options import one_or_many
 from trainshed.runs.lineage import Lineage
 from trainshed.runs.model_folder import Column, write_folder
 from trainshed.tables.arrays import Floats, Ints
+from trainshed.tables.splits import recorded_time
 from trainshed.workloads.forecasting.forecasts import origins_of
 from trainshed.workloads.forecasting.model import ForecastModel, Sizes
 from trainshed.workloads.forecasting.network import Forecaster
 from trainshed.workloads.forecasting.neural import Neural
+from trainshed.workloads.forecasting.positions import Trader
 from trainshed.workloads.forecasting.table_ahead import has_target_times, target_times
 from trainshed.workloads.networks import WEIGHTS
 from trainshed.workloads.new_data import (
@@ -29,8 +38,11 @@ from trainshed.workloads.new_data import (
     NewDataReader,
     bar_columns,
     find_stale,
+    newest_origins,
     usual_steps,
 )
+
+logger = logging.getLogger(__name__)
 
 ModelClass = type[ForecastModel] | type[Forecaster]
 
@@ -48,6 +60,7 @@ class StoredForecaster(SavedClass):
     intervals: list[int | None]
     preprocessing: dict[str, Any]
     seen: Lineage = Field([None])  # not known, in a folder that lacks it
+    strategy: StrategyOrNone = None
 
 
 @dataclass(frozen=True)
@@ -86,7 +99,8 @@ class Batch:
 
 class TrainedForecaster(SavedModel):
     reads_text = is_dated = True
-    test_keys = TEST_KEYS
+    test_keys = (*TEST_KEYS, "strategy")
+    local_options = ("held",)
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)
@@ -97,6 +111,7 @@ class TrainedForecaster(SavedModel):
         bases: tuple[type[Any], ...] = Forecaster, ForecastModel
         self.model = build_model(*stored.located(folder, *bases), stored.sizes)
         self.model.load(folder)
+        self._strategy = stored.strategy
 
     def batches(
         self,
@@ -116,17 +131,57 @@ class TrainedForecaster(SavedModel):
         for start in range(0, len(rows), size):
             yield Batch(panel, rows[start : start + size], self._stored.quantiles)
 
-    def _parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
-        panel, rows = self._reader.with_joins(options.pop("joins", "")).read(data, **options)
-        batches = self._batches(panel, rows)
-        parts = (batch.table(self.model.forecast(panel, batch.rows)) for batch in batches)
-        if options["newest"]:
-            yield self._for_today(pl.concat(parts), panel, rows)
-        else:
-            yield from parts
+    def _parts(
+        self, data: Any, *, newest: bool, joins: str = "", held: str = "", **options: Any
+    ) -> Iterator[pl.DataFrame]:
+        panel, rows = self._reader.with_joins(joins).read(data, newest=False, **options)
+        if held and not (newest and panel.prices):
+            raise UserError("held is for the positions of a forecast of returns, with --newest.")
+        if not newest:
+            yield from self._tables(panel, rows)
+            return
+        last = newest_origins(panel, rows)
+        marks = pl.DataFrame({"stale": (stale := find_stale(panel, last))})
+        if panel.prices:
+            position = np.full(len(last), np.nan)
+            position[~stale] = self._positions(panel, rows, last[~stale], held)
+            marks = marks.with_columns(position=pl.Series(position, nan_to_null=True))
+        forecasts = pl.concat(self._tables(panel, last))
+        yield forecasts.hstack(marks[np.arange(len(last)).repeat(panel.horizon)])
 
-    def _for_today(self, forecasts: pl.DataFrame, panel: Panel, rows: Ints) -> pl.DataFrame:
-        return forecasts.with_columns(stale=find_stale(panel, rows).repeat(panel.horizon))
+    def _tables(self, panel: Panel, rows: Ints) -> Iterator[pl.DataFrame]:
+        for batch in self._batches(panel, rows):
+            yield batch.table(self.model.forecast(panel, batch.rows))
+
+    def _positions(self, panel: Panel, rows: Ints, newest: Ints, held: str) -> Floats:
+        """NaN if the strategy cannot decide, which is no reason to withhold the forecasts."""
+
+        def expected(rows: Ints) -> Floats:
+            parts = (self.model.forecast(panel, each.rows) for each in self._batches(panel, rows))
+            return np.concatenate([part[:, -1, panel.quantiles.median] for part in parts])
+
+        try:
+            if self._strategy and is_own_class(self._strategy.function):
+                self.folder.require_trust(self._strategy.function)
+            (strategy := Strategy(self._strategy)).require_symbols(len(newest))
+        except UserError as error:
+            logger.warning("No positions. %s", error)
+            return np.full(len(newest), np.nan)
+        trader = Trader(strategy, panel, expected)
+        if held:
+            return trader.from_holdings(newest, held)
+        ends = [
+            recorded_time(fit.validated_before, panel.time_zone) for fit in self._stored.seen if fit
+        ]
+        return trader.from_replay(newest, rows, start=max(ends, default=0))
+
+    def trade_as(self, config: RunConfig) -> None:
+        self._strategy = config.strategy
+        if "costs" in self._reader.preprocessing["config"]:
+            costs = {"costs": config.data.settings.get("costs", "auto")}
+            self._reader = self._reader.told(
+                validate(CostsConfig, costs, "data").model_dump(mode="json")
+            )
 
     def prepare_test(self, request: Request) -> PreparedTest:
         # Imported here, so that predict does not wait for the baselines and the report.
@@ -154,6 +209,7 @@ def save_model(
         intervals=usual_steps(panel),
         preprocessing=panel.preprocessing,
         seen=seen,
+        strategy=job.run.config().strategy,  # as stored, without secrets
     )
     write_folder(
         job.run,
@@ -162,7 +218,7 @@ def save_model(
         inputs=_table_columns(panel) if data.kind == "table" else bar_columns(panel),
         outputs=_forecast_columns(panel),
         options={"newest": False, "symbol": ""},
-        details=stored.model_dump(mode="json"),
+        details=stored.model_dump(mode="json", by_alias=True),
     )
 
 
@@ -197,4 +253,5 @@ def _forecast_columns(panel: Panel) -> list[Column]:
         Column(name="actual", type="number", required=False),
         *(Column(name=name, type="number") for name in (*levels, *prices)),
         Column(name="stale", type="boolean", required=False),
+        *([Column(name="position", type="number", required=False)] if panel.prices else []),
     ]
