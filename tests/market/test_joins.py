@@ -197,7 +197,7 @@ def test_a_model_reads_its_files_again_and_falls_back_on_its_copy(tmp_path, capl
     old = pl.col("date") < bars["date"][-60]
     data["scores"].filter(old).write_csv(path)
     joins = f"data.joins=[{{path:'{path}',lag:2d}}]"
-    run = finished(tmp_path, bars.filter(old), "model=cfc", joins)
+    run = finished(tmp_path, bars.filter(old), "model=cfc", "data.quantiles=[0.9]", joins)
     model = trainshed.load(shutil.copytree(run / "model", tmp_path / "model"))
     assert_reproduces(run, stale := model.predict(bars))
     assert "data.joins.0 is out of date" in caplog.text
@@ -208,10 +208,18 @@ def test_a_model_reads_its_files_again_and_falls_back_on_its_copy(tmp_path, capl
     assert not fresh.tail(1).equals(stale.tail(1))
     assert "data.joins" not in caplog.text
 
+    lone = bars.filter(symbol="S001").drop("symbol")
+    assert_frame_equal(
+        model.predict(lone, symbol="S001"), fresh.filter(symbol="S001"), abs_tol=1e-6
+    )
+
     path.rename(other)
     assert_frame_equal(model.predict(bars, joins=other), fresh)
     assert_frame_equal(model.predict(bars), stale)
     assert "the model's copy from training is used" in caplog.text
+    config = run / "config.yaml"  # as when it was trained on another machine
+    config.write_text(config.read_text().replace(path.name, other.name))
+    assert_frame_equal(trainshed.load(run).predict(bars), fresh)
     data["scores"].rename({"score": "scores"}).write_csv(other)
     with pytest.raises(UserError, match="lacks the column score"):
         model.predict(bars, joins=other)

@@ -64,7 +64,8 @@ def predict(
     given = dict(map(_option, words or ()))
     model = _load(run, python_path)
     if out:
-        refuse_inputs(out, model.input_paths(data))
+        joins = filter(None, given.get("joins", "").split(","))
+        refuse_inputs(out, [*model.input_paths(data), *joins])
         refuse_training_data(out, model.folder.path)
     newest |= not out and "newest" in model.folder.manifest.options
     flags = {name: value for name, value in (("newest", newest), ("symbol", symbol)) if value}

@@ -78,7 +78,7 @@ class PanelBuilder:
     categories: dict[str, tuple[int, list[int]]] = field(default_factory=dict)  # size and codes
     static: dict[str, Floats] = field(default_factory=dict)  # for each series
     files: dict[str, NDArray[np.uint8]] = field(default_factory=dict)  # for the model folder
-    copies: dict[str, bytes] = field(default_factory=dict)  # those files, as a model has them
+    saved: dict[str, Any] = field(default_factory=dict)  # for new data: the model's preprocessing
     embeds_symbols: bool = True
     ahead: Mask | None = None  # the rows of new data that only give known columns
 
@@ -102,8 +102,8 @@ class PanelBuilder:
         timeline = timeline_of(frame, names if is_lone else list(dict.fromkeys(trained + names)))
         start, end = int(timeline.time.min()), int(timeline.time.max()) + 1
         cuts = Cuts(Boundaries(start, start, end), end)
-        stats, copies = Statistics(None, saved["learnt"]), saved.get("files", {})
-        builder = cls(timeline, stats, cuts, _fingerprint(frame, timeline), copies=copies)
+        stats = Statistics(None, saved["learnt"])
+        builder = cls(timeline, stats, cuts, _fingerprint(frame, timeline), saved=saved)
         return replace(builder, embeds_symbols=_embeds(saved["config"]))
 
     def without_placeholders(self, name: str, values: Floats) -> Floats:
@@ -292,7 +292,7 @@ def _names_in(frame: pl.DataFrame) -> list[str]:
 
 def training_panel(contents: Contents, options: WindowOptions) -> Panel:
     """Refuses data that leaves a split without a window."""
-    contents.facts["learnt"]["join_paths"] = [join.shareable_path() for join in options.joins]
+    contents.facts["join_paths"] = [join.shareable_path() for join in options.joins]
     panel = Panel(contents, options.saved())
     if not panel.dated and str in map(type, (options.embargo, options.train_window)):
         raise UserError("This table has no dates, so give data.embargo and train_window in rows.")

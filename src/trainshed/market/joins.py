@@ -2,13 +2,13 @@
 
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
 
 import numpy as np
 import polars as pl
 import xxhash
+from numpy.typing import NDArray
 
 from trainshed.config.paths import is_here
 from trainshed.errors import UserError, counted, some, suggest
@@ -20,6 +20,7 @@ from trainshed.tables.arrays import Floats, Ints, Mask
 from trainshed.tables.timeline import Timeline, iso
 
 COPY = "join_{}.parquet"  # in a model folder
+_FEWEST_WAITS = 20
 _SLOW = 0.45  # changes over levels, in standard deviations: an autocorrelation of 0.9
 
 
@@ -31,17 +32,9 @@ class Joined:
     table: pl.DataFrame  # see `OutsideReader.read`
     bars: Timeline
 
-    @classmethod
-    def read(
-        cls, index: int, join: Join, path: str, builder: PanelBuilder, zone: str | None
-    ) -> Self:
-        key = f"data.joins.{index}"
-        reader = OutsideReader(join, key, builder.timeline, zone, builder.warnings)
-        return cls(index, reader.read(path), builder.timeline)
-
     @property
     def key(self) -> str:
-        return f"data.joins.{self.index}"
+        return _key(self.index)
 
     @property
     def names(self) -> list[str]:
@@ -81,7 +74,7 @@ class Joined:
                 digest.update(np.packbits(cells.is_null().to_numpy()).data)
         return digest.hexdigest()
 
-    def packed(self) -> Any:
+    def packed(self) -> NDArray[np.uint8]:
         self.table.write_parquet(content := io.BytesIO())
         return np.frombuffer(content.getbuffer(), np.uint8)
 
@@ -91,15 +84,23 @@ class Joined:
             present = (self.bars.symbols[code] for code, _ in self.bars.spans())
             if absent := sorted(set(present) - set(self.table[SYMBOL].unique())):
                 yield f"{self.key} has no value for {some(absent)}; they get the training mean."
-        times, known_at = np.unique(self.bars.time), self.table[KNOWN_AT].unique().sort()
-        starts = np.searchsorted(times, known_at.to_numpy())  # the first bar that gets each value
-        waits, last = np.diff(np.unique(starts[starts > 0])), len(times) - starts[-1]
-        if last > (np.quantile(waits, 0.95, method="higher") if len(waits) else 1):
-            since = iso(int(known_at[-1]), self.bars.zone).replace("T00:00:00", "")
-            yield (
-                f"{self.key} is out of date: its last value, known since {since}, stands for the "
-                f"last {counted(last, 'bar')}."
-            )
+        times, known_at = np.unique(self.bars.time), np.unique(self.table[KNOWN_AT].to_numpy())
+        first, last = (
+            iso(int(at), self.bars.zone).replace("T00:00:00", "") for at in known_at[[0, -1]]
+        )
+        if (early := np.searchsorted(times, known_at[0])) > 0.1 * len(times):
+            yield f"{self.key} starts at {first}; {early:,} earlier times get the training mean."
+        if _is_overdue(known_at, times):
+            bars = counted((times >= known_at[-1]).sum(), "bar")
+            yield f"{self.key} is out of date: the value known since {last} serves {bars}."
+
+
+def _is_overdue(known_at: Ints, times: Ints) -> bool:
+    """Counted in bars, if there are enough, so that a weekend does not excuse a missing day."""
+    starts = np.searchsorted(times, known_at)  # the first bar that gets each value
+    if len(waits := np.diff(np.unique(starts[starts > 0]))) >= _FEWEST_WAITS:
+        return bool(len(times) - starts[-1] > np.quantile(waits, 0.95, method="higher"))
+    return bool(times[-1] - known_at[-1] > np.diff(known_at).max(initial=0))
 
 
 def add_joined(joined: Joined, builder: PanelBuilder) -> None:
@@ -143,7 +144,8 @@ def _for_training(joins: tuple[Join, ...], builder: PanelBuilder, zone: str | No
     assert train is not None
     for index, join in enumerate(joins):
         assert join.path
-        joined = Joined.read(index, join, join.path, builder, zone)
+        reader = OutsideReader(join, _key(index), builder.timeline, zone, builder.warnings)
+        joined = Joined(index, reader.read(join.path), builder.timeline)
         if not (joined.rows()[train] >= 0).any():
             raise UserError(
                 f"{joined.key}: {redact(join.path)} has no value that was known by "
@@ -159,28 +161,31 @@ def _for_training(joins: tuple[Join, ...], builder: PanelBuilder, zone: str | No
 
 def _for_new_data(joins: tuple[Join, ...], builder: PanelBuilder, zone: str | None) -> list[Joined]:
     """From the path that is given now, or else that of training, or else the model's copy."""
-    learnt, found = builder.stats.learnt, []
-    if len(joins) != len(paths := learnt.get("join_paths", [])):
+    saved, found = builder.saved, []
+    if len(joins) != len(paths := saved.get("join_paths", [])):
         raise UserError(
             f"The model was trained with {counted(len(paths), 'joined file')}, not {len(joins)}."
         )
+    names = [saved.get("aliases", {}).get(name, name) for name in builder.timeline.symbols]
+    bars = replace(builder.timeline, symbols=names)
     for index, (join, trained) in enumerate(zip(joins, paths, strict=True)):
-        if path := join.path or (
-            trained if trained and (is_url(trained) or is_here(trained)) else ""
-        ):
-            joined = Joined.read(index, join, path, builder, zone)
+        is_there = trained and (is_url(trained) or is_here(trained))
+        if path := join.path or (trained if is_there else None):
+            table = OutsideReader(join, _key(index), bars, zone, builder.warnings).read(path)
         else:
-            joined = Joined(
-                index, pl.read_parquet(builder.copies[COPY.format(index)]), builder.timeline
-            )
-            name = Path(trained or "the file").name
+            table = pl.read_parquet(saved["files"][COPY.format(index)])
             builder.warnings.append(
-                f"{joined.key}: {name} is not where it was, so the model's copy from training is "
-                "used. For newer values, give predict joins=PATH, or evaluate data.joins."
+                f"{_key(index)}: {Path(trained or 'the file').name} is not here, so the model's "
+                "copy from training is used. For newer values, give predict joins=PATH, or "
+                f"evaluate {_key(index)}.path=PATH."
             )
-        builder.fingerprint += f"-{joined.digest()}"
-        found.append(_as_trained(joined, learnt[f"joins/{index}"]))
+        found.append(_as_trained(Joined(index, table, bars), saved["learnt"][f"joins/{index}"]))
+        builder.fingerprint += f"-{found[-1].digest()}"
     return found
+
+
+def _key(index: int) -> str:
+    return f"data.joins.{index}"
 
 
 def _as_trained(joined: Joined, names: list[str]) -> Joined:

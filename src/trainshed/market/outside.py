@@ -14,6 +14,7 @@ from trainshed.files.find import SUFFIX, content_key, redact
 from trainshed.market.reading.columns import NAMES
 from trainshed.market.reading.options import SeriesOptions, one_or_many
 from trainshed.tables.arrays import Ints
+from trainshed.tables.cards import quoted
 from trainshed.tables.conventions import ParseOptions
 from trainshed.tables.header import name_key
 from trainshed.tables.spans import Duration, is_intraday, moved, refuse_minutes_for_months
@@ -167,8 +168,14 @@ class OutsideReader:
             if name not in numeric and (names or "a number" in cause):
                 cause = cause or f"The column {name} does not hold numbers."
                 raise UserError(f"{cause} Mend it, or choose others: data.columns=[NAME].")
+        texts = [c for c in table if is_text(c) and c.drop_nulls().n_unique() > 1 and not names]
+        unused = [
+            f"{c.name} holds text, such as {quoted(c.drop_nulls().max())}." for c in texts[:3]
+        ]
         if not (names := names or [name for name in numeric if not _counts_rows(table[name])]):
-            raise UserError(f"{self._label} has no column of numbers beside its times.")
+            problem = f"{self._label} has no column of numbers beside its times."
+            raise UserError(" ".join([problem, *unused]))
+        notes += (f"{note} It is not joined." for note in unused)
         return table.select(
             pl.nth([table.columns.index(name) for name in names]).cast(pl.Float64).fill_nan(None)
         )

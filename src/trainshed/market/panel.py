@@ -122,7 +122,8 @@ class Panel:
     def preprocessing(self) -> dict[str, Any]:
         """What the source's `restore` needs to treat new data as the training data was."""
         kept = ("symbols", "time_zone", "observed_names", "known_names", "static_names", "learnt")
-        return {"format": 1, "config": self._config} | {key: self._facts[key] for key in kept}
+        saved = {"format": 1, "config": self._config} | {key: self._facts[key] for key in kept}
+        return saved | {"join_paths": self._facts.get("join_paths", [])}
 
     @cached_property
     def summary(self) -> dict[str, Any]:

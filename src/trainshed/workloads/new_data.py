@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from itertools import chain, pairwise, repeat
+from itertools import chain, pairwise, repeat, zip_longest
 from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from trainshed.config.paths import paths_in
 from trainshed.contract.saved_model import Folder
 from trainshed.errors import UserError, some, suggest
 from trainshed.files.find import redact
@@ -18,6 +19,7 @@ from trainshed.market.assembly import TooFewRows
 from trainshed.market.joins import COPY
 from trainshed.market.labels import BUILT_IN
 from trainshed.market.panel import Panel
+from trainshed.runs.directory import RunDir
 from trainshed.runs.lineage import shown_time
 from trainshed.runs.model_folder import Column
 from trainshed.tables.arrays import Mask
@@ -59,6 +61,10 @@ class NewDataReader:
         kind = folder.subclass(source, RestorableSource)  # type: ignore[type-abstract]
         names = map(COPY.format, range(len(preprocessing["config"].get("joins", ()))))
         files = {name: folder.content(name) for name in names}
+        if files:
+            stored, local = preprocessing["join_paths"], _join_paths_of_run(folder)
+            paths = [new or old for old, new in zip_longest(stored, local[: len(stored)])]
+            preprocessing = preprocessing | {"join_paths": paths}
         return cls(kind, preprocessing | {"files": files}, intervals)
 
     def with_joins(self, paths: str) -> Self:
@@ -111,13 +117,13 @@ class NewDataReader:
         for warning in [*panel.warnings, *_other_names(panel, trained), *_shortfalls(panel, rows)]:
             logger.warning("%s", warning)
 
-    def _restore(self, symbols: list[str], data: Any) -> Panel:
-        return self.source.restore(self.preprocessing | {"symbols": symbols}, data)
+    def _restore(self, symbols: list[str], data: Any, **more: Any) -> Panel:
+        return self.source.restore(self.preprocessing | {"symbols": symbols} | more, data)
 
     def _restore_as_named(self, data: Any) -> Panel:
         trained = self.preprocessing["symbols"]
         try:
-            return self._restore(trained, data)
+            return self._restore(trained, data, aliases={UNNAMED: trained[0]})
         except UserError:
             name = self._lone_name(data) if len(trained) > 1 else None
             if name is None or name in trained:
@@ -136,12 +142,13 @@ class NewDataReader:
         if (name := self._lone_name(data)) is None:
             self._restore(trained, data)  # which raises any other cause
             raise UserError(f"The data holds several series, so they cannot all be {symbol}.")
-        return self._restore([{symbol: name, name: symbol}.get(s, s) for s in trained], data)
+        swapped = {symbol: name, name: symbol}
+        return self._restore([swapped.get(s, s) for s in trained], data, aliases=swapped)
 
     def _lone_name(self, data: Any) -> str | None:
         """A model of one series takes a series of any name, which is how the name is found."""
         try:
-            panel = self._restore([UNNAMED], data)
+            panel = self.told({"joins": []})._restore([UNNAMED], data, join_paths=[])
         except TooFewRows:
             raise
         except UserError:
@@ -203,6 +210,13 @@ def bar_columns(panel: Panel) -> list[Column]:
         *(Column(name=name, type="number", required=False) for name in optional),
         Column(name="contract", type="text", required=False),
     ]
+
+
+def _join_paths_of_run(folder: Folder) -> list[str | None]:
+    """A model that was trained elsewhere holds that machine's paths, and its run holds ours."""
+    run = RunDir(folder.path.parent)
+    joins = run.config().data.settings.get("joins") if run.config_file.is_file() else None
+    return [path if path.startswith("/") else None for path in paths_in(joins)]
 
 
 def _named_functions(node: Any) -> Iterator[str]:
