@@ -128,6 +128,25 @@ def test_bars_within_a_day_do_not_see_that_days_value(tmp_path, zone):
     assert set(age[7:].round()) == {1, 3}
 
 
+@pytest.mark.parametrize(
+    ("header", "label", "first_bar"),
+    [
+        ("month", "2018-0{}", "2018-02-12"),
+        ("date", "20180{}", "2018-02-12"),
+        ("year,month", "2018,{}", "2018-02-12"),
+        ("quarter", "2018Q{}", "2018-04-10"),
+        ("date", "2018-0{}-08 00:00:00+09:00", "2018-01-18"),
+        ("date", "2018-0{}-08 00:00:00-05:00", "2018-01-18"),
+    ],
+)
+def test_the_lag_counts_from_a_periods_last_day_or_a_zones_own_date(
+    tmp_path, header, label, first_bar
+):
+    text = f"{header},x\n" + "".join(f"{label.format(n)},{n * n}.5\n" for n in (1, 2, 3, 4))
+    panel = joining(tmp_path, text, lag="10d", settings={"split": [0.9, 0.05, 0.05]})
+    assert str(panel.stamps(np.flatnonzero(np.isfinite(seen(panel))))[0].date()) == first_bar
+
+
 def test_times_in_another_zone_are_placed_on_the_bars_clock(tmp_path):
     bars = random_bars(hours(90)).with_columns(pl.col("time").dt.replace_time_zone("UTC"))
     times = [datetime(2021, 1, 4, 8, 30) + timedelta(days=day) for day in range(90)]

@@ -20,6 +20,7 @@ from trainshed.tables.arrays import Floats
 from trainshed.tables.timeline import Timeline
 
 _MOST_ROWS, _LEAST_SHARE = 200_000, 1000  # of the training split, in all and for one series
+_MOST_SERIES = 400  # of more, an even sample is checked
 _RETURN = re.compile(r"return|pct.?change|(^|[^a-z]|log|fwd|next)rets?([^a-z]|$)", re.IGNORECASE)
 _PRICE = re.compile(r"close|price|settle|^nav$", re.IGNORECASE)
 
@@ -131,7 +132,8 @@ def _spans(timeline: Timeline, before: int) -> dict[str, slice]:
         stop = rows.start + int(np.searchsorted(timeline.time[rows], before))
         if stop > rows.start:
             spans[timeline.symbols[code]] = slice(max(rows.start, stop - most), stop)
-    return spans
+    names = list(spans)[:: math.ceil(len(spans) / _MOST_SERIES) or 1]
+    return {name: spans[name] for name in names}
 
 
 def _is_noise(values: Floats) -> bool:

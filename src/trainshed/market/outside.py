@@ -17,16 +17,19 @@ from trainshed.tables.arrays import Ints
 from trainshed.tables.cards import quoted
 from trainshed.tables.conventions import ParseOptions
 from trainshed.tables.header import name_key
+from trainshed.tables.periods import are_dotted_months, as_periods, find_periods
 from trainshed.tables.spans import Duration, is_intraday, moved, refuse_minutes_for_months
 from trainshed.tables.table import read_table
-from trainshed.tables.time_columns import as_time, find_time, has_dates, midnights
+from trainshed.tables.time_columns import as_time, date_parts, find_time, has_dates, midnights
 from trainshed.tables.timeline import Timeline
 from trainshed.tables.times import is_text
+from trainshed.tables.typed import Shape
 
 Names = Annotated[tuple[str, ...] | None, BeforeValidator(one_or_many)]
 KEYS = ("\0symbol", "\0known_at")  # no file's column has such a name
 SYMBOL, KNOWN_AT = KEYS
 _FILE = "\0file"
+_ZONED_MIDNIGHT = r"[ T]00:00(:00(\.0+)?)? ?[+-]\d\d:?\d\d$"
 _HOW = (
     "give each file with the time from a value's date until it was published, such as "
     "'data.joins=[{path:vix.csv,lag:0d},{path:earnings.csv,lag:45d}]'"
@@ -94,8 +97,10 @@ class OutsideReader:
     def _values(self, path: str) -> pl.DataFrame:
         join, notes = self.join, list[str]()
         options = join.model_dump(include=set(ParseOptions.model_fields))
-        table = read_table(path, file_column=_FILE, warn=notes.append, **options)
-        times = self._named(table, join.time or find_time(table.drop(_FILE)))
+        shape = Shape(keep_text=self._texts)
+        table = read_table(path, file_column=_FILE, warn=notes.append, shape=shape, **options)
+        free = table.drop(_FILE)
+        times = self._named(table, join.time or find_time(free) or find_periods(free))
         symbol = self._symbol_column(table, times)
         frame = self._numbers(table.drop({*times, _FILE, symbol or _FILE}), notes)
         self.warnings += (f"{self.key}: {self._with_own_keys(note)}" for note in notes)
@@ -106,6 +111,18 @@ class OutsideReader:
             long = frame.unpivot(index=KNOWN_AT, variable_name=SYMBOL, value_name="value")
             return long.with_columns(self._matched(long[SYMBOL])).drop_nulls(SYMBOL)
         return frame
+
+    def _texts(self, sample: pl.DataFrame) -> list[str]:
+        """Names, and times that would lose their meaning: midnight in Tokyo stands for a date."""
+        named = self.join.series, *find_periods(sample)
+        return [
+            cells.name
+            for cells in sample.select(pl.col(pl.String))
+            if cells.name in named
+            or name_key(cells.name) in NAMES["symbol"][0]
+            or are_dotted_months(cells)
+            or cells.str.contains(_ZONED_MIDNIGHT).any()
+        ]
 
     def _named(self, table: pl.DataFrame, names: tuple[str, ...]) -> list[str]:
         """The columns of these names, in any letter case."""
@@ -182,12 +199,8 @@ class OutsideReader:
 
     def _known_at(self, table: pl.DataFrame, names: list[str], symbol: str | None) -> pl.Series:
         """On the bars' clock. A date without a time is known by the close of that day."""
-        if not names or not has_dates(table[names]):
-            raise UserError(f"{self._label} has no column of dates. Name it: data.time=COLUMN.")
         refuse_minutes_for_months("data.lag", self.join.lag, self.times)
-        zone = self.join.timezone or self.zone
-        time = as_time(table, names, symbol, zone, self.join.dayfirst)
-        assert time is not None
+        time = self._stated_times(table, names, symbol)
         wall = time.dt.replace_time_zone(None).dt.cast_time_unit("ns")
         are_dates = bool((wall.dt.time().to_physical() == 0).all())
         stated = self._on_clock(time, wall, are_dates).to_physical().fill_null(0).to_numpy()
@@ -197,6 +210,20 @@ class OutsideReader:
         if are_dates and (wall.dt.day() == 1).all():
             self._warn_of_lag_within_period(stated[wall.is_not_null()], known[wall.is_not_null()])
         return pl.Series(known).set(time.is_null(), None)
+
+    def _stated_times(self, table: pl.DataFrame, names: list[str], symbol: str | None) -> pl.Series:
+        """A period such as 2020Q1 is dated on its last day, before which no one has its figure."""
+        columns = table[names]
+        if names and (starts := as_periods(columns, self.warnings.append)) is not None:
+            return _last_days(starts)
+        if not names or not has_dates(columns):
+            raise UserError(f"{self._label} has no column of dates. Name it: data.time=COLUMN.")
+        zone, cells = self.join.timezone or self.zone, columns.to_series()
+        if is_text(cells) and cells.cast(pl.String).str.contains(_ZONED_MIDNIGHT).all():
+            zone = zone or "UTC"  # with a zone, a date stays that date
+        time = as_time(table, names, symbol, zone, self.join.dayfirst)
+        assert time is not None
+        return _last_days(time) if set(date_parts(names)) == {"year", "month"} else time
 
     def _on_clock(self, time: pl.Series, wall: pl.Series, are_dates: bool) -> pl.Series:
         zone, own = self.bars.zone, getattr(time.dtype, "time_zone", None)
@@ -236,6 +263,13 @@ class OutsideReader:
                 "date each by its release: data.time=COLUMN."
             )
         return frame
+
+
+def _last_days(starts: pl.Series) -> pl.Series:
+    """Of the weeks, months, quarters or years that start on these days."""
+    days = np.diff(starts.drop_nulls().unique().sort().dt.epoch("d")).min(initial=366)
+    length = "1w" if days < 28 else f"{round(days / 30.4)}mo"
+    return starts.dt.offset_by(length).dt.offset_by("-1d")
 
 
 def _counts_rows(cells: pl.Series) -> bool:
