@@ -13,6 +13,8 @@ from trainshed.config.command import note_command, noted_command
 from trainshed.config.compose import Composer
 from trainshed.config.identity import identity
 from trainshed.runs.directory import RunDir
+from trainshed.runs.recovery import read_origin, write_origin
+from trainshed.runs.status import Status
 from trainshed.tracking.client import connect
 from trainshed.tracking.sync import sync
 
@@ -82,10 +84,33 @@ def test_a_command_is_recorded_without_its_secrets(words, monkeypatch):
     assert noted_command() == f"trainshed train -m lr=0.1,0.2 '{key}=***'"
 
 
-def test_a_word_that_only_leads_to_a_secret_is_blanked_too(monkeypatch):
-    note_command(["train", "+mine=hush", "callbacks.a.password=${mine}"])
-    monkeypatch.setenv("TRAINSHED_SECRET_CALLBACKS_A_PASSWORD", "hush")  # as composing does
-    assert "hush" not in noted_command()
+@pytest.mark.parametrize(
+    "words",
+    [
+        "+mine=hush callbacks.a.password=${mine}",
+        "+mine=hush callbacks.a.password=x${mine}",
+        "+api_key=hush12345 callbacks.a.text=${api_key}",
+        "+mine=hush12345 callbacks.a.password=${mine} hydra.run.dir=${hydra:job.override_dirname}",
+        "+mine=hush12345 callbacks.a.url='https://me:${mine}@${site}/a'",
+    ],
+)
+def test_a_helper_variable_gives_no_secret_away(words):
+    words = ["callbacks.a._target_=a.B", "+site=example.com", *words.split()]
+    note_command(["train", *words])
+    config = Composer().config(words)
+    assert "hush" not in f"{noted_command()} {config.dump()}"
+    assert "+site=example.com" in noted_command()
+
+
+@pytest.mark.parametrize("key", ["run_dir", "hydra.run.dir"])
+def test_the_command_holds_no_path_of_the_run(key, tmp_path):
+    run = RunDir(tmp_path / "my run")
+    run.path.mkdir()
+    others = [f"init_from={run.path}2", f"data.path=/backup{run.path}"]
+    note_command(["train", f"{key}={run.path}", *others])
+    write_origin(run, Status(id="1", name="a", model=None))
+    words = shlex.split(read_origin(run).first.command)
+    assert words[2:] == [f"{key}=RUN", *others]
 
 
 def test_tags_follow_the_config_and_leave_edits_alone(folder):

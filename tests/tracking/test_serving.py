@@ -112,6 +112,7 @@ TABLE = BARS.select(
     pl.col("time").dt.replace_time_zone("UTC"),
     "volume",
     "high",
+    venue=pl.lit("a/b"),
     shift=pl.when(pl.col("time").dt.hour() < 12).then(pl.lit("early")).otherwise(pl.lit("late")),
 )
 
@@ -119,8 +120,14 @@ TABLE = BARS.select(
 @pytest.mark.parametrize(
     ("frame", "words"),
     [
-        (TABLE, "data=table data.target=[volume,high] data.series=symbol data.known=[shift]"),
-        (BARS.with_columns(TABLE["time"]), "data.hours='09:00-15:00@America/New_York'"),
+        (
+            TABLE,
+            "data=table data.target=[volume,high] data.series=[symbol,venue] data.known=[shift]",
+        ),
+        (
+            BARS.with_columns(TABLE["time"]),
+            "data.hours='09:00-15:00@America/New_York' data.target=relative_return",
+        ),
     ],
     ids=["table", "hours"],
 )

@@ -36,7 +36,8 @@ def noted_command() -> str | None:
     concealed = {value for name, value in os.environ.items() if name.startswith(STAND_IN)}
     for word in json.loads(text):
         key, _, value = word.partition("=")
-        words.append(f"{key}={STARS}" if value.strip("'\"") in concealed - {""} else scrub(word))
+        given = {each.strip("'\"") for each in (value, *value.split(","))}  # a sweep has several
+        words.append(f"{key}={STARS}" if given & concealed - {""} else scrub(word))
     return shlex.join(["trainshed", *words]).encode(errors="replace").decode()
 
 

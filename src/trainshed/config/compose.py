@@ -64,6 +64,7 @@ class Composer:
         chosen = self._chosen(parsed)
         written = unresolved(self._compose(parsed, chosen, words))
         tree = self.resolve(written, words)
+        variables.guard_secrets(tree, written)
         if not self.in_sweep:
             tree |= self._as_single_run(self._settings(parsed, chosen), written, words)
         if is_module(tree.get("model")):

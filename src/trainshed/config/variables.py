@@ -10,6 +10,7 @@ from typing import Any
 from trainshed.config import overrides
 from trainshed.config.identity import flatten
 from trainshed.config.schema import RunConfig
+from trainshed.config.secrets import blanked, scrubber, stand_in
 
 _READ = re.compile(r"\$\{\s*(?:oc\.(?:select|dict\.\w+):\s*)?(\.*)(\w+)\s*[.,}\[]")
 
@@ -24,6 +25,25 @@ def read_in(node: Any, depth: int = 0) -> set[str]:
         items = node.values() if isinstance(node, dict) else node
         return {name for item in items for name in read_in(item, depth + 1)}
     return {name for dots, name in _READ.findall(str(node)) if len(dots) in (0, depth)}
+
+
+def guard_secrets(tree: dict[str, Any], written: dict[str, Any]) -> None:
+    """A variable is a secret if its own name says so, or if it gives another key's secret."""
+    if not (own := flatten({key: value for key, value in tree.items() if is_variable(key)})):
+        return
+    values, unresolved, scrub = flatten(tree), flatten(written), scrubber()
+    secret = [key for key, shown in flatten(blanked(tree, "")).items() if shown != values[key]]
+
+    def gives(name: str, text: str, key: str) -> bool:
+        whole = str(values[key])  # of a URL, only the password is secret
+        is_shown = scrub(whole) != whole and text in scrub(whole)
+        is_read = name.partition(".")[0] in read_in(unresolved.get(key))
+        return name == key or (is_read and text in whole and not is_shown)
+
+    for name, value in own.items():
+        text = str(value)
+        if "${" not in text and any(gives(name, text, key) for key in secret):
+            stand_in(tuple(name.split(".")), text)
 
 
 def mistakes(

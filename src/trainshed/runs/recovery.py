@@ -63,7 +63,8 @@ def write_origin(run: "RunDir", status: Status) -> None:
 def _this_start(run: "RunDir") -> Start:
     from trainshed.config.command import noted_command  # which imports Hydra
 
-    own_path = re.escape(str(run.path)) + r"(?![\w.-])"  # which no file holds, since a run may move
+    # No file holds the run's own path, since a run may move.
+    own_path = rf"(?<![\w.-]){re.escape(str(run.path))}(?![\w.-])"
     start = Start(command=re.sub(own_path, "RUN", noted_command() or "") or None)
     with suppress(KeyError, OSError):  # a container's user may have no name
         start.user = getpass.getuser()

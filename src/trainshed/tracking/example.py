@@ -1,6 +1,6 @@
 """A model's input example. Its rows are made up, since more people may see a store than the data.
 
-It holds only what model.json holds too: the names of columns, of one series and of categories.
+It holds only what model.json holds too: the names of columns, series and categories.
 """
 
 import json
@@ -53,7 +53,7 @@ def _zeros(batch: dict[str, Any]) -> Any:
 
 def _columns(manifest: Manifest, model: Path) -> dict[str, list[Any]]:
     if "preprocessing" in manifest.details:
-        return _series(manifest)
+        return _panel(manifest)
     inputs = [column for column in manifest.inputs if column.required]
     history = manifest.files.get("history.parquet")
     zone = history and getattr(pl.read_parquet_schema(model / history)["time"], "time_zone", None)
@@ -61,25 +61,40 @@ def _columns(manifest: Manifest, model: Path) -> dict[str, list[Any]]:
     return {c.name: _cells(c, times, _TEXTS.get(c.name, "example")) for c in inputs}
 
 
-def _series(manifest: Manifest) -> dict[str, list[Any]]:
-    """One series, with all the history that a forecast draws on."""
+def _panel(manifest: Manifest) -> dict[str, list[Any]]:
+    """One series, or the two that a relative return needs."""
+    saved = manifest.details["preprocessing"]
+    names = saved["symbols"][: 2 if saved["config"].get("target") == "relative_return" else 1]
+    parts = [_series(manifest, name, phase) for phase, name in enumerate(names)]
+    return {name: [cell for part in parts for cell in part[name]] for name in parts[0]}
+
+
+def _series(manifest: Manifest, series: str, phase: int) -> dict[str, list[Any]]:
+    """With all the history that a forecast draws on."""
     saved = manifest.details["preprocessing"]
     config, learnt = saved["config"], saved["learnt"]
     roles = learnt.get("roles") or {}  # of a table
     ahead = config["horizon"] if roles.get("known") else 0
     rows = config["context"] + min(MEMORY, _MOST_NUMBERS // len(manifest.inputs))
+    rows += config.get("target_lag") or 0
     times = _times(saved, manifest.details["intervals"][0] or DAY, rows + ahead)
-    series, columns = saved["symbols"][0], {}
-    for name in roles.get("target", ()):  # several targets are a series each
-        series = series.removesuffix(f"/{name}")
+    keys, columns = _keys(series, roles), {}
     for column in manifest.inputs:
         if column.required or column.name in ("symbol", "volume"):
             levels = (learnt.get(f"levels/{role}/{column.name}") for role in ("observed", "known"))
-            text = next(filter(None, levels), [series])[0]
-            columns[column.name] = _cells(column, times, text)
+            text = next(filter(None, levels), [keys.get(column.name, series)])[0]
+            columns[column.name] = _cells(column, times, text, phase)
     for name in roles.get("target", ()):
         columns[name][rows:] = [None] * ahead
     return columns
+
+
+def _keys(series: str, roles: dict[str, Any]) -> dict[str, str]:
+    """A table's series is named by its keys, and by its target if there are several."""
+    if len(targets := roles.get("target", ())) > 1:
+        series = min((series.removesuffix(f"/{name}") for name in targets), key=len)
+    names = [keys] if isinstance(keys := roles.get("series") or [], str) else keys
+    return dict(zip(names, series.split("/", len(names) - 1), strict=False))
 
 
 def _times(saved: dict[str, Any], interval: int, count: int) -> list[Any]:
@@ -107,12 +122,12 @@ def _times(saved: dict[str, Any], interval: int, count: int) -> list[Any]:
     return [time.isoformat() for time in times.drop_nulls()]
 
 
-def _cells(column: Column, times: list[Any], text: str) -> list[Any]:
+def _cells(column: Column, times: list[Any], text: str, phase: int = 0) -> list[Any]:
     if column.type in ("time", "integer"):
         return times
     if column.type != "number":
         return [text] * len(times)
-    return [_number(column.name, row) for row in range(len(times))]
+    return [_number(column.name, row + 7 * phase) for row in range(len(times))]
 
 
 def _number(name: str, row: int) -> float:
