@@ -6,6 +6,7 @@ from pathlib import Path
 
 from trainshed.config.overrides import key_of, write
 from trainshed.config.paths import is_project, named_paths
+from trainshed.config.secrets import scrubber
 from trainshed.contract.evaluation import Request, revealed
 from trainshed.contract.result import Result
 from trainshed.errors import UserError
@@ -53,7 +54,7 @@ def evaluate(word: str, data: str | None, words: Sequence[str], since: str | Non
         tested = StoredResult.of(source.result() or {})
         with in_work_dir(config):
             test = model.prepare_test(Request(source, revealed(config), trained, tested, since))
-    test.data.warnings = list(dict.fromkeys([*warnings, *test.data.warnings]))
+    test.data.warnings = list(map(scrubber(), dict.fromkeys([*warnings, *test.data.warnings])))
 
     def score(run: RunDir) -> Result:
         describe_data(test.data)

@@ -87,9 +87,8 @@ class Unseen:
             shutil.rmtree(run.validation, ignore_errors=True)  # nothing may be chosen on it
         # That chart would draw the old test split as validation.
         write_sections(run, [each for each in read_sections(run) if each.name != "splits"])
-        first = int(panel.time[panel.time >= panel.boundaries.test].min())
         clock = Clock(panel.time_zone, panel.dated)
-        said = self.period.sentence(clock, first, int(panel.time.max()))
+        said = self.period.sentence(clock, panel.boundaries.test, int(panel.time.max()))
         return with_changes(result, run, said, [*changes] if self.period.follows_test else [])
 
 
@@ -119,11 +118,12 @@ def _read_new(reader: NewDataReader, request: Request) -> Panel:
 
 
 def _first_label(panel: Panel, start: int) -> int:
-    """Later than `start` if the data begins too late for a whole context."""
+    """The first time from `start` on; later if the data begins too late for a whole context."""
     first = int(panel.time[panel.rows("test") + 1].min())
-    if not ((start <= panel.time) & (panel.time < first)).any():
-        return start
-    logger.warning("The data's first rows serve only as history. Give earlier ones to score them.")
+    if first > panel.time[panel.time >= start].min():
+        logger.warning(
+            "The data's first rows serve only as history. Give earlier ones to score them."
+        )
     return first
 
 
