@@ -58,16 +58,20 @@ def trees_in(folder):
     return [lightgbm.Booster(model_file=file).num_trees() for file in files]
 
 
+def most_important(folder):
+    sections = json.loads((folder / "plots/sections.json").read_text())
+    (importance,) = (each for each in sections if each["name"] == "importance")
+    return importance["charts"][0]["labels"]
+
+
 def test_it_finds_a_signal_and_names_its_input(trained):
     stored = result(trained)
     assert stored["metrics"]["test/pinball"] < 0.97 * stored["baselines"]["ewma"]["test/pinball"]
-    sections = json.loads((trained / "plots/sections.json").read_text())
-    (importance,) = (each for each in sections if each["name"] == "importance")
-    assert importance["charts"][0]["labels"][0] == "features/hint"
+    assert most_important(trained)[0] == "features/hint"
 
 
-def test_the_saved_model_is_text_and_gives_the_scored_forecasts(train, trained):
-    assert {file.suffix for file in (trained / "model").iterdir()} == {".json", ".txt"}
+def test_the_saved_model_is_plain_data_and_gives_the_scored_forecasts(train, trained):
+    assert {file.suffix for file in (trained / "model").iterdir()} == {".json", ".npz", ".txt"}
     assert len(trees_in(trained)) == 3
     assert_reproduces(trained, trainshed.load(trained).predict(train.bars))
 
@@ -137,7 +141,9 @@ def test_on_a_table_it_learns_known_inputs_far_ahead_in_each_fold(tmp_path):
     assert run(["train", "model=lightgbm", *words, *HERE]) == 0
     last = forecasts(tmp_path / "run").filter(horizon=24)
     errors = (last["q0.5"] - last["actual"]).abs()
-    assert errors.mean() < 1.6  # the noise alone gives 0.8, and with the offers 2.3
+    assert errors.mean() < 1.3  # the noise alone gives 0.8, and with the offers 2.3
+    assert {name.rpartition("/")[2] for name in most_important(tmp_path / "run/folds/0")[:2]} == {"sales", "offer"}
+    assert_reproduces(tmp_path / "run/folds/1", trainshed.load(tmp_path / "run").predict(path))
 
 
 @pytest.mark.parametrize("word", ["optimizer=sgd", "scheduler=cosine", "lr=2"])

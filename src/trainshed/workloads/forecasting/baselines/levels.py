@@ -183,22 +183,48 @@ class _Products(NamedTuple):
         )
 
 
-def ridge(panel: Panel, train: Ints) -> Baseline:
+class Ridge(NamedTuple):
     """A regression for each step ahead, on the network's own scaled inputs and labels."""
-    train = sample(train, _MOST_ROWS)
-    late = panel.time[train] > np.quantile(panel.time[train], 1 - _HELD_OUT)
-    columns = _Columns.of(panel, train[~late])
-    first, last = _weights(panel, train[~late], train[late], columns)
 
-    def point(windows: Windows) -> Floats:
-        shared, own, _ = columns.inputs(windows)
-        return shared @ first.T + (own @ last[..., None])[..., 0].T
+    observed: Ints  # the columns that it takes
+    known: Ints
+    shared: Floats  # the weights of `_Inputs`
+    own: Floats
+
+    @classmethod
+    def fitted(cls, panel: Panel, train: Ints) -> Self:
+        train = sample(train, _MOST_ROWS)
+        late = panel.time[train] > np.quantile(panel.time[train], 1 - _HELD_OUT)
+        columns = _Columns.of(panel, train[~late])
+        return cls(*columns, *_weights(panel, train[~late], train[late], columns))
+
+    def point(self, windows: Windows) -> Floats:
+        """[windows, horizon], scaled."""
+        shared, own, _ = _Columns(self.observed, self.known).inputs(windows)
+        return shared @ self.shared.T + (own @ self.own[..., None])[..., 0].T
+
+    def contributions(self, windows: Windows, steps: Ints) -> Floats:
+        """[windows, observed + known]: each input's part in a window's forecast of one step."""
+        shared, own, _ = _Columns(self.observed, self.known).inputs(windows)
+        own = own[steps - 1, np.arange(len(steps))]
+        shared = (shared - shared.mean(axis=0)) * self.shared[steps - 1]
+        own = (own - own.mean(axis=0)) * self.own[steps - 1]
+        width, others = windows.observed.shape[2], len(self.observed) + len(self.known)
+        history, observed, known = np.split(shared, [-others, -len(self.known)], axis=1)
+        parts = np.zeros((len(steps), width + windows.known.shape[2]))
+        parts[:, 0], parts[:, self.observed] = history.sum(axis=1), observed
+        parts[:, width + self.known] = known + own
+        return parts
+
+
+def ridge(panel: Panel, train: Ints) -> Baseline:
+    point = Ridge.fitted(panel, train).point
 
     def errors(rows: Ints) -> Floats:
         windows = panel.windows(rows)
         return windows.target - point(windows)
 
-    interval = offsets(panel, train, errors)
+    interval = offsets(panel, sample(train, _MOST_ROWS), errors)
     return lambda rows: panel.unscale(
         rows, point(panel.windows(rows))[..., None] + interval[panel.symbol[rows]]
     )

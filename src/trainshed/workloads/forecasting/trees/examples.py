@@ -1,5 +1,6 @@
 """Windows as rows of numbers for trees. An example is one window and one step ahead."""
 
+import io
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -8,14 +9,12 @@ from numpy.typing import NDArray
 
 from trainshed.market.labels import is_return
 from trainshed.market.panel import Panel, Windows
-from trainshed.market.scaling import CLIP
 from trainshed.tables.arrays import Floats, Ints
-from trainshed.workloads.forecasting.baselines.common import chunks, sample
+from trainshed.workloads.forecasting.baselines.common import chunks
+from trainshed.workloads.forecasting.baselines.levels import Ridge
 
 _LAGS = 5  # of the target, each as an input of its own
 _RETURN_STEPS = 3  # a scaled return changes smoothly with the step, so the others are interpolated
-_MOST_LINEAR_LAGS, _MOST_LINEAR_ROWS = 720, 20_000
-_PENALTY = 1e-2  # of the linear start, for each window
 _MOST_NUMBERS = 50_000_000  # in a draw, so that a very wide table fits in memory
 
 
@@ -30,16 +29,27 @@ class Encoder:
     """Trees cannot draw a straight line, so for levels they correct a linear forecast."""
 
     steps: Ints  # those that are learnt, counted from 1
-    linear: Floats  # [horizon, lags]: weights on the target's history; no lags for returns
+    ridge: Ridge | None = None  # the baseline's own
 
     @classmethod
     def fitted(cls, panel: Panel, rows: Ints, *, linear_path: bool) -> Self:
-        horizon, no_lags = panel.horizon, np.zeros((panel.horizon, 0))
         if is_return(panel.target):
-            steps = np.geomspace(1, horizon, _RETURN_STEPS).round().astype(np.int64)
-            return cls(np.unique(steps), no_lags)
-        linear = _ridge(panel, sample(rows, _MOST_LINEAR_ROWS)) if linear_path else no_lags
-        return cls(np.arange(1, horizon + 1), linear)
+            steps = np.geomspace(1, panel.horizon, _RETURN_STEPS).round().astype(np.int64)
+            return cls(np.unique(steps))
+        steps = np.arange(1, panel.horizon + 1)
+        if not linear_path:
+            return cls(steps)
+        # Rounded, since the last bits depend on the number of threads, which a resume may change.
+        return cls(steps, Ridge(*(each.round(6) for each in Ridge.fitted(panel, rows))))
+
+    @classmethod
+    def read(cls, content: bytes) -> Self:
+        arrays = dict(np.load(io.BytesIO(content), allow_pickle=False))
+        return cls(arrays.pop("steps"), Ridge(**arrays) if arrays else None)
+
+    def content(self) -> bytes:
+        np.savez(file := io.BytesIO(), steps=self.steps, **(self.ridge._asdict() if self.ridge else {}))
+        return file.getvalue()
 
     def draw(self, panel: Panel, rows: Ints, most: int, seed: int) -> Examples:
         """At most so many of the examples of these windows."""
@@ -49,21 +59,21 @@ class Encoder:
         parts = []
         for part in chunks(panel, drawn):
             origins, which = np.unique(rows[part // each], return_inverse=True)
-            parts.append(self._examples(panel.windows(origins), which, self.steps[part % each]))
+            parts.append(self.examples(panel.windows(origins), which, self.steps[part % each]))
         return Examples(*map(np.concatenate, zip(*parts, strict=True)))
 
     def every_step(self, windows: Windows) -> Examples:
         """By window, and then by step."""
         count = len(windows.observed)
         which = np.arange(count).repeat(len(self.steps))
-        return self._examples(windows, which, np.tile(self.steps, count))
+        return self.examples(windows, which, np.tile(self.steps, count))
 
     def over_horizon(self, values: Floats) -> Floats:
         """[windows, horizon, quantiles] from [examples, quantiles] of `every_step`."""
         values = values.reshape(-1, len(self.steps), values.shape[-1])
-        if len(self.steps) == len(self.linear):
+        if len(self.steps) == (horizon := self.steps[-1]):
             return values
-        every, learnt = np.log(np.arange(1, len(self.linear) + 1)), np.log(self.steps)
+        every, learnt = np.log(np.arange(1, horizon + 1)), np.log(self.steps)
         return (
             np.column_stack([np.interp(every, learnt, row) for row in np.eye(len(learnt))]) @ values
         )
@@ -71,19 +81,19 @@ class Encoder:
     def sources(self, panel: Panel) -> Ints:
         """For each column, its input's place among the observed, the known and the static ones.
 
-        The step ahead is no input, and has -1.
+        The step ahead and the linear forecast are no inputs, and have -1.
         """
         sizes = [len(panel.observed_names), len(panel.known_names), len(panel.static_names)]
         observed, known, static = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
         history = _history(np.zeros((1, panel.context))).shape[1]
-        return np.concatenate([static, observed, np.zeros(history, np.int64), known, [-1, 0]])
+        return np.concatenate([static, observed, np.zeros(history, np.int64), known, [-1, -1]])
 
-    def _examples(self, windows: Windows, which: Ints, steps: Ints) -> Examples:
+    def examples(self, windows: Windows, which: Ints, steps: Ints) -> Examples:
         """Example `i` is the window `which[i]` at the step `steps[i]`."""
         target = np.ascontiguousarray(windows.observed[..., 0])
         context = target.shape[1]
         past = [windows.categories, windows.static_reals, windows.observed[:, -1], _history(target)]
-        start = (target[:, context - self.linear.shape[1] :] @ self.linear.T)[which, steps - 1]
+        start = self.ridge.point(windows)[which, steps - 1] if self.ridge else np.zeros(len(which))
         columns = [_joined(past)[which], windows.known[which, context + steps - 1], steps, start]
         return Examples(_joined(columns), start, windows.target[which, steps - 1] - start)
 
@@ -98,14 +108,3 @@ def _history(target: Floats) -> Floats:
 
 def _joined(columns: list[Floats | Ints]) -> NDArray[np.float32]:
     return np.column_stack([each.astype(np.float32, copy=False) for each in columns])
-
-
-def _ridge(panel: Panel, rows: Ints) -> Floats:
-    lags = min(panel.context, _MOST_LINEAR_LAGS)
-    gram, cross = np.eye(lags) * (_PENALTY * len(rows) + lags), np.zeros((lags, panel.horizon))
-    for windows in map(panel.windows, chunks(panel, rows)):
-        history = windows.observed[:, -lags:, 0].astype(np.float64)
-        gram += history.T @ history
-        cross += history.T @ windows.target.clip(-CLIP, CLIP)
-    # Rounded, since the last bits depend on the number of threads, which a resume may change.
-    return np.linalg.solve(gram, cross).T.round(7)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from trainshed.errors import UserError
-from trainshed.market.panel import Panel
+from trainshed.market.panel import Panel, Windows
 from trainshed.tables.arrays import Floats, Ints
 from trainshed.workloads.forecasting.baselines.common import chunks
 from trainshed.workloads.forecasting.trees.examples import Encoder
@@ -44,9 +44,15 @@ class Forest:
         scaled = np.sort(np.column_stack(each)) + start[:, None]
         return panel.unscale(rows, self.encoder.over_horizon(scaled))
 
-    def contributions(self, inputs: Floats) -> Floats:
-        """[quantiles, examples, columns]: SHAP values."""
-        each = (
-            b.predict(inputs, pred_contrib=True, num_threads=self.threads) for b in self.boosters
-        )
-        return np.array(list(each))[..., :-1]  # the last column is the mean forecast
+    def contributions(self, panel: Panel, windows: Windows) -> Floats:
+        """[quantiles, windows, inputs]: SHAP values. The windows take the steps in turn."""
+        encoder, which = self.encoder, np.arange(len(windows.target))
+        steps, sources = encoder.steps[which % len(encoder.steps)], encoder.sources(panel)
+        columns = encoder.examples(windows, which, steps).inputs
+        each = [b.predict(columns, pred_contrib=True, num_threads=self.threads) for b in self.boosters]
+        of_input = sources[:, None] == np.arange(sources.max() + 1)
+        found = np.array(each)[..., :-1] @ of_input  # the last column is the mean forecast
+        if encoder.ridge:
+            linear = encoder.ridge.contributions(windows, steps)
+            found[..., : linear.shape[1]] += linear
+        return found

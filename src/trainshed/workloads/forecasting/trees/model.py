@@ -3,7 +3,6 @@
 The step ahead is an input, so a long horizon needs no more boosters than a short one.
 """
 
-import json
 from collections.abc import Sequence
 from typing import Self
 
@@ -18,12 +17,12 @@ from trainshed.contract.workload import Job, Stage
 from trainshed.errors import UserError
 from trainshed.market.panel import Panel
 from trainshed.tables.arrays import Floats, Ints
+from trainshed.workloads.forecasting.baselines.common import chunks, sample
 from trainshed.workloads.forecasting.model import ForecastModel
 from trainshed.workloads.forecasting.trees.examples import Encoder
 from trainshed.workloads.forecasting.trees.forest import Forest
 
-_ENCODER = "encoder.json"
-_EXAMPLES_TO_EXPLAIN = 1000
+_ENCODER = "encoder.npz"
 
 
 class LightGBM(ForecastModel):
@@ -79,28 +78,21 @@ class LightGBM(ForecastModel):
 
     def explain(self, panel: Panel, rows: Ints) -> dict[str, Floats]:
         """Each input's share of the mean absolute SHAP value."""
-        encoder = self.forest.encoder
-        inputs = encoder.draw(panel, rows, _EXAMPLES_TO_EXPLAIN, seed=0).inputs
-        each = self.forest.contributions(inputs)
-        sources = encoder.sources(panel)
-        of_input = sources[:, None] == np.arange(sources.max() + 1)
+        windows = panel.windows(sample(rows, len(next(chunks(panel, rows)))))
+        each = self.forest.contributions(panel, windows)
         sizes = {
-            "median": np.abs(each[panel.quantiles.median] @ of_input).mean(axis=0),
-            "interval": np.abs((each[-1] - each[0]) @ of_input).mean(axis=0),
+            "median": np.abs(each[panel.quantiles.median]).mean(axis=0),
+            "interval": np.abs(each[-1] - each[0]).mean(axis=0),
         }
         return {name: size / size.sum() for name, size in sizes.items() if size.any()}
 
     def save(self) -> dict[str, bytes]:
-        encoder = {name: each.tolist() for name, each in vars(self.forest.encoder).items()}
         trees = {_file(index): text.encode() for index, text in enumerate(self.forest.texts())}
-        return trees | {_ENCODER: json.dumps(encoder).encode()}
+        return trees | {_ENCODER: self.forest.encoder.content()}
 
     def load(self, folder: Folder) -> None:
-        arrays = {
-            name: np.array(each) for name, each in json.loads(folder.content(_ENCODER)).items()
-        }
         texts = [folder.content(_file(index)).decode() for index in range(self.sizes.quantiles)]
-        self.forest = Forest.read(Encoder(**arrays), texts)
+        self.forest = Forest.read(Encoder.read(folder.content(_ENCODER)), texts)
 
 
 def _file(quantile: int) -> str:
