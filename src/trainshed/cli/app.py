@@ -8,6 +8,7 @@ import typer
 
 from trainshed.cli.backtest import backtest
 from trainshed.cli.compare import compare
+from trainshed.cli.ensemble import ensemble
 from trainshed.cli.evaluate import evaluate
 from trainshed.cli.hardware import hardware
 from trainshed.cli.housekeeping import clean, delete, rename, send_deletions, store_labels
@@ -190,6 +191,7 @@ for verb in (
     compare,
     evaluate,
     backtest,
+    ensemble,
     predict,
     export,
     register,

@@ -31,7 +31,7 @@ def evaluate(
     """Score a finished run's model on data that it has not learnt from, as a new run."""
     from trainshed.supervisor import evaluation
 
-    data = [word for word in words or () if not _OVERRIDE.match(word) or _exists(word)]
+    data = [word for word in words or () if not is_override(word)]
     if len(data) > 1:
         raise UserError(
             f"{data[1]!r} is not of the form KEY=VALUE. DATA is one word: name a folder, or put "
@@ -41,6 +41,6 @@ def evaluate(
     print_summary(evaluation.evaluate(run, data[0] if data else None, overrides, since))
 
 
-def _exists(word: str) -> bool:
+def is_override(word: str) -> bool:
     """Partitioned data lies in folders such as year=2024."""
-    return len(word) < 255 and Path(word).exists()
+    return bool(_OVERRIDE.match(word)) and not (len(word) < 255 and Path(word).exists())

@@ -21,6 +21,7 @@ from trainshed.files.atomic import write_atomically
 from trainshed.market.backtest.ledger import Ledger
 from trainshed.market.panel import Panel
 from trainshed.runs.directory import RunDir
+from trainshed.runs.paths import short_digest
 from trainshed.runs.status import FORMAT
 from trainshed.tables.arrays import Floats
 from trainshed.tables.frames import write_parquet
@@ -89,6 +90,13 @@ class Returns(_Stored):
             pl.DataFrame({"day": tape.days, "net": ledger.daily}), tape.days_a_year, traded_on
         )
 
+    def traded_again(self, ledger: Ledger, costs: str, borrow: float) -> Self:
+        """Of the same bars. `costs` and `borrow` are our terms: only on those do the two rank."""
+        digest = self.traded_on
+        if (ledger.tape.costs, ledger.borrow) != (costs, borrow):
+            digest = short_digest(repr([digest, ledger.tape.costs, float(ledger.borrow)]))
+        return self.named(ledger, digest)
+
     @property
     def daily(self) -> Floats:
         return self.table["net"].to_numpy()
@@ -103,7 +111,7 @@ def copy_validation(parent: RunDir, first_fold: RunDir) -> None:
     for kind in (Losses, Returns):
         if found := kind.read(first_fold):
             found.write(parent)
-    for name in (first_fold.tape.name, first_fold.signals.name):  # for `trainshed backtest`
+    for name in (first_fold.tape.name, first_fold.signals.name, first_fold.predictions.name):
         if (file := first_fold.validation / name).exists():
             write_atomically(parent.validation / name, file.read_bytes())
 

@@ -25,6 +25,7 @@ _WRITTEN = {
     "shards": ("clips-*.parquet",),
     "validation": (
         "losses.parquet",
+        "predictions.parquet",
         "returns.parquet",
         "tape.parquet",
         "signals.parquet",

@@ -142,7 +142,10 @@ def test_on_a_table_it_learns_known_inputs_far_ahead_in_each_fold(tmp_path):
     last = forecasts(tmp_path / "run").filter(horizon=24)
     errors = (last["q0.5"] - last["actual"]).abs()
     assert errors.mean() < 1.3  # the noise alone gives 0.8, and with the offers 2.3
-    assert {name.rpartition("/")[2] for name in most_important(tmp_path / "run/folds/0")[:2]} == {"sales", "offer"}
+    assert {name.rpartition("/")[2] for name in most_important(tmp_path / "run/folds/0")[:2]} == {
+        "sales",
+        "offer",
+    }
     assert_reproduces(tmp_path / "run/folds/1", trainshed.load(tmp_path / "run").predict(path))
 
 

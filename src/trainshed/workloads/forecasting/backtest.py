@@ -18,7 +18,6 @@ from trainshed.report.backtest import LEGEND, sections
 from trainshed.report.content import Section, read_sections, write_sections
 from trainshed.report.evidence import Returns
 from trainshed.runs.directory import RunDir
-from trainshed.runs.paths import short_digest
 from trainshed.workloads.forecasting import ranking
 from trainshed.workloads.forecasting.forecasts import Forecasts
 from trainshed.workloads.forecasting.rule import Signals, judged, validation_figures, verdict_of
@@ -102,11 +101,8 @@ class StoredForecasts:
         assert self.validation
         if not (theirs := Returns.read(self.source)):
             raise self.too_old("A backtest needs validation/returns.parquet")
-        before = self.validation.tape.costs, (self.config.strategy or StrategyPart()).borrow
-        digest = theirs.traded_on
-        if (terms := (ledger.tape.costs, ledger.borrow)) != before:
-            digest = short_digest(repr([digest, terms[0], float(terms[1])]))
-        return Returns.named(ledger, digest)
+        borrow = (self.config.strategy or StrategyPart()).borrow
+        return theirs.traded_again(ledger, self.validation.tape.costs, borrow)
 
     @cached_property
     def _ranking(self) -> tuple[Metrics, list[Section]]:

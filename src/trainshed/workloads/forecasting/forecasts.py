@@ -66,6 +66,11 @@ class Forecasts:
         """Each window's index into `times`."""
         return self.origins["time"].rank("dense").to_numpy().astype(np.int64) - 1
 
+    @cached_property
+    def losses(self) -> Floats:
+        """The model's pinball loss for each window."""
+        return pinball(self.actual, self.model, self.quantiles).mean(axis=1)
+
     def only(self, windows: Mask) -> Self:
         theirs = {name: each[windows] for name, each in self.baselines.items()}
         origins, actual, ours = self.origins.filter(windows), self.actual, self.model
@@ -92,21 +97,17 @@ class Forecasts:
         theirs: dict[str, Floats] = {}
         for name, quantiles in self.baselines.items():
             theirs |= self._columns(quantiles, f"{name}/")
-        write_parquet(run.baselines, pl.DataFrame(theirs))
+        if theirs:  # validation keeps none
+            write_parquet(run.baselines, pl.DataFrame(theirs))
 
     def _columns(self, quantiles: Floats, prefix: str = "") -> dict[str, Floats]:
         names = enumerate(self.quantiles.columns)
         return {prefix + name: quantiles[..., index].ravel() for index, name in names}
 
     @classmethod
-    def read(cls, runs: Sequence[RunDir]) -> Self:
+    def read(cls, runs: Sequence[RunDir], *, baselines: bool = True) -> Self:
         """The forecasts of runs whose test splits follow each other, with the shared baselines."""
-        tables = [
-            pl.read_parquet(run.predictions, glob=False).hstack(
-                pl.read_parquet(run.baselines, glob=False)
-            )
-            for run in runs
-        ]
+        tables = [_table_of(run, baselines) for run in runs]
         shared = [name for name in tables[0].columns if all(name in table for table in tables)]
         table = pl.concat([table[shared] for table in tables], how="vertical_relaxed")
         table = table.sort("symbol", "time", "horizon")
@@ -127,6 +128,11 @@ class Forecasts:
             int(metadata.get("lag", 1)),
             table.get_column("target_time", default=None),
         )
+
+
+def _table_of(run: RunDir, baselines: bool) -> pl.DataFrame:
+    ours = pl.read_parquet(run.predictions, glob=False)
+    return ours.hstack(pl.read_parquet(run.baselines, glob=False)) if baselines else ours
 
 
 def origins_of(panel: Panel, rows: Ints) -> pl.DataFrame:

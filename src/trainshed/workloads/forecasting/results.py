@@ -28,7 +28,7 @@ from trainshed.tables.timeline import iso
 from trainshed.workloads.forecasting import sections
 from trainshed.workloads.forecasting.baselines import NAMES, suite
 from trainshed.workloads.forecasting.baselines.common import sample
-from trainshed.workloads.forecasting.forecasts import Forecasts, origins_of, pinball
+from trainshed.workloads.forecasting.forecasts import Forecasts, origins_of
 from trainshed.workloads.forecasting.ranking import Ranking
 from trainshed.workloads.forecasting.rule import Signals, medians, validation_figures, with_backtest
 from trainshed.workloads.forecasting.verdict import ForecastComparison, Reach, notes, sentence
@@ -71,7 +71,7 @@ def evaluate(
     )
     weights = explain(sample(scored, WINDOWS_TO_EXPLAIN)) if explain else {}
     splits, more = [split_times(panel)], sections.explanation(panel, weights)
-    return _conclude(run, test, validation, scored_on(panel), training, splits, more, signals)
+    return conclude(run, test, validation, scored_on(panel), training, splits, more, signals)
 
 
 def pool(folds: list[RunDir], parent: RunDir) -> Result:
@@ -85,18 +85,23 @@ def pool(folds: list[RunDir], parent: RunDir) -> Result:
     results, splits = [found[i] for i in order], [details[i]["splits"][0] for i in order]
     first, known = results[0], details[order[0]]
     copy_validation(parent, folds[order[0]])
-    forecasts, reach = Forecasts.read(folds), Reach(**known.get("reach", {}))
-    reach = reach._replace(untested=sorted(set(reach.untested) - set(forecasts.symbols)))
-    test = ForecastComparison(
-        first.model, known["target"], forecasts, known["validation"], known["dated"], reach
-    )
+    test = comparison(first.model, known, Forecasts.read(folds))
     training, scored_on = pooled_training(results), known.get("scored_on")
     more = [sections.folds(results, [fit["test"] for fit in splits], test)]
     signals = Signals.read(folds) if "backtest" in known else None
-    return _conclude(parent, test, first.on("val"), scored_on, training, splits, more, signals)
+    return conclude(parent, test, first.on("val"), scored_on, training, splits, more, signals)
 
 
-def _conclude(
+def comparison(model: str, known: ForecastDetails, forecasts: Forecasts) -> ForecastComparison:
+    """Of stored forecasts, against the opponent that a stored result chose on validation."""
+    reach = Reach(**known.get("reach", {}))
+    reach = reach._replace(untested=sorted(set(reach.untested) - set(forecasts.symbols)))
+    return ForecastComparison(
+        model, known["target"], forecasts, known["validation"], known["dated"], reach
+    )
+
+
+def conclude(
     run: RunDir,
     test: ForecastComparison,
     validation: Metrics,
@@ -162,9 +167,11 @@ def _score_table(test: ForecastComparison) -> pl.DataFrame:
 def _validate(
     run: RunDir, panel: Panel, forecast: Callable[[Ints], Floats], theirs: suite.Baselines
 ) -> Metrics:
-    """Also keeps what `compare` and `backtest` need."""
-    metrics, losses, signals = _score_forecasts(panel, forecast)
-    _losses(panel, suite.validation_rows(panel), losses, theirs).write(run)
+    """Also keeps what `compare`, `backtest` and `ensemble` need."""
+    forecasts, signals = _forecast_validation(panel, forecast)
+    forecasts.write(RunDir(run.validation))
+    _losses(panel, suite.validation_rows(panel), forecasts.losses, theirs).write(run)
+    metrics = {"val/pinball": float(forecasts.losses.mean())}
     if signals:
         signals.write(RunDir(run.validation))
         Returns.of(ledger := signals.traded(Strategy.of(run)), panel).write(run)
@@ -176,23 +183,23 @@ def score_validation(
     panel: Panel, forecast: Callable[[Ints], Floats], strategy: StrategyPart | None
 ) -> Metrics:
     """As the result will have them."""
-    metrics, _, signals = _score_forecasts(panel, forecast)
+    forecasts, signals = _forecast_validation(panel, forecast)
+    metrics = {"val/pinball": float(forecasts.losses.mean())}
     return metrics | (validation_figures(signals.traded(Strategy(strategy))) if signals else {})
 
 
-def _score_forecasts(
+def _forecast_validation(
     panel: Panel, forecast: Callable[[Ints], Floats]
-) -> tuple[Metrics, Floats, Signals | None]:
-    """Also each window's loss. Those are of a sample, but a strategy trades every bar."""
+) -> tuple[Forecasts, Signals | None]:
+    """The forecasts are of a sample, but a strategy trades every bar."""
     scored, signals = suite.validation_rows(panel), None
     rows = decision_rows(panel, "val") if panel.prices else scored
     quantiles = forecast(rows)
     labelled = quantiles[np.searchsorted(rows, scored)]
-    losses = pinball(panel.actual(scored), labelled, panel.quantiles).mean(axis=1)
     if panel.prices:
         table = medians(origins_of(panel, rows), quantiles, {}, panel.quantiles.median)
         signals = Signals(tape_of(panel, "val"), table)
-    return {"val/pinball": float(losses.mean())}, losses, signals
+    return Forecasts.of(panel, scored, labelled, {}), signals
 
 
 def scored_on(panel: Panel) -> str:

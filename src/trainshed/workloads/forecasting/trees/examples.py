@@ -48,7 +48,9 @@ class Encoder:
         return cls(arrays.pop("steps"), Ridge(**arrays) if arrays else None)
 
     def content(self) -> bytes:
-        np.savez(file := io.BytesIO(), steps=self.steps, **(self.ridge._asdict() if self.ridge else {}))
+        np.savez(
+            file := io.BytesIO(), steps=self.steps, **(self.ridge._asdict() if self.ridge else {})
+        )
         return file.getvalue()
 
     def draw(self, panel: Panel, rows: Ints, most: int, seed: int) -> Examples:

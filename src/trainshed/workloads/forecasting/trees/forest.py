@@ -49,7 +49,9 @@ class Forest:
         encoder, which = self.encoder, np.arange(len(windows.target))
         steps, sources = encoder.steps[which % len(encoder.steps)], encoder.sources(panel)
         columns = encoder.examples(windows, which, steps).inputs
-        each = [b.predict(columns, pred_contrib=True, num_threads=self.threads) for b in self.boosters]
+        each = [
+            b.predict(columns, pred_contrib=True, num_threads=self.threads) for b in self.boosters
+        ]
         of_input = sources[:, None] == np.arange(sources.max() + 1)
         found = np.array(each)[..., :-1] @ of_input  # the last column is the mean forecast
         if encoder.ridge:

@@ -1,0 +1,132 @@
+"""`trainshed ensemble`: which runs are its members, and what their choice costs its verdict."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from trainshed.config.identity import differences, identity
+from trainshed.config.schema import ModelPart, MonitorConfig, RunConfig
+from trainshed.config.validation import validate
+from trainshed.contract.result import Details, Result
+from trainshed.errors import UserError
+from trainshed.evaluation.selection import Tries, discount_forecasts
+from trainshed.runs.directory import RunDir
+from trainshed.runs.sweep_record import SWEEP_FILE
+from trainshed.supervisor.derived import derive, derived_config, require_finished
+from trainshed.sweeps.review.candidates import Candidate, aligned_losses, gather
+from trainshed.workloads.forecasting.ensemble.blend import Blend
+from trainshed.workloads.forecasting.ensemble.model import Ensemble, save_ensemble
+
+_KEYS = ("model.top", "model.weights", "strategy")
+_MAY_DIFFER = ("data.context", "data.costs")
+
+
+def make_ensemble(places: Sequence[Path], words: Sequence[str]) -> RunDir:
+    """`places` are the folders of runs and sweeps."""
+    ranked = [_forecasters(place) for place in places]
+    everyone = list({each.run.path: each for runs in ranked for each in runs}.values())
+    _require_agreement(everyone)
+    settings = _settings(_config([everyone[0].run], words))
+    members = list(dict.fromkeys(each.run for runs in ranked for each in runs[: settings.top]))
+    if len(members) < 2:
+        fix = "Raise model.top" if len(everyone) > 1 else "Name another run"
+        raise UserError(f"An ensemble needs two members, and has only {members[0].shown}. {fix}.")
+    blend = Blend(members, equal=settings.weights == "equal")
+    config = _config([member for _, member in blend.members], words)
+
+    def work(run: RunDir) -> Result:
+        save_ensemble(run, config, blend.members)
+        return _discounted(blend.result(run), run, everyone, _tries(places))
+
+    last_fit = blend.first.fold(config.folds - 1) if config.folds else blend.first
+    return derive("ensemble", members, config, work, data=last_fit.provenance().data)
+
+
+def _forecasters(place: Path) -> list[Candidate]:
+    """A run, or a sweep's finished trials with the best on validation first."""
+    named, home = gather([place])[0], RunDir(place)
+    if (place / SWEEP_FILE).exists():
+        done = [each for each in named if each.state == "finished" and not each.is_backtest]
+        if not (named := sorted(done, key=lambda each: each.objective or 0)):
+            raise UserError(f"The sweep {home.shown} has no finished trial that trained a model.")
+    for each in named:
+        run = require_finished(each.run)
+        if each.error and not each.config:
+            raise UserError(each.error)
+        if made := run.provenance().derivation:
+            raise UserError(
+                f"{run.shown} was made by `trainshed {made.verb}`. Name the runs that trained: "
+                f"{', '.join(source.name for source in made.sources)}."
+            )
+        if "gains" not in each.result.details:
+            raise UserError(
+                f"{run.shown} holds no forecasts. An ensemble combines forecasters of bars or "
+                "tables, such as model=lightgbm and model=tft."
+            )
+    return named
+
+
+def _require_agreement(runs: list[Candidate]) -> None:
+    """The baselines of the verdict must have had all the inputs that any member had."""
+
+    def facts(run: Candidate) -> dict[str, Any]:
+        assert run.config and run.data
+        keys = {key: value for key, value in identity(run.config).items() if key[:5] == "data."}
+        kept = {key: value for key, value in keys.items() if not key.startswith(_MAY_DIFFER)}
+        return kept | {"the data's fingerprint": run.data.fingerprint}
+
+    first, *others = runs
+    for other in others:
+        if lines := differences(facts(first), facts(other)):
+            problem = f"{first.run.shown} and {other.run.shown} differ in their data or splits:"
+            fix = f"Members may differ in {' and '.join(_MAY_DIFFER)}, but in no other key of data."
+            raise UserError("\n".join([problem, *lines, fix]))
+
+
+def _config(members: list[RunDir], words: Sequence[str]) -> RunConfig:
+    """The first member's, with the ensemble as its model."""
+    first, *_ = configs = [member.config() for member in members]
+    assert isinstance(first.model, ModelPart)
+    part = first.model.model_dump(include={"accepts", "batch_sizes"})
+    part |= {"_target_": f"{Ensemble.__module__}.Ensemble", "name": "ensemble"}
+    own = {
+        "model": ModelPart.model_validate(part | Ensemble.Config().model_dump()),
+        "monitor": MonitorConfig(),
+        "refit": any(config.refit for config in configs),
+        "python_path": list(dict.fromkeys(path for each in configs for path in each.python_path)),
+    }
+    return derived_config("ensemble", first.model_copy(update=own), words, _KEYS)
+
+
+def _settings(config: RunConfig) -> Ensemble.Config:
+    assert config.model
+    return validate(Ensemble.Config, config.model.settings, "model")
+
+
+def _tries(places: Sequence[Path]) -> Tries:
+    """The ensemble itself, and every trial of its members' sweeps in whatever state."""
+    named, others = gather(places)
+    tried = [*named, *others]
+    return Tries(1 + len(tried), 1 + sum(each.epochs for each in tried))
+
+
+def _discounted(result: Result, run: RunDir, ranked: list[Candidate], tries: Tries) -> Result:
+    """As with a sweep's winner, an edge must also be beyond the luck of all tries on validation."""
+    details = result.details | Details(tries=tries._asdict())
+    if details["outcome"] != "better":
+        return replace(result, details=details)
+    own = Candidate(run, "ensemble", "finished")
+    aligned = aligned_losses([[each] for each in (own, *ranked)], own)
+    assert aligned
+    discount = discount_forecasts(aligned, tries, 1 + len(ranked))
+    details["notes"] = [discount.sentence, *details["notes"]]
+    if discount.passed:
+        return replace(result, details=details)
+    details["notes"].insert(0, f"Had nothing else been tried: {result.verdict}")
+    details["outcome"] = "unconfirmed"
+    verdict = (
+        "An unconfirmed edge for the ensemble: it passes on the test split, but its lead on "
+        "validation could be luck. Confirm it on new data."
+    )
+    return replace(result, verdict=verdict, details=details)

@@ -1,0 +1,1 @@
+"""`trainshed ensemble`: a weighted mean of finished forecasters' quantiles."""
