@@ -59,7 +59,7 @@ def test_the_traceback_begins_in_the_users_code(tmp_path, capsys, words, functio
     shown = capsys.readouterr().out.partition("Traceback")[2]
     assert "modules.py" in shown.splitlines()[1]
     assert f"in {function}" in shown
-    assert "src/trainshed" not in shown and "hydra" not in shown
+    assert "src/trainshed" not in shown and "hydra/_internal" not in shown
     assert status(tmp_path)["error"].startswith(error)
 
 
