@@ -3,12 +3,14 @@
 import gzip
 import json
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import polars as pl
 import pytest
 from pyarrow import feather
 
-from tests.support.bar_files import VALUES, as_csv, load, save, walk
+from tests.support.advice import followed
+from tests.support.bar_files import VALUES, as_csv, load, same_bars, save, walk
 from trainshed.errors import UserError
 from trainshed.files import limits, parts
 from trainshed.tables.table import read_table
@@ -37,6 +39,7 @@ def assert_bars(path, symbol, **options):
             "X.ndjson.gz",
             lambda path: path.write_bytes(gzip.compress(EPOCHS.write_ndjson().encode())),
         ),
+        ("X.json", lambda path: save(path, f"// today\n```json\n{TEXTS.write_json()}\n```\n")),
         ("X.json", lambda path: save(path, json.dumps(TEXTS.to_dicts(), indent=2), "utf-16")),
     ],
 )
@@ -105,6 +108,12 @@ def test_json_as_pandas_writes_it(tmp_path, orient, indexed):
 )
 def test_the_table_inside_an_api_s_answer(tmp_path, answer, symbol):
     assert_bars(save(tmp_path / "X.json", json.dumps(answer)), symbol)
+
+
+def test_a_list_of_volumes_beside_a_list_of_prices_is_no_symbol(tmp_path):
+    lists = {"prices": EPOCHS["time", "close"].rows(), "volumes": EPOCHS["time", "volume"].rows()}
+    bars = followed(partial(load, save(tmp_path / "X.json", json.dumps(lists))))
+    assert same_bars(bars, BARS.select("close"))
 
 
 def test_records_keep_long_ids_and_may_nest_or_lack_keys(tmp_path, monkeypatch):

@@ -94,6 +94,18 @@ def test_sheets_of_bars_can_be_chosen(tmp_path):
     assert set(load(path, sheet=["AAA", "CCC"]).frame["symbol"]) == {"AAA", "CCC"}
 
 
+@pytest.mark.parametrize("start", [0, 2])
+def test_a_symbol_that_is_merged_over_its_rows_stands_in_each(tmp_path, start):
+    each = {"AAA": walk(), "BBB": walk(seed=1)}
+    frames = {name: bars.to_pandas().set_index("time") for name, bars in each.items()}
+    with pd.ExcelWriter(tmp_path / "long.xlsx", engine="xlsxwriter") as book:
+        NOTES.to_pandas().to_excel(book, sheet_name="Notes", index=False)
+        pd.concat(frames, names=["ticker"]).to_excel(book, startrow=start, startcol=start)
+    bars = load(tmp_path)
+    assert same_bars(bars, pl.concat(each.values()))
+    assert bars.frame["symbol"].to_list() == ["AAA"] * 40 + ["BBB"] * 40
+
+
 @pytest.mark.parametrize("ticker_first", [False, True])
 def test_a_merged_header_names_every_column_below_it(tmp_path, ticker_first):
     each = {"AAA": walk(), "BBB": walk(seed=1), "CCC": walk(seed=2)}

@@ -1,5 +1,6 @@
 """`data=bars`: market bars, from a file to a panel."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -36,6 +37,10 @@ from trainshed.tables.arrays import Floats, Ints
 from trainshed.tables.timeline import MEMORY, timeline_of
 
 CODE = ("market/**/*.py",)  # that prepares a panel, for the cache's key
+_THROUGH_INSPECT = (
+    "predict takes no such key, so write the bars with it first: "
+    "trainshed inspect DATA KEY=VALUE --out bars.parquet"
+)
 _ALWAYS_THERE = ("open", "high", "low", "close", "volume", "raw_close")
 
 
@@ -132,7 +137,9 @@ class BarsSource:
         """New data may lack a symbol chosen for training, and may name its columns plainly."""
         try:
             return self._read(data)
-        except UserError:
+        except UserError as error:
+            if re.search(r"data\.(?!encoding)[\w.]+=", str(error)):
+                error.args = (f"{error} {_THROUGH_INSPECT}",)
             if not (self.config.symbols or self.config.columns):
                 raise
             for columns in (self.config.columns, {}):

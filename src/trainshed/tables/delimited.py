@@ -134,6 +134,7 @@ def caption_rows(
     mended = (
         (number, line, list(map(unquoted, cells)) if fault else cells, fault)
         for number, line, cells, fault in rows
+        if line.strip() != "```"
     )
     for number, line, cells, _ in body_rows(mended, header.names):
         if len(cells) <= width:

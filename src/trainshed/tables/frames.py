@@ -80,6 +80,13 @@ def _series(values: Any) -> pl.Series:
     return pl.from_pandas(values.reset_index(drop=True))  # type: ignore[return-value]
 
 
+def composed(names: pl.Series) -> pl.Series:
+    """One spelling for names that look alike: macOS stores an accent apart from its letter."""
+    if (names.str.len_bytes() == names.str.len_chars()).all():
+        return names
+    return names.str.normalize("NFC").str.replace_all("\N{NO-BREAK SPACE}", " ", literal=True)
+
+
 def write_parquet(path: Path, frame: pl.DataFrame, metadata: dict[str, str] | None = None) -> None:
     frame.write_parquet(content := io.BytesIO(), metadata=metadata)
     write_atomically(path, content.getvalue())

@@ -109,6 +109,13 @@ def _header_span(rows: list[list[str]], valued: list[int]) -> tuple[int, int]:
     )
     if solid == len(rows):
         solid = next(i for i, row in enumerate(rows) if values(row))
+
+    def has_one_slip(row: list[str]) -> bool:
+        """In a narrow table, one bad number is half of a row's values."""
+        return name_words(row) == 1 and any(_DATE.match(row[i]) for i in valued[:1] if i < len(row))
+
+    while solid and _wide(rows, solid - 1, solid) and has_one_slip(rows[solid - 1]):
+        solid -= 1
     wordy = [
         i for i in range(solid) if 2 * name_words(rows[i]) >= len(valued) and _wide(rows, i, solid)
     ]

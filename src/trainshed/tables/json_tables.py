@@ -23,7 +23,9 @@ from trainshed.tables.sheet import NoTable, Sheet, check_columns, sheet_of, shee
 from trainshed.tables.times import time_kind
 
 _DECODER = json.JSONDecoder(strict=False, parse_float=str, parse_int=str, parse_constant=str)
-_SPACE = re.compile(r"\s*")
+BETWEEN_VALUES = r"(?:\s++|```\w*+|//[^\n]*+)*+"  # a code fence and a comment are harmless there
+_SPACE = re.compile(BETWEEN_VALUES)
+_START = re.compile(BETWEEN_VALUES + r'(\{\s*["}]|\[\s*[\[{\]]|\[\s*("[^"]*"|[-\d.e+]+)\s*,)')
 _BATCH = 20_000  # records that are Python objects at one time
 _NAMES = ("columns", "fields", "column_names")  # beside rows that are lists
 
@@ -37,7 +39,7 @@ class _Table(NamedTuple):
 
 def is_json(part: Part) -> bool:
     start = part.head[:4096].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
-    return bool(re.match(rb'\s*(\{\s*["}]|\[\s*[\[{\]]|\[\s*("[^"]*"|[-\d.e+]+)\s*,)', start))
+    return bool(_START.match(start.decode("latin-1")))
 
 
 def open_json(part: Part) -> list[Sheet]:
@@ -270,6 +272,8 @@ def _sheet(part: Part, pages: list[_Table], *, alone: bool) -> Sheet | None:
         name = str(PurePosixPath(part.name).parent / symbol.replace("/", "-"))
     if frame.is_empty():
         return None
+    if not (named or symbol or alone) and frame.width == 2:  # `prices` beside `total_volumes`
+        frame, named = pl.DataFrame({"time": frame[:, 0], key: frame[:, 1]}), True
     if not named:
         sheet = sheet_of_grid(frame, name, label, "JSON")
         return sheet and replace(sheet, tab=tab)

@@ -73,7 +73,7 @@ class SheetScan(ABC):
         """110.125 is a price with three decimals, unless commas or semicolons raise a doubt."""
         frames = [self.sheet.sample, *(self.chunks[index] for index in self._undecided)]
         texts = (cells for frame in frames for cells in frame if cells.dtype == pl.String)
-        if not any(cells.str.contains(r"^\W*[\d.]+,\d").any() for cells in texts):
+        if not any(cells.str.contains(r"^\W*\d[\d.\s']*,\d").any() for cells in texts):
             self.conventions.learnt.setdefault("decimal", "point")
 
     @contextmanager
@@ -107,7 +107,7 @@ def scan_sheets(
 
     def read(sheets: list[Sheet]) -> None:
         has_data = len(sheets) > 1 and not options.sheet and not all(map(holds_notes, sheets))
-        for sheet in sheets:
+        for sheet in sorted(sheets, key=holds_notes):  # a refusal is about the first
             with skipping():
                 if has_data and holds_notes(sheet):
                     raise NoTable(f"{sheet.label} holds no column of numbers or times.")

@@ -24,6 +24,7 @@ from trainshed.runs.lineage import shown_time
 from trainshed.runs.model_folder import Column
 from trainshed.tables.arrays import Mask
 from trainshed.tables.frames import UNNAMED
+from trainshed.tables.selection import NoWhereColumn
 from trainshed.tables.timeline import iso
 
 logger = logging.getLogger(__name__)
@@ -118,7 +119,10 @@ class NewDataReader:
             logger.warning("%s", warning)
 
     def _restore(self, symbols: list[str], data: Any, **more: Any) -> Panel:
-        return self.source.restore(self.preprocessing | {"symbols": symbols} | more, data)
+        try:
+            return self.source.restore(self.preprocessing | {"symbols": symbols} | more, data)
+        except NoWhereColumn as error:
+            return self.told({"where": error.rest})._restore(symbols, data, **more)
 
     def _restore_as_named(self, data: Any) -> Panel:
         trained = self.preprocessing["symbols"]

@@ -67,6 +67,15 @@ REFUSALS = {
         ),
         BARS,
     ),
+    "a decimal mark in doubt": (
+        "Date;Close\n2024-01-02;1,234\n2024-01-03;1,301\n",
+        pl.DataFrame({"close": [1234.0, 1301.0]}),
+    ),
+    "an offset on some times only": (
+        as_csv(BARS).replace(" 00:00:00", " 10:00Z", 9).replace(" 00:00:00", " 10:00"),
+        BARS.with_columns(pl.col("time").dt.offset_by("10h").dt.replace_time_zone("UTC")),
+    ),
+    "the year first, in two digits": (BARS.write_csv(datetime_format="%y/%m/%d"), BARS),
     "day or month first": (
         BARS[:9].write_csv(datetime_format="%d/%m/%Y"),
         BARS[:9],
@@ -101,7 +110,7 @@ def test_a_code_page_is_not_advised_again(tmp_path):
 
 @pytest.mark.parametrize("columns", [{}, {"time": "column_1"}, {"date": "column_1"}])
 def test_times_of_day_without_a_date_get_no_advice_to_name_them(tmp_path, columns):
-    frame = BARS.with_columns(time=34_200_000 + 60_000 * ROW)
+    frame = BARS.with_columns(pl.col("volume") // 100 + 20_000, time=34_200_000 + 60_000 * ROW)
     with pytest.raises(UserError, match="Each row needs its date") as refusal:
         reader(tmp_path, as_csv(frame, include_header=False))(columns=columns)
     assert "data.columns" not in str(refusal.value)

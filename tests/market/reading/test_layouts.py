@@ -179,6 +179,17 @@ def test_a_workbook_with_a_title_a_time_column_and_a_sheet_for_each_symbol(tmp_p
     assert "sheet About" in read.warnings[0]
 
 
+def test_a_workbook_of_text_with_spaces_between_thousands(tmp_path):
+    closes = ["1\xa0501,89", "1\xa0502,5"]
+    BARS.head(2).select("time", close=pl.Series(closes)).write_excel(tmp_path / "x.xlsx")
+    assert load(tmp_path).frame["close"].to_list() == [1501.89, 1502.5]
+
+
+def test_an_accent_that_is_stored_apart_makes_no_other_symbol(file):
+    names = pl.Series(["Nestlé", "Nestle\u0301"] * 20)
+    assert set(load(file(BARS.with_columns(symbol=names))).frame["symbol"]) == {"Nestlé"}
+
+
 def test_a_doubtful_decimal_mark_is_refused(file):
     path = file("Date;Close\n2024-01-02;1,234\n2024-01-03;1,301\n")
     with pytest.raises(UserError, match=r"'1,234'.*data\.decimal=point.*data\.decimal=comma"):

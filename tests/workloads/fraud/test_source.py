@@ -105,6 +105,16 @@ def test_leading_zeros_make_no_other_category_or_card(tmp_path):
     assert coded("01", "0742") == coded(1, 742) != coded(10, 742)
 
 
+def test_an_accent_that_is_stored_apart_makes_no_other_merchant(tmp_path):
+    names = (
+        pl.when(pl.col("merchant") < 9)
+        .then(pl.lit("Le Café"))
+        .otherwise(pl.lit("Le\xa0Cafe\u0301"))
+    )
+    data = prepared(FRAME.with_columns(merchant=names), tmp_path)
+    assert len(np.unique(data.ledger.nodes[:, 1])) == 1
+
+
 def test_long_ids_that_are_no_card_numbers_stay_as_they_are(tmp_path):
     data = prepared(FRAME.with_columns(pl.col("user") + 4 * 10**15), tmp_path)
     assert not data.warnings and data.frame["user"].min() == str(4 * 10**15)

@@ -16,7 +16,7 @@ from trainshed.errors import UserError
 
 pytestmark = pytest.mark.usefixtures("composed_once")
 
-FRAME = random_transactions().with_row_index("transaction_id")
+FRAME = random_transactions().with_row_index("transaction_id").with_columns(status=pl.lit("ok"))
 FRAME = pl.concat([FRAME, FRAME.tail(60).head(3)])  # cards that were charged twice
 
 
@@ -25,9 +25,8 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fraud") / "run"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRAINSHED_OUTPUTS", str(folder.parent))
-        assert (
-            train(FRAME, folder, *QUICK, "data.features=distance", "data.categories=channel") == 0
-        )
+        words = ["data.features=distance", "data.categories=channel", "data.where.status=ok"]
+        assert train(FRAME, folder, *QUICK, *words) == 0
     return folder
 
 
@@ -58,6 +57,12 @@ def test_predict_repeats_the_test_split_in_any_company(folder, model):
     for some in (tested, tested.sample(20, shuffle=True, seed=0), tested.head(1), tested.tail(1)):
         found = model.predict(FRAME[some["row"]].drop("fraud"))
         assert found.select("id", "score", "flagged").equals(some.select("id", "score", "flagged"))
+
+
+def test_data_where_applies_again_if_its_column_is_there(model):
+    new = FRAME.tail(6).with_columns(status=pl.Series(["ok", "declined"] * 3))
+    assert model.predict(new).select("row", "id").rows() == [(i, str(new[i, 0])) for i in (0, 2, 4)]
+    assert len(model.predict(new.drop("status"))) == 6
 
 
 def test_other_spellings_of_the_same_rows_score_the_same(model, tmp_path):
@@ -158,7 +163,7 @@ def test_evaluate_repeats_the_test_or_scores_only_later_days(folder, model, tmp_
 
     new = random_transactions(400, seed=1, days=40).with_row_index("transaction_id", 2000)
     new = new.with_columns(pl.col("time") + timedelta(151), pl.col("fraud").shuffle(0))
-    pl.concat([FRAME, new]).write_parquet(path := tmp_path / "grown.parquet")
+    pl.concat([FRAME.drop("status"), new]).write_parquet(path := tmp_path / "grown.parquet")
     scored = evaluate(folder, path)
     found = pl.read_parquet(scored / "predictions.parquet")
     assert found.sort("row")["score"].equals(model.predict(new)["score"])

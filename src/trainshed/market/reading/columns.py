@@ -178,7 +178,7 @@ def _has_regular_steps(cells: pl.Series) -> bool:
 
 def _refuse_without_time(sheet: Sheet, named: list[str], given: str | None) -> NoReturn:
     sample = sheet.sample
-    others = [c.name for c in sample if time_kind(c) not in (None, "clock") and c.name != given]
+    others = [cells.name for cells in sample if cells.name != given and _may_be_dates(cells)]
     fix = "Each row needs its date, written like 2024-01-31 09:30:00."
     if others:
         fix += f" If it is in {some(others)}, add data.columns.{'date' if given else 'time'}=NAME."
@@ -190,6 +190,15 @@ def _refuse_without_time(sheet: Sheet, named: list[str], given: str | None) -> N
             f"{quoted(sample[name].drop_nulls().first())}. {fix}"
         )
     raise NoTable(f"{sheet.label} has no column of dates among {some(sample.columns, 12)}. {fix}")
+
+
+def _may_be_dates(cells: pl.Series) -> bool:
+    """Many a volume could be a spreadsheet's date, but volumes are not in order."""
+    kind = time_kind(cells)
+    if kind in (None, "clock") or (numbers := _numbers(cells)) is None:
+        return kind not in (None, "clock")
+    steps = np.diff(numbers)
+    return bool(min((steps > 0).mean(), (steps < 0).mean()) < 0.1) if len(steps) else False
 
 
 def _is_number(cells: pl.Series) -> bool:

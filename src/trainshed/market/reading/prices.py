@@ -1,5 +1,7 @@
 """Prices that a sheet lacks, in all its rows or in many: which bars stay, and what stands in."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from trainshed.errors import counted
@@ -19,25 +21,32 @@ def complete_prices(
     roles = [role for role in roles if role in frame]
     gaps = {role: rows for role in roles if (rows := _gaps(frame, role)) is not None}
     spared = _rows_to_spare(frame) if gaps else pl.Series()
-    for role, rows in gaps.items():
-        start = f"{label}: {names[role]} is empty or 0 in"
-        if role != "adj_close" and (kept := rows & spared).any():
-            notes.warn(
-                f"{start} {counted(kept.sum(), 'bar')}; other prices stand in for the {role}."
-            )
-        if (lost := rows if role == "adj_close" else rows & ~spared).any():
-            unset = [role] if role == "adj_close" else [r for r in _BESIDE_CLOSE if r in gaps]
-            keys = " ".join(f"data.columns.{each}=none" for each in unset)
-            notes.warn(
-                f"{start} {counted(lost.sum(), 'bar')}, which are dropped. {keys} keeps them."
-            )
     stand_ins = {role: gaps[role] & spared for role in _BESIDE_CLOSE if role in gaps}
+    for warning in _warnings(gaps, stand_ins, names):
+        notes.warn(f"{label}: {warning}")
     frame = _with_stand_ins(frame, stand_ins)
     needed = [name for name in (*PRICES, "adj_close") if name in frame]
     if any(frame[name].has_nulls() for name in needed):
         missing = rows_where(frame, pl.any_horizontal(pl.col(needed).is_null()))
         frame = notes.drop(frame, missing, "no_prices")
     return frame
+
+
+def _warnings(
+    gaps: dict[str, pl.Series], stand_ins: dict[str, pl.Series], names: dict[str, str]
+) -> Iterator[str]:
+    lost = {role: gaps[role] & ~rows for role, rows in stand_ins.items()}
+    for role, rows in stand_ins.items():
+        if rows.any():
+            bars = counted(rows.sum(), "bar")
+            yield f"{names[role]} is empty or 0 in {bars}, where other prices stand in for it."
+    for group in (lost, {role: gaps[role] for role in gaps if role not in lost}):
+        if count := max((rows.sum() for rows in group.values()), default=0):
+            keys = " ".join(f"data.columns.{role}=none" for role in group)
+            yield (
+                f"{counted(count, 'bar')} dropped for having nothing or 0 in "
+                f"{', '.join(map(names.__getitem__, group))}. To keep them, add {keys}."
+            )
 
 
 def _gaps(frame: pl.DataFrame, role: str) -> pl.Series | None:

@@ -14,6 +14,7 @@ from trainshed.market.reading.prices import SLIP_SHARE, SLIPS, complete_prices
 from trainshed.market.reading.repeats import label_columns
 from trainshed.market.reading.roles import find_roles
 from trainshed.tables.dates import read_clock
+from trainshed.tables.frames import composed
 from trainshed.tables.header import name_key, name_words
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
 from trainshed.tables.scan import SheetScan
@@ -144,7 +145,7 @@ class BarScan(SheetScan):
 
 
 def _names(cells: pl.Series) -> pl.Series:
-    text = cells.cast(pl.String).str.strip_chars()
+    text = composed(cells.cast(pl.String).str.strip_chars())
     return text.set(empty.fill_null(False), None) if (empty := text == "").any() else text
 
 

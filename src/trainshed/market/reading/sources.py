@@ -45,7 +45,7 @@ def gather_rows(
     scans, skipped = scan_sheets(data, options, _open, lambda sheet: BarScan(sheet, options, extra))
     if not scans:
         others = len(skipped) - 1
-        more = f" No bars in {counted(others, 'other file')} either." if others else ""
+        more = f" No bars in {counted(others, 'other table')} either." if others else ""
         raise UserError(f"{skipped[0]}{more}")
     for reason in skipped[:5]:
         notes.warn(f"Skipped: {reason}")

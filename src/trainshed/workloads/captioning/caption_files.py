@@ -18,7 +18,7 @@ from trainshed.tables.caption_lists import (
 )
 from trainshed.tables.delimited import unquoted
 from trainshed.tables.formats import is_binary_table
-from trainshed.tables.json_tables import json_values
+from trainshed.tables.json_tables import BETWEEN_VALUES, json_values
 from trainshed.workloads.captioning.images import (
     SUFFIXES,
     CaptionedImage,
@@ -32,7 +32,7 @@ _IMAGE_COLUMNS = (
     "imageid imgid name id"
 )
 _CAPTION_COLUMNS = "caption cap sentence comment description text raw alttext"
-_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+_JSON = re.compile(BETWEEN_VALUES + r'(\[\s*)?\{\s*"')
 _FILE = rf"\.(?:{'|'.join(suffix[1:] for suffix in sorted(SUFFIXES))})(?:\.\d+)?"
 _IMAGE_NAME = re.compile(rf"{_FILE}(?:#\d+)?$", re.IGNORECASE)
 # Flickr8k's `name.jpg#0<TAB>caption`, and a name and a caption without the number or a header.

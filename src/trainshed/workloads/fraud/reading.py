@@ -15,6 +15,7 @@ from trainshed.errors import UserError, suggest
 from trainshed.tables.caption_lists import plain_name
 from trainshed.tables.cards import quoted
 from trainshed.tables.conventions import Conventions, ParseOptions
+from trainshed.tables.frames import composed
 from trainshed.tables.header import name_words
 from trainshed.tables.numbers import is_missing, learn_decimal, parse_numbers
 from trainshed.tables.selection import kept_rows
@@ -190,7 +191,8 @@ def sort_transactions(frame: pl.DataFrame) -> pl.DataFrame:
 
 def party_key(role: str) -> pl.Expr:
     """A user or merchant without leading zeros, which are lost where a file reads as numbers."""
-    return pl.col(role).str.replace_all(r"(^|/)0+(\d+)\b", "${1}${2}")
+    names = pl.col(role).map_batches(composed, pl.String, is_elementwise=True)
+    return names.str.replace_all(r"(^|/)0+(\d+)\b", "${1}${2}")
 
 
 def _times(table: pl.DataFrame, columns: ColumnRoles, warn: Warn) -> pl.Series:
