@@ -14,6 +14,7 @@ from trainshed.tables.frames import is_frame
 
 WARNING = "warning"  # the reply's column for what `predict` would print
 _AS_TEXT = 'Send the file\'s text instead, as JSON: {"inputs": "Date;Open;..."}.'
+_OTHER_SEPARATOR = r"[;\t|]"
 _DECIMAL = r"-?\d+\.\d+"
 
 
@@ -70,10 +71,12 @@ def _undo_parsing(frame: pd.DataFrame) -> pd.DataFrame | FileText:
     has_index = not isinstance(frame.index, pd.RangeIndex)
     if frame.columns.inferred_type != "string" or any(frame.index.names) or frame.empty:
         return frame
-    is_text = all(map(_is_text, _columns(frame) + (_columns(index) if has_index else [])))
-    if has_index and not is_text:  # rows with more commas than the first line have become one
-        if re.search(r"[;\t]", names[0]):
-            raise UserError(f"MLflow has split these rows at their decimal commas. {_AS_TEXT}")
+    columns = (_columns(index) if has_index else []) + _columns(frame)
+    is_text = all(map(_is_text, columns))
+    is_unread = has_index or is_text or re.search(_OTHER_SEPARATOR, names[0])
+    if is_unread and len(columns) > 1 and _mostly_hold(columns[0], _OTHER_SEPARATOR):
+        raise UserError(f"MLflow has split these rows at commas that separate nothing. {_AS_TEXT}")
+    if has_index and not is_text:
         return frame
     has_no_header = all(re.search(r"\d", name) for name in names[:1] + names[-4:])
     if not (is_text or (has_no_header and any(re.fullmatch(_DECIMAL, name) for name in names))):
@@ -86,6 +89,10 @@ def _undo_parsing(frame: pd.DataFrame) -> pd.DataFrame | FileText:
 
 def _columns(frame: pd.DataFrame) -> list[Any]:
     return [column for _, column in frame.items()]
+
+
+def _mostly_hold(column: Any, pattern: str) -> bool:
+    return bool(column.head(100).astype("string").str.contains(pattern, na=False).mean() > 0.5)
 
 
 def _is_text(column: Any) -> bool:
