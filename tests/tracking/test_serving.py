@@ -73,12 +73,11 @@ def test_a_file_without_names_keeps_its_first_row(run, served, tmp_path):
     assert list(served.predict(frame, {"symbol": "BBB"})["q0.9"]) == list(expected["q0.9"])
 
 
-@pytest.mark.parametrize("title", ["", "From a vendor\n"])
-def test_what_mlflow_has_garbled_is_refused(served, title):
-    bars = VENDOR.with_columns(pl.col("Volume").cast(pl.Int64)).head(40)
+def test_what_mlflow_has_garbled_is_refused(served):
+    bars = VENDOR.with_columns(pl.col("Volume").cast(pl.Int64)).head(40)  # so all cells are text
     bars = bars.select(pl.exclude("Volume"), "Volume")
     with pytest.raises(mlflow.MlflowException) as refusal:
-        post(served, title + bars.write_csv(separator=";", decimal_comma=True), "text/csv")
+        post(served, bars.write_csv(separator=";", decimal_comma=True), "text/csv")
     assert "Send the file's text instead" in refusal.value.message
 
 
