@@ -137,3 +137,10 @@ def test_real_bars_give_well_scaled_labels(real_data, tmp_path, name, clock):
     assert all(np.isfinite(part).all() for part in windows)
     np.testing.assert_allclose(windows.target.std(axis=0), 1, atol=0.2)
     assert panel.preprocessing["learnt"]["schedules"][0]["clock"] == clock
+
+
+def test_an_unknown_target_is_reported_as_such(tmp_path):
+    with pytest.raises(
+        UserError, match=r"data\.target: .* no column 'retrun'\. Did you mean return"
+    ):
+        prepared(two_symbols(), tmp_path, target="retrun")

@@ -1,7 +1,7 @@
 """`data=bars`: market bars, from a file to a panel."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -58,6 +58,9 @@ class BarsSource:
                     f"return. For target={self.target}, set data.horizon instead"
                 )
             return self
+
+        def naming(self, column: str) -> tuple[str, Sequence[str]]:
+            return ("data.target", BUILT_IN) if column == self.target else super().naming(column)
 
         def cached_by(self) -> dict[str, Any]:
             return super().cached_by() | {"costs": None}

@@ -121,6 +121,8 @@ def _header_span(rows: list[list[str]], valued: list[int]) -> tuple[int, int]:
     ]
     if not wordy:
         return solid, solid
+    # A date beside one cell such as `inf` is data, if a header stands above it.
+    wordy = [wordy[0], *(i for i in wordy[1:] if not values(rows[i][: valued[0] + 1]))]
     first, last = wordy[-1], wordy[-1]
     while first and _wide(rows, first - 1, solid) and not values(rows[first - 1]):
         first -= 1

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 import polars as pl
@@ -22,6 +23,7 @@ _FEWEST_DATES, _FEWEST_STEPS = 3, 8  # columns, for a layout to be suspected
 
 def has_series_in_rows(sheet: Sheet) -> bool:
     """Whether its rows are named as series are, and its columns as times or steps are."""
+    sheet = _labels_first(sheet)
     titles, sample = _titles(sheet), sheet.sample
     start = _first_value(sheet, titles, ())
     labels = sample[:, :start]
@@ -40,6 +42,7 @@ def one_value_a_row(sheet: Sheet, keys: Collection[str], *, dated: bool = False)
 
     With `dated`, the titles of the other columns are times even if they do not look it.
     """
+    sheet = _labels_first(sheet)
     titles, stored = _titles(sheet), sheet.sample.columns
     start = _first_value(sheet, titles, keys)
     if len(titles) - start < 2:
@@ -69,6 +72,18 @@ def one_value_a_row(sheet: Sheet, keys: Collection[str], *, dated: bool = False)
     first = sheet.sample[int(has_titles) :].head(8).with_row_index(LINE)
     sample = unpivoted(first).drop(LINE).head(SAMPLE_ROWS)
     return replace(sheet, sample=sample, chunks=chunks, header=[sample.columns])
+
+
+def _labels_first(sheet: Sheet) -> Sheet:
+    """Remarks may follow the values, and numbered columns may run backwards."""
+    names = sheet.sample.columns
+    if not sheet.header:
+        return sheet
+    if len(names) > 3 and _counted_from(names[:3][::-1]) == 0 and _is_words(sheet.sample[:, -1]):
+        names = names[::-1]
+    last = list(takewhile(lambda name: _is_words(sheet.sample[name]), names[:0:-1]))
+    names = [names[0], *last[::-1], *names[1 : len(names) - len(last)]]
+    return replace(sheet, sample=sheet.sample[names])
 
 
 def _lifetimes(values: pl.Series, rows: int) -> Mask:

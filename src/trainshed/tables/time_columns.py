@@ -73,7 +73,7 @@ def has_dates(columns: pl.DataFrame) -> bool:
 def _holds_dates(cells: pl.Series) -> bool:
     kind = time_kind(cells)
     if kind == "serial":  # 45292 is a day in a spreadsheet, unless the name says that it is a step
-        return name_key(cells.name).startswith(("date", "datum", "fecha"))
+        return bool(re.match("date|datum|fecha|ds$", name_key(cells.name)))
     return kind in ("date", "stamp", "epoch")
 
 
@@ -102,7 +102,7 @@ def as_time(
         return None
     cells = table[names[0]]
     if not has_dates(table[list(names)]):
-        return _steps(cells)
+        return as_steps(cells)
     times = parse_parts(_parts(table, names), Conventions.of(dayfirst))
     unreadable = cells.filter(times["wall"].is_null()).drop_nulls()
     if len(unreadable) > max(len(cells) // 100, 1):  # one may be a row of totals
@@ -129,7 +129,7 @@ def row_numbers() -> pl.Expr:
     return (pl.int_range(pl.len()).over("symbol") * 10**9).cast(NAIVE)
 
 
-def _steps(cells: pl.Series) -> pl.Series:
+def as_steps(cells: pl.Series) -> pl.Series:
     """Whole numbers stand as seconds from 1970."""
     if cells.dtype.is_numeric():
         steps = cells.cast(pl.Float64).fill_nan(None)

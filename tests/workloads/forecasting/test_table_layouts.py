@@ -39,6 +39,7 @@ def spelt(form, periods):
         ),
         ("", spelt("{y}{n:02}", MONTHS), MONTHLY),
         ("", [f"{day:%Y%m%d}" for day in DAYS], ("day", *DAILY[1:])),
+        ("ds", range(44562, 44602), ("day", *DAILY[1:])),  # as a spreadsheet counts days
         ("Year", range(1700, 1900), YEARLY),
         ("ds", [f"{year}-01-01" for year in range(1700, 1900)], YEARLY),
         ("Year", [f"{y}-{(y + 1) % 100:02}" for y in range(1700, 1900)], YEARLY),
@@ -106,6 +107,13 @@ def test_one_series_a_row_is_refused_until_its_layout_is_given(
     assert ends(found) == {"a": (value(0), value(11)), "b": (-value(0), -value(9))}
 
 
+@pytest.mark.parametrize("order", [lambda row: [*row, row[0] + "x"], reversed])
+def test_labels_may_follow_a_row_of_values(tmp_path, order):
+    lines = wide([f"V{i}" for i in range(1, 14)], ["a"], ["b"]).splitlines()
+    path = saved(tmp_path, "\n".join(",".join(order(line.split(","))) for line in lines))
+    assert ends(inspected(path, "data.layout=rows"))["a"] == (value(0), value(11))
+
+
 TSF = """# made up
 @relation Demo
 @attribute series_name string
@@ -142,6 +150,18 @@ def test_identifiers_stay_as_they_are_written(tmp_path, ids):
     assert spans(inspected(saved(tmp_path, keyed("unique_id", ids)))) == dict.fromkeys(ids, DAILY)
     found = inspected(saved(tmp_path, keyed("code", ids)), "data.series=code")
     assert spans(found) == dict.fromkeys(ids, DAILY)
+
+
+def test_names_in_another_letter_case(tmp_path):
+    path = saved(tmp_path, keyed("CODE", ["1.10", "north"]).replace("north", "North", 1))
+    found = inspected(path, "data.series=code")
+    assert list(spans(found)) == ["1.10", "North", "north"]
+    assert "different series: 'North', 'north'" in found["warnings"][0]
+
+
+def test_a_gap_in_the_first_row_is_no_header(tmp_path):
+    path = saved(tmp_path, labelled("ds", DAYS).replace(f",{value(39)}", ",inf"))
+    assert spans(inspected(path)) == {"y": DAILY}
 
 
 def test_several_columns_name_a_series(tmp_path):

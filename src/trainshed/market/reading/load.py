@@ -50,7 +50,8 @@ def load_bars(data: object, options: ReadOptions, extra: Sequence[str] = ()) -> 
     """From a path, or a polars or pandas frame. `extra` names further numeric columns to keep."""
     extra, notes = list(dict.fromkeys(extra)), ReadNotes()
     for name in set(extra) & set(COLUMNS):
-        raise UserError(f"data.features: {name!r} is part of every bar already. Leave it out.")
+        key, _ = options.naming(name)
+        raise UserError(f"{key}: {name!r} is part of every bar already. Leave it out.")
     frame, is_databento = _as_stated(data, options, extra, notes)
     frame = contracts.drop_combinations(frame, options.symbols, notes)
     frame = drop_repeats(frame, notes)

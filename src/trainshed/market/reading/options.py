@@ -2,6 +2,7 @@
 
 import re
 import zoneinfo
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -58,6 +59,10 @@ class ReadOptions(SeriesOptions):
         default_factory=dict,
         description=f"The column that plays a role, or none. Roles: {', '.join(ROLES)}.",
     )
+
+    def naming(self, column: str) -> tuple[str, Sequence[str]]:
+        """The key that asks for a further column, and what it takes besides columns."""
+        return "data.features", ()
 
     @field_validator("resample", "hours")
     @classmethod

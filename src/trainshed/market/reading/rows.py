@@ -35,8 +35,9 @@ class BarScan(SheetScan):
         self.roles = find_roles(sheet, options.columns)
         for name in extra:
             if name not in sheet.sample.columns:
-                hint = suggest(name, sheet.sample.columns)
-                raise UserError(f"data.features: {sheet.label} has no column {name!r}. {hint}")
+                key, others = options.naming(name)
+                hint = suggest(name, [*sheet.sample.columns, *others])
+                raise UserError(f"{key}: {sheet.label} has no column {name!r}. {hint}")
         columns = [*self.roles.columns, *extra, *databento.instrument_columns(sheet)]
         self._labels = {} if databento.is_databento(sheet) else label_columns(sheet, columns)
         super().__init__(sheet, list(dict.fromkeys([*columns, *self._labels.values()])), options)

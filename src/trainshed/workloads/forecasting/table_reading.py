@@ -52,6 +52,7 @@ def read_series(
     """
     warnings: list[str] = []
     table = _read(data, options, roles or options, typed_names, warnings)
+    table = table.rename(_other_cases(table, roles or options))
     if roles:
         require_columns(roles, table)
     else:
@@ -84,7 +85,8 @@ def _read(
         """1.1 and 1.10 are two series."""
         first = sample.columns[:1] if options.layout == "rows" else named_as_series(sample, roles)
         months = [cells.name for cells in sample if are_dotted_months(cells)]
-        return months if typed_names else [*(roles.keys or first), *months]
+        others = [own for own, name in _other_cases(sample, roles).items() if name in roles.keys]
+        return months if typed_names else [*(roles.keys or first), *others, *months]
 
     shape = Shape(reshape, keep_text, pl.Categorical())
     parsing = options.model_dump(include=set(ParseOptions.model_fields))
@@ -99,6 +101,14 @@ def _read(
         stem = table[own].replace_strict(stems, return_dtype=pl.Categorical)
         table = table.with_columns(stem.alias(FILE))
     return table.drop(own)
+
+
+def _other_cases(table: pl.DataFrame, roles: TableRoles) -> dict[str, str]:
+    """The columns that a role names in another letter case, with those names."""
+    named = {name for _, name in roles.named()}
+    spare = {name.casefold(): name for name in table.columns if name not in named}
+    lacking = named - set(table.columns)
+    return {spare[name.casefold()]: name for name in lacking if name.casefold() in spare}
 
 
 def _is_long(table: pl.DataFrame) -> bool:

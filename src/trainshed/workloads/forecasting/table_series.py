@@ -2,12 +2,14 @@
 
 import shlex
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import polars as pl
 
-from trainshed.errors import UserError
+from trainshed.errors import UserError, some
 from trainshed.market.reading.bars import REPEATED
+from trainshed.tables.cards import quoted
 from trainshed.tables.time_columns import row_numbers
 from trainshed.tables.times import is_text
 from trainshed.workloads.forecasting.table_roles import INPUTS, TableRoles
@@ -36,6 +38,7 @@ def as_series(
         table[name].alias(f"{role}/{name}") for role, name in roles.named() if role in INPUTS
     ]
     stated = pl.DataFrame(columns).with_columns(symbol=series_names(table, roles))
+    warnings += _alike(cast(pl.Enum, stated["symbol"].dtype).categories)
     stated = stated.with_columns(time=row_numbers() if time is None else time)
     frame = _sorted(_placed(stated, roles, warnings))
     repeated = frame.select(REPEATED).to_series()
@@ -50,6 +53,15 @@ def as_series(
         "with other values. The first of each was kept."
     )
     return frame.filter(~repeated)
+
+
+def _alike(names: pl.Series) -> list[str]:
+    """A name that is typed another way in a few rows makes a series of its own."""
+    plain = names.str.normalize("NFKC").str.to_lowercase().str.strip_chars(" .")
+    if not len(repeated := plain.filter(plain.is_duplicated())):
+        return []
+    alike = some(map(quoted, names.filter(plain == repeated[0])))
+    return [f"These count as different series: {alike}. If they are one, spell them alike."]
 
 
 def _placed(frame: pl.DataFrame, roles: TableRoles, warnings: list[str]) -> pl.DataFrame:
@@ -123,7 +135,7 @@ def by_channel(frame: pl.DataFrame, roles: TableRoles) -> pl.DataFrame:
     if roles.series and len(targets) == 1:
         value = frame[f"target/{targets[0]}"]
         return frame.drop(value.name).with_columns(value=value.cast(pl.Float64))
-    series, prefix = frame["symbol"].to_physical(), frame["symbol"].dtype.categories  # type: ignore[attr-defined]
+    series, prefix = frame["symbol"].to_physical(), cast(pl.Enum, frame["symbol"].dtype).categories
     names = {name: prefix + f"/{name}" if roles.series else pl.Series([name]) for name in targets}
     kind = pl.Enum(pl.concat(names.values()).unique().sort())
     shared = frame.drop(f"target/{name}" for name in targets)

@@ -8,7 +8,7 @@ from trainshed.tables.conventions import STEPS
 from trainshed.tables.dates import YEARS
 from trainshed.tables.patterns import advise_format, fitting_patterns
 from trainshed.tables.periods import as_periods
-from trainshed.tables.time_columns import TIME_WORDS, as_time, has_dates, midnights
+from trainshed.tables.time_columns import TIME_WORDS, as_steps, as_time, has_dates, midnights
 from trainshed.tables.times import NAIVE, time_kind
 from trainshed.workloads.forecasting.table_roles import TableRoles
 from trainshed.workloads.forecasting.table_series import series_names
@@ -25,6 +25,8 @@ def row_times(
         if (periods := as_periods(columns, warnings.append)) is not None:
             return midnights(periods, zone), True
         _refuse_short_dates(columns.to_series())
+    elif columns.to_series().dtype.is_numeric():
+        return as_steps(columns.to_series()), False
     _refuse_early_dates(columns.to_series())
     series = "\0series" if zone and roles.series else None  # to order the hour that autumn repeats
     named = table.with_columns(series_names(table, roles).alias(series)) if series else table
