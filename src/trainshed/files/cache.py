@@ -121,7 +121,10 @@ def cached(
         contents = build()
         _evict(folder, "panel-*")
         _store(entry, contents)
-        return _load(entry) or contents
+        if not entry.exists():
+            return contents
+        del contents  # or else each array would be in memory twice
+        return _load(entry) or build()
 
 
 def code_version(*patterns: str) -> str:

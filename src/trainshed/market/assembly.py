@@ -18,7 +18,7 @@ from trainshed.market.panel import Panel
 from trainshed.market.quantiles import QUANTILES, Levels
 from trainshed.market.reading.options import one_or_many
 from trainshed.market.scaling import RatioScale, Statistics, find_placeholders, is_size
-from trainshed.tables.arrays import Floats, Mask
+from trainshed.tables.arrays import Floats, Mask, blocks
 from trainshed.tables.spans import Span
 from trainshed.tables.splits import SPLITS, Boundaries, Cuts, Gaps, Split, find_bounds, find_cuts
 from trainshed.tables.timeline import Timeline, iso, timeline_of, zone_of
@@ -138,13 +138,16 @@ class PanelBuilder:
             distance = RatioScale.log(values / (np.abs(trend) + least[timeline.symbol]))
             spread = stats.moments("target_about_trend", distance, timeline)[1] + 1e-3
         else:
-            distance = values - trend
+            distance = np.subtract(values, trend, out=trend)
             spread = stats.moments("target_about_trend", distance, timeline)[1] + 1e-6 * deviation
             least = 0.5 * spread
         # A scale that is borrowed from other series may be wrong by any factor.
         self.arrays |= {"least": np.where(has_scale, least, 0), "spread": spread}
         self.arrays["has_floor"] = has_floor[timeline.symbol] & ~timeline.has_held(values < 0)
-        return distance / spread[timeline.symbol]
+        distance = distance.astype(np.float64, copy=False)
+        for part in blocks(len(distance)):
+            distance[part] /= spread[timeline.symbol[part]]
+        return distance
 
     def _varied_and_non_negative(self, values: Floats) -> tuple[Mask, Mask]:
         """For each series, whether it varied in training, and whether it was never negative."""
@@ -152,7 +155,7 @@ class PanelBuilder:
 
         def compute(train: Mask) -> list[list[bool]]:
             known = train & np.isfinite(values)
-            seen = [values[rows][known[rows]] for _, rows in self.timeline.spans()]
+            seen = (values[rows][known[rows]] for _, rows in self.timeline.spans())
             return [[bool((each != each[:1]).any()), not (each < 0).any()] for each in seen]
 
         if self.stats.train is None and "habits" not in self.stats.learnt:  # a model of format 1

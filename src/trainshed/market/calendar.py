@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from trainshed.market.scaling import Statistics
-from trainshed.tables.arrays import Floats, Ints, Mask
+from trainshed.tables.arrays import Floats, Ints, Mask, blocks
 from trainshed.tables.timeline import DAY, HOUR, MINUTE, Timeline, stamps
 
 # Up to this many series each get their own schedule; more share one.
@@ -50,9 +50,9 @@ class Calendar:
 
     def elapsed(self) -> Floats:
         """Time since the row before, in usual intervals."""
-        time = self._timeline.time
-        steps = (time - self._timeline.previous(time)) / self.cycle.interval
-        return np.where(steps > 0, steps, 1).astype(np.float32)
+        steps = self._timeline.steps()
+        elapsed = np.ones(len(steps), np.float32)
+        return np.divide(steps, self.cycle.interval, out=elapsed, where=steps > 0)
 
     def next_slot(self) -> Ints:
         """The slot in which each row's successor is expected."""
@@ -92,14 +92,14 @@ class Calendar:
 
     def _slots(self, rows: Mask, index: int) -> Ints:
         """The slots of `rows` on the clock of one schedule."""
-        time = self._timeline.time[rows]
-        return self.cycle.count(time, self._learnt[index]["clock"]) % self.cycle.size
+        counts = self.cycle.count(self._timeline.time[rows], self._learnt[index]["clock"])
+        return np.remainder(counts, self.cycle.size, out=counts)
 
     def _interval(self, train: Mask) -> int:
-        time = self._timeline.time
-        steps = (time - self._timeline.previous(time))[train]
-        steps = steps[steps > 0]
-        return int(np.quantile(steps, 0.5, method="lower")) if len(steps) else DAY
+        steps = self._timeline.steps()
+        if not len(steps := steps[train & (steps > 0)]):
+            return DAY
+        return int(np.quantile(steps, 0.5, method="lower", overwrite_input=True))
 
     def _assign(self, train: Mask) -> list[int]:
         """Schedule 0 is learnt from all series; it serves those that get none of their own."""
@@ -115,9 +115,10 @@ class Calendar:
     def _schedules(self, train: Mask, activity: Floats) -> list[dict[str, Any]]:
         schedules = []
         for rows in self._members(train):
-            time = self._timeline.time[rows]
-            clock = _best_clock(self.cycle, time, activity[rows], self._timeline.zone)
-            is_open = _usually_open(self.cycle, self.cycle.count(time, clock))
+            time, clock = self._timeline.time, self._timeline.zone
+            if self.cycle.intraday:
+                clock = _best_clock(self.cycle, time[rows], activity[rows], clock)
+            is_open = _usually_open(self.cycle, self.cycle.count(time[rows], clock))
             schedules.append({"clock": clock, "open": "".join(np.where(is_open, "1", "0"))})
         return schedules
 
@@ -164,7 +165,8 @@ class Cycle:
         """Whole slots since a Monday's midnight on the `clock`."""
         if clock:
             time = stamps(time, clock).dt.replace_time_zone(None).to_physical().to_numpy()
-        return (time - _MONDAY) // self.width
+        counts = time - _MONDAY
+        return np.floor_divide(counts, self.width, out=counts)
 
     def hops(self, horizon: int) -> Ints:
         """How many open slots ahead each of the next rows lies."""
@@ -203,8 +205,6 @@ class Cycle:
 
 def _best_clock(cycle: Cycle, time: Ints, activity: Floats, zone: str | None) -> str | None:
     """The clock on which the day's pattern is sharpest; the data's own unless clearly beaten."""
-    if not cycle.intraday:
-        return zone
 
     def sharpness(clock: str | None) -> float:
         totals = np.bincount(cycle.count(time, clock) % cycle.per_day, activity)
@@ -250,7 +250,9 @@ def _typical_by_slot(cycle: Cycle, slots: Ints, values: Floats) -> Floats:
     typical = np.full(cycle.size, values.mean())
     rows = np.bincount(slots, minlength=cycle.size)
     totals = np.bincount(slots, values, cycle.size)
-    squares = np.bincount(slots, values**2, cycle.size)
+    squares = np.zeros(cycle.size)
+    for part in blocks(len(values)):
+        squares += np.bincount(slots[part], values[part] ** 2, cycle.size)
     for group in cycle.groupings():
         count = np.bincount(group, rows)
         excess = np.bincount(group, totals - rows * typical) / np.maximum(count, 1)

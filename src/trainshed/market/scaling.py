@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from trainshed.tables.arrays import Floats, Ints, Mask
+from trainshed.tables.arrays import Floats, Ints, Mask, blocks
 from trainshed.tables.timeline import Timeline
 
 # In standard deviations: one wild input should not decide a forecast or a gradient.
@@ -63,9 +63,10 @@ class Statistics:
         for name, values in columns:
             mean, deviation = self.moments(name, values, by)
             if deviation.any():
-                if by:
-                    mean, deviation = mean[by.symbol], deviation[by.symbol]
-                scaled = ((values - mean) / deviation).astype(np.float32)
+                scaled = np.empty(len(values), np.float32)
+                for part in blocks(len(values)):
+                    series = by.symbol[part] if by else 0
+                    scaled[part] = (values[part] - mean[series]) / deviation[series]
                 kept[name] = np.nan_to_num(scaled.clip(-CLIP, CLIP, out=scaled), copy=False)
         return kept
 
@@ -88,10 +89,13 @@ class Statistics:
 
 def _moments(values: Floats) -> tuple[float, float]:
     """The deviation is 0 for a constant, and both are NaN-free."""
-    values = values[np.isfinite(values)]
+    if not (finite := np.isfinite(values)).all():
+        values = values[finite]
     if not len(values):
         return 0.0, 0.0
-    mean, deviation = float(values.mean(dtype=np.float64)), float(values.std(dtype=np.float64))
+    mean = values.mean(dtype=np.float64)
+    squares = sum(np.square(values[part] - mean).sum() for part in blocks(len(values)))
+    mean, deviation = float(mean), float(np.sqrt(squares / len(values)))
     return mean, deviation if deviation > 1e-9 * abs(mean) else 0.0
 
 
@@ -215,8 +219,10 @@ def is_size(values: Floats, timeline: Timeline, train: Mask) -> bool:
 
 def find_placeholders(values: Floats, timeline: Timeline) -> Mask:
     """Numbers such as -9999 that stand for a missing value, unless their series comes near."""
-    sizes = np.abs(values)
-    suspect = np.isin(sizes.clip(max=_HUGE).astype(np.float32), _SIZES) | (sizes >= _HUGE)
+    suspect = np.empty(len(values), bool)
+    for part in blocks(len(values)):
+        sizes = np.abs(values[part])
+        suspect[part] = np.isin(sizes.clip(max=_HUGE).astype(np.float32), _SIZES) | (sizes >= _HUGE)
     suspect &= (values < 0) | (values >= _LEAST_POSITIVE)
     found = np.zeros(len(values), bool)
     for _, rows in timeline.spans() if suspect.any() else ():

@@ -51,6 +51,11 @@ class Timeline:
         shifted[starts] = (values if first is None else first)[starts]
         return shifted
 
+    def steps(self) -> Ints:
+        """The time since each row's predecessor; 0 for the first row of a series."""
+        earlier = self.previous(self.time)
+        return np.subtract(self.time, earlier, out=earlier)
+
     def trailing(self, values: Floats, half_life: float) -> Floats:
         """The exponentially weighted mean of each row and the rows just before it."""
         means = np.empty(len(values))
@@ -71,16 +76,21 @@ class Timeline:
 
     def has_held(self, condition: Mask) -> Mask:
         """Whether it has held at each row or at an earlier one of its series."""
-        latest = np.maximum.accumulate(np.where(condition, np.arange(len(condition)), -1))
-        return latest >= self.edges[self.symbol]
+        held = np.zeros(len(condition), bool)
+        for _, rows in self.spans():
+            np.logical_or.accumulate(condition[rows], out=held[rows])
+        return held
 
     def forward_filled(self, values: Floats) -> Floats:
         """Gaps filled with the last value of the series. Those before its first value stay NaN."""
         present = np.isfinite(values)
         if present.all():
             return values
-        source = np.where(present, np.arange(len(values)), self.edges[self.symbol])
-        return np.where(present, values, np.nan)[np.maximum.accumulate(source)]
+        filled = np.where(present, values, np.nan)
+        for _, rows in self.spans():
+            source = present[rows] * np.arange(rows.stop - rows.start)
+            filled[rows] = filled[rows][np.maximum.accumulate(source)]
+        return filled
 
 
 def _trailing(values: Floats, decay: float) -> Floats:

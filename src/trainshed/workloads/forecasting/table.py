@@ -97,13 +97,15 @@ class TableSource:
                 part[timeline.symbol] for part in stats.moments("units", values, timeline)
             )
             values = (values - mean) / np.where(deviation, deviation, 1)
-        calendar = Calendar(timeline, stats, np.ones(len(values)))
+        calendar = Calendar(timeline, stats, np.broadcast_to(1.0, len(values)))
         if is_forward:
             name = add_forward_return(name, values, own_size(values, builder), builder, calendar)
             distance = np.abs(builder.observed[name.removesuffix(FORWARD)])
         else:
             distance = builder.level_target(name, values)
-        builder.add_typical("typical_target", calendar.typical("target", distance), calendar)
+        typical = calendar.typical("target", distance)
+        del distance  # as large as the target
+        builder.add_typical("typical_target", typical, calendar)
         if stats.learnt["dated"]:
             builder.by_slot |= calendar.tables(yearly=True)
         builder.observed |= varying_inputs(builder, frame, "observed")
