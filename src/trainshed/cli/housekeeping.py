@@ -76,6 +76,9 @@ def delete(
         print(_describe(target, size_of(deleting.own_files(target)), in_mlflow))
     for home, key in deleting.dependents(targets):
         print(f"{home.shown} is unfinished and reads its {key} from here, so it may not resume.")
+    if backtests := deleting.backtests_left(targets):
+        names = some(run.shown for run in backtests)
+        print(f"These backtests keep their figures, but lose their model and forecasts: {names}.")
     trouble = _print_registered(in_mlflow)
     if not (yes or sys.stdin.isatty()):
         raise UserError("Nothing was deleted: there is no terminal to ask on. Add --yes.")

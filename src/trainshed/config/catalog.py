@@ -36,7 +36,8 @@ def keys_of_class(group: str, target: str) -> dict[str, Any]:
     """The keys and defaults that our YAML files give a class."""
     found: dict[str, Any] = {}
     for path in choices(group).values():
-        tree = yaml.safe_load(path.read_bytes()) or {}
+        text = path.read_text("utf-8")
+        tree = (target in text and yaml.safe_load(text)) or {}  # parsing them all is slow
         part = tree.get(group, tree)  # under `@package _global_` it is nested
         if isinstance(part, dict) and part.get("_target_") == target:
             found |= {key: value for key, value in part.items() if key != "defaults"}

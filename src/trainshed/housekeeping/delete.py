@@ -12,6 +12,7 @@ from trainshed.errors import UserError
 from trainshed.housekeeping.target import Target, lock
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import (
+    forecaster_of,
     forget_run,
     known_sweeps,
     readable_runs,
@@ -93,6 +94,16 @@ def dependents(targets: list[Target]) -> list[tuple[RunDir, str]]:
         if home.path.resolve() not in homes and is_lost(path)
     )
     return list(dict.fromkeys(found))
+
+
+def backtests_left(targets: list[Target]) -> list[RunDir]:
+    """The backtests that would stay without the model and the forecasts that they trade."""
+    doomed, found = {run.path.resolve() for target in targets for run in target.runs}, []
+    for run in readable_runs():
+        with suppress(UserError):
+            if run.path.resolve() not in doomed and forecaster_of(run).path.resolve() in doomed:
+                found.append(run)
+    return found
 
 
 def delete(target: Target, in_mlflow: list[RunDir]) -> None:

@@ -50,7 +50,7 @@ def _equity(test: Backtest) -> Section:
         equity.append(Line(label=label, role=role, y=returns.cumsum()[ends].tolist()))
         depth.append(Line(label=label, role=role, y=(-deepest).tolist()))
     gross = tape.by_time(test.ledger.gross).cumsum()[ends]
-    equity.append(Line(label=f"{test.model} before costs", y=gross.tolist()))
+    equity.append(Line(label="before costs", y=gross.tolist()))
     return Section(
         name="equity",
         title="Equity and drawdown",
@@ -90,13 +90,11 @@ def _excess(test: Backtest) -> Section:
     shown = slice((len(tape.days) - 1) % (every := len(tape.days) // _MOST_POINTS + 1), None, every)
     ours, theirs = test.ledger.daily.cumsum()[shown], tape.universe.cumsum()[shown]
     lines = [
-        Line(label="excess", role="model", y=(ours - theirs).tolist()),
+        Line(label="excess return", role="model", y=(ours - theirs).tolist()),
         Line(label="the universe", role="opponent", y=theirs.tolist()),
     ]
     days = tape.days.cast(pl.Datetime("us")).to_list()[shown]
-    chart = Lines(
-        title="Net return, less the universe's", x=days, lines=lines, percent=True, level=0
-    )
+    chart = Lines(title="Added up over the days", x=days, lines=lines, percent=True, level=0)
     text = (
         f"The excess return is {found['excess_return']:+.1%}, at an information ratio of "
         f"{found['information_ratio']:.2f}. The universe holds the symbols that are listed at each "

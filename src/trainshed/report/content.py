@@ -103,6 +103,7 @@ class Section(BaseModel):
     charts: Sequence[Chart] = ()
     table: Table | None = None
     cards: Sequence[Card] = ()
+    is_drawn: bool = False  # plots/NAME.png holds its charts already
 
 
 _SECTIONS = TypeAdapter(list[Section])
@@ -114,6 +115,16 @@ def write_sections(run: RunDir, sections: list[Section]) -> None:
 
 def read_sections(run: RunDir) -> list[Section]:
     return _SECTIONS.validate_json(_file(run).read_bytes()) if _file(run).exists() else []
+
+
+def copied_sections(source: RunDir, run: RunDir, names: Sequence[str]) -> list[Section]:
+    """Another run's sections with their plots, which take long to draw."""
+    sections = [section for section in read_sections(source) if section.name in names]
+    for section in sections:
+        section.is_drawn = (plot := source.plots / f"{section.name}.png").exists()
+        if section.is_drawn:
+            write_atomically(run.plots / plot.name, plot.read_bytes())
+    return sections
 
 
 def _file(run: RunDir) -> Path:

@@ -41,7 +41,7 @@ def render(run: RunDir, stored: Mapping[str, Any] | None) -> Page:
     tree = yaml.safe_load(config)
     sections = _curves(run, result, tree)
     sections += read_sections(run) if stored else []
-    plots = {section.name: png(section.charts) for section in sections if section.charts}
+    plots = {section.name: _plot(run, section) for section in sections if section.charts}
     provenance, status = run.provenance(), run.status()
     html = template("page.html.jinja", run.path).render(
         name=status.name,
@@ -61,6 +61,11 @@ def render(run: RunDir, stored: Mapping[str, Any] | None) -> Page:
         config=config,
     )
     return Page(html, plots)
+
+
+def _plot(run: RunDir, section: Section) -> bytes:
+    file = run.plots / f"{section.name}.png"
+    return file.read_bytes() if section.is_drawn else png(section.charts)
 
 
 def _curves(run: RunDir, result: StoredResult, config: dict[str, Any]) -> list[Section]:

@@ -5,6 +5,7 @@ keeps a list of those that were tried on it, and each verdict pays for them all.
 """
 
 import json
+import re
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
@@ -35,6 +36,7 @@ from trainshed.tracking.mirror import send_in_background
 from trainshed.workloads.forecasting.backtest import StoredForecasts
 
 _TRIED = "backtests.jsonl"
+_NAMING = re.compile(r"(strategy|data\.costs)=[\w.]+|strategy\.\w+=[\d.]{1,8}")  # and no secret
 
 
 class _Silent(Console):
@@ -51,6 +53,10 @@ def backtest(run: RunDir, words: Sequence[str], composer: Composer) -> RunDir:
     stored = _forecasts_behind(run)
     config = _amended(run.config(), words, composer)
     stored.check(config)
+    if not config.run_name:  # so that a list tells the backtests of one run apart
+        named = (word for word in words if _NAMING.fullmatch(word))
+        name = " ".join(["backtest", stored.source.status().name, *named])[:250]
+        config = config.model_copy(update={"run_name": name})
     tries, looks = _tried(stored, [config])
     work = partial(stored.backtest, config=config, more=tries, looks=looks)
     made = derive("backtest", [stored.source], config, work)

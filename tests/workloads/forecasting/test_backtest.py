@@ -1,6 +1,7 @@
 """`trainshed backtest`, and sweeps over the keys that do not change training."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -96,6 +97,13 @@ def test_the_same_terms_give_the_same_backtest_and_others_their_own(source):
     page = (short / "report.html").read_text()
     for title in ("Information coefficient", "Returns by quantile", "Excess return over"):
         assert title in page
+
+
+def test_deleting_a_run_names_the_backtests_that_need_it(source, capsys):
+    backtest(source, "needy")
+    capsys.readouterr()
+    assert run(["delete", str(source)]) == 2  # there is no terminal to agree on
+    assert re.search("lose their model and forecasts: .*needy", capsys.readouterr().out)
 
 
 def test_the_correlations_are_those_of_pandas(source):

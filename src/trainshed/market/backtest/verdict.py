@@ -255,5 +255,6 @@ def _doubts_about_an_edge(test: Backtest) -> Iterator[str]:
     elif test.ledger.sharpe > _SUSPECT_SHARPE:
         yield (
             "So high a Sharpe ratio more often comes from the data than from skill. Look for "
-            "stale prices, and for columns in data.features that were not known at the close."
+            "stale prices, for columns in data.features that were not known at the close, and for "
+            "a lag in data.joins that is too short."
         )

@@ -1,6 +1,5 @@
 """A finished forecaster's stored forecasts, traded again with another strategy or other costs."""
 
-from functools import cached_property
 from typing import Any
 
 from trainshed.config.schema import RunConfig
@@ -15,7 +14,7 @@ from trainshed.market.backtest.ledger import Ledger, excess
 from trainshed.market.backtest.portfolio import Strategy
 from trainshed.market.backtest.verdict import Backtest, notes
 from trainshed.report.backtest import LEGEND, sections
-from trainshed.report.content import Section, read_sections, write_sections
+from trainshed.report.content import Section, copied_sections, write_sections
 from trainshed.report.evidence import Returns
 from trainshed.runs.directory import RunDir
 from trainshed.workloads.forecasting import ranking
@@ -66,7 +65,7 @@ class StoredForecasts:
         signals = self._at_costs(self.test, config)
         test, rivals = judged(self.result.model, signals, strategy, self.result.baselines)
         test.ledger.write_returns(run)
-        correlations, ranked = self._ranking
+        correlations, ranked = self._ranking(run)
         write_sections(run, [*sections(test), *ranked])
         outcome, verdict, remarks = _discounted(test, looks)
         plain = {
@@ -104,11 +103,10 @@ class StoredForecasts:
         borrow = (self.config.strategy or StrategyPart()).borrow
         return theirs.traded_again(ledger, self.validation.tape.costs, borrow)
 
-    @cached_property
-    def _ranking(self) -> tuple[Metrics, list[Section]]:
+    def _ranking(self, run: RunDir) -> tuple[Metrics, list[Section]]:
         """They are the forecasts' own, whatever the strategy. An older run lacks them."""
         if "test/icir" in (stored := self.result.metrics):
-            kept = [each for each in read_sections(self.source) if each.name in ranking.SECTIONS]
+            kept = copied_sections(self.source, run, ranking.SECTIONS)
             return {name: stored[f"test/{name}"] for name in ranking.METRICS}, kept
         found = "test/rank_ic" in stored and ranking.Ranking.of(Forecasts.read([self.source]))
         return (found.figures(), found.sections()) if found else ({}, [])
