@@ -32,6 +32,11 @@ def joining(folder, table, bars=BARS, lag="0d", settings=None, **options):
     return prepared(bars, folder, joins=[join], context=1, horizon=1, **settings or {})
 
 
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    return joining(tmp_path_factory.mktemp("plain"), SCORES)
+
+
 def seen(panel, which=0):
     """A joined input at each bar, in the file's own units; NaN before the first value."""
     name = [name for name in panel.observed_names if name.startswith("joins/")][which]
@@ -83,17 +88,17 @@ def test_a_signal_is_found_at_its_true_lag_and_gone_at_a_longer_one(tmp_path):
     ],
     ids=["names", "case", "stated", "wide", "repeats", "index", "german"],
 )
-def test_another_layout_gives_the_same_inputs(tmp_path, table, options):
-    panel, plain = joining(tmp_path, table, **options), joining(tmp_path, SCORES)
+def test_another_layout_gives_the_same_inputs(tmp_path, plain, table, options):
+    panel = joining(tmp_path, table, **options)
     assert len(panel.observed_names) == len(plain.observed_names)
     np.testing.assert_array_equal(seen(panel), seen(plain))
 
 
-def test_a_slow_series_also_gives_its_change(tmp_path):
+def test_a_slow_series_also_gives_its_change(tmp_path, plain):
     prices = FEAR.with_columns(pl.col("fear").cum_sum())
     changes = seen(joining(tmp_path, prices), which=1)[1:160]
     np.testing.assert_allclose(changes[50:], np.diff(np.log(prices["fear"]))[50:], atol=1e-6)
-    assert joining(tmp_path, SCORES).observed_names[-1] == "joins/0/score"
+    assert plain.observed_names[-1] == "joins/0/score"
 
 
 def test_a_table_takes_joins_too(tmp_path):
@@ -102,12 +107,12 @@ def test_a_table_takes_joins_too(tmp_path):
     np.testing.assert_array_equal(seen(panel), seen(joining(tmp_path, SCORES, lag="2d")))
 
 
-def test_a_folder_has_a_file_for_each_symbol(tmp_path):
+def test_a_folder_has_a_file_for_each_symbol(tmp_path, plain):
     (folder := tmp_path / "scores").mkdir()
     for (symbol,), part in SCORES.group_by("symbol"):
         part.drop("symbol").write_csv(folder / f"{symbol}.csv")
     panel = joining(tmp_path, "", path=str(folder))
-    np.testing.assert_array_equal(seen(panel), seen(joining(tmp_path, SCORES)))
+    np.testing.assert_array_equal(seen(panel), seen(plain))
 
 
 def test_an_empty_cell_leaves_the_last_value_of_its_own_symbol(tmp_path):

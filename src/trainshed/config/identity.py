@@ -58,7 +58,7 @@ RESUMABLE_KEYS = (
 _NO_ARGUMENTS = ("model.batch_sizes.", "model.search_space.")  # of the user's own module
 ANY_PATH = "(a path)"
 # What a run that was stored before these keys has. Its identity lacks them, and so does its like.
-_AS_BEFORE = (
+_AS_BEFORE: tuple[tuple[str, Any], ...] = (
     ("optimizer", None),
     ("scheduler.name", "plateau"),
     ("scheduler.warmup_steps", None),

@@ -160,7 +160,8 @@ class OutsideReader:
             for text in texts.unique().drop_nulls()
         }
         found = {text: folded.get(name, folded.get(name.casefold())) for text, name in bare.items()}
-        return texts.replace_strict(found, default=None, return_dtype=pl.String).alias(SYMBOL)
+        kind = pl.Enum(sorted(set(symbols)))
+        return texts.replace_strict(found, default=None, return_dtype=kind).alias(SYMBOL)
 
     def _matched(self, names: pl.Series) -> pl.Series:
         if not (symbols := self._symbols_of(names)).count():
@@ -254,15 +255,17 @@ class OutsideReader:
         keys = [key for key in KEYS if key in frame.columns]
         if undated := frame[KNOWN_AT].null_count():
             self.warnings.append(f"{self.key}: dropped {counted(undated, 'row')} without a time.")
-        frame = frame.drop_nulls(KNOWN_AT).unique().sort(keys)
-        if len(twice := frame.filter(frame[keys].is_duplicated())):
+        frame = frame.drop_nulls(KNOWN_AT).sort(keys)
+        same = frame.select(pl.all().eq_missing(pl.all().shift()))
+        repeats = same.select(pl.all_horizontal(keys)).to_series()
+        if twice := (repeats & ~same.select(pl.all_horizontal(pl.all())).to_series()).sum():
             raise UserError(
-                f"{len(twice):,} rows of {self._label} repeat a time with other values. If a "
+                f"{twice:,} rows of {self._label} repeat a time with other values. If a "
                 "column names their symbols, set data.series=COLUMN. If they are several series "
                 "for the whole market, choose one: data.where.COLUMN=NAME. If they are revisions, "
                 "date each by its release: data.time=COLUMN."
             )
-        return frame
+        return frame.filter(~repeats)
 
 
 def _last_days(starts: pl.Series) -> pl.Series:
