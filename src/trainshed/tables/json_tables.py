@@ -164,7 +164,7 @@ def _in_list(items: Iterator[Any], key: str, symbol: str = "") -> Iterator[_Tabl
 
 def _cells(row: Any, prefix: str = "") -> dict[str, Any]:
     """`{"user": {"id": 7}}` has the column `user.id`; `{"mid": {"c": 7}}` has `c`."""
-    cells = {}
+    cells: dict[str, Any] = {}
     for name, cell in row.items() if isinstance(row, dict) else enumerate(row):
         if isinstance(cell, dict):
             cells |= _cells(cell, "" if _are_letters(cell, row) else f"{prefix}{name}.")

@@ -118,7 +118,8 @@ def test_times_of_day_without_a_date_get_no_advice_to_name_them(tmp_path, column
 
 
 def test_a_correction_from_another_source_is_no_other_instrument(tmp_path):
-    bars = reader(tmp_path, with_class("source", "yahoo", "stooq"))()
+    frame = with_class("source", "yahoo", "stooq").with_columns(market_cap=pl.col("volume") * 9)
+    bars = reader(tmp_path, frame)()
     assert bars.dropped == {"conflicting": 1}
 
 

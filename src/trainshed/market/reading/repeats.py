@@ -39,10 +39,12 @@ def label_columns(sheet: Sheet, used: Collection[str]) -> dict[str, str]:
 
 
 def _holds_labels(cells: pl.Series) -> bool:
-    if _CLASS.search(cells.name):
-        return is_text(cells) or cells.dtype.is_integer()
+    if not (is_text(cells) or cells.dtype.is_integer()):
+        return False
+    if _CLASS.search(cells.name) and cells.n_unique() <= max(2, len(cells) // 4):
+        return True  # `Segment` may be numbered, but `Market Cap` is no class
     first = cells.drop_nulls().head(12)
-    return is_text(cells) and bool(len(first)) and not (time_kind(first) or holds_numbers(first))
+    return bool(len(first)) and not (time_kind(first) or holds_numbers(first))
 
 
 def drop_repeats(frame: pl.DataFrame, notes: ReadNotes) -> pl.DataFrame:
