@@ -19,6 +19,7 @@ from trainshed.config.paths import local_paths, with_paths
 from trainshed.config.validation import validate
 from trainshed.errors import UserError
 from trainshed.market.source import BarsSource
+from trainshed.sweeps.sweep import make_sweep
 from trainshed.workloads.forecasting.table import TableSource
 
 DATA = generate(symbols=3, days=160)
@@ -213,6 +214,12 @@ def test_the_files_travel_and_the_run_stays_the_same_run(tmp_path, monkeypatch):
     assert local_paths(sent) == ["/remote/fear.csv"]
     assert identity(sent) == identity(config)
     assert identity(Composer().config(["data.joins=[{path:fear.csv,lag:1d}]"])) != identity(config)
+
+
+def test_a_lag_can_be_swept():
+    sweep = make_sweep(Composer(), ["data.joins=[{path:a.csv,lag:0d}]", "data.joins.0.lag=1d,5d"])
+    joins = (trial.config.data.settings["joins"] for trial in sweep.examples())
+    assert {each[0]["lag"] for each in joins} == {"1d", "5d"}
 
 
 def test_a_model_reads_its_files_again_and_falls_back_on_its_copy(tmp_path, caplog):

@@ -114,14 +114,26 @@ def is_sweep(word: str) -> bool:
 def unknown_keys(
     values: list[Override], tree: dict[str, Any], *, top_only: bool = False
 ) -> Iterator[str]:
-    for override in values:
+    for index, override in enumerate(values):
         key = override.key_or_group
         if key == CKPT_PATH and key not in tree and not str(override.input_line).startswith("+"):
             yield CKPT_PATH_ADVICE
         elif top_only and key.split(".")[0] in GROUPS:
             continue  # which keys a group has depends on a choice that is in doubt
+        elif any(_is_within(key, earlier) for earlier in values[:index]):
+            continue
         elif not (override.is_add() or override.is_force_add() or _has_place(key, tree)):
             yield f"{key} is not a key. {nearest_key(key, tree)}"
+
+
+def _is_within(key: str, earlier: Override) -> bool:
+    """Whether it names a part of a list that was just given, as data.joins.0.lag may."""
+    rest = key.removeprefix(f"{earlier.key_or_group}.")
+    return (
+        rest != key
+        and isinstance(given := earlier.value(), list)
+        and select(given, rest) is not ...
+    )
 
 
 def _has_place(key: str, tree: dict[str, Any]) -> bool:
