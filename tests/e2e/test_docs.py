@@ -23,9 +23,11 @@ def test_links_lead_somewhere_and_commands_compose(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
     for line in TRAINS.findall(text):
         flags = parse_flags(shlex.split(line, comments=True))
-        if flags.multirun and not flags.config_dir:
+        if flags.config_dir or flags.config_path:
+            continue  # it needs the user's own folder
+        if flags.multirun:
             assert make_sweep(Composer(), flags.overrides).examples()
-        elif not flags.config_dir:
+        else:
             assert Composer().config(flags.overrides).model
 
 
