@@ -109,7 +109,8 @@ def test_the_example_is_a_whole_request_without_a_row_of_the_data(run, served):
     assert max(example["time"]) < BARS["time"].min().isoformat()
 
 
-TABLE = BARS.select(
+FEW = two_symbols(120)
+TABLE = FEW.select(
     "symbol",
     pl.col("time").dt.replace_time_zone("UTC"),
     "volume",
@@ -127,7 +128,7 @@ TABLE = BARS.select(
             "data=table data.target=[volume,high] data.series=[symbol,venue] data.known=[shift]",
         ),
         (
-            BARS.with_columns(TABLE["time"]),
+            FEW.with_columns(TABLE["time"]),
             "data.hours='09:00-15:00@America/New_York' data.target=relative_return",
         ),
     ],
