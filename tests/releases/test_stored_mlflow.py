@@ -13,6 +13,7 @@ from tests.support.training import result, status
 from trainshed.cli.main import run
 from trainshed.tracking.client import connect
 from trainshed.tracking.store import store_uri
+from trainshed.tracking.view import view_of
 
 pytestmark = pytest.mark.release
 NOTE = "mlflow.note.content"
@@ -88,6 +89,18 @@ def test_a_moved_or_copied_store_is_whole(project, outputs_at, monkeypatch, how)
     run_id = status(new / "runs" / "bars")["mlflow_run_id"]
     for uri in ("models:/forecaster@live", f"runs:/{run_id}/model"):
         assert_model_loads(uri, project, monkeypatch)
+
+
+def test_the_ui_opens_a_sweep_on_its_winner(outputs_at):
+    folder = outputs_at(shutil.move) / "sweeps" / "grid"
+    record = json.loads((folder / "sweep.json").read_text())
+    view = view_of(connect(), record["id"])
+    first, _ = connect().search_runs([view.experiment], view.filter, order_by=[view.order])
+    assert first.info.run_id == status(folder / record["winner"])["mlflow_run_id"]
+    assert first.data.tags["sweep.winner"] == "true"
+    assert (
+        first.data.tags["test.outcome"] == result(folder / record["winner"])["details"]["outcome"]
+    )
 
 
 def test_a_name_and_a_verdict_that_nobody_edited_still_follow_the_run(outputs_at):

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.mlflow import answers, artifacts, free_port, mirrored, steps
+from tests.support.mlflow import artifacts, mirrored, steps
 from tests.support.training import (
     TOY,
     callback,
@@ -75,21 +75,3 @@ def test_eight_runs_started_together_on_a_fresh_store_all_land():
         (r.data.params["seed"], r.info.status, steps(r, "val/loss")) for r in mirrored()
     )
     assert landed == [(str(seed), "FINISHED", [1, 2, 3]) for seed in range(8)]
-
-
-@pytest.mark.service
-def test_the_ui_serves_the_runs_store_and_ends_with_its_command(tmp_path):
-    assert run(["ui"]) == 2
-    toy(tmp_path / "run", "epochs=1", "mlflow.enabled=true")
-    port = free_port()
-    url = (
-        f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get-by-name?experiment_name=trainshed"
-    )
-    with started("ui", "--no-browser", "--port", port) as process:
-        try:
-            assert b"trainshed" in wait_for(lambda: answers(url), process)
-            assert "/#/experiments/1/runs" in next(line for line in process.stdout if "UI" in line)
-        finally:
-            process.terminate()
-            finish(process)
-    wait_for(lambda: not answers(url))

@@ -159,15 +159,21 @@ def sync(
 
 
 def ui(
+    run: Annotated[
+        str | None,
+        typer.Argument(
+            help="A sweep, or a run to rank with its like. Default: the newest.", show_default=False
+        ),
+    ] = None,
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="Default: the first free one from 5000.")
     ] = None,
     browser: Annotated[bool, typer.Option(help="Open it in a browser.")] = True,
 ) -> None:
-    """Serve MLflow's UI for the runs' store, on this machine only."""
+    """Serve MLflow's UI on this machine only, opened on the ranked runs."""
     from trainshed.tracking.ui import serve
 
-    serve(port, browser=browser)
+    serve(run, port, browser=browser)
 
 
 # main.py hands these two to train.py; they stand here for the list of verbs.

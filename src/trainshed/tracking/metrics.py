@@ -26,10 +26,15 @@ def send_metrics(mirrored: MirroredRun) -> None:
 
 
 def _read(run: RunDir, offset: int) -> list[tuple[Row, int]]:
-    return [
-        (row._replace(metrics=with_valid_keys(row.metrics)), end)
-        for row, end in read_rows(run.metrics, offset)
-    ]
+    return [(_as_sent(row), end) for row, end in read_rows(run.metrics, offset)]
+
+
+def _as_sent(row: Row) -> Row:
+    """The baselines of a result go into a table instead."""
+    kept = {
+        k: v for k, v in row.metrics.items() if not (row.is_result and k.startswith("baseline/"))
+    }
+    return row._replace(metrics=with_valid_keys(kept))
 
 
 def _rewrite_history(steps: dict[str, int], rows: Iterable[Row]) -> bool:

@@ -1,11 +1,13 @@
 """What a sweep's folder adds to its trials in MLflow, and the parent run that stands for it."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Run
 
+from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.runs.paths import short_digest
 from trainshed.runs.sweep_record import (
@@ -26,6 +28,8 @@ from trainshed.tracking.client import (
     set_state,
 )
 from trainshed.tracking.registry import register_once
+from trainshed.tracking.standing import send_standing
+from trainshed.tracking.store import Cursor
 
 
 def trial_facts(mirrored: MirroredRun) -> tuple[dict[str, str], dict[str, str]]:
@@ -85,7 +89,7 @@ def _send_sweep(client: MlflowClient, parent: Run, folder: Path, record: SweepRe
             _send_objective(client, run_id, RunDir(folder / winner.folder), ended, record)
         set_state(client, parent, tags.STATES[state], ended)
     if state != "running":
-        _send_files(client, parent, folder)
+        _send_review(client, parent, folder, trials)
     if state == "finished" and winner:
         register_once(client, RunDir(folder / winner.folder))
 
@@ -107,10 +111,16 @@ def _send_objective(
         client.log_batch(run_id, [Metric("winner/objective", best, when, len(record.trials))])
 
 
-def _send_files(client: MlflowClient, parent: Run, folder: Path) -> None:
+def _send_review(client: MlflowClient, parent: Run, folder: Path, trials: list[RunDir]) -> None:
+    """A new leaderboard also changes the standing of the trials that were sent before it."""
     files = [folder / name for name in (LEADERBOARD, REPORT) if (folder / name).is_file()]
     digest = short_digest(b"".join(map(Path.read_bytes, files)))
     if files and parent.data.tags.get(DIGEST_TAG) != digest:
+        for trial in trials:
+            stored = run_or_none(client, Cursor.load(trial).run_id)
+            if stored and not is_deleted(stored):
+                with suppress(UserError):  # a damaged trial must not hold up the others
+                    send_standing(client, stored, trial)
         for file in files:
             client.log_artifact(parent.info.run_id, str(file))
         client.set_tag(parent.info.run_id, DIGEST_TAG, digest)

@@ -32,12 +32,14 @@ from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import index_run, known_runs, readable_runs
 from trainshed.runs.status import Lock
 from trainshed.tracking import tags
+from trainshed.tracking.baselines import send_baselines
 from trainshed.tracking.best import send_best
 from trainshed.tracking.copies import Known, has_own_attempts, original_of, separate_copy
 from trainshed.tracking.links import send_file
 from trainshed.tracking.metrics import send_metrics
 from trainshed.tracking.model import send_model
 from trainshed.tracking.registry import register_once
+from trainshed.tracking.standing import send_standing
 from trainshed.tracking.store import Cursor, ending, folder_uri, shown_store
 from trainshed.tracking.sweep import send_parent, trial_facts
 
@@ -126,10 +128,12 @@ def _send_run(mirrored: MirroredRun) -> None:
     _send_facts(mirrored)
     send_metrics(mirrored)
     send_best(mirrored)
+    send_standing(mirrored.client, mirrored.stored, mirrored.run)
     note_attempts(mirrored)
     ended = int(status.heartbeat.timestamp() * 1000)
     set_state(mirrored.client, mirrored.stored, tags.STATES[status.state], ended)
     _send_files(mirrored)  # after the state, since uploads may be large and slow
+    send_baselines(mirrored)
     send_model(mirrored)
     if status.model and not mirrored.run.report.exists():
         _send_interim_report(mirrored)

@@ -1,6 +1,5 @@
 """MLflow's UI on the store in use, reachable from this machine only."""
 
-import json
 import os
 import signal
 import socket
@@ -10,24 +9,78 @@ import time
 import webbrowser
 from contextlib import closing, suppress
 from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 from trainshed.errors import RunError, UserError
-from trainshed.tracking.store import mlflow_environment, shown_store, sqlite_file, store_uri
+from trainshed.runs.directory import RunDir
+from trainshed.runs.outputs import find_run, find_sweep, runs_in
+from trainshed.runs.sweep_record import read_record
+from trainshed.tracking.store import Cursor, mlflow_environment, shown_store, sqlite_file, store_uri
 
 HOST = "127.0.0.1"
 USUAL_PORTS = range(5000, 5020)
+START = "/ranked"  # the page of start_page.py
 
 
-def serve(port: int | None, *, browser: bool) -> None:
-    """Returns when the server has ended."""
-    if store_uri().startswith(("http://", "https://", "databricks")):
-        print(f"MLFLOW_TRACKING_URI names a server, which has its own UI: {shown_store()}")
-        return
+def serve(word: str | None, port: int | None, *, browser: bool) -> None:
+    """`word` names a run or a sweep. Returns when the server has ended."""
     if (file := sqlite_file()) and not file.exists():
         raise UserError(
             f"There is no MLflow store at {file}. Train a run here first, or set TRAINSHED_OUTPUTS."
         )
-    port = _free_port(port)
+    identifier = _identifier(word) if word else None
+    if store_uri().startswith(("http://", "https://", "databricks")):
+        print(f"MLFLOW_TRACKING_URI names a server, which has its own UI: {shown_store()}")
+        if store_uri().startswith("http") and (url := _view_on_server(identifier)):
+            _show(f"The ranked runs: {url}", url, browser=browser)
+        return
+    server = _start_server(port := _free_port(port))
+    for signum in (signal.SIGTERM, signal.SIGHUP):  # so that the server is ended below
+        signal.signal(signum, lambda signum, _: sys.exit(128 + signum))
+    try:
+        _wait_until_up(server, port)
+        url = f"http://{HOST}:{port}{START}" + (f"/{identifier}" if identifier else "")
+        _show(f"MLflow's UI for {shown_store()}: {url}\nCtrl-C ends it.", url, browser=browser)
+        server.wait()
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGTERM)
+        server.wait()
+
+
+def _identifier(word: str) -> str:
+    sweep = find_sweep(word)
+    home = RunDir(sweep) if sweep else find_run(word)
+    sent = filter(None, (Cursor.load(run).run_id for run in (runs_in(sweep) if sweep else [home])))
+    if not (run_id := next(sent, None)):
+        raise UserError(f"{home.shown} is not in MLflow. Send it with `{home.command('sync')}`.")
+    return read_record(sweep).id if sweep else run_id
+
+
+def _show(message: str, url: str, *, browser: bool) -> None:
+    print(message, flush=True)
+    if browser and (sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ}):
+        webbrowser.open(url)
+
+
+def _view_on_server(identifier: str | None) -> str | None:
+    from trainshed.tracking.client import connect, describe_error  # slow: it imports MLflow
+    from trainshed.tracking.view import save_view, view_of
+
+    try:
+        view = view_of(client := connect(), identifier)
+        route = view and save_view(client, view)
+    except Exception as error:  # the server is down, or lets this user only read
+        print(f"No ranked view was saved there ({describe_error(error)}).")
+        return None
+    parts = urlsplit(store_uri())
+    return (
+        route
+        and f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}/{route}"
+    )
+
+
+def _start_server(port: int) -> subprocess.Popen[bytes]:
     env = {
         "MLFLOW_BACKEND_STORE_URI": store_uri(),  # not an argument: it may hold a password
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # with one worker: 2 processes, not 16
@@ -35,23 +88,12 @@ def serve(port: int | None, *, browser: bool) -> None:
     }
     options = ["--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     quiet = ["--uvicorn-opts", "--log-level warning --no-access-log"]
-    command = [sys.executable, "-P", "-m", "mlflow", "server", *options, *quiet]
-    server = subprocess.Popen(
-        command, env=os.environ | mlflow_environment() | env, start_new_session=True
+    command = [sys.executable, "-P", "-m", "mlflow", "server", "--app-name", "trainshed"]
+    return subprocess.Popen(
+        [*command, *options, *quiet],
+        env=os.environ | mlflow_environment() | env,
+        start_new_session=True,
     )
-    for signum in (signal.SIGTERM, signal.SIGHUP):  # so that the server is ended below
-        signal.signal(signum, lambda signum, _: sys.exit(128 + signum))
-    try:
-        runs = f"experiments/{_newest_experiment(server, port)}/runs"
-        url = f"http://{HOST}:{port}/#/{runs}?workflowType=machine_learning"
-        print(f"MLflow's UI for {shown_store()}: {url}\nCtrl-C ends it.", flush=True)
-        if browser and (sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ}):
-            webbrowser.open(url)
-        server.wait()
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGTERM)
-        server.wait()
 
 
 def _free_port(wanted: int | None) -> int:
@@ -63,13 +105,11 @@ def _free_port(wanted: int | None) -> int:
     raise UserError(f"Port {wanted or USUAL_PORTS[0]} is in use. Name another with --port.")
 
 
-def _newest_experiment(server: subprocess.Popen[bytes], port: int) -> str:
-    """Asked again until the server is up."""
-    path = "/api/2.0/mlflow/experiments/search?max_results=1&order_by=creation_time+DESC"
+def _wait_until_up(server: subprocess.Popen[bytes], port: int) -> None:
     while server.poll() is None:
         with suppress(OSError), closing(HTTPConnection(HOST, port, timeout=60)) as connection:
-            connection.request("GET", path)
-            found = json.load(connection.getresponse()).get("experiments", [])
-            return found[0]["experiment_id"] if found else "0"
+            connection.request("GET", "/health")
+            connection.getresponse()
+            return
         time.sleep(0.2)
     raise RunError(f"MLflow's server ended with code {server.returncode}; its output is above.")
