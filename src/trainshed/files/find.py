@@ -72,8 +72,8 @@ def is_table_name(name: str) -> bool:
     )
 
 
-def main_tables(names: Iterable[str]) -> set[str]:
-    """Those that are read of the tables in one folder or archive.
+def main_tables(names: Iterable[str]) -> tuple[set[str], list[str]]:
+    """Of the tables in a folder or archive: those that are read, and others that look like data.
 
     Beside other tables, an Arrow file is mostly a cached copy, and JSON is metadata.
     """
@@ -84,16 +84,16 @@ def main_tables(names: Iterable[str]) -> set[str]:
 
     ranks = {name: rank(name) for name in names}
     first = min(ranks.values(), default=0)
-    return {name for name in ranks if ranks[name] == first}
+    main = {name for name in ranks if ranks[name] == first}
+    stems = {SUFFIX.sub("", name) for name in main}
+    return main, [n for n in ranks if SUFFIX.sub("", n) not in stems and not _NOTES.search(n)]
 
 
 def find_tables(path: str) -> tuple[list[File], list[File]]:
     """The tables to read, and those passed over that look like more data, not copies or notes."""
     files = find_files(path)
-    names = main_tables(file.name for file in files)
-    stems = {SUFFIX.sub("", name) for name in names}
-    others = [f for f in files if SUFFIX.sub("", f.name) not in stems and not _NOTES.search(f.name)]
-    return [file for file in files if file.name in names], others
+    names, others = map(set, main_tables(file.name for file in files))
+    return [f for f in files if f.name in names], [f for f in files if f.name in others]
 
 
 def find_files(

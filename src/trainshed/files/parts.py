@@ -98,8 +98,10 @@ def damaged(label: str, error: BaseException | str) -> UserError:
     return UserError(f"{label} is damaged or cut short ({cause}). Download or save it again.")
 
 
-def open_parts(file: File, encoding: str | None = None) -> Iterator[Part]:
-    """The file, or the tables in a zip. Each is open until the next."""
+def open_parts(
+    file: File, encoding: str | None = None, passed_over: Callable[[str], None] = lambda label: None
+) -> Iterator[Part]:
+    """The file, or the main tables in a zip. Each is open until the next."""
     with file.local() as path:
         whole = Part.at(path, file.name, file.label, encoding)
         if whole.compression or not whole.head.startswith(b"PK\x03\x04"):
@@ -107,7 +109,9 @@ def open_parts(file: File, encoding: str | None = None) -> Iterator[Part]:
             return
         with open_zip(path, file.label) as archive:
             is_workbook = {"[Content_Types].xml", "content.xml"} & set(archive.namelist())
-            tables = main_tables(filter(is_table_name, archive.namelist()))
+            tables, others = main_tables(filter(is_table_name, archive.namelist()))
+            for name in () if is_workbook else others:
+                passed_over(f"{name} in {file.label}")
             yield from [whole] if is_workbook else members_of(archive, whole, tables.__contains__)
 
 

@@ -28,7 +28,10 @@ from trainshed.tables.times import time_kind
 logger = logging.getLogger(__name__)
 
 EVERY_SECONDS = 5.0  # between two lines of progress
-_OTHER_FORMAT = "beside tables of other formats, Arrow and JSON are read only if a glob names them."
+_OTHER_FORMAT = (
+    "beside tables of other formats, Arrow and JSON are read only if a glob names them, which "
+    "does not reach into a zip."
+)
 
 
 class SheetScan(ABC):
@@ -121,13 +124,14 @@ def scan_sheets(
 
     if isinstance(data, str | os.PathLike):
         files, others = find_tables(path := os.fspath(data))
+        unread = [file.label for file in others]
         for number, file in enumerate(files, 1):
             progress.where = f", file {number:,} of {len(files):,}" if len(files) > 1 else ""
-            for part in open_parts(file, options.encoding):
+            for part in open_parts(file, options.encoding, unread.append):
                 with skipping():
                     read(choose_sheets(open_part(part), options.sheet, part.label))
-        if others:
-            skipped.append(NoTable(f"{some(file.label for file in others)}: {_OTHER_FORMAT}"))
+        if unread:
+            skipped.append(NoTable(f"{some(unread)}: {_OTHER_FORMAT}"))
         if not started and not skipped:
             raise UserError(f"{redact(path)} holds no table.")
     else:

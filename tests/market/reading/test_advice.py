@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from functools import partial
 
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -89,6 +90,48 @@ def test_a_refusal_s_advice_gives_the_bars(tmp_path, case):
     bars = followed(reader(tmp_path, content))
     assert same_bars(bars, expected)
     assert not any(text.startswith(COPIED) for text in bars.warnings)
+
+
+def wide(folder, change, ticker_first=True):
+    each = {"A": change(BARS), "B": change(OTHER)}
+    table = pd.concat({k: bars.to_pandas().set_index("time") for k, bars in each.items()}, axis=1)
+    table = table if ticker_first else table.swaplevel(axis=1).sort_index(axis=1)
+    return reader(folder, table.to_csv())
+
+
+@pytest.mark.parametrize(
+    ("change", "ticker_first"),
+    [
+        (lambda bars: bars.rename(UNKNOWN), True),
+        (lambda bars: bars.rename({"close": "Fin"}), True),
+        (lambda bars: bars.rename({"close": "Fin"}), False),
+        (lambda bars: bars.with_columns(Closing=pl.col("close") * 2), True),
+        (lambda bars: bars.rename({"high": "low", "low": "high"}), False),
+    ],
+)
+def test_under_a_header_of_two_rows_advice_gives_every_symbol(tmp_path, change, ticker_first):
+    bars = followed(wide(tmp_path, change, ticker_first))
+    assert same_bars(bars, pl.concat([BARS, OTHER]).drop("volume"))
+    assert bars.frame["symbol"].to_list() == ["A"] * 60 + ["B"] * 60
+
+
+def test_under_a_header_of_two_rows_no_option_is_ignored(tmp_path):
+    read = wide(tmp_path, lambda bars: bars.with_columns(Mid=pl.col("high")))
+    assert read(columns={"close": "MID"}).frame["close"].equals(pl.concat([BARS, OTHER])["high"])
+    for role in ("open", "time"):
+        with pytest.raises(UserError, match=rf"data\.columns\.{role}=opne"):
+            read(columns={role: "opne"})
+
+
+def test_a_symbol_that_is_written_once_for_its_rows_is_refused(tmp_path):
+    read = reader(tmp_path, BARS.with_columns(symbol=pl.when(ROW == 0).then(pl.lit("A"))))
+    assert same_bars(followed(read, match="in only 1 of 60 rows"), BARS)
+
+
+def test_a_symbol_of_closes_alone_stays_beside_whole_bars(tmp_path):
+    each = [BARS.with_columns(symbol=pl.lit("A")), CLOSES.with_columns(symbol=pl.lit("INDEX"))]
+    bars = reader(tmp_path, pl.concat(each, how="diagonal"))()
+    assert same_bars(bars, pl.concat([CLOSES, CLOSES]))
 
 
 def test_without_evidence_no_column_is_proposed_as_the_close(tmp_path):

@@ -61,6 +61,15 @@ def test_a_zip_is_a_folder(tmp_path):
     assert (set(bars.frame["symbol"]), bars.warnings) == ({"X", "Y"}, [])
 
 
+def test_data_of_another_format_in_a_zip_is_named(tmp_path):
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        archive.writestr("X.csv", as_csv(BARS))
+        archive.writestr("X.json", BARS.write_json())
+        archive.writestr("Y.json", OTHER.write_json())
+    (warning,) = load(tmp_path).warnings
+    assert warning.startswith("Skipped: Y.json in ")
+
+
 def test_stray_files_do_no_harm_but_damaged_ones_are_refused(tmp_path):
     save(tmp_path / "X.csv", BARS)
     for name in ("metadata.json", ".DS_Store", "~$X.xlsx", "README.txt", "_SUCCESS", "empty.csv"):

@@ -21,6 +21,7 @@ from trainshed.tables.sheet import NoTable, Sheet
 from trainshed.tables.time_columns import TIME_WORDS, TIMES, clock_parts, date_parts, half_part
 from trainshed.tables.times import parse_times, time_kind
 
+VALUES = (*PRICES, "adj_close", "volume")
 # For each role, names from the most certain to the least. Within a tier, two hits are a tie.
 NAMES = {
     "open": name_tiers(

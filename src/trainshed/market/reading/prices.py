@@ -64,7 +64,8 @@ def _rows_to_spare(frame: pl.DataFrame) -> pl.Series:
     """A close alone among whole bars marks a day without trades, at which no order could fill."""
     stated = [pl.col(role) > 0 for role in _BESIDE_CLOSE if role in frame]
     has_more = pl.any_horizontal(stated or [pl.col("close") > 0]).fill_null(False)
-    return rows_where(frame, has_more | ~has_more.any())
+    has_any = has_more.any().over("symbol") if "symbol" in frame else has_more.any()
+    return rows_where(frame, has_more | ~has_any)
 
 
 def _with_stand_ins(frame: pl.DataFrame, rows: dict[str, pl.Series]) -> pl.DataFrame:

@@ -1,7 +1,6 @@
 """Decide which column plays which role in a bar."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -12,19 +11,21 @@ from trainshed.market.reading.bars import PRICES
 from trainshed.market.reading.columns import (
     NAMES,
     OTHER,
+    VALUES,
     advise_prices,
     find_time_columns,
     holds_numbers,
     prices_by_values,
     roles_by_position,
 )
+from trainshed.market.reading.wide import advise_on_wide, columns_by_symbol, named_in_each
 from trainshed.tables.conventions import quote_override
 from trainshed.tables.header import is_value, name_key, name_words
 from trainshed.tables.selection import find_column
 from trainshed.tables.sheet import NoTable, Sheet
 from trainshed.tables.time_columns import half_part
 
-_VALUES = (*PRICES, "adj_close", "volume")
+_NO_PRICES = "To forecast something other than prices, train with data=table."
 _ALL = "all"  # data.columns.close=all: each column is a symbol's closes
 
 
@@ -47,8 +48,10 @@ def find_roles(sheet: Sheet, wanted: Mapping[str, str]) -> BarRoles:
         raise NoTable(f"{sheet.label} has a header but no rows.")
     if wanted.get("close") == _ALL and _ALL not in sheet.sample.columns:
         return _closes_side_by_side(sheet, wanted)
-    groups = _columns_by_symbol(sheet)
-    given = {role: _column(sheet, role, name) for role, name in wanted.items() if len(groups) == 1}
+    groups = columns_by_symbol(sheet, wanted)
+    in_each = {role: wanted[role] for role in VALUES if role in wanted and len(groups) > 1}
+    cells = named_in_each(sheet, groups, in_each)
+    given = {role: _column(sheet, role, name) for role, name in wanted.items() if role not in cells}
     keys = find_time_columns(sheet, given)
     if not sheet.has_names:
         found = roles_by_position(sheet, keys, given) | given
@@ -58,9 +61,9 @@ def find_roles(sheet: Sheet, wanted: Mapping[str, str]) -> BarRoles:
         keys |= {
             role: name for role in ("symbol", "clock", "contract") if (name := found.get(role))
         }
-        return BarRoles(keys, {None: {role: name for role in _VALUES if (name := found.get(role))}})
+        return BarRoles(keys, {None: {role: name for role in VALUES if (name := found.get(role))}})
     values = {
-        symbol: _value_columns(sheet, labels, given or _labelled(labels, wanted), keys)
+        symbol: _value_columns(sheet, labels, given | _labelled(labels, cells), keys)
         for symbol, labels in groups.items()
     }
     roles = BarRoles(keys | _naming_columns(sheet, given), values)
@@ -119,41 +122,9 @@ def _column(sheet: Sheet, role: str, name: str) -> str | None:
     )
 
 
-def _labelled(labels: dict[str, str], wanted: Mapping[str, str]) -> dict[str, str | None]:
+def _labelled(labels: dict[str, str], cells: Mapping[str, str | None]) -> dict[str, str | None]:
     columns = {label: column for column, label in labels.items()}
-    return {role: columns.get(name) for role, name in wanted.items()}
-
-
-def _columns_by_symbol(sheet: Sheet) -> dict[str | None, dict[str, str]]:
-    """Column -> the header cell that names its role, for each symbol in the header."""
-    columns, levels = sheet.sample.columns, sheet.header or [sheet.sample.columns]
-    known = frozenset().union(*(tier for role in _VALUES for tier in NAMES[role]))
-    roles_named = [
-        [name_key(cell) for cell in level if name_key(cell) in known] for level in levels
-    ]
-    main = levels[roles_named.index(max(roles_named, key=lambda n: (len(n), len(set(n)))))]
-    labels = dict(zip(columns, main, strict=True))
-    if not {"H", "L", "C"} <= set(main):  # C and V are tickers too
-        labels = {column: label for column, label in labels.items() if not _is_capital(label)}
-    spellings = Counter(map(name_key, labels.values()))
-    closes = max(spellings[name] for name in NAMES["close"][0] | NAMES["close"][1])
-    if len(levels) > 1 and closes:  # "Price" is yfinance's name for the row itself
-        labels = {column: label for column, label in labels.items() if name_key(label) != "price"}
-    for level in (level for level in levels if level is not main and any(level[1:])):
-        if closes > 1 or NAMES["symbol"][0] & set(map(name_key, level)):
-            groups: dict[str | None, dict[str, str]] = {}
-            symbol = ""
-            for column, cell in zip(columns, level, strict=True):
-                symbol = cell or symbol  # a merged cell is written once
-                if column in labels and name_key(labels[column]) in known:
-                    groups.setdefault(symbol, {})[column] = labels[column]
-            if groups and all(groups):
-                return groups
-    return {None: labels}
-
-
-def _is_capital(label: str) -> bool:
-    return len(label) == 1 and label.isupper()
+    return {role: cell and columns.get(cell) for role, cell in cells.items()}
 
 
 def _naming_columns(sheet: Sheet, given: Mapping[str, str | None]) -> dict[str, str]:
@@ -201,7 +172,7 @@ def _value_columns(
         found["volume"] = volume
     if found.get("adj_close") == close:
         del found["adj_close"]
-    chosen = {role: given.get(role, found.get(role)) for role in _VALUES} | {"close": close}
+    chosen = {role: given.get(role, found.get(role)) for role in VALUES} | {"close": close}
     return {role: name for role, name in chosen.items() if name}
 
 
@@ -225,14 +196,17 @@ def _close(sheet: Sheet, labels: dict[str, str], keys: dict[str, str]) -> str:
 
 def _advise_close(sheet: Sheet, labels: dict[str, str], keys: dict[str, str]) -> str:
     names = [name for name in sheet.sample.columns if name not in keys.values()]
-    if "time" in keys and (found := prices_by_values(sheet, keys["time"], names)):
+    found = prices_by_values(sheet, keys["time"], names) if "time" in keys else {}
+    if wide := advise_on_wide(sheet, found):
+        return f"{wide} {_NO_PRICES}"
+    if found:
         return advise_prices(found, names)
-    others = {column for role in _VALUES for column in _columns_named_as(labels, role)}
+    others = {column for role in VALUES for column in _columns_named_as(labels, role)}
     candidates = [n for n in names[:40] if n not in others and holds_numbers(sheet.sample[n])]
     advice = [advise_prices({}, candidates)] if candidates else []
     if len(candidates) > 1 and not others:
         advice += [f"If each column holds the closes of a symbol, add data.columns.close={_ALL}."]
-    return " ".join([*advice, "To forecast something other than prices, train with data=table."])
+    return " ".join([*advice, _NO_PRICES])
 
 
 def _require_one(sheet: Sheet, role: str, hits: list[str]) -> str:
@@ -256,7 +230,7 @@ def _siblings(labels: dict[str, str], close: str) -> dict[str, str]:
     }
     return {
         role: hits[0]
-        for role in _VALUES
+        for role in VALUES
         if role != "close" and (hits := _columns_named_as(rests, role))
     }
 
@@ -264,7 +238,7 @@ def _siblings(labels: dict[str, str], close: str) -> dict[str, str]:
 def _volume(sheet: Sheet, labels: dict[str, str]) -> str | None:
     hits = [c for tier in NAMES["volume"] for c, label in labels.items() if name_key(label) in tier]
     parts = {column: set(name_words(label)) for column, label in labels.items()}
-    words = {"volume", "volumen", *name_words("成交量 出来高 거래량")}
+    words = {"volume", "volumen", *name_words("成交量 成交股數 出来高 売買高 거래량")}
     hits = hits or [c for c, part in parts.items() if part & words and not part & OTHER]
     used = (c for c in hits if sheet.sample[c].cast(pl.String).str.contains("[1-9]").any())
     return next(used, hits[0] if hits else None)

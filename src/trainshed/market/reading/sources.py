@@ -122,11 +122,22 @@ def _add_symbols(
             frames[index] = frames[index].with_columns(symbol=pl.lit(name, pl.Categorical))
     for index, frame in enumerate(frames):
         if frame["symbol"].has_nulls():
+            _refuse_symbols_written_once(frame["symbol"], paths[index])
             frames[index] = notes.drop(frame, frame["symbol"].is_null(), "no_symbol")
             notes.warn(
                 f"Rows without a symbol were dropped from {paths[index]}. If its symbol column is "
                 "something else, add data.columns.symbol=none."
             )
+
+
+def _refuse_symbols_written_once(symbols: pl.Series, path: str) -> None:
+    """So a pivot table writes them, and merged cells read so from all but an .xlsx file."""
+    if symbols[0] is not None and symbols.count() <= symbols.null_count():
+        raise UserError(
+            f"{path} has a symbol in only {symbols.count():,} of {len(symbols):,} rows. If it is "
+            "the column of something else, add data.columns.symbol=none. If a symbol stands for "
+            "the rows below it, write it in each; merged cells are read only from .xlsx files."
+        )
 
 
 def _folder_name(data: object) -> str:
