@@ -62,8 +62,15 @@ def test_a_forecaster_is_traded_again_as_far_as_its_files_allow(project, name, t
     with without_charts():
         assert backtest(f"run_dir={tmp_path}/same") == 0
         assert backtest(f"run_dir={tmp_path}/other", "strategy=long_short", "data.costs=1") == 0
-    ours, theirs = (result(x)["metrics"]["test/net_return"] for x in (tmp_path / "same", folder))
-    assert ours == pytest.approx(theirs)
+    forecast = pl.read_parquet(folder / "predictions.parquet")  # the release was flat elsewhere
+    ours, theirs = (
+        pl.read_parquet(each / "backtest.parquet")
+        .join(forecast, ["symbol", "time"], "semi", maintain_order="left")
+        .select("position", "gross")
+        for each in (tmp_path / "same", folder)
+    )
+    assert_frame_equal(ours, theirs)
+    assert result(tmp_path / "other")["metrics"]["test/turnover"] > 0
     for words in (["strategy=vol_target"], ["data.costs=ES"], ["-m", "data.costs=1,2"]):
         assert backtest(*words) == 2
         assert "Train it again" in capsys.readouterr().err

@@ -91,8 +91,10 @@ def sweep_backtests(run: RunDir, words: Sequence[str], composer: Composer) -> No
             reviewed = review_sweep(home.path)
             record.state, record.winner = "finished", reviewed.winner
             record.verdict, record.outcome = reviewed.verdict, reviewed.outcome
+        except BaseException:
+            record.state = "stopped"
+            raise
         finally:
-            record.state = "stopped" if record.state == "running" else record.state
             write_record(home.path, record)
     if first.mlflow.enabled:
         send_in_background([RunDir(home.path / trial.folder) for trial in trials])

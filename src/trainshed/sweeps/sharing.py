@@ -12,7 +12,7 @@ _WHATEVER_THE_TRADING = (None, "val/loss", "val/pinball")  # of `monitor.metric`
 
 def trainers_of(sweep: Sweep) -> dict[str, Trial]:
     """By the folder of each trial that needs no training, the trial that trains for it."""
-    keys, found = sweep.record.keys, {}
+    keys, found = sweep.record.keys, dict[str, Trial]()
     groups: dict[str, list[Trial]] = {}
     for trial in sweep.plan.trials if any(is_among(key, TRADING_KEYS) for key in keys) else ():
         if _only_forecasts(trial) and not sweep.run_of(trial).is_deleted_trial():

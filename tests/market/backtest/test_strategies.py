@@ -205,9 +205,10 @@ def test_a_mistake_is_named(make, message):
 def test_it_finds_a_signal_and_rarely_one_that_is_not_there(name):
     """`python -m scripts.bench.false_edges` measures the rate."""
 
-    def claims(seed, kind, skill):
-        ledger = strategy(name).trade(*universe(seed, kind, skill=skill))
-        return Backtest(name, ledger).outcome == "better"
+    def judged(seed, kind, skill):
+        return Backtest(name, strategy(name).trade(*universe(seed, kind, skill=skill)))
 
-    assert claims(0, "noise", skill=0.15)
-    assert sum(claims(seed, "risky", skill=0) for seed in range(10)) <= 1
+    found, idle = judged(0, "noise", 0.15), [judged(seed, "risky", 0) for seed in range(5)]
+    assert found.outcome == "better"
+    assert found.weakest_p_value < 0.05 < np.median([test.weakest_p_value for test in idle])
+    assert [test.outcome for test in idle].count("better") == 0
