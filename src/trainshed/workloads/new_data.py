@@ -1,11 +1,11 @@
 """New data as a panel, and the ways in which it may not suit a trained model."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import chain, pairwise, repeat, zip_longest
+from statistics import mode
 from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -22,7 +22,7 @@ from trainshed.market.panel import Panel
 from trainshed.runs.directory import RunDir
 from trainshed.runs.lineage import shown_time
 from trainshed.runs.model_folder import Column
-from trainshed.tables.arrays import Mask
+from trainshed.tables.arrays import Ints, Mask
 from trainshed.tables.frames import UNNAMED
 from trainshed.tables.selection import NoWhereColumn
 from trainshed.tables.timeline import iso
@@ -161,7 +161,7 @@ class NewDataReader:
 
     def _misfits(self, panel: Panel) -> dict[int, str]:
         """The series with another interval than in training, each with the reason."""
-        of_new = max(self.intervals, key=Counter(filter(None, self.intervals)).__getitem__)
+        of_new = mode([*filter(None, self.intervals)] or [0])
         intervals, found = chain(self.intervals, repeat(of_new)), {}
         for code, (steps, trained) in enumerate(zip(_steps(panel), intervals, strict=False)):
             name, usual = panel.symbols[code], _usual_step(steps)
@@ -181,7 +181,7 @@ class NewDataReader:
         return found
 
 
-def newest_of(panel: Panel, rows: NDArray[np.int64]) -> Mask:
+def newest_of(panel: Panel, rows: Ints) -> Mask:
     """Which of the rows are the last of their series."""
     return np.diff(panel.symbol[rows], append=-1) != 0
 

@@ -5,8 +5,9 @@ is, and the same one is the opponent. Only the test split moves.
 """
 
 import logging
+import math
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -16,8 +17,9 @@ from trainshed.config.validation import load_part
 from trainshed.contract.evaluation import Request
 from trainshed.contract.result import Result
 from trainshed.errors import UserError
-from trainshed.evaluation.estimates import Estimate
+from trainshed.evaluation.estimates import Estimate, mean_of
 from trainshed.evaluation.results import starts_with_split
+from trainshed.market.backtest.ledger import Ledger
 from trainshed.market.panel import Panel
 from trainshed.market.resplitting import preceded_by, resplit
 from trainshed.report.change import Change, with_changes
@@ -32,7 +34,6 @@ from trainshed.workloads.scored_times import Clock, Period, choose_period, end_o
 
 logger = logging.getLogger(__name__)
 
-Figures = Mapping[str, float | None]
 _TRAINING_SHARE = 0.82  # of the history, as in the default split
 
 
@@ -92,11 +93,14 @@ class Unseen:
         return with_changes(result, run, said, [*changes] if self.period.follows_test else [])
 
 
-def sharpe_change(then: Figures, now: Figures, prefix: str = "") -> Change:
-    """From the figures of two backtests."""
-    keys = [f"{prefix}sharpe{end}" for end in ("", "_low", "_high")]
-    estimates = (Estimate.from_stored(map(figures.get, keys)) for figures in (then, now))
-    return Change("sharpe", "its Sharpe ratio", *estimates)
+def sharpe_change(then: Ledger, now: Ledger) -> Change:
+    """By Student's t. The bootstrap's intervals are too narrow for a difference of short spans."""
+
+    def estimate(ledger: Ledger) -> Estimate:
+        unit = ledger.daily.std(ddof=1) / math.sqrt(ledger.tape.days_a_year) if ledger.sharpe else 0
+        return mean_of(ledger.daily).over(float(unit)) if unit else Estimate(0)
+
+    return Change("sharpe", "its Sharpe ratio", estimate(then), estimate(now))
 
 
 def _summary(request: Request) -> dict[str, Any]:

@@ -9,10 +9,10 @@ from polars.testing import assert_frame_equal
 
 import trainshed
 from tests.support.evaluating import evaluate
-from tests.support.markets import planted, weekdays
+from tests.support.markets import planted, simulated, weekdays
 from tests.support.trained import assert_reproduces, finished
 from tests.support.training import result
-from trainshed.evaluation.estimates import difference, mean_of
+from trainshed.workloads.unseen import sharpe_change
 
 DAYS, KNOWN = weekdays(900), 600
 BARS = planted(0, days=900, symbols=2)
@@ -134,8 +134,10 @@ def test_mistakes_are_refused(on_sales, capsys, words, message):
     assert message in capsys.readouterr().err
 
 
-def test_no_change_is_claimed_more_often_than_its_level():
-    rng = np.random.default_rng(0)
-    pairs = ([mean_of(rng.normal(1, 1, size), 1) for size in (150, 60)] for _ in range(400))
-    claimed = np.mean([difference(*pair).outcome != "no_evidence" for pair in pairs])
-    assert 0.01 < claimed < 0.075
+def test_a_change_of_sharpe_ratio_is_claimed_at_its_level():
+    """docs/evaluate.md gives this figure."""
+    pairs = (
+        (simulated(2 * i, "trend", 60), simulated(2 * i + 1, "trend", 110)) for i in range(400)
+    )
+    claimed = np.mean([sharpe_change(*pair).estimate.outcome != "no_evidence" for pair in pairs])
+    assert 0.02 < claimed < 0.065

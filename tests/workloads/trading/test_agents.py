@@ -187,4 +187,6 @@ def test_an_agent_is_evaluated_on_later_bars_and_takes_new_symbols(tmp_path):
     later = evaluate(tmp_path / "run", new)
     traded = pl.read_parquet(later / "backtest.parquet")
     assert traded["time"].min() == weekdays(800)[599] and traded["symbol"].n_unique() == 3
-    assert result(later)["details"]["change"]["sharpe"]["then"] == then["metrics"]["test/sharpe"]
+    assert result(later)["details"]["change"]["sharpe"]["then"] == pytest.approx(
+        then["metrics"]["test/sharpe"]
+    )

@@ -21,6 +21,7 @@ _AT_ONCE = 64
 
 def prepare_test(request: Request, network: Captioner) -> PreparedTest:
     data = _test_data(request)
+    assert request.config.model
     beam_size = load_part(request.config.model, "model")[1].beam_size
 
     def score(run: RunDir) -> Result:

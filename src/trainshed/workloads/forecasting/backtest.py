@@ -86,9 +86,9 @@ class StoredForecasts:
             details=details | more,
         )
 
-    def traded_on_test(self, config: RunConfig) -> Backtest:
+    def traded_on_test(self, config: RunConfig) -> Ledger:
         strategy = self.check(config)
-        return Backtest(self.result.model, self._at_costs(self.test, config).traded(strategy))
+        return self._at_costs(self.test, config).traded(strategy)
 
     def _at_costs(self, signals: Signals, config: RunConfig) -> Signals:
         if (costs := _costs(config)) == _costs(self.config):

@@ -18,6 +18,7 @@ from trainshed.workloads.forecasting.baselines import NAMES
 from trainshed.workloads.forecasting.forecasts import Forecasts, overlap
 from trainshed.workloads.forecasting.model import ForecastModel, checked_forecast
 from trainshed.workloads.forecasting.ranking import Ranking
+from trainshed.workloads.forecasting.rule import Signals
 from trainshed.workloads.unseen import Unseen, sharpe_change
 
 
@@ -45,7 +46,7 @@ def _changes(request: Request, result: Result, run: RunDir) -> Iterator[Change]:
     if "backtest" in then:
         with suppress(UserError):  # an older run lacks what some strategies and costs need
             tested = StoredForecasts(request.source).traded_on_test(request.config)
-            yield sharpe_change(tested.ours, now["backtest"]["metrics"])
+            yield sharpe_change(tested, Signals.read([run]).traded(Strategy.of(run)))
 
 
 def _rank_ic(run: RunDir) -> Estimate:

@@ -131,9 +131,8 @@ class TrainedForecaster(SavedModel):
         for start in range(0, len(rows), size):
             yield Batch(panel, rows[start : start + size], self._stored.quantiles)
 
-    def _parts(
-        self, data: Any, *, newest: bool, joins: str = "", held: str = "", **options: Any
-    ) -> Iterator[pl.DataFrame]:
+    def _parts(self, data: Any, **options: Any) -> Iterator[pl.DataFrame]:
+        newest, held, joins = (options.pop(name, "") for name in ("newest", "held", "joins"))
         panel, rows = self._reader.with_joins(joins).read(data, newest=False, **options)
         if held and not (newest and panel.prices):
             raise UserError("held is for the positions of a forecast of returns, with --newest.")

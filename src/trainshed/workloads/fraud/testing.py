@@ -13,7 +13,7 @@ from trainshed.errors import UserError
 from trainshed.evaluation.estimates import Estimate
 from trainshed.report.change import Change, with_changes
 from trainshed.runs.directory import RunDir
-from trainshed.runs.lineage import Dates, Seen, seen_by
+from trainshed.runs.lineage import Dates, Lineage, Seen, seen_by
 from trainshed.runs.paths import short_digest
 from trainshed.runs.provenance import Data
 from trainshed.tables.arrays import Ints
@@ -81,7 +81,7 @@ def _unseen_rows(
     clock, times = Clock(ledger.zone), ledger.time[rows]
     test_start = clock.recorded(int(_tested(request.source)["time"].to_physical()[0]))
     own = Dates(Seen(trained_before=test_start, validated_before=test_start))
-    carried = (
+    carried: Lineage = (
         [own.learnt] if stored.seen == [None] and not request.trained.init_from else stored.seen
     )
     seen = seen_by(request.source, carried, own, request.config)

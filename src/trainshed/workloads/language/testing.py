@@ -23,7 +23,7 @@ def prepare_test(request: Request, generator: TextGenerator) -> PreparedTest:
     before, new_text = request.tested, None
     data = Data(fingerprint=corpus.fingerprint, summary=corpus.summary, warnings=[])
     if changed := request.changed:
-        unnamed = {"sources": {}} if "path" in changed else {}
+        unnamed: dict[str, object] = {"sources": {}} if "path" in changed else {}
         told = validate(CorpusSource.Config, request.config.data.settings | unnamed, "data")
         folder, index = CorpusSource(told).as_test(corpus.tokenizer.merges, cache_folder())
         new_text = {name: stream_of(folder, index, name, "test") for name in index.sources}

@@ -53,7 +53,8 @@ class _Loading(Callback):
                 f"size it as they were in training. {' '.join(str(error).split())[:300]}"
             ) from None
 
-    on_test_start = on_validation_start
+    def on_test_start(self, trainer: Any, module: Any) -> None:
+        self.on_validation_start(trainer, module)
 
 
 def prepare_test(request: Request, checkpoint: dict[str, Any], batch_size: int) -> PreparedTest:

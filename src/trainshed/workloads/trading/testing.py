@@ -24,7 +24,7 @@ def prepare_test(unseen: Unseen, agent: Agent) -> PreparedTest:
         val, test = backtest("val"), backtest("test")
         trained_on, loss = tape_of(panel, "train"), -val.total(val.net)
         result = results.evaluate(run, request.name, panel, val, test, trained_on, None, loss)
-        change = sharpe_change(request.tested.metrics, result.metrics, "test/")
+        change = sharpe_change(Ledger.read([request.source.path]), test)
         return unseen.concluded(result, run, [] if "costs" in request.changed else [change])
 
     return PreparedTest(unseen.data, score)
