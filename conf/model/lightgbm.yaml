@@ -3,8 +3,8 @@
 defaults:
   - override /data: bars
 
-lr: 0.05
-epochs: 50
+lr: 0.1
+epochs: 30
 
 model:
   _target_: trainshed.workloads.forecasting.trees.model.LightGBM
@@ -13,14 +13,14 @@ model:
   batch_sizes: {cpu: 64, low: 64, medium: 64, high: 64, max: 64}  # trees take no batches
   rounds: 10  # trees that an epoch adds to each quantile
   max_examples: 200000  # that an epoch draws afresh; an example is a window and a step ahead
-  num_leaves: 15  # of each tree
+  num_leaves: 8  # of each tree
   min_data_in_leaf: 200  # the fewest examples in a leaf
   feature_fraction: 0.7  # the share of the columns that a tree may use
   bagging_fraction: 0.7  # the share of the examples that a tree learns from
   extra_trees: false  # try one random threshold for each column, which overfits less
-  linear_path: true  # for targets other than returns: the trees correct a linear map of the history
+  linear_path: true  # for targets other than returns: the trees correct a ridge regression
   search_space:
-    - lr=tag(log,interval(0.02,0.2))
+    - lr=tag(log,interval(0.03,0.3))
     - model.num_leaves=4,8,15,31,63
     - model.min_data_in_leaf=20,50,200,1000
     - model.feature_fraction=interval(0.3,1)

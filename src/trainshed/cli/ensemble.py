@@ -14,9 +14,9 @@ def ensemble(
     words: Annotated[
         list[str],
         typer.Argument(
-            metavar="RUN_OR_SWEEP... [KEY=VALUE...]",
-            help="Folders or names; then model.top=5 (the best trials of each sweep), "
-            "model.weights=equal, run_dir or run_name.",
+            metavar="RUN_OR_SWEEP",
+            help="Folders or names. KEY=VALUE may follow: model.top=5 (the best trials of each "
+            "sweep), model.weights=equal, strategy, run_dir or run_name.",
             show_default=False,
         ),
     ],

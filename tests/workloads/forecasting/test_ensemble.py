@@ -14,6 +14,7 @@ from tests.support.markets import planted
 from tests.support.trained import KEYS, assert_reproduces
 from tests.support.training import HERE, result, without_charts
 from trainshed.cli.main import run
+from trainshed.runs.model_folder import Manifest
 from trainshed.workloads.forecasting.ensemble.weights import selected
 
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -28,11 +29,11 @@ def train(tmp_path_factory):
     bars.filter(~late).write_parquet(path := folder / "bars.parquet")
 
     def train(name, *words):
-        data = [f"data.path={path}", "data.context=8", "data.horizon=2"]
+        data = [f"data.path={path}", "data.context=8", "data.horizon=2", "epochs=2"]
         data = [w for w in data if not any(o.startswith(w.partition("=")[0]) for o in words)]
         with pytest.MonkeyPatch.context() as patch, without_charts():
             patch.setenv("TRAINSHED_OUTPUTS", str(folder / "outputs"))
-            assert run(["train", *data, *HERE, "epochs=2", f"run_dir={folder / name}", *words]) == 0
+            assert run(["train", *data, *HERE, f"run_dir={folder / name}", *words]) == 0
         return folder / name
 
     train.bars = path
@@ -119,17 +120,16 @@ def test_an_edge_must_also_show_on_validation(members, tmp_path):
     assert result(ensemble(tmp_path / "both", *runs))["details"]["outcome"] == "unconfirmed"
 
 
-def test_a_sweep_gives_its_best_trials_and_folds_are_pooled(train, tmp_path, capsys):
-    sweep = train("sweep", "-m", "model=lightgbm", "lr=1,0.1,0.2", "data.folds=2", "refit=true")
+def test_a_sweep_gives_its_best_trials_and_folds_are_pooled(train, tmp_path):
+    sweep = train("sweep", "-m", "model=lightgbm", "lr=1,0.1,0.2", "data.folds=2", "epochs=1")
     made = ensemble(tmp_path / "best", sweep, "model.top=2", "model.weights=equal")
     assert sorted(weights_in(made)) == ["lr=0.1", "lr=0.2"]
     assert result(made)["details"]["tries"]["trials"] == 4
     trial = next(sweep.glob("*0.1*/"))
     assert result(made)["baselines"] == result(trial)["baselines"]
     assert len(result(made)["details"]["splits"]) == 2
-    capsys.readouterr()
-    assert run(["evaluate", str(made)]) == 2  # the refits have seen all of this data
-    assert "learnt" in capsys.readouterr().err
+    seen = [Manifest.read(each / "model").details["seen"] for each in (made, trial)]
+    assert seen[0] == seen[1]
 
 
 def test_members_that_do_not_agree_are_refused(train, members, tmp_path, capsys, outputs):

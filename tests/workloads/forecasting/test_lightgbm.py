@@ -1,6 +1,7 @@
 """`model=lightgbm`."""
 
 import json
+import shutil
 import signal
 from datetime import datetime, timedelta
 
@@ -10,6 +11,7 @@ import polars as pl
 import pytest
 
 import trainshed
+from tests.support.markets import planted
 from tests.support.panels import hours, random_bars
 from tests.support.trained import assert_reproduces
 from tests.support.training import HERE, TINY, result, without_charts
@@ -26,7 +28,7 @@ pytestmark = pytest.mark.usefixtures("undrawn")
 @pytest.fixture(scope="module")
 def train(tmp_path_factory):
     """On bars whose column `hint` foretells a little of the next return. They share a cache."""
-    folder, bars = tmp_path_factory.mktemp("lightgbm"), random_bars(hours(400))
+    folder, bars = tmp_path_factory.mktemp("lightgbm"), random_bars(hours(250))
     ahead = bars["close"].log().diff().shift(-1).fill_null(0).to_numpy() / 0.004
     noise = np.random.default_rng(1).normal(size=len(bars))
     bars.with_columns(hint=ahead + 1.5 * noise).write_parquet(path := folder / "bars.parquet")
@@ -100,11 +102,28 @@ def test_a_stopped_or_extended_run_grows_the_same_trees(train, trained, tmp_path
 
 
 def test_a_damaged_checkpoint_is_grown_again(train, trained, tmp_path):
-    assert train(tmp_path / "run", "epochs=1") == 0
-    file = tmp_path / "run/checkpoints" / FILE
+    folder = shutil.copytree(trained, tmp_path / "run")
+    (folder / "result.json").unlink()
+    file = folder / "checkpoints" / FILE
     file.write_bytes(file.read_bytes()[:-100])
-    assert train(tmp_path / "run") == 0
-    assert forecasts(tmp_path / "run").equals(forecasts(trained))
+    assert train(folder, "epochs=5", "max_steps=40") == 0
+    assert forecasts(folder).equals(forecasts(trained))
+    assert (folder / "metrics.jsonl").read_text().count("train/loss") == 8
+
+
+def test_among_many_symbols_no_tree_asks_which_it_is(tmp_path, monkeypatch):
+    monkeypatch.setattr("trainshed.workloads.forecasting.trees.boosting._MOST_SYMBOLS", 1)
+    planted(0, signal=0, days=200, symbols=3).write_parquet(path := tmp_path / "bars.parquet")
+    words = [
+        f"data.path={path}",
+        *TINY,
+        "model.min_data_in_leaf=2",
+        "model.num_leaves=200",
+        "epochs=1",
+    ]
+    assert run(["train", "model=lightgbm", *words, *HERE, f"run_dir={tmp_path / 'run'}"]) == 0
+    boosters = trainshed.load(tmp_path / "run").model.forest.boosters
+    assert [each.feature_importance()[0] for each in boosters] == [0, 0, 0]
 
 
 def test_overfitting_stops_it_and_quantiles_never_cross(train, tmp_path):

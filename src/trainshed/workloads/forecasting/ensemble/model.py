@@ -8,13 +8,14 @@ import copy
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, cast
 
 from pydantic import Field
 
 from trainshed.config.parts import Settings
 from trainshed.config.schema import RunConfig
 from trainshed.contract.saved_model import Folder, SavedClass
+from trainshed.contract.workload import Model
 from trainshed.errors import UserError
 from trainshed.market.panel import Panel
 from trainshed.runs.directory import RunDir
@@ -73,7 +74,7 @@ def save_ensemble(run: RunDir, config: RunConfig, members: Sequence[tuple[float,
     weights = [{"name": member.status().name, "weight": weight} for weight, member in members]
     files[_WEIGHTS] = json.dumps(weights).encode()
     seen = [each for manifest in manifests for each in manifest.details["seen"]]
-    details = first.revealed() | SavedClass.fields_of(config, Ensemble)
+    details = first.revealed() | SavedClass.fields_of(config, cast(Model, Ensemble))
     details["strategy"] = config.dump()["strategy"]
     details["seen"] = [each for index, each in enumerate(seen) if each not in seen[:index]]
     write_folder(

@@ -21,6 +21,7 @@ from trainshed.contract.workload import Job
 from trainshed.engine.checkpoint_files import write_training_log
 from trainshed.engine.monitor import LOSS, not_logged
 from trainshed.errors import RunError
+from trainshed.market.labels import is_return
 from trainshed.market.panel import Panel
 from trainshed.runs.events import Checkpointed, Progress
 from trainshed.runs.pulse import beat, fitting
@@ -33,6 +34,7 @@ from trainshed.workloads.forecasting.trees.forest import Forest
 
 logger = logging.getLogger(__name__)
 
+_MOST_SYMBOLS = 50  # among more, trees would mostly learn whose returns were lucky
 _FEWEST_LEAVES = 10  # a leaf's least size shrinks until little data has room for so many
 
 
@@ -49,6 +51,8 @@ class _Growing:
             raise Stopped(self.job.stop.signum)
         seed = int(np.random.default_rng([self.job.config.seed, self.state.step]).integers(2**31))
         inputs, _, labels = self.encoder.draw(self.panel, self.rows, self.config.max_examples, seed)
+        if is_return(self.panel.target) and self.panel.categories[0] > _MOST_SYMBOLS:
+            inputs[:, 0] = 0
         categories = list(range(len(self.panel.categories)))
         data = lightgbm.Dataset(inputs, labels, categorical_feature=categories, free_raw_data=False)
         for trees in growing:

@@ -40,7 +40,8 @@ class Encoder:
         if not linear_path:
             return cls(steps)
         # Rounded, since the last bits depend on the number of threads, which a resume may change.
-        return cls(steps, Ridge(*(each.round(6) for each in Ridge.fitted(panel, rows))))
+        ridge = Ridge.fitted(panel, rows)
+        return cls(steps, ridge._replace(shared=ridge.shared.round(6), own=ridge.own.round(6)))
 
     @classmethod
     def read(cls, content: bytes) -> Self:
@@ -94,10 +95,11 @@ class Encoder:
         """Example `i` is the window `which[i]` at the step `steps[i]`."""
         target = np.ascontiguousarray(windows.observed[..., 0])
         context = target.shape[1]
-        past = [windows.categories, windows.static_reals, windows.observed[:, -1], _history(target)]
+        static = _joined([windows.categories, windows.static_reals])
+        past = _joined([static, windows.observed[:, -1], _history(target)])
         start = self.ridge.point(windows)[which, steps - 1] if self.ridge else np.zeros(len(which))
-        columns = [_joined(past)[which], windows.known[which, context + steps - 1], steps, start]
-        return Examples(_joined(columns), start, windows.target[which, steps - 1] - start)
+        inputs = _joined([past[which], windows.known[which, context + steps - 1], steps, start])
+        return Examples(inputs, start, windows.target[which, steps - 1] - start)
 
 
 def _history(target: Floats) -> Floats:

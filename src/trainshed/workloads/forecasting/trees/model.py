@@ -29,7 +29,7 @@ class LightGBM(ForecastModel):
     class Config(Settings):
         rounds: int = Field(10, ge=1)
         max_examples: int = Field(200_000, ge=100)
-        num_leaves: int = Field(15, ge=2, le=4096)
+        num_leaves: int = Field(8, ge=2, le=4096)
         min_data_in_leaf: int = Field(200, ge=1)
         feature_fraction: float = Field(0.7, gt=0, le=1)
         bagging_fraction: float = Field(0.7, ge=0.05, le=1)
@@ -53,7 +53,7 @@ class LightGBM(ForecastModel):
                 "early_stopping.patience and the keys of model steer them."
             )
         if config.lr > 1:
-            raise UserError(f"lr={config.lr:g}: trees take a rate of at most 1. Try lr=0.05.")
+            raise UserError(f"lr={config.lr:g}: trees take a rate of at most 1. Try lr=0.1.")
 
     def stages(self, panel: Panel, split: str, scored: Self | None) -> Sequence[Stage]:
         self._panel, self._split, self._scored = panel, split, scored
