@@ -13,6 +13,8 @@ from trainshed.tables.times import NAIVE, time_kind
 from trainshed.workloads.forecasting.table_roles import TableRoles
 from trainshed.workloads.forecasting.table_series import series_names
 
+_TORN_YEARS = 25
+
 
 def row_times(
     table: pl.DataFrame, roles: TableRoles, options: SeriesOptions, warnings: list[str]
@@ -41,10 +43,9 @@ def _in_one_century(time: pl.Series) -> pl.Series:
     if [getattr(end, "year", None) for end in (time.min(), time.max())] != [1950, 2049]:
         return time
     years = time.dt.year().unique().drop_nulls().sort()
-    if (gaps := years.diff().fill_null(0)).max() == 1:
+    if not len(torn := years.filter(years.diff() > _TORN_YEARS)):
         return time
-    first = years[gaps.arg_max() or 0]
-    return time.zip_with(time.dt.year() < first, time.dt.offset_by("-100y"))
+    return time.zip_with(time.dt.year() < torn[-1], time.dt.offset_by("-100y"))
 
 
 def _refuse_short_dates(cells: pl.Series) -> None:
