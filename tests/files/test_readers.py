@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +17,8 @@ from trainshed.config.identity import differences, identity
 from trainshed.config.schema import RunConfig
 from trainshed.config.validation import load_part
 from trainshed.errors import UserError
+from trainshed.runs.provenance import Data
+from trainshed.supervisor.claim import _changed_settings
 from trainshed.workloads.language.shards import SPLITS
 
 DAYS = [f"2024-{month:02}-{day:02}" for month in range(1, 13) for day in range(1, 29)]
@@ -154,3 +157,20 @@ def test_a_run_stored_without_the_key_may_be_given_it():
     amended = Composer().amend(stored, ["data.encoding=cp1251"])
     assert amended.dump()["data"]["encoding"] == "cp1251"
     assert not differences(identity(stored), identity(amended))
+
+
+def test_only_a_run_from_before_data_where_may_be_given_it():
+    tree = Composer().config([]).dump()
+    newer = RunConfig.model_validate(tree)
+    older = RunConfig.model_validate(
+        tree | {"data": {key: value for key, value in tree["data"].items() if key != "where"}}
+    )
+
+    def changes(stored, data):
+        run = SimpleNamespace(provenance=lambda: SimpleNamespace(data=data))
+        return _changed_settings(run, stored, Composer().amend(stored, ["data.where.SERIES=EQ"]))
+
+    recorded = Data(fingerprint="0", summary={}, warnings=[])
+    assert not changes(older, recorded)
+    assert changes(older, None)  # there are no rows to compare
+    assert changes(newer, recorded) == ["  data.where.SERIES: null -> EQ"]

@@ -155,7 +155,11 @@ def _changed_settings(run: RunDir, stored: RunConfig, config: RunConfig) -> list
     }
     if now:
         config = with_project_paths(config, before.get)
-    return differences(identity(stored), identity(config)) + differences(before, before | refused)
+    settings = identity(config)
+    if data and not is_project(config) and "where" not in stored.data.settings:
+        # Stored before `data.where`, which its file may need now. The worker compares the rows.
+        settings = {key: settings[key] for key in settings if not key.startswith("data.where.")}
+    return differences(identity(stored), settings) + differences(before, before | refused)
 
 
 def with_present_places(stored: RunConfig) -> RunConfig:

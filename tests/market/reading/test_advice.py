@@ -218,3 +218,24 @@ def test_local_midnights_in_utc_get_their_dates_back(tmp_path, zone):
 def test_a_closing_time_is_no_midnight_further_east(tmp_path):
     days = walk(40, start=datetime(2024, 1, 1, 21, tzinfo=UTC))
     assert not reader(tmp_path, days.filter(pl.col("time").dt.weekday() < 6).write_csv())().warnings
+
+
+def last_advice(read):
+    """For a message with several pieces of advice."""
+    with pytest.raises(UserError) as refusal:
+        read()
+    message = str(refusal.value)
+    return read(**advised(message[message.rindex("data.columns.") :]))
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        CLOSES.select("time", A="close", B=OTHER["close"]),
+        pl.concat([BARS.with_columns(Firm=pl.lit("A")), OTHER.with_columns(Firm=pl.lit("B"))]),
+    ],
+)
+def test_the_second_piece_of_advice_gives_a_series_each(tmp_path, frame):
+    bars = last_advice(reader(tmp_path, frame))
+    assert same_bars(bars, pl.concat([BARS, OTHER])["time", "close"])
+    assert bars.frame["symbol"].to_list() == ["A"] * 60 + ["B"] * 60
