@@ -24,7 +24,7 @@ class CrossSection:
     forecast: Floats  # the median simple return over the horizon
     volatility: Floats  # annual, of the bars up to this close
     fee: Floats  # the cost of one side, as a share of the value traded
-    held: Floats  # the weights before this decision
+    held: Floats  # the weights that were last filled
     share: float  # the weight of a symbol if all in the backtest get the same
     memory: dict[str, Any] = field(default_factory=dict)  # kept from close to close
 

@@ -68,18 +68,21 @@ def plain_returns(bars, forecasts, rule, rebalance):
     years = closes.apply(lambda each: (each.index - each.first_valid_index()).days / 365.25)
     variance = (np.log(closes).diff() ** 2).ewm(span=60, min_periods=10).mean()
     volatility = np.sqrt(variance * (closes.notna().cumsum() - 1) / years)
+    is_last = opens.shift(-2).isna()
+    moves = (opens.shift(-2).fillna(closes.shift(-1)) / opens.shift(-1) - 1)[forecasts.notna()]
+    growth = 1 + moves.fillna(0) * (rule is not plain_threshold)
     weights, held = forecasts * 0, pd.Series(0.0, forecasts.columns)
     for number, (time, row) in enumerate(forecasts.iterrows()):
         listed = row.dropna().index
         if number % rebalance == 0:
             held = rule(row[listed], held=held[listed], volatility=volatility.loc[time, listed])
         weights.loc[time] = held = held.reindex(listed).reindex(forecasts.columns).fillna(0)
-    is_last = opens.shift(-2).isna()
-    moves = (opens.shift(-2).fillna(closes.shift(-1)) / opens.shift(-1) - 1)[forecasts.notna()]
+        held = held * growth.loc[time]
     fills = opens.index.to_series().shift(-1)
     nights = (fills.shift(-1) - fills).dt.days
     weights = weights.reindex(opens.index).fillna(0)
-    traded = weights.diff().abs().where(opens.shift(-1).notna(), 0) + weights.abs() * is_last
+    orders = weights - (weights * growth).shift()
+    traded = orders.abs().where(opens.shift(-1).notna(), 0) + weights.abs() * is_last
     borrowed = (-weights).clip(lower=0).mask(is_last, 0).mul(nights.fillna(0), axis=0)
     net = (weights * moves).sum(axis=1) - FEE * traded.sum(axis=1)
     net -= borrowed.sum(axis=1) * BORROW / 1e4 / 360
@@ -117,8 +120,8 @@ def test_the_quick_threshold_is_the_general_one(market):
 def test_no_order_is_filled_at_a_locked_bar(market, name):
     steps = with_locks(market[2])
     ledger = strategy(name).trade(steps, market[3])
-    for position in (ledger.position, ledger.delayed().position):
-        change = position - steps.before(position)
+    for each in (ledger, ledger.delayed()):
+        change = (each.position - steps.before(each.position + each.gross * each.weighted)).round(9)
         assert (change[~steps["can_buy"]] <= 0).all() and (change[~steps["can_sell"]] >= 0).all()
         assert (change > 0).any()
 
@@ -133,6 +136,13 @@ def test_the_next_weights_are_the_first_of_a_backtest(market, name):
     traded = strategy(name).trade(steps, expected).position[first]
     assert np.abs(traded).sum() > 0
     np.testing.assert_allclose(weights / np.abs(weights).sum(), traded / np.abs(traded).sum())
+
+
+def test_a_weight_drifts_between_decisions_and_pays_to_be_restored():
+    steps = tape([[0, 0, 0, 0], [1, 1, 0, 0]])  # the short doubles twice
+    ledger = strategy("long_short", rebalance=3).trade(steps, np.repeat([0.01, -0.01], 4))
+    assert ledger.position[4:].tolist() == [-1, -2, -4, -1]
+    assert ledger.sides[4:].tolist() == [1, 0, 0, 3 + 1]
 
 
 def test_equal_forecasts_rank_nothing():

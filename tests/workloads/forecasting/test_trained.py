@@ -187,7 +187,8 @@ def test_the_position_for_the_next_open_is_the_one_that_the_backtest_took(run, t
     found = pl.concat(model.predict(BARS.filter(pl.col("time") <= t), newest=True) for t in times)
     both = found.filter(horizon=1).join(taken, ["symbol", "time"], suffix="_taken")
     assert len(both) == 10 and both["position"].abs().sum() > 0
-    np.testing.assert_allclose(both["position"], both["position_taken"] / 2)
+    gap = 0.01 if "strategy.rebalance=3" in words else 1e-7  # a weight drifts until the open
+    np.testing.assert_allclose(both["position"], both["position_taken"] / 2, rtol=gap)
 
 
 def test_positions_can_start_from_what_is_held(run, tmp_path, caplog):

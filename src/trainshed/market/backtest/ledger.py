@@ -62,19 +62,22 @@ class Ledger:
         return cls(tape, follow(filled(choices, tape["can_buy"], tape["can_sell"]), tape.first))
 
     @classmethod
-    def aiming_at(cls, tape: Tape, wanted: Floats) -> Self:
+    def aiming_at(cls, tape: Tape, wanted: Floats, *, drifts: bool = False) -> Self:
         """The positions wanted, each from the first bar that fills its order."""
         position, can_buy, can_sell = wanted.astype(np.float64), tape["can_buy"], tape["can_sell"]
+        growth = 1 + tape["move"] if drifts else np.ones(len(tape))
         for step in np.flatnonzero(~(can_buy & can_sell)).tolist():
-            held = 0 if tape.first[step] else position[step - 1]
+            held = 0 if tape.first[step] else position[step - 1] * growth[step - 1]
             if not (can_buy if position[step] > held else can_sell)[step]:
                 position[step] = held
         return cls(tape, position)
 
     @cached_property
     def sides(self) -> Floats:
+        """A weight drifts with its price, so keeping it takes a trade."""
         tape = self.tape
-        return sides_traded(self.position, tape.before(self.position), tape["roll"], tape["last"])
+        held = tape.before(self.position + self.gross if self.weighted else self.position)
+        return sides_traded(self.position, held, tape["roll"], tape["last"])
 
     @cached_property
     def gross(self) -> Floats:
@@ -134,7 +137,7 @@ class Ledger:
 
     def delayed(self) -> Self:
         """Every order is filled one bar later."""
-        later = self.aiming_at(self.tape, self.tape.before(self.position))
+        later = self.aiming_at(self.tape, self.tape.before(self.position), drifts=self.weighted)
         return replace(self, position=later.position)
 
     def by_symbol(self) -> Iterator[tuple[str, Self]]:

@@ -84,7 +84,7 @@ class Strategy:
 
     def walk(self, tape: Tape, expected: Floats) -> Floats:
         """The position at each step, as a share of the symbol's capital."""
-        book, position = _Book(tape, expected), np.empty(len(tape))
+        book, position = _Book(tape, expected, drifts=not self.is_threshold), np.empty(len(tape))
         times = tape.times.to_list(), tape.times.dt.epoch("ns").to_list()
         for time, now, steps in zip(*times, tape.in_time_order, strict=True):
             book.see(steps, now)
@@ -150,9 +150,13 @@ def _arguments(function: Any, part: StrategyPart) -> dict[str, Any]:
 
 
 class _Book:
-    """What is known and what is held of each symbol, as the closes go by."""
+    """What is known and what is held of each symbol, as the closes go by.
 
-    def __init__(self, tape: Tape, expected: Floats) -> None:
+    A position's value has drifted up to the next open, which no decision may see. So a strategy
+    is shown the weights as they were filled.
+    """
+
+    def __init__(self, tape: Tape, expected: Floats, *, drifts: bool) -> None:
         count = len(tape.symbols)
         self._symbol, self._names = tape.symbol, np.array(tape.symbols)
         self._can_buy, self._can_sell, self._last = tape["can_buy"], tape["can_sell"], tape["last"]
@@ -161,7 +165,9 @@ class _Book:
         self._columns = np.expm1(expected), volatility, tape["fee_seen"]
         self._newest = np.full((len(self._columns), count), np.nan)
         self._seen = np.full(count, _NEVER)
-        self._wanted, self._held = np.zeros(count), np.zeros(count)
+        self._growth = 1 + tape["move"] if drifts else np.ones(len(tape))
+        self._wanted, self._held, self._value = np.zeros((3, count))
+        self._is_ordered = np.zeros(count, bool)
         self._memory: dict[str, Any] = {}
         self.age = 0  # closes since the split or the fold began
 
@@ -175,7 +181,7 @@ class _Book:
     def decide(self, strategy: Callable[[CrossSection], Floats], time: datetime, now: int) -> None:
         is_listed = (self._seen > now - _UNLISTED_AFTER) | (self._held != 0)
         codes = np.flatnonzero(is_listed & ~np.isnan(self._newest[0]))
-        self._wanted[:] = 0
+        self._wanted[:], self._is_ordered[:] = 0, True
         if len(codes):
             forecast, volatility, fee = self._newest[:, codes]
             names, held, share = self._names[codes], self._held[codes], 1 / len(self._names)
@@ -185,12 +191,16 @@ class _Book:
     def fill(self, steps: Ints) -> Floats:
         """An order waits for a bar of its symbol that is not locked."""
         codes = self._symbol[steps]
-        wanted, held = self._wanted[codes], self._held[codes]
-        is_filled = np.where(wanted > held, self._can_buy[steps], self._can_sell[steps])
-        self._held[codes] = weights = np.where(is_filled, wanted, held)
+        wanted, value = self._wanted[codes], self._value[codes]
+        can_fill = np.where(wanted > value, self._can_buy[steps], self._can_sell[steps])
+        is_filled = self._is_ordered[codes] & can_fill
+        weights, filled = np.where(is_filled, wanted, value), codes[is_filled]
+        self._held[filled], self._is_ordered[filled] = wanted[is_filled], False
+        self._value[codes] = weights * self._growth[steps]
         self.age += 1
         if len(ended := codes[self._last[steps]]):
-            self._wanted[ended], self._held[ended], self._seen[ended] = 0, 0, _NEVER
+            self._wanted[ended] = self._held[ended] = self._value[ended] = 0
+            self._seen[ended] = _NEVER
             if (self._seen == _NEVER).all():
                 self.age, self._memory = 0, {}
         return weights

@@ -53,11 +53,17 @@ class Trader:
 
 
 def _tape(panel: Panel, rows: Ints) -> Tape:
-    """Only what a decision needs. The last order counts as filled, since its bar is yet to come."""
+    """Only what a decision needs. The last order counts as filled, since its bar is yet to come.
+
+    For the same reason, a position drifts only up to the newest close.
+    """
     assert panel.prices
-    last = newest_of(panel, rows)
+    last, opens = newest_of(panel, rows), panel.prices.open
+    close = panel.prices.close.take(rows + 1, mode="clip")
+    valued_at = np.where(np.roll(last, -1), close, opens.take(rows + 2, mode="clip"))
     steps = origins_of(panel, rows).with_columns(
         last=last,
+        move=valued_at / opens.take(rows + 1, mode="clip") - 1,
         can_buy=panel.prices.can_buy.take(rows + 1, mode="clip") | last,
         can_sell=panel.prices.can_sell.take(rows + 1, mode="clip") | last,
         fee_seen=fees_seen(panel, rows),
