@@ -68,16 +68,15 @@ def _view_on_server(identifier: str | None) -> str | None:
     from trainshed.tracking.view import save_view, view_of
 
     try:
-        view = view_of(client := connect(), identifier)
-        route = view and save_view(client, view)
+        if not (view := view_of(client := connect(), identifier)):
+            return None
+        route = save_view(client, view)
     except Exception as error:  # the server is down, or lets this user only read
         print(f"No ranked view was saved there ({describe_error(error)}).")
         return None
     parts = urlsplit(store_uri())
-    return (
-        route
-        and f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}/{route}"
-    )
+    host = parts.netloc.rpartition("@")[2]  # without a user and a password
+    return f"{parts.scheme}://{host}{parts.path.rstrip('/')}/{route}"
 
 
 def _start_server(port: int) -> subprocess.Popen[bytes]:

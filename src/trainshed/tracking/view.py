@@ -156,7 +156,7 @@ def _settings(view: View) -> list[str]:
     params = [run.data.params for run in view.runs]
     choices: dict[tuple[str, str], list[dict[str, str]]] = {}
     for each in params:
-        choices.setdefault((each.get("model"), each.get("data")), []).append(each)
+        choices.setdefault((each.get("model", ""), each.get("data", "")), []).append(each)
     keys = sorted({key for each in params for key in each} - {"parameter_count"})
     found = [key for key in ("model", "data") if _differs(key, params)]
     found += [key for key in keys if any(_differs(key, same) for same in choices.values())]
