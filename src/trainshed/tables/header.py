@@ -111,8 +111,11 @@ def _header_span(rows: list[list[str]], valued: list[int]) -> tuple[int, int]:
         solid = next(i for i, row in enumerate(rows) if values(row))
 
     def has_one_slip(row: list[str]) -> bool:
-        """In a narrow table, one bad number is half of a row's values."""
-        return name_words(row) == 1 and any(_DATE.match(row[i]) for i in valued[:1] if i < len(row))
+        """In a narrow table, one bad or missing number is half of a row's values."""
+        time = row[valued[0]] if valued[0] < len(row) else ""
+        return (
+            name_words(row) <= 1 and is_value(time) and bool(re.search(r"\d{4}|\d\W\w+\W\d", time))
+        )
 
     while solid and _wide(rows, solid - 1, solid) and has_one_slip(rows[solid - 1]):
         solid -= 1

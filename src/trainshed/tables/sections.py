@@ -7,7 +7,7 @@ import polars as pl
 
 from trainshed.tables.header import is_value
 from trainshed.tables.numbers import MISSING
-from trainshed.tables.sheet import LINE, Sheet
+from trainshed.tables.sheet import LINE, SAMPLE_ROWS, Sheet
 
 _MOST_TITLES = 16
 
@@ -37,6 +37,9 @@ def _cut_at_values(chunks: Iterable[pl.DataFrame], name: str) -> Iterator[pl.Dat
     held: list[pl.DataFrame] = []
     for chunk in chunks:
         chunk = pl.concat([*held, chunk])
+        if len(chunk) < SAMPLE_ROWS + _MOST_TITLES:  # too few to choose the columns' types by
+            held = [chunk]
+            continue
         is_valued = chunk[name].tail(_MOST_TITLES).str.contains(r"^\W*\d").fill_null(False)
         cuts = (is_valued & is_valued.shift(fill_value=False)).arg_true()
         cut = len(chunk) - len(is_valued) + (cuts[-1] if len(cuts) else 0)

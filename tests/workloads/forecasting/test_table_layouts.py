@@ -164,6 +164,25 @@ def test_a_gap_in_the_first_row_is_no_header(tmp_path):
     assert spans(inspected(path)) == {"y": DAILY}
 
 
+@pytest.mark.parametrize("form", ["%Y-%m", "%b %-d %Y", "%Y%m", "%Y-%m-%d"])
+@pytest.mark.parametrize("first", [100, "inf", "N/A", ""])
+def test_a_file_without_a_header_keeps_its_first_row(tmp_path, form, first):
+    rows = [f"{date(y, m, 1):{form}},{value(i) if i else first}" for i, (y, m) in enumerate(MONTHS)]
+    assert spans(inspected(saved(tmp_path, "\n".join(rows)))) == {"column_2": (36, *MONTHLY[1:])}
+
+
+def test_one_slip_in_a_short_table_is_named(tmp_path):
+    path = saved(tmp_path, labelled("ds", DAYS[:12]).replace(f",{value(8)}", ",oops"))
+    with pytest.raises(UserError, match="'oops' is not a number"):
+        inspected(path)
+
+
+def test_a_name_that_is_written_once_for_a_block_is_refused(tmp_path):
+    rows = [f"{'' if i else n},{day},{value(i)}" for n in "ab" for i, day in enumerate(DAYS)]
+    with pytest.raises(UserError, match="repeat it in each row"):
+        inspected(saved(tmp_path, "\n".join(["unique_id,ds,y", *rows])))
+
+
 def test_several_columns_name_a_series(tmp_path):
     path = saved(tmp_path, keyed("store,item", ["north,1", "north,2", "south,1"]))
     found = inspected(path, "data.series=[store,item]")

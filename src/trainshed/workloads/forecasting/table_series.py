@@ -71,6 +71,11 @@ def _placed(frame: pl.DataFrame, roles: TableRoles, warnings: list[str]) -> pl.D
     if placed.is_empty():
         named = ", ".join([*(roles.time or ()), *roles.keys])
         raise UserError(f"The table has no row with both a time and a series (columns: {named}).")
+    if 2 * len(placed) < frame["time"].count():
+        raise UserError(
+            f"Most rows name no series in {', '.join(roles.keys)}. If a name is written once for "
+            "a block of rows, as in a merged cell, repeat it in each row."
+        )
     warnings.append(f"Rows dropped: {len(frame) - len(placed):,} without a time or a series.")
     return placed
 
