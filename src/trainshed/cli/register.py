@@ -7,7 +7,7 @@ import typer
 from trainshed.config.labels import name_and_alias, registry_problem
 from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
-from trainshed.runs.outputs import find_run, find_sweep
+from trainshed.runs.outputs import find_run, find_sweep, require_same_trading
 from trainshed.runs.sweep_record import read_record
 
 
@@ -25,7 +25,8 @@ def register(
         name, alias = name_and_alias(name)
     if problem := registry_problem(name, alias):
         raise UserError(problem)
-    found = with_model(_run_or_winner(run))
+    found = with_model(named := _run_or_winner(run))
+    require_same_trading(named, found)
     from trainshed.tracking.registering import sync_and_register  # slow, so after the refusals
 
     version, is_new = sync_and_register(found, name, alias)

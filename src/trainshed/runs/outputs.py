@@ -6,6 +6,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from trainshed.config.schema import RunConfig
+from trainshed.config.strategy import StrategyPart
 from trainshed.errors import UserError, suggest
 from trainshed.runs.directory import RunDir
 from trainshed.runs.paths import outputs_folder, refuse_url, short_digest, short_path
@@ -92,6 +94,22 @@ def is_backtest(run: RunDir) -> bool:
 def forecaster_of(run: RunDir) -> RunDir:
     """The run itself, unless it is a backtest: that keeps neither a model nor forecasts."""
     return sources_of(run)[0] if is_backtest(run) else run
+
+
+def require_same_trading(named: RunDir, with_model: RunDir) -> None:
+    """Before a model is registered: it gives the positions of the strategy that it trained with."""
+
+    def terms(config: RunConfig) -> tuple[object, ...]:
+        strategy = (config.strategy or StrategyPart()).model_dump(exclude={"name", "borrow"})
+        return strategy, config.data.settings.get("costs")
+
+    if named != with_model and terms(named.config()) != terms(with_model.config()):
+        raise UserError(
+            f"{named.shown} trades the model of {with_model.shown} with another strategy or other "
+            "costs, and the registered model would give that run's positions. Repeat its command "
+            "with this strategy and these costs, and register the new run. For the forecasts "
+            f"alone, register {with_model.shown}."
+        )
 
 
 def _find_source(run: RunDir, source: SourceRun) -> RunDir:

@@ -17,6 +17,7 @@ from trainshed.config.schema import RunConfig
 from trainshed.config.strategy import TRADING_KEYS, StrategyPart
 from trainshed.contract.result import Details
 from trainshed.errors import UserError, counted
+from trainshed.market.backtest.portfolio import Strategy
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import forecaster_of
 from trainshed.runs.paths import new_folder, short_digest
@@ -104,6 +105,11 @@ def sweep_backtests(run: RunDir, words: Sequence[str], composer: Composer) -> No
 def _amended(stored: RunConfig, words: Sequence[str], composer: Composer) -> RunConfig:
     """The borrowing fee is a cost, so another strategy goes on paying it."""
     config = derived_config("backtest", stored, words, TRADING_KEYS, composer)
+    if config.mlflow.registration:
+        raise UserError(
+            "A backtest has no model for mlflow.register. Train with its strategy and its costs, "
+            "and register that run."
+        )
     part, fee = config.strategy or StrategyPart(), stored.strategy and stored.strategy.borrow
     if not fee or part.borrow or "strategy.borrow" in map(key_of, words):
         return config
@@ -165,7 +171,7 @@ def _tried(stored: StoredForecasts, configs: list[RunConfig]) -> tuple[Details, 
 
     The source counts with all that it was chosen from. Costs are assumptions, and no tries.
     """
-    looks = {_digests([stored.config]), _digests(configs)}
+    looks = {_digests([stored.config], code=False), _digests(configs)}
     with suppress(FileNotFoundError):
         looks |= set((stored.source.validation / _TRIED).read_text().splitlines())
     more = len({digest for look in looks for digest in json.loads(look)}) - 1
@@ -181,7 +187,11 @@ def _note(source: RunDir, configs: list[RunConfig]) -> None:
             file.write(_digests(configs) + "\n")
 
 
-def _digests(configs: list[RunConfig]) -> str:
-    parts = (config.strategy or StrategyPart() for config in configs)
-    trees = (part.model_dump(exclude={"name", "borrow"}) for part in parts)
-    return json.dumps(sorted({short_digest(comparable(tree)) for tree in trees}))
+def _digests(configs: list[RunConfig], *, code: bool = True) -> str:
+    """Each edit of a user's strategy is another try. The code that a run trained with is gone."""
+
+    def digest(part: StrategyPart) -> str:
+        tree = comparable(part.model_dump(exclude={"name", "borrow"}))
+        return short_digest(tree + Strategy(part).own_code if code else tree)
+
+    return json.dumps(sorted({digest(config.strategy or StrategyPart()) for config in configs}))

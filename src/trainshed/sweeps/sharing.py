@@ -26,8 +26,10 @@ def trainers_of(sweep: Sweep) -> dict[str, Trial]:
         fresh = [trial for trial in trials if not sweep.run_of(trial).exists()]
         fresh.sort(key=lambda trial: trial.values(COST_KEYS) not in usual)
         able = [trial for trial in trained if _keeps_validation(sweep.run_of(trial))]
+        # Only a trial that trains has a model with its own strategy, to register if it wins.
+        own = [*trained, *(trial for trial in fresh if trial.config.mlflow.registration)]
         if trainer := next(iter(able + fresh), None):
-            found |= {each.folder: trainer for each in trials if each not in (trainer, *trained)}
+            found |= {each.folder: trainer for each in trials if each not in (trainer, *own)}
     return found
 
 

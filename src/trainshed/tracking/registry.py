@@ -19,7 +19,7 @@ from mlflow.exceptions import MlflowException
 from trainshed.config.labels import name_and_alias
 from trainshed.errors import RunError, UserError, suggest
 from trainshed.runs.directory import RunDir
-from trainshed.runs.outputs import forecaster_of
+from trainshed.runs.outputs import forecaster_of, require_same_trading
 from trainshed.runs.processes import setting_variables
 from trainshed.tracking.model import current_model
 from trainshed.tracking.store import (
@@ -53,7 +53,8 @@ def register_once(client: MlflowClient, run: RunDir) -> None:
     """`mlflow.register`. A version that a person deletes, or an alias that they move, stays so."""
     if not (wanted := run.config().mlflow.registration):
         return
-    run = forecaster_of(run)  # a sweep's winner may have traded another trial's forecasts
+    named, run = run, forecaster_of(run)  # a sweep's winner may be a backtest
+    require_same_trading(named, run)
     stored = run_or_none(client, Cursor.load(run).run_id)
     logged = current_model(client, stored, run) if stored and not is_deleted(stored) else None
     if logged and logged.tags.get(REGISTERED_TAG) != wanted:

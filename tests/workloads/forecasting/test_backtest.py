@@ -12,8 +12,11 @@ import pytest
 
 from tests.support.markets import planted
 from tests.support.training import HERE, TINY, result, run, status, without_charts
+from trainshed.config.compose import Composer
 from trainshed.evaluation.estimates import LEVEL
 from trainshed.market.backtest.verdict import Backtest
+from trainshed.sweeps.sharing import trainers_of
+from trainshed.sweeps.sweep import make_sweep
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 
@@ -145,6 +148,27 @@ def test_an_edge_pays_for_each_look_at_the_test_split(source, monkeypatch):
     assert outcome("third", "strategy.fraction=0.3") == "unconfirmed"
 
 
+def test_each_edit_of_a_strategy_is_another_look(source, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    for name, size in {"first": "0.1", "again": "0.1", "edited": "0.05"}.items():
+        (tmp_path / "edited.py").write_text(f"def held(market):\n    return market.fee * {size}\n")
+        backtest(source, name, "strategy=threshold", "strategy._target_=edited.held")
+    tries = [result(source.parent / name)["details"]["tries"] for name in ("again", "edited")]
+    assert [each["trials"] for each in tries] == [2, 3]
+
+
+def test_a_backtest_is_not_registered_with_the_strategy_of_its_source(source, capsys):
+    other = backtest(source, "other", "strategy=long_short")
+    assert run(["register", str(other), "desk"]) == 2
+    assert "would give that run's positions" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("words", "backtests"), [([], 1), (["mlflow.register=desk"], 0)])
+def test_every_trial_trains_if_the_winner_will_be_registered(words, backtests):
+    sweep = make_sweep(Composer(), ["model=cfc", "strategy=threshold,vol_target", *words])
+    assert len(trainers_of(sweep)) == backtests
+
+
 def test_a_strategy_of_the_user_is_a_function_and_a_yaml_and_needs_no_torch(source, tmp_path):
     (tmp_path / "conf" / "strategy").mkdir(parents=True)
     (tmp_path / "conf/strategy/mine.yaml").write_text("_target_: desk.rising\nsize: 0.01\n")
@@ -166,6 +190,7 @@ def test_a_strategy_of_the_user_is_a_function_and_a_yaml_and_needs_no_torch(sour
     ("words", "message"),
     [
         (["lr=0.1"], "trains nothing, so lr would have no effect"),
+        (["mlflow.register=desk"], "A backtest has no model"),
         (["data.costs=-1"], "basis points (0 to 1000)"),
         (["strategy=topk"], "Did you mean top_k?"),
         (["strategy.k=1,2"], "Add -m"),

@@ -1,7 +1,9 @@
 """A strategy at work: it is shown one close at a time, so it cannot see a later one."""
 
 import inspect
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import Any, Self
@@ -49,6 +51,14 @@ class Strategy:
     @property
     def is_threshold(self) -> bool:
         return self.part.function == THRESHOLD
+
+    @property
+    def own_code(self) -> str:
+        """The text of the user's module; empty for one of ours, or one without a source file."""
+        if is_own_class(self.part.function):
+            with suppress(OSError, TypeError):
+                return inspect.getsource(sys.modules[self.part.function.rpartition(".")[0]])
+        return ""
 
     @property
     def in_words(self) -> str:
