@@ -2,11 +2,14 @@
 
 import shutil
 from datetime import datetime, timedelta
+from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import yaml
 from polars.testing import assert_frame_equal
 
 import trainshed
@@ -18,9 +21,11 @@ from trainshed.config.identity import identity
 from trainshed.config.paths import local_paths, with_paths
 from trainshed.config.validation import validate
 from trainshed.errors import UserError
+from trainshed.market.outside import shareable
 from trainshed.market.source import BarsSource
 from trainshed.sweeps.sweep import make_sweep
 from trainshed.workloads.forecasting.table import TableSource
+from trainshed.workloads.new_data import _join_paths_of_run
 
 DATA = generate(symbols=3, days=160)
 BARS, SCORES, FEAR = DATA["bars"], DATA["scores"], DATA["fear"]
@@ -134,6 +139,23 @@ def test_bars_within_a_day_do_not_see_that_days_value(tmp_path, zone):
     assert set(age[7:].round()) == {1, 3}
 
 
+@pytest.mark.parametrize("stamps", ["utc", "some_times", "other_zone"])
+def test_a_days_value_waits_for_the_end_of_its_own_day(tmp_path, stamps):
+    home = "America/New_York"
+    zone = "Asia/Tokyo" if stamps == "other_zone" else "UTC" if stamps == "utc" else home
+    bars = random_bars(hours(90)).with_columns(pl.col("time").dt.replace_time_zone(zone))
+    days = pl.datetime_range(datetime(2021, 1, 1), datetime(2021, 6, 1), eager=True)
+    time = {
+        "utc": days.dt.replace_time_zone(home).dt.convert_time_zone("UTC"),
+        "some_times": days.clone().scatter(0, datetime(2021, 1, 1, 8, 30)),
+        "other_zone": days.dt.date(),
+    }[stamps]
+    table = pl.DataFrame({"time": time, "day": days.dt.ordinal_day() * 1.0})
+    panel = joining(tmp_path, table, bars, timezone=None if stamps == "utc" else home)
+    today = bars["time"].dt.convert_time_zone(home).dt.ordinal_day().to_numpy()
+    assert set((today - seen(panel)).round()) == {1}
+
+
 @pytest.mark.parametrize(
     ("header", "label", "first_bar"),
     [
@@ -220,6 +242,17 @@ def test_a_lag_can_be_swept():
     sweep = make_sweep(Composer(), ["data.joins=[{path:a.csv,lag:0d}]", "data.joins.0.lag=1d,5d"])
     joins = (trial.config.data.settings["joins"] for trial in sweep.examples())
     assert {each[0]["lag"] for each in joins} == {"1d", "5d"}
+
+
+def test_a_run_gives_one_path_for_each_entry_and_none_that_holds_a_secret(tmp_path, monkeypatch):
+    monkeypatch.setenv("VENDOR_TOKEN", token := "hush0123456789hush")
+    paths = ["/a.csv", "/a.csv", "https://x.invalid/b?id=VIX", f"https://x.invalid/{token}/c.csv"]
+    joins = ",".join(f"{{path:'{path}',lag:{days}d}}" for days, path in enumerate(paths))
+    config = Composer().config([f"data.joins=[{joins}]"])
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(config.dump()))
+    found = _join_paths_of_run(SimpleNamespace(path=tmp_path / "model"))
+    assert [*islice(found, 5)] == [*paths[:3], None, None]
+    assert [*map(shareable, paths)] == [*paths[:2], None, None]
 
 
 def test_a_model_reads_its_files_again_and_falls_back_on_its_copy(tmp_path, caplog):

@@ -12,9 +12,11 @@ from trainshed.cli.main import run
 from trainshed.config.command import note_command, noted_command
 from trainshed.config.compose import Composer
 from trainshed.config.identity import identity
+from trainshed.errors import UserError
 from trainshed.runs.directory import RunDir
 from trainshed.runs.recovery import read_origin, write_origin
 from trainshed.runs.status import Status
+from trainshed.sweeps.sweep import make_sweep
 from trainshed.tracking.client import connect
 from trainshed.tracking.sync import sync
 
@@ -89,6 +91,7 @@ def test_a_command_is_recorded_without_its_secrets(words, monkeypatch):
     [
         "+mine=hush callbacks.a.password=${mine}",
         "+mine=hush callbacks.a.password=x${mine}",
+        "+mine=hush +next=x${mine} callbacks.a.password=${next}",
         "+api_key=hush12345 callbacks.a.text=${api_key}",
         "+mine=hush12345 callbacks.a.password=${mine} hydra.run.dir=${hydra:job.override_dirname}",
         "+mine=hush12345 callbacks.a.url='https://me:${mine}@${site}/a'",
@@ -100,6 +103,14 @@ def test_a_helper_variable_gives_no_secret_away(words):
     config = Composer().config(words)
     assert "hush" not in f"{noted_command()} {config.dump()}"
     assert "+site=example.com" in noted_command()
+
+
+def test_a_swept_variable_gives_no_secret_away():
+    words = ["callbacks.a._target_=a.B", "callbacks.a.password=${%s}", "+%s=hush,hushed"]
+    with pytest.raises(UserError, match=r"mine gives another key its secret.*\+password"):
+        make_sweep(Composer(), [word.replace("%s", "mine") for word in words])
+    sweep = make_sweep(Composer(), [word.replace("%s", "password") for word in words])
+    assert "hush" not in sweep.plan.model_dump_json()
 
 
 @pytest.mark.parametrize("key", ["run_dir", "hydra.run.dir"])

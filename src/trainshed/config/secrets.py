@@ -178,9 +178,13 @@ def _is_secret(path: Keys, value: str | int, known: dict[str, str]) -> bool:
 
 def stand_in(path: Keys, text: str) -> str:
     """A variable that now holds the text. Numbered when a sweep gives one key several values."""
-    stem = STAND_IN + re.sub(r"\W", "_", "_".join(path)).upper()
+    stem = stand_in_stem(path)
     names = (f"{stem}_{number}" if number > 1 else stem for number in itertools.count(1))
     return next(name for name in names if os.environ.setdefault(name, text) == text)
+
+
+def stand_in_stem(path: Keys) -> str:
+    return STAND_IN + re.sub(r"\W", "_", "_".join(path)).upper()
 
 
 def reveal(tree: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 They are dropped once the config is resolved, so they are no part of a run's identity.
 """
 
+import os
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -10,7 +11,9 @@ from typing import Any
 from trainshed.config import overrides
 from trainshed.config.identity import flatten
 from trainshed.config.schema import RunConfig
-from trainshed.config.secrets import blanked, scrubber, stand_in
+from trainshed.config.secret_patterns import STARS
+from trainshed.config.secrets import blanked, scrubber, stand_in, stand_in_stem
+from trainshed.errors import UserError
 
 _READ = re.compile(r"\$\{\s*(?:oc\.(?:select|dict\.\w+):\s*)?(\.*)(\w+)\s*[.,}\[]")
 
@@ -37,13 +40,33 @@ def guard_secrets(tree: dict[str, Any], written: dict[str, Any]) -> None:
     def gives(name: str, text: str, key: str) -> bool:
         whole = str(values[key])  # of a URL, only the password is secret
         is_shown = scrub(whole) != whole and text in scrub(whole)
-        is_read = name.partition(".")[0] in read_in(unresolved.get(key))
+        is_read = name.partition(".")[0] in _leading_to(unresolved.get(key), written)
         return name == key or (is_read and text in whole and not is_shown)
 
     for name, value in own.items():
         text = str(value)
         if "${" not in text and any(gives(name, text, key) for key in secret):
             stand_in(tuple(name.split(".")), text)
+
+
+def _leading_to(node: Any, written: dict[str, Any]) -> set[str]:
+    """The root keys that a node reads, also by way of variables."""
+    names = read_in(node)
+    while more := read_in([written.get(n) for n in names if is_variable(n)]) - names:
+        names |= more
+    return names
+
+
+def refuse_shown_secrets(point: dict[str, str]) -> None:
+    """`point` names a trial that has been composed. Its variables were not known to be secret."""
+    for key, shown in point.items():
+        stem = stand_in_stem((key,))
+        secrets = (text for name, text in os.environ.items() if f"{name}_".startswith(f"{stem}_"))
+        if is_variable(key) and not shown.startswith(STARS) and any(s in shown for s in secrets):
+            raise UserError(
+                f"{key} gives another key its secret, which the trials' names would show. Sweep "
+                "that key itself, or name the variable as a secret, such as +password."
+            )
 
 
 def mistakes(

@@ -13,7 +13,7 @@ from trainshed.config.parts import Settings
 from trainshed.errors import UserError, counted, some, suggest
 from trainshed.files.cache import Contents
 from trainshed.market.calendar import Calendar
-from trainshed.market.outside import Joins
+from trainshed.market.outside import Joins, shareable
 from trainshed.market.panel import Panel
 from trainshed.market.quantiles import QUANTILES, Levels
 from trainshed.market.reading.options import one_or_many
@@ -295,7 +295,7 @@ def _names_in(frame: pl.DataFrame) -> list[str]:
 
 def training_panel(contents: Contents, options: WindowOptions) -> Panel:
     """Refuses data that leaves a split without a window."""
-    contents.facts["join_paths"] = [join.shareable_path() for join in options.joins]
+    contents.facts["join_paths"] = [shareable(join.path) for join in options.joins]
     panel = Panel(contents, options.saved())
     if not panel.dated and str in map(type, (options.embargo, options.train_window)):
         raise UserError("This table has no dates, so give data.embargo and train_window in rows.")

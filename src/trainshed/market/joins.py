@@ -174,10 +174,10 @@ def _for_new_data(joins: tuple[Join, ...], builder: PanelBuilder, zone: str | No
             table = OutsideReader(join, _key(index), bars, zone, builder.warnings).read(path)
         else:
             table = pl.read_parquet(saved["files"][COPY.format(index)])
+            cause = f"{Path(trained).name} is not here" if trained else "its URL may hold a secret"
             builder.warnings.append(
-                f"{_key(index)}: {Path(trained or 'the file').name} is not here, so the model's "
-                "copy from training is used. For newer values, give predict joins=PATH, or "
-                f"evaluate {_key(index)}.path=PATH."
+                f"{_key(index)}: {cause}, so the model's copy from training is used. For newer "
+                f"values, give predict joins=PATH, or evaluate {_key(index)}.path=PATH."
             )
         found.append(_as_trained(Joined(index, table, bars), saved["learnt"][f"joins/{index}"]))
         builder.fingerprint += f"-{found[-1].digest()}"

@@ -9,10 +9,12 @@ import numpy as np
 import polars as pl
 from pydantic import BeforeValidator, model_validator
 
+from trainshed.config.secrets import scrubber
 from trainshed.errors import UserError, counted, some, suggest
 from trainshed.files.find import SUFFIX, content_key, redact
 from trainshed.market.reading.columns import NAMES
 from trainshed.market.reading.options import SeriesOptions, one_or_many
+from trainshed.market.reading.sessions import EASTERN_ZONES
 from trainshed.tables.arrays import Ints
 from trainshed.tables.cards import quoted
 from trainshed.tables.conventions import ParseOptions
@@ -21,7 +23,7 @@ from trainshed.tables.periods import are_dotted_months, as_periods, find_periods
 from trainshed.tables.spans import Duration, is_intraday, moved, refuse_minutes_for_months
 from trainshed.tables.table import read_table
 from trainshed.tables.time_columns import as_time, date_parts, find_time, has_dates, midnights
-from trainshed.tables.timeline import Timeline
+from trainshed.tables.timeline import Timeline, zone_of
 from trainshed.tables.times import is_text
 from trainshed.tables.typed import Shape
 
@@ -30,6 +32,7 @@ KEYS = ("\0symbol", "\0known_at")  # no file's column has such a name
 SYMBOL, KNOWN_AT = KEYS
 _FILE = "\0file"
 _ZONED_MIDNIGHT = r"[ T]00:00(:00(\.0+)?)? ?[+-]\d\d:?\d\d$"
+_WESTERN_ZONES = ("America/New_York", "America/Chicago")
 _HOW = (
     "give each file with the time from a value's date until it was published, such as "
     "'data.joins=[{path:vix.csv,lag:0d},{path:earnings.csv,lag:45d}]'"
@@ -56,9 +59,10 @@ class Join(SeriesOptions):
             raise UserError(f"An entry of data.joins has no path: {_HOW}.")
         return content_key(self.path)
 
-    def shareable_path(self) -> str | None:
-        """For a model to keep. A URL with a password or a query may hold a secret."""
-        return self.path if self.path == redact(self.path or "") else None
+
+def shareable(path: str | None) -> str | None:
+    """A path that a model may keep and read. A URL's password or query may be a secret."""
+    return path if path and path == scrubber()(redact(path)) else None
 
 
 def _listed(value: Any) -> Any:
@@ -201,13 +205,17 @@ class OutsideReader:
     def _known_at(self, table: pl.DataFrame, names: list[str], symbol: str | None) -> pl.Series:
         """On the bars' clock. A date without a time is known by the close of that day."""
         refuse_minutes_for_months("data.lag", self.join.lag, self.times)
-        time = self._stated_times(table, names, symbol)
+        time, intraday = self._stated_times(table, names, symbol), is_intraday(self.times)
+        time = _in_zone_of_dates(time) if intraday else time
         wall = time.dt.replace_time_zone(None).dt.cast_time_unit("ns")
-        are_dates = bool((wall.dt.time().to_physical() == 0).all())
-        stated = self._on_clock(time, wall, are_dates).to_physical().fill_null(0).to_numpy()
-        known = moved(stated, self.join.lag, self.bars.zone)
-        if are_dates and is_intraday(self.times):
-            known = moved(known, "1d", self.bars.zone)
+        are_dates = bool(_at_midnight(time).all())
+        placed = self._on_clock(time, wall, are_dates)
+        zone = zone_of(placed) if are_dates else self.bars.zone
+        stated = placed.to_physical().fill_null(0).to_numpy()
+        known = moved(stated, self.join.lag, zone)
+        if intraday and (are_dates or _is_one_a_day(wall, table[symbol] if symbol else None)):
+            is_date = _at_midnight(time).fill_null(False).to_numpy()
+            known = np.where(is_date, moved(known, "1d", zone), known)
         if are_dates and (wall.dt.day() == 1).all():
             self._warn_of_lag_within_period(stated[wall.is_not_null()], known[wall.is_not_null()])
         return pl.Series(known).set(time.is_null(), None)
@@ -227,7 +235,7 @@ class OutsideReader:
         return _last_days(time) if set(date_parts(names)) == {"year", "month"} else time
 
     def _on_clock(self, time: pl.Series, wall: pl.Series, are_dates: bool) -> pl.Series:
-        zone, own = self.bars.zone, getattr(time.dtype, "time_zone", None)
+        zone, own = self.bars.zone, zone_of(time)
         if not are_dates and bool(zone) != bool(own) and is_intraday(self.times):
             if own:
                 raise UserError(
@@ -238,7 +246,9 @@ class OutsideReader:
                 f"The times of {self._label} have no zone, and those of the bars have one. "
                 f"State it: data.timezone={zone}."
             )
-        if zone and own and not are_dates:
+        # A day in New York ends after the same date has in Tokyo. UTC may be only a default.
+        has_own_days = is_intraday(self.times) and (self.join.timezone or own != "UTC")
+        if zone and own and (has_own_days or not are_dates):
             return time.dt.cast_time_unit("ns")
         return midnights(wall, zone) if zone else wall
 
@@ -266,6 +276,29 @@ class OutsideReader:
                 "date each by its release: data.time=COLUMN."
             )
         return frame.filter(~repeats)
+
+
+def _at_midnight(time: pl.Series) -> pl.Series:
+    return time.dt.time().to_physical() == 0
+
+
+def _in_zone_of_dates(time: pl.Series) -> pl.Series:
+    """Vendors stamp a day's close with the exchange's midnight, in UTC: 05:00 for New York."""
+    if not zone_of(time) or _at_midnight(time).all():
+        return time
+    distinct = time.unique()
+    for zone in (*_WESTERN_ZONES, *EASTERN_ZONES):
+        local = distinct.dt.convert_time_zone(zone)
+        # Without Mondays, eastern midnights are rather closing times further west.
+        if _at_midnight(local).all() and (zone in _WESTERN_ZONES or 1 in local.dt.weekday()):
+            return time.dt.convert_time_zone(zone)
+    return time
+
+
+def _is_one_a_day(wall: pl.Series, symbols: pl.Series | None) -> bool:
+    """Then midnight stands for a time that is not known, as in a list of earnings releases."""
+    days = pl.select(day=wall.dt.date(), symbol=pl.lit(symbols))
+    return days.n_unique() > 0.75 * len(days)
 
 
 def _last_days(starts: pl.Series) -> pl.Series:

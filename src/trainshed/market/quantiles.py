@@ -28,6 +28,10 @@ class Quantiles(tuple[float, ...]):
         return [f"q{level}" for level in self]
 
     @property
+    def has_interval(self) -> bool:
+        return len(self) > 1
+
+    @property
     def coverage(self) -> float:
         """The share of outcomes that should fall between the lowest and the highest."""
         return self[-1] - self[0]

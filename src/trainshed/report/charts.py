@@ -124,6 +124,8 @@ def _x_ticks(axes: Axes, chart: Lines) -> None:
         axes.set_xticks(places, [times[place].strftime(style) for place in places])
     elif times:
         _date_ticks(axes)
+    elif any(0 < each < 1 for each in np.array(chart.x)):  # quantiles, which crowd in the tails
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
     elif len(chart.x) <= 6:
         axes.set_xticks(np.array(chart.x))
     else:

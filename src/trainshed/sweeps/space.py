@@ -25,7 +25,7 @@ from trainshed.config.schema import ModulePart, RunConfig
 from trainshed.config.secrets import blanked, scrubber
 from trainshed.config.strategy import COST_KEYS, is_among
 from trainshed.config.validation import collect_problems, refuse
-from trainshed.config.variables import is_variable
+from trainshed.config.variables import is_variable, refuse_shown_secrets
 from trainshed.errors import UserError
 from trainshed.evaluation.objective import defines_objective
 from trainshed.supervisor.claim import admit, folder_for
@@ -171,6 +171,7 @@ def make_space(composer: Composer, words: Sequence[str]) -> Space:
     for chosen, own in combinations(composed):
         with collect_problems(problems):
             base = _base(composer, [*fixed, *own], chosen, plain)
+            refuse_shown_secrets(chosen)
             if base.config.search and base.config.model and not has_ranges:
                 base = _with_own_space(composer, base, [*fixed, *own])
             bases.append(base)

@@ -4,20 +4,21 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from itertools import chain, pairwise, repeat, zip_longest
+from itertools import chain, pairwise, repeat
 from statistics import mode
 from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trainshed.config.paths import paths_in
+from trainshed.config.secrets import expand
 from trainshed.contract.saved_model import Folder
 from trainshed.errors import UserError, some, suggest
-from trainshed.files.find import redact
+from trainshed.files.find import is_url, redact
 from trainshed.market.assembly import TooFewRows
 from trainshed.market.joins import COPY
 from trainshed.market.labels import BUILT_IN
+from trainshed.market.outside import shareable
 from trainshed.market.panel import Panel
 from trainshed.runs.directory import RunDir
 from trainshed.runs.lineage import shown_time
@@ -63,8 +64,8 @@ class NewDataReader:
         names = map(COPY.format, range(len(preprocessing["config"].get("joins", ()))))
         files = {name: folder.content(name) for name in names}
         if files:
-            stored, local = preprocessing["join_paths"], _join_paths_of_run(folder)
-            paths = [new or old for old, new in zip_longest(stored, local[: len(stored)])]
+            pairs = zip(preprocessing["join_paths"], _join_paths_of_run(folder), strict=False)
+            paths = [new or shareable(old) for old, new in pairs]
             preprocessing = preprocessing | {"join_paths": paths}
         return cls(kind, preprocessing | {"files": files}, intervals)
 
@@ -216,11 +217,18 @@ def bar_columns(panel: Panel) -> list[Column]:
     ]
 
 
-def _join_paths_of_run(folder: Folder) -> list[str | None]:
-    """A model that was trained elsewhere holds that machine's paths, and its run holds ours."""
+def _join_paths_of_run(folder: Folder) -> Iterator[str | None]:
+    """A model that was trained elsewhere holds that machine's paths, and its run holds ours.
+
+    A URL that needs a secret is left out, so that opening a run sends none anywhere.
+    """
     run = RunDir(folder.path.parent)
     joins = run.config().data.settings.get("joins") if run.config_file.is_file() else None
-    return [path if path.startswith("/") else None for path in paths_in(joins)]
+    for join in [joins] if isinstance(joins, dict) else joins or ():
+        path = str(expand(join["path"]))
+        is_usable = path == join["path"] if is_url(path) else path.startswith("/")
+        yield path if is_usable and "${" not in path else None
+    yield from repeat(None)
 
 
 def _named_functions(node: Any) -> Iterator[str]:

@@ -19,6 +19,7 @@ from trainshed.contract.result import Result
 from trainshed.errors import UserError
 from trainshed.evaluation.estimates import Estimate, mean_of
 from trainshed.evaluation.results import starts_with_split
+from trainshed.files.find import is_url
 from trainshed.market.backtest.ledger import Ledger
 from trainshed.market.panel import Panel
 from trainshed.market.resplitting import preceded_by, resplit
@@ -118,6 +119,10 @@ def _read_new(reader: NewDataReader, request: Request) -> Panel:
     if config.path is None:  # the built-in sample
         return source(config).prepare(cache_folder())
     told = config.model_dump(mode="json", by_alias=True, include=set(request.changed) - {"path"})
+    if joins := getattr(config, "joins", ()):  # a model keeps no URL that holds a secret
+        urls = (join.path if is_url(join.path) else None for join in joins)
+        pairs = zip(reader.preprocessing["config"].get("joins", ()), urls, strict=False)
+        told.setdefault("joins", [join | {"path": url} for join, url in pairs])
     return reader.told(told).read_whole(config.path)
 
 

@@ -1,5 +1,7 @@
 """The baselines and the loss of volatility, against the `arch` package and known answers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from arch import arch_model
@@ -8,11 +10,12 @@ from scipy.stats import norm
 
 from trainshed.market.quantiles import Quantiles
 from trainshed.market.source import BarsSource
+from trainshed.workloads.forecasting import results, sections
 from trainshed.workloads.forecasting.baselines import suite
 from trainshed.workloads.forecasting.baselines.returns import garch_variances
 from trainshed.workloads.forecasting.baselines.volatility import har_logs
 from trainshed.workloads.forecasting.forecasts import Forecasts, qlike
-from trainshed.workloads.forecasting.verdict import ForecastComparison
+from trainshed.workloads.forecasting.verdict import ForecastComparison, notes
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +48,17 @@ def test_both_are_baselines_of_volatility_and_beat_the_last_value(panel, tmp_pat
     for name in ("log_har", "garch"):
         assert found[name]["test/qlike"] < found["last_value"]["test/qlike"]
         assert found[name]["test/coverage"] == pytest.approx(0.8, abs=0.12)
+
+
+def test_the_median_alone_is_given_no_interval(panel):
+    rows = panel.rows("test")
+    last = np.broadcast_to(panel.values[rows, None, None], (len(rows), panel.horizon, 1))
+    made = Forecasts.of(panel, rows, 0.9 * last, {"last_value": last})
+    made = replace(made, quantiles=Quantiles([0.5]))
+    test = ForecastComparison("net", panel.target, made, {"last_value": 1.0})
+    report = sections.of_test(test, [results.split_times(panel)])
+    said = f"{test.metrics(test.ours)} {sections.legend(test)} {notes(test)} {report}"
+    assert "coverage" not in said.lower() and " 0% interval" not in said
 
 
 @pytest.mark.parametrize("levels", [(0.1, 0.5, 0.9), (0.01, 0.5)])

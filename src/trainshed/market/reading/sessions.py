@@ -14,10 +14,10 @@ from trainshed.tables.times import to_utc
 _TIME = pl.col("time")
 # CME's day starts at 17:00 in Chicago, when the other large futures exchanges are closed too.
 _FUTURES_ZONE, _FUTURES_START = "America/Chicago", 17 * HOUR
-_EASTERN_ZONES = [f"Europe/{city}" for city in ("Berlin", "Athens", "Moscow")]
-_EASTERN_ZONES += [f"Asia/{city}" for city in ("Jerusalem", "Dubai", "Karachi", "Kolkata", "Dhaka")]
-_EASTERN_ZONES += ["Asia/Bangkok", "Asia/Shanghai", "Asia/Tokyo", "Australia/Sydney"]
-_EASTERN_ZONES += ["Pacific/Auckland", "Africa/Johannesburg", "Africa/Lagos", "Europe/London"]
+EASTERN_ZONES = [f"Europe/{city}" for city in ("Berlin", "Athens", "Moscow")]
+EASTERN_ZONES += [f"Asia/{city}" for city in ("Jerusalem", "Dubai", "Karachi", "Kolkata", "Dhaka")]
+EASTERN_ZONES += ["Asia/Bangkok", "Asia/Shanghai", "Asia/Tokyo", "Australia/Sydney"]
+EASTERN_ZONES += ["Pacific/Auckland", "Africa/Johannesburg", "Africa/Lagos", "Europe/London"]
 
 _ALIKE = 8  # the latest earlier bars that are compared
 _KINDS = (("weekday", "clock"), ("clock",), ())  # from the most alike to any
@@ -220,7 +220,7 @@ def warn_of_local_midnights(frame: pl.DataFrame, notes: ReadNotes) -> None:
     if not zone_of(frame["time"]) or clocks.n_unique() > 3 or not (clocks.dt.hour() > 10).any():
         return
     times = frame["time"].unique()
-    for zone in _EASTERN_ZONES:
+    for zone in EASTERN_ZONES:
         local = times.dt.convert_time_zone(zone)
         # Without Mondays, they are rather closing times of Monday to Friday further west.
         if (local.dt.time().cast(pl.Int64) == 0).all() and (local.dt.weekday() == 1).any():

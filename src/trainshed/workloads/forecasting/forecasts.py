@@ -204,8 +204,9 @@ def _measures(actual: Floats, quantiles: Floats, levels: Quantiles) -> Iterator[
     yield "pinball", pinball(actual, quantiles, levels)
     yield "mse", (actual - median) ** 2
     yield "mae", np.abs(actual - median)
-    yield "coverage", ((low <= actual) & (actual <= high)).astype(np.float64)
-    yield "width", high - low
+    if levels.has_interval:
+        yield "coverage", ((low <= actual) & (actual <= high)).astype(np.float64)
+        yield "width", high - low
 
 
 def rank_ic(forecasts: Forecasts, median: Floats) -> Floats | None:

@@ -25,14 +25,18 @@ _CAUTION = "Mean weights over test windows. They show what the network uses, not
 
 
 def legend(test: ForecastComparison) -> str:
+    levels = test.forecasts.quantiles
+    more = f"; coverage and width are the {levels.interval}'s" if levels.has_interval else ""
     return (
         "Skill is the pinball loss saved against the best on validation. MSE and MAE are the "
-        f"median's; coverage and width are the {test.forecasts.quantiles.interval}'s."
+        f"median's{more}."
     )
 
 
 def of_test(test: ForecastComparison, splits: list[dict[str, str]]) -> list[Section]:
-    found = [_fan(test), _evidence(test), _calibration(test)]
+    found = [_fan(test), _evidence(test)]
+    if test.forecasts.quantiles.has_interval:
+        found.append(_calibration(test))
     if test.forecasts.horizon > 1:
         found.append(_by_horizon(test))
     if len(test.forecasts.symbols) > 1:
@@ -52,11 +56,13 @@ def _fan(test: ForecastComparison) -> Section:
             Line(label="median", y=median, role="model"),
             Line(label="outcome", y=forecasts.actual[where].tolist(), role="actual"),
         ]
-        band = Band(label=forecasts.quantiles.interval, low=low, high=high)
+        levels = forecasts.quantiles
+        band = Band(label=levels.interval, low=low, high=high) if levels.has_interval else None
         return Lines(lines=lines, band=band, percent=test.of_returns, **chart)
 
     times = _axis(forecasts.origins["time"][rows])
-    charts = [fan((rows, 0), title="One step ahead", x=times, gapless=test.dated)]
+    title = "One step ahead" if forecasts.lag == 1 else f"Known {forecasts.lag} steps later"
+    charts = [fan((rows, 0), title=title, x=times, gapless=test.dated)]
     if forecasts.horizon > 1:
         steps = list(range(1, forecasts.horizon + 1))
         charts.append(fan(rows[-1], title="The last forecast", x=steps, x_label="steps ahead"))
@@ -142,16 +148,15 @@ def _calibration(test: ForecastComparison) -> Section:
 def _by_horizon(test: ForecastComparison) -> Section:
     chart = partial(Lines, x=list(range(1, test.forecasts.horizon + 1)), x_label="steps ahead")
     losses = _lines(test, lambda scores: scores.by_horizon("pinball"))
-    coverage = _lines(test, lambda scores: scores.by_horizon("coverage"))
     ours = _with_skill(test, Scores.by_horizon)
     skills = [Line(label=test.model, y=ours["skill"].tolist(), role="model")]
     charts = [
         chart(title="Pinball loss", lines=losses),
         chart(title=f"Skill against {NAMES[test.opponent]}", lines=skills, percent=True, level=0),
-        chart(
-            title="Coverage", lines=coverage, percent=True, level=test.forecasts.quantiles.coverage
-        ),
     ]
+    if (levels := test.forecasts.quantiles).has_interval:
+        coverage = _lines(test, lambda scores: scores.by_horizon("coverage"))
+        charts.append(chart(title="Coverage", lines=coverage, percent=True, level=levels.coverage))
     steps = _thinned(test.forecasts.horizon, 8)
     table = _breakdown("steps ahead", {str(step + 1): step for step in steps}, ours)
     return Section(name="horizon", title="Error by horizon", charts=charts, table=table)
@@ -262,9 +267,11 @@ def folds(results: list[StoredResult], starts: list[str], test: ForecastComparis
     """`starts` are the times at which the folds' test splits begin."""
     rows = []
     for result, start in zip(results, starts, strict=True):
-        loss, coverage = result.metrics["test/pinball"], result.metrics["test/coverage"]
+        loss = result.metrics["test/pinball"]
         saved = skill(loss, result.baselines[test.opponent]["test/pinball"])
-        figures = {"pinball": loss, "skill": saved, "coverage": coverage}
+        figures = {"pinball": loss, "skill": saved}
+        if test.forecasts.quantiles.has_interval:
+            figures["coverage"] = result.metrics["test/coverage"]
         rows.append((result, _shown(start, test.dated), figures))
     text = f"Model and baselines are refitted for each. Skill is against {NAMES[test.opponent]}."
     return folds_section(text, rows)

@@ -182,7 +182,8 @@ def notes(test: ForecastComparison) -> list[str]:
     """
     symbols = test.forecasts.symbols
     found = [test.reach.note(symbols), _direction(test), _ranking(test)]
-    coverage, levels = test.ours.overall("coverage"), test.forecasts.quantiles
+    levels = test.forecasts.quantiles
+    coverage = test.ours.overall("coverage") if levels.has_interval else 0
     if abs(coverage - levels.coverage) >= _COVERAGE_WORTH_A_NOTE:
         found.append(f"Its {levels.interval} held {coverage:.0%} of the test outcomes.")
     losses = test.theirs[test.opponent].by_cell["pinball"].sum(axis=1)
