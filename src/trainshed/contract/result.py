@@ -35,6 +35,7 @@ class Details(TypedDict, total=False):
     backtest: dict[str, Any]  # a forecaster's trading verdict, as stored
     change: dict[str, dict[str, float]]  # of an evaluation: by metric, then, now and an Estimate
     tries: dict[str, int]  # the trials and epochs that a derived run was chosen from
+    strategy_code: str  # of a backtest: a digest of the user's module, if any
     epochs: int  # of the trial that trained for this one
     monitored: str  # the metric that the objective is, or is the negative of, if the user chose it
     as_logged: bool  # the metrics are the user's own, so a name says nothing of its unit

@@ -17,6 +17,7 @@ from trainshed.config.schema import RunConfig
 from trainshed.config.strategy import TRADING_KEYS, StrategyPart
 from trainshed.contract.result import Details
 from trainshed.errors import UserError, counted
+from trainshed.evaluation.results import StoredResult
 from trainshed.market.backtest.portfolio import Strategy
 from trainshed.runs.directory import RunDir
 from trainshed.runs.outputs import forecaster_of
@@ -58,6 +59,8 @@ def backtest(run: RunDir, words: Sequence[str], composer: Composer) -> RunDir:
         named = (word for word in words if _NAMING.fullmatch(word))
         name = " ".join(["backtest", stored.source.status().name, *named])[:250]
         config = config.model_copy(update={"run_name": name})
+    if config.run_dir:
+        _refuse_edited(folder_for(config), config)
     tries, looks = _tried(stored, [config])
     work = partial(stored.backtest, config=config, more=tries, looks=looks)
     made = derive("backtest", [stored.source], config, work)
@@ -81,6 +84,8 @@ def sweep_backtests(run: RunDir, words: Sequence[str], composer: Composer) -> No
     home = folder_for(first) if first.run_dir else RunDir(new_folder("sweeps", name))
     if (home.path / PLAN_FILE).exists():
         raise UserError(f"{home.shown} holds a sweep that trains. Name another run_dir.")
+    for trial in trials:
+        _refuse_edited(RunDir(home.path / trial.folder), trial.config)
     record = stored_record(home.path) or SweepRecord(id=uuid.uuid4().hex, name=name)
     record.keys = list(dict.fromkeys([*record.keys, *keys]))
     if (lock := try_to_lock(home)) is None:
@@ -114,6 +119,16 @@ def _amended(stored: RunConfig, words: Sequence[str], composer: Composer) -> Run
     if not fee or part.borrow or "strategy.borrow" in map(key_of, words):
         return config
     return config.model_copy(update={"strategy": part.model_copy(update={"borrow": fee})})
+
+
+def _refuse_edited(run: RunDir, config: RunConfig) -> None:
+    """Its config is the same, so it would pass for finished."""
+    before = (result := StoredResult.read(run)) and result.details.get("strategy_code")
+    if before and before != Strategy(config.strategy).code_digest:
+        raise UserError(
+            f"{run.shown} holds a backtest by other code than this strategy's, and is kept. "
+            "Name another run_dir."
+        )
 
 
 def _plan(run: RunDir, words: Sequence[str], composer: Composer) -> tuple[list[str], list[Trial]]:
@@ -192,6 +207,6 @@ def _digests(configs: list[RunConfig], *, code: bool = True) -> str:
 
     def digest(part: StrategyPart) -> str:
         tree = comparable(part.model_dump(exclude={"name", "borrow"}))
-        return short_digest(tree + Strategy(part).own_code if code else tree)
+        return short_digest(tree + Strategy(part).code_digest if code else tree)
 
     return json.dumps(sorted({digest(config.strategy or StrategyPart()) for config in configs}))

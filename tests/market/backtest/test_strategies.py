@@ -182,7 +182,12 @@ def remembering(market, scale):
 
 
 def returning(market, value):
-    return {"nan": market.forecast * np.nan, "one": 1.0}[value]
+    return {"nan": market.forecast * np.nan, "one": 1.0, "gone": {"X": 1}}[value]
+
+
+def best_first(market, labelled):
+    forecast = pd.Series(market.forecast, market.symbols if labelled else None)
+    return forecast.sort_values(ascending=False)[:2].rank()
 
 
 def own(function, **keys):
@@ -195,12 +200,19 @@ def test_a_function_of_the_user_is_shown_one_close_at_a_time():
     assert figures(ledger)["exposure"] == pytest.approx(0.2)
 
 
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_series_of_weights_is_read_by_its_labels(labelled):
+    ledger = own("best_first", labelled=labelled).trade(tape(np.zeros((3, 1))), np.arange(3.0))
+    assert (ledger.position / 3).tolist() == [0, 1, 2]
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
         (lambda: own("returning", value="nan"), "add up to nan at 2000-01-03"),
         (lambda: own("returning", value="one"), r"the shape \(\) for 2 symbols"),
         (lambda: own("returning", value="other"), r"failed \(KeyError"),
+        (lambda: own("returning", value="gone"), "X has a weight, and is not among"),
         (lambda: own("returning"), "missing a required argument: 'value'"),
         (lambda: strategy("top_k", k=0), "strategy.k=0: must be greater"),
         (lambda: strategy("threshold", k=3), "strategy=top_k strategy.k=5"),

@@ -150,11 +150,13 @@ def test_an_edge_pays_for_each_look_at_the_test_split(source, monkeypatch):
 
 def test_each_edit_of_a_strategy_is_another_look(source, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
-    for name, size in {"first": "0.1", "again": "0.1", "edited": "0.05"}.items():
+    for name, size in {"first": "0.1", "edited": "0.05"}.items():
         (tmp_path / "edited.py").write_text(f"def held(market):\n    return market.fee * {size}\n")
         backtest(source, name, "strategy=threshold", "strategy._target_=edited.held")
-    tries = [result(source.parent / name)["details"]["tries"] for name in ("again", "edited")]
+    tries = [result(source.parent / name)["details"]["tries"] for name in ("first", "edited")]
     assert [each["trials"] for each in tries] == [2, 3]
+    words = ["strategy=threshold", "strategy._target_=edited.held"]
+    assert run(["backtest", str(source), *words, f"run_dir={source.parent}/first"]) == 2
 
 
 def test_a_backtest_is_not_registered_with_the_strategy_of_its_source(source, capsys):

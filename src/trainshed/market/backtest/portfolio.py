@@ -22,6 +22,7 @@ from trainshed.market.backtest.tape import Tape, fees_seen, volatilities
 from trainshed.market.panel import Panel
 from trainshed.market.strategies import CrossSection, long_short, top_k, vol_target
 from trainshed.runs.directory import RunDir
+from trainshed.runs.paths import short_digest
 from trainshed.tables.arrays import Floats, Ints
 from trainshed.tables.timeline import DAY
 
@@ -53,11 +54,12 @@ class Strategy:
         return self.part.function == THRESHOLD
 
     @property
-    def own_code(self) -> str:
-        """The text of the user's module; empty for one of ours, or one without a source file."""
+    def code_digest(self) -> str:
+        """Of the user's module; empty for one of ours, or one without a source file."""
         if is_own_class(self.part.function):
             with suppress(OSError, TypeError):
-                return inspect.getsource(sys.modules[self.part.function.rpartition(".")[0]])
+                module = sys.modules[self.part.function.rpartition(".")[0]]
+                return short_digest(inspect.getsource(module))
         return ""
 
     @property
@@ -120,7 +122,7 @@ class Strategy:
 
     def weights(self, market: CrossSection) -> Floats:
         try:
-            weights = np.asarray(self._weights(market), np.float64)
+            weights = _in_order(self._weights(market), market.symbols.tolist())
         except Exception as error:  # the user's code
             raise self._refusal(market, f"failed ({type(error).__name__}: {error})") from error
         if weights.shape != market.symbols.shape:
@@ -135,6 +137,17 @@ class Strategy:
             f"{self.part.function} {what} at {market.time}. A strategy returns a finite weight for "
             f"each of market.symbols, as shares of the capital: at most {_MOST_LEVERAGE} in all."
         )
+
+
+def _in_order(weights: Any, symbols: list[str]) -> Floats:
+    """A dict or a pandas Series goes by its labels, since sorting or filtering has moved them."""
+    if not hasattr(weights, "keys"):
+        return np.asarray(weights, np.float64)
+    given = dict(weights.items())
+    labels = symbols if any(isinstance(key, str) for key in given) else range(len(symbols))
+    if unknown := [key for key in given.keys() - set(labels) if given[key]]:
+        raise KeyError(f"{unknown[0]} has a weight, and is not among market.symbols")
+    return np.array([given.get(label, 0) for label in labels], np.float64)
 
 
 def _arguments(function: Any, part: StrategyPart) -> dict[str, Any]:

@@ -77,6 +77,7 @@ class StoredForecasts:
             notes=[*remarks, strategy.in_words, *notes(test)],
             legend=LEGEND,
             scored_on=returns.traded_on if returns else None,
+            strategy_code=strategy.code_digest,
         )
         return Result(
             objective=-returns.sharpe if returns else None,
