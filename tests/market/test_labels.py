@@ -177,3 +177,11 @@ def test_a_run_on_a_forward_return_has_its_quantiles_a_rank_ic_and_a_backtest(tm
     again = Forecasts.read([RunDir(run)])
     assert (again.quantiles, again.reach) == (levels, 5)
     assert_reproduces(run, trainshed.load(run).predict(bars))
+
+
+def test_a_return_from_open_to_open_is_known_a_row_later(tmp_path):
+    label = (pl.col("open").shift(-6) / pl.col("open").shift(-1) - 1).over("symbol")
+    bars = generate(symbols=2, days=200)["bars"].with_columns(y=label)
+    with pytest.raises(UserError, match=r"next open\. Set data\.target_lag=6"):
+        prepared(bars, tmp_path, target="y", target_lag=5)
+    assert prepared(bars, tmp_path, target="y", target_lag=6).reach == 6

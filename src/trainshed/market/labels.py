@@ -1,6 +1,7 @@
 """Returns other than a symbol's own: against the market, or from a column that looks ahead."""
 
 import numpy as np
+import polars as pl
 
 from trainshed.errors import UserError
 from trainshed.market.assembly import PanelBuilder
@@ -59,6 +60,22 @@ def is_forward_return(name: str, values: Floats, lag: int, builder: PanelBuilder
         return bool(len(seen) and seen.min() < 0 < seen.max() and abs(seen.mean()) < seen.std())
 
     return bool(builder.stats.learn("forward_return", compute))
+
+
+def refuse_next_open(frame: pl.DataFrame, name: str, lag: int, train: Mask) -> None:
+    """A return from open to open ends a row later than one from close to close."""
+    rows = frame.select("symbol", "open", "close", label=pl.nth(frame.columns.index(name)))
+    ends = {"open": pl.col("open").shift(-1), "close": pl.col("close")}
+    moves = {key: (end / end.shift(lag)).over("symbol") for key, end in ends.items()}
+    rows = rows.filter(train).head(_MOST_CHECKED).select("label", **moves).drop_nulls()
+    to_open, to_close = rows.select(
+        (1 - pl.corr(key, "label", method="spearman")).alias(key) for key in ends
+    ).row(0)
+    if len(rows) >= 100 and to_open < 0.1 * to_close - 1e-9:
+        raise UserError(
+            f"{name} ends at an open, so with data.target_lag={lag} its history would give away "
+            f"the next open. Set data.target_lag={lag + 1}."
+        )
 
 
 def in_fractions(name: str, values: Floats, usual: Floats, builder: PanelBuilder) -> Floats:

@@ -202,6 +202,8 @@ class BarsSource:
             return target
         values = _levels(target, bars, features, builder)
         if lag and labels.is_forward_return(target, values, lag, builder):
+            if builder.stats.train is not None:
+                labels.refuse_next_open(bars.frame, target, lag, builder.stats.train)
             builder.arrays["returns"], volatility = features.returns, features.volatility
             values = labels.in_fractions(target, values, volatility * np.sqrt(lag), builder)
             return labels.add_forward_return(target, values, volatility, builder, calendar)
