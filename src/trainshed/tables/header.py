@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -12,7 +13,7 @@ from trainshed.tables.numbers import MISSING
 # Digits with the marks of a number, a date or a time; or a date with the name of its month.
 _VALUE = re.compile(
     r"[^\w]{0,3}(?:[A-Z]{3} )?\d[\d\s.,:'/+\-TZ]*"
-    r"(?:[eE][-+]?\d+|\s?[A-Za-z]{1,3}[\d+:\-]*)?[^\w]{0,2}"
+    r"(?:[eE][-+]?\d+|\s?[A-Za-z]{1,3}[\d+:\-]*)?(?: ?[(\[][A-Za-z][)\]]|[^\w]{0,2})"
     r"|(?:[^\W\d]{2,10}[., ]+){1,2}\d{1,2}\w{0,2},? \d{2,4}.*"
     r"|\d{1,2}\.?[ \-/]?(?:de )?[^\W\d]{3,10}\.?[ \-/]?(?:de )?\d{2,4}.*"
     r"|\d{4}[年년] ?\d{1,2}[月월].*"
@@ -20,6 +21,10 @@ _VALUE = re.compile(
 _DATE = re.compile(r"\d{8}|\d+[./\-]\w+[./\-]\d+")
 _CLOCK = re.compile(r"\d\d?:\d\d[:.\d]*( ?[AP]M)?")
 _TICKER = re.compile(r"\d+\.[A-Z]{1,3}")  # 7203.T
+_CALENDARS: dict[range, list[Iterable[int]]] = {
+    range(1800, 2200): [[1], [2], [5], [10]],
+    range(25_569, 60_000): [[1, 2, 3, 4], [7], range(28, 32), range(89, 93), [365, 366]],
+}
 _FILLERS = {"price", "px", "kurs", "koers", "cours", "precio", "preco", "prezzo", "de", "di", "of"}
 
 
@@ -33,6 +38,16 @@ class Header:
 
 def is_value(cell: str) -> bool:
     return len(cell) < 64 and bool(_VALUE.fullmatch(cell)) and not _TICKER.fullmatch(cell)
+
+
+def are_calendar_steps(numbers: list[int]) -> bool:
+    """Whether they run, up or down, as years do or as a spreadsheet's numbers for dates."""
+    sign = 1 if numbers[0] < numbers[-1] else -1
+    steps = {sign * (after - before) for before, after in pairwise(numbers)}
+    return any(
+        numbers[0] in span and numbers[-1] in span and any(steps <= set(each) for each in usual)
+        for span, usual in _CALENDARS.items()
+    )
 
 
 def find_header(rows: list[list[str]]) -> Header:
@@ -141,8 +156,11 @@ def _numbered_header(rows: list[list[str]], start: int) -> int | None:
         numbers = [int(cell) for cell in row if cell.isdecimal() and len(cell) < 6]
         others = [cell for cell in row if is_value(cell) and not cell.isdecimal()]
         steps = {after - before for before, after in pairwise(numbers)}
-        years = bool(numbers) and numbers[0] > 1800 and not is_value(row[0])
-        return steps == {1} and not others and (years or (numbers[0] == 0 and len(numbers) > 2))
+        if others or not steps:
+            return False
+        if numbers[0] > 1800 and not is_value(row[0]):
+            return steps == {1} or (len(numbers) > 3 and are_calendar_steps(numbers))
+        return steps == {1} and numbers[0] == 0 and len(numbers) > 2
 
     candidates = range(max(start - 1, 0), min(start + 1, len(rows) - 1))
     return next((i for i in candidates if counts(rows[i]) and not counts(rows[i + 1])), None)

@@ -15,10 +15,10 @@ from trainshed.tables.time_columns import UNTITLED
 from trainshed.tables.times import NAIVE, is_text
 
 _MARKS = {
-    "quarter": "q|qtr|quarter|quartal|t|trim|trimestre|k",
+    "quarter": "q|qtr|quarter|quartal|t|trim|trimestre|k|季度|季|四半期|분기",
     "half-year": "h|s|half|semester",
-    "month": "m|month",
-    "week": "w|wk|week|kw|cw",
+    "month": "m|month|月|월",
+    "week": "w|wk|week|kw|cw|周|週|주",
 }
 _MARK = f"(?P<mark>{'|'.join(_MARKS.values())})"
 _YEAR, _GAP = r"(?:[fc]y ?)?(?P<year>\d{4})", r"[ \-/:.,_']*"
@@ -29,12 +29,18 @@ _SPELLINGS = [
         rf"{_YEAR}{_GAP}{_MARK}{_GAP}{_NUMBER}",  # 2017 Q4
         rf"{_MARK}{_GAP}{_NUMBER}[ \-/:.,_']+{_ANY_YEAR}",  # Q4 2017
         rf"(?P<number>[1-4])(?:st|nd|rd|th|\.)? ?(?![kmstw]\d){_MARK}{_GAP}{_ANY_YEAR}",  # 4Q17
+        rf"[fc]y ?(?P<year>\d\d){_GAP}{_MARK}{_NUMBER}",  # FY17 Q4
+        rf"{_YEAR}[年년] ?第?{_NUMBER}{_MARK}",
         rf"{_YEAR}[\-/:_ ]?{_NUMBER}",  # 201001
         rf"{_YEAR}\.(?P<number>0[1-9]|1[0-2])",
         rf"{_NUMBER}[\-/. ]{_YEAR}",
-        _YEAR,
+        rf"{_YEAR}[年년]?",
     )
 ]
+_FOOTNOTE = re.compile(r" ?(\*+|[(\[][a-z][)\]])$")  # as on the newest, provisional figures
+# Of 2017-2018, or of 2017/18 Q4.
+_SECOND_YEAR = re.compile(r"(?<=^\d{4})[\-/](?:(?:1[7-9]|2[01])\d\d$|(?:\d\d){1,2}(?= q))")
+_ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4}
 _NAMED = dict(
     zip(
         ("year", "quarter", "month", "week", "any"),
@@ -63,6 +69,8 @@ def find_periods(table: pl.DataFrame) -> tuple[str, ...]:
     pairs = [
         (named["year"], named[kind]) for kind in ("quarter", "week") if {"year", kind} <= set(named)
     ]
+    if "year" in named:
+        pairs += [(named["year"], name) for name in table.columns if name_key(name) == "period"]
     singles = [(name,) for name in sorted(table.columns, key=_precedence)]
     return next((names for names in (*pairs, *singles) if _labels(table[list(names)])), ())
 
@@ -107,8 +115,12 @@ def _precedence(name: str) -> int:
 
 def _joined(columns: pl.DataFrame) -> pl.Series:
     if columns.width == 1:
-        return columns.to_series()
+        cells = columns.to_series()
+        is_dotted = cells.dtype.is_float() and _named_kind(cells.name) == "quarter"  # 2017.4
+        return cells.cast(pl.String).str.replace(r"\.([1-4])$", "-$1") if is_dotted else cells
     year, part = (cells.cast(pl.String).str.strip_suffix(".0") for cells in columns)
+    if name_key(part.name) == "period":  # M01 or Q01
+        return (year + " " + part).alias("")
     return (year + f" {_named_kind(part.name)} " + part.str.extract(r"^\D*(\d\d?)$")).alias("")
 
 
@@ -116,7 +128,9 @@ def _labels(columns: pl.DataFrame) -> dict[object, _Label]:
     """Each distinct label, if the columns hold periods."""
     if columns.width > 2 or not all(is_text(c) or c.dtype.is_numeric() for c in columns):
         return {}
-    if columns.width == 2 and _named_kind(columns.columns[1]) not in ("quarter", "week"):
+    second = columns.columns[-1]
+    is_part = _named_kind(second) in ("quarter", "week") or name_key(second) == "period"
+    if columns.width == 2 and not is_part:
         return {}
     cells = _joined(columns).drop_nulls()
     if not (is_text(cells) or _named_kind(cells.name) or cells.name == UNTITLED):
@@ -134,7 +148,8 @@ def _labels(columns: pl.DataFrame) -> dict[object, _Label]:
 
 
 def _read(cell: object) -> _Label | None:
-    text = str(cell).lower().strip().removesuffix(".0")
+    text = _SECOND_YEAR.sub("", _FOOTNOTE.sub("", str(cell).lower().strip().removesuffix(".0")))
+    text = re.sub(r"(?<=^\d{4})\W(i{1,3}|iv)$", lambda roman: f"q{_ROMAN[roman[1]]}", text)
     if not (match := next(filter(None, (each.fullmatch(text) for each in _SPELLINGS)), None)):
         return None
     parts = match.groupdict()
@@ -156,7 +171,8 @@ def _by_name(found: dict[object, _Label], name: str) -> dict[object, _Label]:
         return {text: _Label("year", label.year, 1) for text, label in found.items()}
     most = max(label.number for label in found.values())
     counts = "week" if named == "week" or most >= 52 else "month"
-    counts = "quarter" if named == "quarter" and most <= 4 else counts
+    ends_years = most == 4 and len({year for _, year, n in found.values() if n == 4}) > 1
+    counts = "quarter" if (named == "quarter" and most <= 4) or ends_years else counts
     labels = {text: label._replace(kind=label.kind or counts) for text, label in found.items()}
     years = {label.year for label in labels.values()}
     if all(label.kind == "year" for label in labels.values()):

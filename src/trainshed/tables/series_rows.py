@@ -10,14 +10,17 @@ import polars as pl
 
 from trainshed.errors import UserError
 from trainshed.tables.arrays import Mask
-from trainshed.tables.header import is_value
+from trainshed.tables.header import are_calendar_steps, is_value
 from trainshed.tables.numbers import MISSING, is_missing
+from trainshed.tables.patterns import fitting_patterns
 from trainshed.tables.periods import find_periods
 from trainshed.tables.sheet import LINE, SAMPLE_ROWS, Sheet
 from trainshed.tables.time_columns import TIME_WORDS
 from trainshed.tables.times import time_kind
 
 VALUE = "value"
+# X1990 as R writes it, Y1990 as the FAO does, and the World Bank's 1990 [YR1990].
+_MARKED_YEAR = re.compile(r"(?i)^(?:[xyf]|yr|year)?[ _]?((?:18|19|20)\d\d)(?: \[.*\])?$")
 _FEWEST_DATES, _FEWEST_STEPS = 3, 8  # columns, for a layout to be suspected
 
 
@@ -29,7 +32,7 @@ def has_series_in_rows(sheet: Sheet) -> bool:
     labels = sample[:, :start]
     if not start or find_periods(labels) or any(map(_is_time, labels)):
         return False
-    if _are_times(titles[start:]):
+    if _as_times(titles[start:]):
         return len(titles) - start >= _FEWEST_DATES
     first = labels.to_series()
     is_name = _is_words(first) or bool(re.search(r"(?i)id$|series|item|sku", first.name))
@@ -50,9 +53,9 @@ def one_value_a_row(sheet: Sheet, keys: Collection[str], *, dated: bool = False)
             f"data.layout=rows, but the rows of {sheet.label} do not end in several numbers. If "
             "each row is one time, leave data.layout unset."
         )
-    dated = dated or _are_times(titles[start:])
+    dates = titles[start:] if dated else _as_times(titles[start:])
     steps = [str(step) for step in range(len(titles) - start)]
-    times = pl.Series("date" if dated else "time", titles[start:] if dated else steps)
+    times = pl.Series("date" if dates else "time", dates or steps)
     names = [f"{t}_" if t in (times.name, VALUE) else t for t in titles[:start]]
     has_titles = titles != stored
 
@@ -134,6 +137,17 @@ def _is_words(cells: pl.Series) -> bool:
 
 def _is_time(cells: pl.Series) -> bool:
     return cells.name.lower() in TIME_WORDS or time_kind(cells) in ("date", "stamp", "clock")
+
+
+def _as_times(titles: list[str]) -> list[str] | None:
+    """Also those that need data.time_format: as steps they might run backwards."""
+    bare = [_MARKED_YEAR.sub(r"\1", title) for title in titles]
+    if not bare or _are_times(bare):
+        return bare
+    if all(re.fullmatch(r"\d{5}", title) for title in titles):
+        return titles if are_calendar_steps(list(map(int, titles))) else None
+    names_months = all(re.search(r"[^\W\d]{3}", title) for title in titles)
+    return titles if names_months and fitting_patterns(pl.Series(titles)) else None
 
 
 def _are_times(titles: list[str]) -> bool:

@@ -30,6 +30,18 @@ def spelt(form, periods):
             ("when", spelt(form, QUARTERS), QUARTERLY)
             for form in ("{y} Q{n}", "{y}q{n}", "Q{n} {y}", "{n}Q{s:02}", "{y}-T{n}")
         ),
+        *(
+            ("Quarter", spelt(form, QUARTERS), QUARTERLY)
+            for form in ("{y}.{n}", "FY{s:02} Q{n}", "{y}年第{n}季度")
+        ),
+        *(("date", spelt(form, QUARTERS), QUARTERLY) for form in ("{y}:{n}", "{y}{n}")),
+        ("date", [f"{y}-{['I', 'II', 'III', 'IV'][n - 1]}" for y, n in QUARTERS], QUARTERLY),
+        ("date", [f"{y}/{(y + 1) % 100:02} Q{n}" for y, n in QUARTERS], QUARTERLY),
+        ("date", [*spelt("{y} Q{n}", QUARTERS[:-1]), "2003 Q4 (p)"], QUARTERLY),
+        ("月份", spelt("{y}年{n}月", MONTHS), MONTHLY),
+        ("Year,Period", spelt("{y},M{n:02}", MONTHS), MONTHLY),
+        ("Year", [f"{year}-{year + 1}" for year in range(1700, 1900)], YEARLY),
+        ("Year", [*range(1700, 1899), "1899*"], YEARLY),
         ("Year,Quarter", spelt("{y},Q{n}", QUARTERS), QUARTERLY),
         *(("week", spelt(form, WEEKS), WEEKLY) for form in ("{y}-W{n:02}", "{y}{n:02}")),
         ("date", spelt("{y}-{n:02}", WEEKS), WEEKLY),
@@ -105,6 +117,40 @@ def test_one_series_a_row_is_refused_until_its_layout_is_given(
     found = inspected(path, "data.layout=rows")
     assert spans(found)["a"] == (12, first, last) and spans(found)["b"][:2] == (10, first)
     assert ends(found) == {"a": (value(0), value(11)), "b": (-value(0), -value(9))}
+
+
+@pytest.mark.parametrize(
+    ("titles", "first", "last"),
+    [
+        (range(2012, 2000, -1), "2001-01-01", "2012-01-01"),
+        (range(2015, 1955, -5), "1960-01-01", "2015-01-01"),
+        ([f"X{year}" for year in range(2012, 2000, -1)], "2001-01-01", "2012-01-01"),
+        ([f"{year} [YR{year}]" for year in range(2012, 2000, -1)], "2001-01-01", "2012-01-01"),
+        (range(44562 + 77, 44561, -7), "2022-01-01", "2022-03-19"),
+    ],
+    ids=["years", "every fifth", "R", "World Bank", "spreadsheet days"],
+)
+def test_titles_that_run_backwards_are_put_in_order(tmp_path, titles, first, last):
+    path = saved(tmp_path, wide(["country", *titles], ["a"], ["b"]))
+    with pytest.raises(UserError, match=r"add data\.layout=rows"):
+        inspected(path)
+    found = inspected(path, "data.layout=rows")
+    assert (list(spans(found)), spans(found)["a"]) == (["a", "b"], (12, first, last))
+    assert ends(found)["a"] == (value(11), value(0))
+
+
+def test_titles_that_need_a_format_do_not_count_as_steps(tmp_path):
+    titles = [f"{date(year, month, 1):%b-%y}" for year, month in reversed(MONTHS)]
+    path = saved(tmp_path, wide(["shop", *titles], ["a"], ["b"]))
+    with pytest.raises(UserError, match=r"data\.time_format=%b-%y"):
+        inspected(path, "data.layout=rows")
+    found = inspected(path, "data.layout=rows", "data.time_format=%b-%y")
+    assert ends(found)["a"] == (value(35), value(0))
+
+
+def test_the_column_of_series_may_be_named_in_words(tmp_path):
+    text = labelled("Unique Id,ds", [f"{name},{day}" for name in "ab" for day in DAYS])
+    assert spans(inspected(saved(tmp_path, text))) == {"a": DAILY, "b": DAILY}
 
 
 @pytest.mark.parametrize("order", [lambda row: [*row, row[0] + "x"], reversed])

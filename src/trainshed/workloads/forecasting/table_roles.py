@@ -9,6 +9,7 @@ from trainshed.config.parts import Settings
 from trainshed.errors import UserError, suggest
 from trainshed.market.reading.options import one_or_many
 from trainshed.tables.cards import quoted
+from trainshed.tables.header import name_words
 from trainshed.tables.patterns import advise_format
 from trainshed.tables.periods import find_periods, is_named_for_time
 from trainshed.tables.time_columns import find_time
@@ -121,7 +122,7 @@ def require_columns(roles: TableRoles, table: pl.DataFrame) -> None:
 def named_as_series(table: pl.DataFrame, given: TableRoles) -> list[str]:
     """No column, or the one without a role whose name says that it names the series."""
     taken = {name for _, name in given.named()}
-    lower = {name.lower(): name for name in table.columns if name not in taken}
+    lower = {"_".join(name_words(name)): name for name in table.columns if name not in taken}
     return [lower[name] for name in _SERIES_NAMES if name in lower][:1]
 
 
