@@ -37,8 +37,9 @@ def overview(test: Backtest, rule: str) -> Section:
 
 def _equity(test: Backtest) -> Section:
     tape, others = test.ledger.tape, test.baselines
+    ours = test.model.removeprefix("trading ") if test.ledger.weighted else test.model  # to fit
     books: list[tuple[str, Role, Ledger]] = [
-        (test.model, "model", test.ledger),
+        (ours, "model", test.ledger),
         (NAMES["buy_and_hold"], "opponent", others["buy_and_hold"]),
         (NAMES["momentum"], "other", others["momentum"]),
     ]
