@@ -24,6 +24,10 @@ from trainshed.tables.typed import Shape, TableScan, Warn
 logger = logging.getLogger(__name__)
 
 
+class NoRows(NoTable):
+    """A table with only its header."""
+
+
 def read_table(
     data: object,
     *,
@@ -70,7 +74,7 @@ def read_table(
 def _open_tables(part: Part) -> list[Sheet]:
     sheets = open_sheets(part)
     if not (filled := [sheet for sheet in sheets if len(sheet.sample)]):
-        raise NoTable(f"{sheets[0].label} has a header but no rows.")
+        raise NoRows(f"{sheets[0].label} has a header but no rows.")
     return filled
 
 

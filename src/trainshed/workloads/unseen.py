@@ -91,7 +91,20 @@ class Unseen:
         write_sections(run, [each for each in read_sections(run) if each.name != "splits"])
         clock = Clock(panel.time_zone, panel.dated)
         said = self.period.sentence(clock, panel.boundaries.test, int(panel.time.max()))
+        result = self._as_selected(result)
         return with_changes(result, run, said, [*changes] if self.period.follows_test else [])
+
+    def _as_selected(self, result: Result) -> Result:
+        """Scoring its test again must not free an ensemble of the discount for its tries."""
+        tested, details = self.request.tested, result.details.copy()
+        if "tries" in tested.details:
+            details["tries"] = tested.details["tries"]
+        was_doubted = tested.details.get("outcome") == "unconfirmed"
+        if self.period.follows_test or not was_doubted or details["outcome"] != "better":
+            return replace(result, details=details)
+        details["outcome"] = "unconfirmed"
+        details["notes"] = [f"Had nothing else been tried: {result.verdict}", *details["notes"]]
+        return replace(result, verdict=tested.verdict, details=details)
 
 
 def sharpe_change(then: Ledger, now: Ledger) -> Change:

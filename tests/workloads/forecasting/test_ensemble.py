@@ -10,12 +10,16 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import trainshed
+from tests.support.evaluating import evaluate
 from tests.support.markets import planted
 from tests.support.trained import KEYS, assert_reproduces
 from tests.support.training import HERE, result, without_charts
 from trainshed.cli.main import run
+from trainshed.evaluation.selection import Discount
 from trainshed.runs.model_folder import Manifest
+from trainshed.sweeps import ensembles
 from trainshed.workloads.forecasting.ensemble.weights import selected
+from trainshed.workloads.forecasting.verdict import ForecastComparison
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 LEVELS = ["q0.1", "q0.5", "q0.9"]
@@ -118,6 +122,15 @@ def test_an_edge_must_also_show_on_validation(members, tmp_path):
         rewrite(each / "predictions.parquet", *(pl.col("actual").alias(name) for name in LEVELS))
         rewrite(each / "validation/predictions.parquet", pl.col(LEVELS) * 3)
     assert result(ensemble(tmp_path / "both", *runs))["details"]["outcome"] == "unconfirmed"
+
+
+def test_an_unconfirmed_edge_is_not_confirmed_by_its_own_test(members, tmp_path, monkeypatch):
+    monkeypatch.setattr(ForecastComparison, "outcome", "better")
+    monkeypatch.setattr(ensembles, "discount_forecasts", lambda *_: Discount(False, "Luck."))
+    made = ensemble(tmp_path / "both", *members)
+    then, again = (result(each)["details"] for each in (made, evaluate(made)))
+    assert again["outcome"] == then["outcome"] == "unconfirmed"
+    assert again["tries"] == then["tries"]
 
 
 def test_a_sweep_gives_its_best_trials_and_folds_are_pooled(train, tmp_path):

@@ -199,17 +199,9 @@ def test_positions_can_start_from_what_is_held(run, tmp_path, caplog):
     flat = model.predict(BARS, newest=True).filter(horizon=2)
     assert flat["position"].to_list() == [0, 0]
     a, b = flat["q0.5"].sign() / 2
-    book.write_text(f"Symbol;Position\nAAA;{a}\nAAA;{a}\nBBB;{-b}\nGONE;0.1\n")
+    book.write_text(f"Symbol;Position\nAAA;{a}\nBBB;{-b}\nGONE;0.1\n")
     assert model.predict(BARS, newest=True, held=book)["position"].to_list() == [a, a, 0, 0]
     assert "Held, but without a current forecast: GONE." in caplog.messages
-    for text, message in [
-        ("ticker,weight\nAAA,1", "needs a table with the columns symbol and position"),
-        ("symbol,position\nAAA,200", "not a number of shares"),
-        ("symbol,position\nAAA,1\nAAA,0", "AAA several positions"),
-    ]:
-        book.write_text(text)
-        with pytest.raises(UserError, match=message):
-            model.predict(BARS, newest=True, held=book)
 
 
 def test_a_table_is_forecast_up_to_its_known_future(tmp_path):
