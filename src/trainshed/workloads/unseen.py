@@ -129,6 +129,7 @@ def _summary(request: Request) -> dict[str, Any]:
 
 def _read_new(reader: NewDataReader, request: Request) -> Panel:
     source, config = load_part(request.config.data, "data")
+    _require_same_lags(reader.preprocessing["config"].get("joins", ()), config)
     if config.path is None:  # the built-in sample
         return source(config).prepare(cache_folder())
     told = config.model_dump(mode="json", by_alias=True, include=set(request.changed) - {"path"})
@@ -137,6 +138,17 @@ def _read_new(reader: NewDataReader, request: Request) -> Panel:
         pairs = zip(reader.preprocessing["config"].get("joins", ()), urls, strict=False)
         told.setdefault("joins", [join | {"path": url} for join, url in pairs])
     return reader.told(told).read_whole(config.path)
+
+
+def _require_same_lags(trained: Iterable[dict[str, Any]], config: Any) -> None:
+    """A shorter lag would show values early, and only training looks for such leaks."""
+    lags = [join["lag"] for join in trained]
+    if lags != [join.lag for join in getattr(config, "joins", ())]:
+        had = f"joined files at lags of {', '.join(lags)}" if lags else "no joined files"
+        raise UserError(
+            f"data.joins: the model learnt from {had}, which evaluate cannot change. Change only "
+            "the paths, as in data.joins.0.path=FILE, or train a model with the other lags."
+        )
 
 
 def _first_label(panel: Panel, start: int) -> int:

@@ -113,6 +113,17 @@ def test_a_refitted_model_has_seen_its_test(tmp_path, capsys):
     assert result(later)["objective"] is None and not (later / "validation").exists()
 
 
+def test_a_joined_file_may_move_but_keeps_its_lag(tmp_path, capsys):
+    fear = pl.DataFrame({"time": DAYS, "fear": _NOISE[0]})
+    for name in ("a", "b"):
+        fear.write_csv(tmp_path / f"{name}.csv")
+    joins = f"data.joins=[{{path:{tmp_path}/a.csv,lag:2d}}]"
+    run = finished(tmp_path, until(BARS, KNOWN), LINEAR, joins)
+    assert not evaluate(run, "data.joins.0.lag=0d")
+    assert "at lags of 2d, which evaluate cannot change" in capsys.readouterr().err
+    assert evaluate(run, f"data.joins.0.path={tmp_path}/b.csv")
+
+
 def test_a_model_folder_is_traced_to_its_run(on_sales, tmp_path, capsys):
     assert result(evaluate(on_sales / "model"))["sources"][0]["name"] == "run"
     assert not evaluate(shutil.copytree(on_sales / "model", tmp_path / "copy"))
