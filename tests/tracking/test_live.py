@@ -28,6 +28,7 @@ def test_a_run_shows_while_it_trains_and_leaks_no_secret(tmp_path, outputs, monk
         wait_for(lambda: flag.exists() and status(folder)["mlflow_run_id"], process)
         wait_for(lambda: "system/cpu_utilization_percentage" in mirrored()[0].data.metrics)
         wait_for(lambda: {"config.yaml", "report.html"} <= artifacts(mirrored()[0]))
+        wait_for(lambda: steps(mirrored()[0], "val/loss"), process)
         [live] = mirrored()
         assert (live.info.status, steps(live, "val/loss")) == ("RUNNING", [10])
         assert len(live.data.tags["mlflow.source.git.commit"]) == 40

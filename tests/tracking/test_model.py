@@ -64,10 +64,12 @@ def test_the_logged_model_reproduces_the_test_split(run, monkeypatch):
     model = loaded(sync(connect(), run), monkeypatch)
     forecasts = model.predict(BARS.to_pandas())
     assert_reproduces(run.path, pl.from_pandas(forecasts))
-    assert model.metadata.get_output_schema().input_names() == list(forecasts.columns)
     unnamed = BARS.filter(symbol="BBB").drop("symbol").to_pandas()
     newest = model.predict(unnamed, {"newest": True, "symbol": "BBB"})
     assert list(newest["q0.9"]) == pytest.approx(list(forecasts["q0.9"][-2:]), rel=1e-5)
+    schema = model.metadata.get_output_schema()
+    assert schema.input_names() == list(newest.columns)
+    assert set(schema.required_input_names()) <= set(forecasts.columns)
 
 
 def test_a_local_store_shares_the_large_files_and_outlives_the_run(run, outputs, monkeypatch):
