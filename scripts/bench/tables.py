@@ -1,6 +1,8 @@
-"""Time and memory of reading and preparing a table, each size in a fresh process.
+"""Time and memory of preparing a table, and of a whole run, each size in a fresh process.
 
-python scripts/bench/tables.py [--series 1000 3000 10000 30000] [--rows 2000] [--inputs 0] [--train]
+python scripts/bench/tables.py [--series 1000 3000 10000 30000] [--run-series 720]
+
+Give either option no number to leave that part out.
 """
 
 import argparse
@@ -58,27 +60,37 @@ def measure(code: str, path: Path) -> tuple[float, float, float]:
     return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1.024e-3
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--series", type=int, nargs="+", default=[1000, 3000, 10_000, 30_000])
-    parser.add_argument("--rows", type=int, default=2000)
-    parser.add_argument("--inputs", type=int, default=0, help="columns besides the target")
-    parser.add_argument("--train", action="store_true", help="also train, and score the test split")
-    options, libraries = parser.parse_args(), 0.0
+def show(title: str, code: str, sizes: list[int], rows: int, inputs: int) -> None:
+    """One series comes first: it gives the cost that does not depend on the file."""
+    print(f"{title}, with {inputs} inputs")
     print(" series  file MB  seconds  CPU s  peak MB  x file  x file above one series")
-    for series in (1, *options.series):
+    libraries = 0.0
+    for series in (1, *sizes):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "table.csv")
             # In its own process, because a child's peak memory starts from its parent's.
-            shape = series, options.rows, options.inputs
-            writer = multiprocessing.Process(target=write_table, args=(path, *shape))
+            writer = multiprocessing.Process(target=write_table, args=(path, series, rows, inputs))
             writer.start()
             writer.join()
             size = path.stat().st_size / 1e6
-            wall, cpu, peak = measure(TRAIN if options.train else PREPARE, path)
+            wall, cpu, peak = measure(code, path)
         libraries = libraries or peak
         ratios = f"{peak / size:7.2f} {(peak - libraries) / size:7.2f}" if series > 1 else ""
         print(f"{series:7,} {size:8,.0f} {wall:8.1f} {cpu:6.1f} {peak:8,.0f} {ratios}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--series", type=int, nargs="*", default=[1000, 3000, 10_000, 30_000])
+    parser.add_argument("--inputs", type=int, default=0, help="columns besides the target")
+    parser.add_argument("--run-series", type=int, nargs="*", default=[720], help="for whole runs")
+    parser.add_argument("--run-inputs", type=int, default=8)
+    parser.add_argument("--rows", type=int, default=2000)
+    options = parser.parse_args()
+    if options.series:
+        show("Reading and preparing", PREPARE, options.series, options.rows, options.inputs)
+    if options.run_series:
+        show("A whole run", TRAIN, options.run_series, options.rows, options.run_inputs)
 
 
 if __name__ == "__main__":

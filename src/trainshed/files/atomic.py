@@ -15,11 +15,17 @@ DISK_FULL = (
 
 
 def write_atomically(path: Path, content: bytes | str, *, keep_old_as: Path | None = None) -> None:
+    with atomically(path, keep_old_as) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def atomically(path: Path, keep_old_as: Path | None = None) -> Iterator[Path]:
     """Write beside the target, sync and rename. Each file has one writer at a time."""
     partial = path.with_name(f".{path.name}.partial")
     path.parent.mkdir(exist_ok=True)
     try:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        yield partial
         put_in_place(partial, path, keep_old_as)
     finally:
         partial.unlink(missing_ok=True)

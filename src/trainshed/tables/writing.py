@@ -6,21 +6,29 @@ from pathlib import Path
 
 import polars as pl
 import polars.selectors as cs
+import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainshed.files.atomic import replacing
+from trainshed.files.atomic import atomically, replacing
 from trainshed.files.spreadsheets import FORMULA, NUMBER, escape_formula
 from trainshed.tables.times import is_text
 
-_ROWS_A_WRITE = 100_000
+_ROWS_A_WRITE = 50_000
 
 
 def write_table(parts: Iterator[pl.DataFrame], out: Path) -> int:
     """The file has another name until it is whole. Returns the number of rows."""
     first = next(parts)  # bad data is refused before anything is created
-    write = _write_csv if out.suffix.lower() == ".csv" else _write_parquet
     with replacing(out) as partial:
-        return write(first, parts, partial)
+        if out.suffix.lower() == ".csv":
+            return _write_csv(first, parts, partial)
+        return _write_parquet(first, parts, partial, {})
+
+
+def write_run_table(parts: Iterator[pl.DataFrame], out: Path, **metadata: str) -> None:
+    """A Parquet file of a run directory."""
+    with atomically(out) as partial:
+        _write_parquet(next(parts), parts, partial, metadata)
 
 
 def _write_csv(first: pl.DataFrame, rest: Iterator[pl.DataFrame], path: Path) -> int:
@@ -46,9 +54,15 @@ def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
     ).rename(escape_formula)
 
 
-def _write_parquet(first: pl.DataFrame, rest: Iterator[pl.DataFrame], path: Path) -> int:
-    rows, group, schema = len(first), first, first.to_arrow().schema
-    with path.open("wb") as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
+def _write_parquet(
+    first: pl.DataFrame, rest: Iterator[pl.DataFrame], path: Path, metadata: dict[str, str]
+) -> int:
+    rows, group, schema = len(first), first, first.head(0).to_arrow().schema
+    repeating = first.select(~cs.float()).columns
+    pool = pa.system_memory_pool()  # Arrow's own cannot use what NumPy has freed
+    options = {"compression": "zstd", "use_dictionary": repeating, "memory_pool": pool}
+    with path.open("wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
+        writer.add_key_value_metadata(metadata)
         for part in rest:
             if len(group) >= _ROWS_A_WRITE:
                 writer.write_table(group.to_arrow())

@@ -14,11 +14,11 @@ import polars as pl
 from trainshed.market.panel import Panel
 from trainshed.market.quantiles import QUANTILES, Quantiles
 from trainshed.runs.directory import RunDir
-from trainshed.tables.arrays import Floats, Ints, Mask
-from trainshed.tables.frames import write_parquet
+from trainshed.tables.arrays import Floats, Ints, Mask, blocks
 from trainshed.workloads.forecasting.table_ahead import has_target_times, target_times
 
 LEAST_SYMBOLS_TO_RANK = 10
+_ROWS_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True)
@@ -86,19 +86,28 @@ class Forecasts:
         return np.bincount(self.time, values.sum(axis=1)).astype(np.float64)
 
     def write(self, run: RunDir) -> None:
-        windows = len(self.actual)
-        ours = self.origins[np.arange(windows).repeat(self.horizon)].with_columns(
-            horizon=np.tile(np.arange(1, self.horizon + 1), windows),
-            **({} if self.target_times is None else {"target_time": self.target_times}),
-            actual=self.actual.ravel(),
-            **self._columns(self.model),
+        from trainshed.tables.writing import write_run_table  # pyarrow is slow to import
+
+        parts = list(blocks(len(self.actual), _ROWS_AT_ONCE // self.horizon + 1))
+        write_run_table(map(self._ours, parts), run.predictions, lag=str(self.lag))
+        if self.baselines:  # validation keeps none
+            write_run_table(map(self._theirs, parts), run.baselines)
+
+    def _ours(self, windows: slice) -> pl.DataFrame:
+        origins, steps, due = self.origins[windows], self.horizon, self.target_times
+        rows = slice(windows.start * steps, windows.stop * steps)
+        return origins[np.arange(len(origins)).repeat(steps)].with_columns(
+            horizon=np.tile(np.arange(1, steps + 1), len(origins)),
+            **({} if due is None else {"target_time": due[rows]}),
+            actual=self.actual[windows].ravel(),
+            **self._columns(self.model[windows]),
         )
-        write_parquet(run.predictions, ours, {"lag": str(self.lag)})
-        theirs: dict[str, Floats] = {}
+
+    def _theirs(self, windows: slice) -> pl.DataFrame:
+        columns: dict[str, Floats] = {}
         for name, quantiles in self.baselines.items():
-            theirs |= self._columns(quantiles, f"{name}/")
-        if theirs:  # validation keeps none
-            write_parquet(run.baselines, pl.DataFrame(theirs))
+            columns |= self._columns(quantiles[windows], f"{name}/")
+        return pl.DataFrame(columns)
 
     def _columns(self, quantiles: Floats, prefix: str = "") -> dict[str, Floats]:
         names = enumerate(self.quantiles.columns)
@@ -177,10 +186,11 @@ def score(forecasts: Forecasts, quantiles: Floats, *, ranked: bool = False) -> S
 def pinball(actual: Floats, quantiles: Floats, levels: Quantiles) -> Floats:
     """[windows, horizon]: the mean over the quantiles."""
     total = np.zeros(actual.shape)
-    for index, level in enumerate(levels):
-        error = actual - quantiles[..., index]
-        total += error * (level - (error < 0))
-    return total / len(levels)
+    for rows in blocks(len(actual), _ROWS_AT_ONCE // actual.shape[1] + 1):
+        for index, level in enumerate(levels):
+            error = actual[rows] - quantiles[rows, :, index]
+            total[rows] += error * (level - (error < 0))
+    return np.divide(total, len(levels), out=total)
 
 
 def qlike(actual: Floats, quantiles: Floats, levels: Quantiles) -> float:

@@ -15,7 +15,7 @@ from trainshed.engine.memory import in_parts
 from trainshed.layers.horizon import QuantileHead
 from trainshed.market.panel import Panel, dates_of
 from trainshed.runs.lineage import loaded
-from trainshed.tables.arrays import Floats, Ints
+from trainshed.tables.arrays import Floats, Ints, collect
 from trainshed.workloads.exporting import export_onnx
 from trainshed.workloads.forecasting.model import ForecastModel, Sizes
 from trainshed.workloads.forecasting.network import Forecaster, Inputs
@@ -65,7 +65,7 @@ class Neural(ForecastModel):
         def of(part: Ints) -> Floats:
             return panel.unscale(part, self.network(self._inputs(panel, part)).cpu().numpy())
 
-        return np.concatenate(list(self._in_parts(of, rows)))
+        return collect(self._in_parts(of, rows), len(rows))
 
     def explain(self, panel: Panel, rows: Ints) -> dict[str, Floats]:
         def of(part: Ints) -> dict[str, Floats]:

@@ -56,6 +56,9 @@ def evaluate(
 ) -> Result:
     """`forecast` maps rows to quantiles [rows, horizon, quantiles] in the target's units."""
     theirs = suite.baselines(panel, cache_folder())
+    validation = {} if val_loss is None else {"val/loss": val_loss}
+    validation |= _validate(run, panel, forecast, theirs)
+    judged_on = scored_on(panel)  # before the test's forecasts fill memory
     rows, scored, signals = suite.forecast_rows(panel), panel.rows("test"), None
     ours, rivals = forecast(rows), theirs.test
     if panel.prices:  # every bar is traded, but only those with a whole label are scored
@@ -64,14 +67,12 @@ def evaluate(
         places = np.searchsorted(rows, scored)
         ours, rivals = ours[places], {name: each[places] for name, each in rivals.items()}
     forecasts = Forecasts.of(panel, scored, ours, rivals)
-    validation = {} if val_loss is None else {"val/loss": val_loss}
-    validation |= _validate(run, panel, forecast, theirs)
     test = ForecastComparison(
         model, panel.target, forecasts, theirs.validation, panel.dated, Reach.of(panel)
     )
     weights = explain(sample(scored, WINDOWS_TO_EXPLAIN)) if explain else {}
     splits, more = [split_times(panel)], sections.explanation(panel, weights)
-    return conclude(run, test, validation, scored_on(panel), training, splits, more, signals)
+    return conclude(run, test, validation, judged_on, training, splits, more, signals)
 
 
 def pool(folds: list[RunDir], parent: RunDir) -> Result:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from trainshed.market.panel import Panel
-from trainshed.tables.arrays import Floats, Ints
+from trainshed.tables.arrays import Floats, Ints, collect
 from trainshed.tables.timeline import Timeline
 
 # From origins to [rows, horizon, quantiles], using nothing later than each origin.
@@ -16,7 +16,7 @@ Path = Callable[[Ints], Floats]
 # With fewer training windows than this, a series borrows the shape of its errors from all series.
 _ENOUGH_FOR_A_SHAPE = 2000
 _MOST_HELD, _ENOUGH_TO_NARROW = 10_000, 30  # validation windows
-_WINDOW_STEPS_AT_ONCE, _NUMBERS_AT_ONCE = 500_000, 12_000_000
+_WINDOW_STEPS_AT_ONCE, _NUMBERS_AT_ONCE = 125_000, 3_000_000
 
 
 def sample(rows: Ints, most: int) -> Ints:
@@ -41,7 +41,7 @@ def timeline(panel: Panel) -> Timeline:
 def quantiles_by_series(panel: Panel, rows: Ints, values: Floats, enough: int) -> Floats:
     """[series, horizon, quantiles] of values [rows, horizon]; pooled for series with few rows."""
     levels = panel.quantiles
-    table = np.tile(np.quantile(values, levels, axis=0).T, (len(panel.symbols), 1, 1))
+    table = np.tile([np.quantile(step, levels) for step in values.T], (len(panel.symbols), 1, 1))
     edges = np.searchsorted(panel.symbol[rows], np.arange(len(panel.symbols) + 1))
     for code in np.flatnonzero((np.diff(edges) >= enough) & (np.diff(edges) < len(rows))):
         table[code] = np.quantile(values[edges[code] : edges[code + 1]], levels, axis=0).T
@@ -63,7 +63,7 @@ def offsets(panel: Panel, train: Ints, errors: Path) -> Floats:
     """
 
     def errors_at(rows: Ints) -> Floats:
-        return np.concatenate([errors(part) for part in chunks(panel, rows)])
+        return collect(map(errors, chunks(panel, rows)), len(rows))
 
     train, held = (_varying(panel, rows) for rows in (train, sample(panel.rows("val"), _MOST_HELD)))
     table = quantiles_by_series(panel, train, errors_at(train), _ENOUGH_FOR_A_SHAPE)
@@ -96,4 +96,4 @@ def floor(panel: Panel, train: Ints, moves: Floats) -> Floats:
     total = np.bincount(series, sizes, len(panel.symbols))
     means = total / np.maximum(np.bincount(series, minlength=len(total)), 1)
     least = means[means > 0].min() if means.any() else 1e-9
-    return 0.02 * np.maximum(means, least)[panel.symbol]
+    return (0.02 * np.maximum(means, least))[panel.symbol]

@@ -100,14 +100,18 @@ def _repeating(panel: Panel, length: int) -> Path:
 
 def _with_interval(panel: Panel, train: Ints, point: Path) -> Baseline:
     """Its errors, widened or narrowed by the size of the series' recent changes."""
-    series = timeline(panel)
-    moves = np.abs(panel.values - series.previous(panel.values))
-    least = floor(panel, train, moves) * panel.varied[panel.symbol] + 1e-12
-    scale = (series.trailing(moves, half_life=64) + least)[:, None]
+    scale = _recent_move(panel, train)[:, None]
     interval = offsets(panel, train, lambda rows: (panel.actual(rows) - point(rows)) / scale[rows])
     return lambda rows: panel.bounded(
         rows, point(rows)[..., None] + scale[rows, None] * interval[panel.symbol[rows]]
     )
+
+
+def _recent_move(panel: Panel, train: Ints) -> Floats:
+    series = timeline(panel)
+    moves = np.abs(panel.values - series.previous(panel.values))
+    least = floor(panel, train, moves) * panel.varied[panel.symbol] + 1e-12
+    return np.add(series.trailing(moves, half_life=64), least, out=least)
 
 
 class _Inputs(NamedTuple):

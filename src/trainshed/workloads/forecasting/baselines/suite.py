@@ -10,7 +10,7 @@ from trainshed.files.cache import Contents, cached
 from trainshed.market.backtest.tape import decision_rows
 from trainshed.market.labels import VOLATILITY, is_return
 from trainshed.market.panel import Panel
-from trainshed.tables.arrays import Floats, Ints
+from trainshed.tables.arrays import Floats, Ints, collect
 from trainshed.workloads.forecasting.baselines import levels, returns, volatility
 from trainshed.workloads.forecasting.baselines.common import Baseline, chunks, sample
 from trainshed.workloads.forecasting.forecasts import pinball
@@ -73,7 +73,9 @@ def _computed(panel: Panel) -> Contents:
     val, test, precision = validation_rows(panel), forecast_rows(panel), _precision(panel)
 
     def forecast(baseline: Baseline, rows: Ints) -> Floats:
-        return np.concatenate([baseline(part).astype(precision) for part in chunks(panel, rows)])
+        return collect(
+            (baseline(part).astype(precision) for part in chunks(panel, rows)), len(rows)
+        )
 
     methods, actual = fitted(panel), panel.actual(val)
     by_window = {
@@ -81,12 +83,14 @@ def _computed(panel: Panel) -> Contents:
         for name, f in methods.items()
     }
     losses = {name: float(each.mean()) for name, each in by_window.items()}
-    arrays = {name: forecast(each, test) for name, each in methods.items()}
+    # Each is let go once it is done, as it holds a scale for every row.
+    arrays = {name: forecast(methods.pop(name), test) for name in losses}
     arrays["best_losses"] = by_window[min(losses, key=losses.__getitem__)]
     return Contents(arrays, {"validation": losses})
 
 
 def _precision(panel: Panel) -> type[np.float32 | np.float64]:
     """Single precision halves the files, but would blur small changes of a large level."""
-    moves, size = np.abs(np.diff(panel.values)), np.abs(panel.values)
-    return np.float32 if size.max() < 1e30 and np.median(moves) > 1e-4 * size.mean() else np.float64
+    move = np.median(np.abs(np.diff(panel.values)), overwrite_input=True)
+    size = np.abs(panel.values)
+    return np.float32 if size.max() < 1e30 and move > 1e-4 * size.mean() else np.float64
