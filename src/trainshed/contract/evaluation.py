@@ -21,6 +21,7 @@ class Request:
     trained: RunConfig  # that run's own, likewise
     tested: Result  # and its result
     since: str | None = None  # the first date to score, if the user chose it
+    traded: Result | None = None  # the result of the backtest that was named in the model's place
 
     @property
     def name(self) -> str:

@@ -52,8 +52,10 @@ def evaluate(word: str, data: str | None, words: Sequence[str], since: str | Non
             raise UserError("--since is for models of dated data. Leave it out.")
         trained = revealed(with_present_places(source.config()))
         tested = StoredResult.of(source.result() or {})
+        traded = None if named == source else StoredResult.read(named)
+        request = Request(source, revealed(config), trained, tested, since, traded)
         with in_work_dir(config):
-            test = model.prepare_test(Request(source, revealed(config), trained, tested, since))
+            test = model.prepare_test(request)
     test.data.warnings = list(map(scrubber(), dict.fromkeys([*warnings, *test.data.warnings])))
 
     def score(run: RunDir) -> Result:

@@ -91,7 +91,7 @@ class Unseen:
         write_sections(run, [each for each in read_sections(run) if each.name != "splits"])
         clock = Clock(panel.time_zone, panel.dated)
         said = self.period.sentence(clock, panel.boundaries.test, int(panel.time.max()))
-        result = self._as_selected(result)
+        result = self._as_traded(self._as_selected(result))
         return with_changes(result, run, said, [*changes] if self.period.follows_test else [])
 
     def _as_selected(self, result: Result) -> Result:
@@ -105,6 +105,18 @@ class Unseen:
         details["outcome"] = "unconfirmed"
         details["notes"] = [f"Had nothing else been tried: {result.verdict}", *details["notes"]]
         return replace(result, verdict=tested.verdict, details=details)
+
+    def _as_traded(self, result: Result) -> Result:
+        """Nor a backtest of the discount for the other strategies that were tried."""
+        then, now = self.request.traded, result.details.get("backtest")
+        if self.period.follows_test or not then or not now:
+            return result
+        if (then.details.get("outcome"), now["outcome"]) != ("unconfirmed", "better"):
+            return result
+        details = result.details.copy()
+        details["backtest"] = now | {"outcome": "unconfirmed", "verdict": then.verdict}
+        details["notes"] = [then.verdict if n == now["verdict"] else n for n in details["notes"]]
+        return replace(result, details=details)
 
 
 def sharpe_change(then: Ledger, now: Ledger) -> Change:

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from tests.support.evaluating import evaluate
 from tests.support.markets import planted
 from tests.support.training import HERE, TINY, result, run, status, without_charts
 from trainshed.config.compose import Composer
@@ -146,6 +147,15 @@ def test_an_edge_pays_for_each_look_at_the_test_split(source, monkeypatch):
 
     assert outcome("second") == outcome("dearer", "data.costs=3") == "better"
     assert outcome("third", "strategy.fraction=0.3") == "unconfirmed"
+
+
+def test_an_unconfirmed_strategy_is_not_confirmed_by_its_own_test(source, monkeypatch):
+    monkeypatch.setattr(Backtest, "outcome", "better")
+    monkeypatch.setattr(Backtest, "weakest_p_value", LEVEL / 1.5)
+    made = backtest(source, "second", "strategy=long_short")
+    again = result(evaluate(made))["details"]
+    assert again["backtest"]["outcome"] == result(made)["details"]["outcome"] == "unconfirmed"
+    assert result(made)["verdict"] in again["notes"]
 
 
 def test_each_edit_of_a_strategy_is_another_look(source, tmp_path, monkeypatch):
