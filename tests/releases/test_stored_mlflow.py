@@ -65,7 +65,8 @@ def test_sync_keeps_ids_edits_and_deletions(project, monkeypatch):
     assert run_of(project / "outputs/runs/bars").info.run_name == "my best"
     assert {"deleted", "collected"}.isdisjoint(name for name, _ in before.values())
     assert_model_loads("models:/forecaster@live", project, monkeypatch)
-    assert run(["predict", "models:/forecaster@live", str(project / "bars.csv")]) == 0
+    words = ["models:/forecaster@live", str(project / "bars.csv"), "--python-path", str(project)]
+    assert run(["predict", *words]) == 0
 
 
 @pytest.mark.parametrize("how", [shutil.move, shutil.copytree])

@@ -65,7 +65,8 @@ def is_text(head: bytes, encoding: str | None = None) -> bool:
     if not re.search(rb"[\x00-\x08]", head[:4096]):
         return True
     text = head[:4096].decode(encoding_of(head, encoding), "replace")
-    return len(re.findall(r"[\x00-\x08\ufffd]", text)) <= max(1, 0.03 * len(text))
+    stray = len(re.findall(r"[\x00-\x08\ufffd]", text))
+    return stray <= 0.03 * len(text) or (stray == 1 and "\n" in text)
 
 
 def decode(content: bytes, label: str, encoding: str | None = None) -> str:

@@ -68,7 +68,7 @@ class QuantileHead(nn.Module):
         self.linear_path = nn.Parameter(torch.zeros(horizon, context)) if linear_path else None
         with torch.no_grad():
             self.output.weight.mul_(0.05)
-        self.start_at(torch.linspace(0.1, 0.9, quantiles))
+        self.start_at(torch.linspace(0.1, 0.9, quantiles) if quantiles > 1 else torch.tensor([0.5]))
 
     @torch.no_grad()
     def start_at(self, levels: Tensor) -> None:

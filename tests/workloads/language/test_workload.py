@@ -179,8 +179,8 @@ def test_the_verdict_follows_the_evidence(sources, outputs, edge, count, words):
     excerpt.model = excerpt.ngram - rng.normal(edge, 1, count)
     scores = TextScores([], [excerpt], order=3, counted=0.5, digest="")
     assert results.verdict("lm", scores).startswith(words)
-    notes = " ".join(results.notes(scores, corpus))
-    assert "At least 30%" in notes and f"{10 * count} of the" in notes and "from 50.0%" in notes
+    notes = " ".join(results.notes(scores))
+    assert "At least 30%" in notes and f"{10 * count} bytes" in notes and "from 50.0%" in notes
 
 
 def test_evaluate_scores_new_text_without_what_it_trained_on(run, sources, tmp_path):
