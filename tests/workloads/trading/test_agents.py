@@ -146,7 +146,7 @@ def test_folds_are_pooled_into_one_backtest_and_report(tmp_path, few_bars):
     assert train("dqn", tmp_path / "run", few_bars, "data.folds=2", "data.costs=1") == 0
     pooled, table = result(tmp_path / "run"), pl.read_parquet(tmp_path / "run/backtest.parquet")
     folds = [result(path.parent) for path in sorted(tmp_path.glob("run/*/**/result.json"))]
-    assert table.columns == ["symbol", "time", "position", "gross", "cost", "net"]
+    assert table.columns == ["symbol", "time", "position", "gross", "cost", "net", "weight"]
     assert len(table) == table.n_unique(["symbol", "time"]) == 2 * 90
     totals = table["net"].sum() / 2, sum(fold["metrics"]["test/net_return"] for fold in folds)
     assert totals == pytest.approx([pooled["metrics"]["test/net_return"]] * 2)
